@@ -1,0 +1,3 @@
+"""fitd: curve fitting as a service."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Models, losses and penalties, reduced to the problem forms that the solvers know."""

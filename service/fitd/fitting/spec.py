@@ -1,0 +1,76 @@
+"""What to fit, apart from the data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fitd.fitting.data import NewPoints
+
+
+@dataclass(frozen=True, slots=True)
+class Polynomial:
+    """All terms up to a total degree. The linear model has degree 1; `None` asks for a choice."""
+
+    degree: int | None = 1
+    intercept: bool = True
+    max_degree: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """A named curve, or `formula` with its text."""
+
+    name: str
+    formula: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    name: str = "l2"
+    tau: float = 0.5
+    tuning: float = math.nan
+    scale: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Penalty:
+    """strength · (l1_ratio Σ|β| + (1 − l1_ratio) Σβ²). A strength of `None` asks for a choice."""
+
+    strength: float | None
+    l1_ratio: float
+    standardize: bool | None = None
+    penalize_intercept: bool = False
+    folds: int = 10
+    seed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class MethodChoice:
+    name: str = "auto"
+    max_iterations: int | None = None
+    tolerance: float | None = None
+    learning_rate: float | None = None
+    initial: str = "zeros"
+    seed: int = 0
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ParameterRule:
+    start: float | None = None
+    min: float | None = None
+    max: float | None = None
+    fixed: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FitSpec:
+    model: Polynomial | Curve = Polynomial()
+    loss: Loss = Loss()
+    penalty: Penalty | None = None
+    method: MethodChoice = MethodChoice()
+    parameters: Mapping[str, ParameterRule] = field(default_factory=dict)
+    drop_missing: bool = False
+    confidence: float = 0.95
+    predict: NewPoints | None = None
+    include: frozenset[str] = frozenset()

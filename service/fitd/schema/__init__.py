@@ -1,0 +1,1 @@
+"""Requests and replies: Pydantic on one side, the core's dataclasses on the other."""

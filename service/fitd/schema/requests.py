@@ -1,0 +1,164 @@
+"""The bodies that the endpoints take."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from fitd.errors import FitError
+from fitd.fitting.data import Dataset, NewPoints
+from fitd.fitting.spec import FitSpec
+from fitd.schema.arrays import Explanatory, Numbers
+from fitd.schema.fitted_model import FittedModel
+from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
+from fitd.schema.problems import explain
+
+Extra = Literal["fitted", "residuals", "covariance", "diagnostics", "history", "fitted_model"]
+Confidence = Annotated[float, Field(gt=0, lt=1)]
+
+_DEFAULT = FitSpec()
+
+
+class _Noise(Strict):
+    weights: Numbers | None = None
+    """Relative weights, one a row, each at least 0. Rows of weight 0 count nowhere."""
+    sigma: Numbers | None = None
+    """Absolute standard deviations, one a row, each above 0. Not together with `weights`."""
+
+
+class Points(_Noise):
+    """Where to evaluate the fitted curve."""
+
+    x: Explanatory
+    """Shaped like the fit's `x`."""
+
+    def to_points(self) -> NewPoints:
+        return NewPoints(self.x, self.weights, self.sigma)
+
+
+class Data(_Noise):
+    x: Explanatory
+    """Numbers (column `x`), rows (columns `x1`, `x2`, …) or an object of named columns. A column
+    of ISO 8601 dates is read as Unix seconds, in UTC where it has no offset."""
+    y: Numbers
+    """The values to fit, one a row."""
+
+    def to_dataset(self) -> Dataset:
+        return Dataset(self.x, self.y, self.weights, self.sigma)
+
+
+class Candidate(Strict):
+    """A model, with its penalty and what is known of its parameters."""
+
+    model: Model | None = None
+    """What to fit. By default `linear`."""
+    penalty: Penalty | None = None
+    """What is added to the loss to shrink the coefficients. By default nothing."""
+    parameters: dict[str, ParameterOptions] | None = None
+    """Starts, bounds and fixed values, by parameter name."""
+
+
+class _Reporting(Strict):
+    missing: Literal["error", "drop"] = "error"
+    """What to do with rows that hold a null."""
+    confidence: Confidence = 0.95
+    """The level of all intervals."""
+    predict: Points | None = None
+    """New points at which to evaluate the fit, with intervals."""
+    include: list[Extra] | None = None
+    """Further parts of the reply."""
+
+
+class FitOptions(_Reporting, Candidate):
+    """Everything in a fit request but the data."""
+
+    loss: Loss | None = None
+    """What to minimise. By default `l2`, least squares."""
+    method: Method | None = None
+    """The algorithm. By default `auto`, the fastest that is accurate on these data."""
+
+    def to_spec(self) -> FitSpec:
+        return FitSpec(
+            self.model.to_spec() if self.model else _DEFAULT.model,
+            self.loss.to_spec() if self.loss else _DEFAULT.loss,
+            self.penalty.to_spec() if self.penalty else None,
+            self.method.to_spec() if self.method else _DEFAULT.method,
+            {name: rule.to_spec() for name, rule in (self.parameters or {}).items()},
+            self.missing == "drop",
+            self.confidence,
+            self.predict.to_points() if self.predict else None,
+            frozenset(self.include or ()),
+        )
+
+
+class FitRequest(FitOptions, Data):
+    """One model and one data set."""
+
+
+Id = str | Annotated[int, Field(ge=-(2**63), lt=2**63)]
+
+
+class BatchMember(_Noise):
+    """One data set of a batch."""
+
+    id: Id | None = None
+    """Your name for it, which comes back with its result. By default its index."""
+    x: Explanatory | None = None
+    """As in a fit. By default the batch's shared `x`."""
+    y: Numbers
+    """The values to fit, one a row."""
+
+
+def _member_or_error(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Keep a bad member's error as its result, so that it cannot sink the others."""
+    try:
+        return validate(value)
+    except ValidationError as error:
+        name = value.get("id") if isinstance(value, dict) else None
+        usable = isinstance(name, str) or (type(name) is int and abs(name) < 2**63)
+        return (name if usable else None), explain(error, value)
+
+
+class BatchRequest(FitOptions):
+    """One model and many data sets."""
+
+    x: Explanatory | None = None
+    """The `x` of every data set that has none of its own."""
+    datasets: list[Annotated[BatchMember, WrapValidator(_member_or_error)]] = Field(min_length=1)
+    """The data sets, which may differ in length."""
+
+    def to_members(self) -> list[tuple[Id, Dataset | FitError]]:
+        members: list[tuple[Id, Dataset | FitError]] = []
+        for index, member in enumerate(self.datasets):
+            name, data = member if isinstance(member, tuple) else (member.id, self._data(member))
+            members.append((index if name is None else name, data))
+        return members
+
+    def _data(self, member: BatchMember) -> Dataset | FitError:
+        x = member.x or self.x
+        if x is None:
+            return FitError('"x" is missing. Give one here, or a shared one to the batch.', "/x")
+        return Dataset(x, member.y, member.weights, member.sigma)
+
+
+class CompareRequest(_Reporting, Data):
+    """One data set and several models, each fitted by least squares."""
+
+    candidates: Annotated[list[Candidate], Field(min_length=1, max_length=100)] | None = None
+    """By default, low-degree polynomials and every named curve."""
+
+    def options_for(self, candidate: Candidate) -> FitOptions:
+        shared = {name: getattr(self, name) for name in _Reporting.model_fields}
+        return FitOptions.model_construct(**shared, **dict(candidate))
+
+
+class PredictRequest(_Noise):
+    """A stored fit, and either `x` to evaluate it at or `y` to invert it at."""
+
+    fitted_model: FittedModel
+    """As a fit gave it, when asked with `"include": ["fitted_model"]`."""
+    x: Explanatory | None = None
+    """Where to evaluate the curve, shaped like the fit's `x`."""
+    y: Numbers | None = None
+    """Readings for which to find every x. The model must have one column."""
+    confidence: Confidence | None = None
+    """The level of the intervals. By default the fit's."""

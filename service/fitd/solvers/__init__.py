@@ -1,0 +1,1 @@
+"""Algorithms: arrays in, a solution out. They know problem forms, never model names."""

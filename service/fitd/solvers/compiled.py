@@ -1,0 +1,81 @@
+"""How inner loops are compiled with Numba.
+
+Kernels have fixed signatures, so they compile (or load from the cache) at import and never
+during a request. They release the GIL.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from numba import types
+from numba.core import event
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
+#: Lets sums be vectorised. It leaves infinities and NaN alone, but is not for exact arithmetic.
+REORDER = {"reassoc", "contract", "nsz"}
+
+
+def read(dimensions: int, element: Any = FLOAT, layout: str = "C") -> Any:
+    """An array argument that the kernel does not change. Layout "A" takes any strides."""
+    return types.Array(element, dimensions, layout, readonly=True)
+
+
+def write(dimensions: int, element: Any = FLOAT) -> Any:
+    """A contiguous array argument that the kernel changes."""
+    return types.Array(element, dimensions, "C")
+
+
+def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that Python calls, for these argument types."""
+
+    def compile_now(function: Function) -> Function:
+        compiler = functools.partial(numba.njit, [arguments], nogil=True, **_options(reorder))
+        with event.install_listener("numba:compile", _ANNOUNCER):
+            try:
+                return compiler(cache=True)(function)
+            except RuntimeError:  # No folder is writable, so compile at every start.
+                return compiler()(function)
+
+    return compile_now
+
+
+def inner(reorder: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_options(reorder))
+
+
+def _options(reorder: bool) -> dict[str, Any]:
+    # An unset `fastmath` would be inherited from whichever caller compiles first.
+    fastmath = REORDER if reorder else False
+    return {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": fastmath}
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Says once that compilation is running, since it takes a while."""
+
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            self.said = True
+            print("fitd: compiling for this machine, once (under 30 s)...", file=sys.stderr)
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+_ANNOUNCER = _Announcer()
+
+
+def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    return FLOAT(FLOAT, FLOAT, FLOAT), lambda _, builder, __, values: builder.fma(*values)
+
+
+#: a·b + c with one rounding.
+fma: Callable[[float, float, float], float] = intrinsic(_fma)
