@@ -1,0 +1,5 @@
+"""`python -m fitd`."""
+
+from fitd.cli import main
+
+main()
