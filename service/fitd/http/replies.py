@@ -1,0 +1,85 @@
+"""Results and errors as the bytes of a reply."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from fitd.errors import FitError
+from fitd.schema.problems import Problem, problem, problem_for
+
+PROBLEM_TYPE = "application/problem+json"
+#: Numbers of an array, and items of a list, that are encoded in one hold of the GIL.
+_ARRAY_PIECE, _LIST_PIECE = 32_768, 256
+
+
+class Reply(NamedTuple):
+    """A body in one or more pieces. A handler returns one for anything but JSON."""
+
+    pieces: list[bytes]
+    media_type: str = "application/json"
+    status: int = 200
+    headers: Mapping[str, str] = {}
+
+
+class RefusedError(Exception):
+    """A refusal that has to do with HTTP or with load, and not with the fit."""
+
+    def __init__(self, status: int, code: str, detail: str, headers: Mapping[str, str] = {}):
+        super().__init__(detail)
+        self.reply = _problem_reply(problem(status, code, detail), headers)
+
+
+def refusal(error: FitError | RefusedError) -> Reply:
+    return error.reply if isinstance(error, RefusedError) else _problem_reply(problem_for(error))
+
+
+def _problem_reply(document: Problem, headers: Mapping[str, str] = {}) -> Reply:
+    return Reply([orjson.dumps(document)], PROBLEM_TYPE, document["status"], headers)
+
+
+def encode(result: Any, *, small: bool) -> Reply:
+    """orjson holds the GIL, so a result that may be large is encoded piece by piece."""
+    if isinstance(result, Reply):
+        return result
+    return Reply([_dumps(result)] if small else _gathered(_pieces(result)))
+
+
+def _dumps(value: Any) -> bytes:
+    # orjson hands back the arrays that are not contiguous.
+    return orjson.dumps(value, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _pieces(value: Any) -> Iterator[bytes]:
+    if isinstance(value, dict) and value:
+        for index, (key, item) in enumerate(value.items()):
+            yield (b"," if index else b"{") + orjson.dumps(key) + b":"
+            yield from _pieces(item)
+        yield b"}"
+    elif isinstance(value, list | np.ndarray) and len(value):
+        listed = isinstance(value, list)
+        step = _LIST_PIECE if listed else max(1, _ARRAY_PIECE // max(1, value[0].size))
+        for start in range(0, len(value), step):
+            part = value[start : start + step]
+            text = orjson.dumps(part, _nested) if listed else _dumps(part)
+            yield (b"," if start else b"[") + text[1:-1]
+        yield b"]"
+    else:
+        yield _dumps(value)
+
+
+def _nested(value: Any) -> orjson.Fragment:
+    """An array or a NumPy scalar inside a list."""
+    return orjson.Fragment(_dumps(value) if value.size < _ARRAY_PIECE else b"".join(_pieces(value)))
+
+
+def _gathered(pieces: Iterator[bytes]) -> list[bytes]:
+    """Join small pieces, since each costs a write to the socket."""
+    gathered, run = [], bytearray()
+    for piece in pieces:
+        run += piece
+        if len(run) >= 2**18:
+            gathered.append(bytes(run))
+            run.clear()
+    return [*gathered, bytes(run)]

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.serving import in_process, serving
+
+
+@pytest.fixture(scope="session")
+def client():
+    """An `httpx.Client` on the application in this process."""
+    with in_process() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def server():
+    """The base URL of a real `fitd serve`."""
+    with serving() as url:
+        yield url
