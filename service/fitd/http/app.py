@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
-from fitd.http import metrics, resources, routes
+from fitd.http import metrics, page, plot, resources, routes
 from fitd.http.admission import Capacity
 from fitd.http.endpoint import Endpoint, Worker
 from fitd.http.front import Front
@@ -27,6 +27,7 @@ ENDPOINTS: list[Endpoint] = [
     routes.fit_batch,
     routes.compare,
     routes.predict,
+    plot.plot,
 ]
 
 router = APIRouter()
@@ -86,6 +87,7 @@ def create_api() -> Api:
     for endpoint in ENDPOINTS:
         describe(api, endpoint)
     api.include_router(router)
+    api.include_router(page.router)
     # By default Swagger UI would keep the key in the browser, and call an online validator.
     options = {"tryItOutEnabled": True, "displayRequestDuration": True, "validatorUrl": None}
     patch_fastapi(api, redirect_from_root_to_docs=False, swagger_ui_parameters=options)

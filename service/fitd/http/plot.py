@@ -1,0 +1,46 @@
+"""The endpoint that draws a fit."""
+
+from pydantic import ConfigDict, Field
+
+from fitd import plots
+from fitd.fitting.cost import Cost
+from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.replies import Reply
+from fitd.http.routes import fit_cost, total
+from fitd.schema.options import Strict
+from fitd.schema.requests import FitRequest
+
+_MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
+_EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 8.6]}
+
+
+class PlotQuery(Strict):
+    # Everything in a query is text.
+    model_config = ConfigDict(strict=False)
+
+    format: plots.Format = "svg"
+    """The kind of picture."""
+    y_name: str = "y"
+    """What the y axis is called."""
+    width: int = Field(plots.DEFAULT_WIDTH, ge=320, le=1600)
+    """In CSS pixels. A PNG has twice as many, to be sharp on any screen."""
+
+
+@endpoint(
+    "/v1/plot",
+    takes=FitRequest,
+    gives=tuple(_MEDIA_TYPES.values()),
+    query=PlotQuery,
+    examples={"curve": ("A saturating curve", {**_EXAMPLE, "model": "michaelis_menten"})},
+)
+def plot(request: FitRequest, call: Call) -> Work[Reply]:
+    """Fit one model to one data set, and draw it.
+
+    The picture has the points, the curve and its confidence band, with the residuals below. With
+    several columns it has observed against fitted values.
+    """
+    query, data = call.query(PlotQuery), request.to_dataset()
+    drawing = Cost(seconds=0.2 + 2e-7 * len(data.y), bytes=60 * query.width**2 + 150 * len(data.y))
+    yield total([fit_cost(request.to_spec(), data), drawing])
+    _, picture = plots.plot(request, data, call.budget, query.format, query.y_name, query.width)
+    return Reply([picture], _MEDIA_TYPES[query.format])

@@ -1,0 +1,38 @@
+// Calls to the service. Addresses are relative, so that the page works under a proxy's prefix.
+
+/** A reason why there is no result. `place` names the controls that it is shown beside. */
+export class Refusal extends Error {
+  constructor(message, place) {
+    super(message);
+    this.place = place;
+  }
+}
+
+const PLACES = new Map([
+  ...["x", "y", "weights", "sigma", "missing"].map((field) => [field, "columns"]),
+  ...["model", "loss", "penalty", "method"].map((field) => [field, field]),
+]);
+
+let key = "";
+export const hasKey = () => key !== "";
+export const useKey = (typed) => (key = typed.trim());
+
+/** GET without a body; POST with a form or a JSON document. `place` takes unplaced errors. */
+export async function call(path, { body, signal, place = "output" } = {}) {
+  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  if (body && !(body instanceof FormData)) {
+    headers["Content-Type"] = "application/json";
+    body = JSON.stringify(body);
+  }
+  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+  if (response.ok) return response;
+  if (response.status === 401) throw new Refusal("That key was not accepted.", "key");
+
+  // A proxy's error is not JSON.
+  const problem = await response.json().catch(() => ({}));
+  const message = problem.detail ?? `The service answered ${response.status}.`;
+  if (response.status >= 500) throw new Refusal(message, "output");
+  throw new Refusal(message, PLACES.get(problem.errors?.[0]?.pointer.split("/")[1]) ?? place);
+}
+
+export const callForJson = async (path, options) => (await call(path, options)).json();

@@ -1,0 +1,117 @@
+"""A fit as a picture."""
+
+from typing import Literal, cast
+
+import numpy as np
+
+from fitd import operations
+from fitd.arrays import Floats
+from fitd.budget import Budget
+from fitd.fitting.data import Columns, Dataset
+from fitd.plots.scales import Scale, date_scale, linear_scale, log_scale
+from fitd.plots.scene import Curve, Scene
+from fitd.schema.options import PolynomialModel
+from fitd.schema.requests import Extra, FitOptions, PredictRequest
+from fitd.schema.responses import FitReply
+
+Format = Literal["svg", "png"]
+
+DEFAULT_WIDTH = 760
+_CURVE_POINTS = 2001
+
+
+def plot(
+    options: FitOptions,
+    data: Dataset,
+    budget: Budget,
+    format: Format = "svg",
+    y_name: str = "y",
+    width: int = DEFAULT_WIDTH,
+) -> tuple[FitReply, bytes]:
+    """The reply that `options` asks for, and its picture, `width` CSS pixels wide."""
+    # Matplotlib takes half a second to load, which only those who plot should pay.
+    from fitd.plots.drawing import draw
+
+    asked = set(options.include or ())
+    needed: set[Extra] = {"fitted", "residuals", "diagnostics"}
+    if len(data.x.names) == 1:
+        needed.add("fitted_model")
+    reply = operations.fit(options.model_copy(update={"include": [*asked | needed]}), data, budget)
+    picture = draw(_scene(options, data, reply, y_name), format, width)
+    unasked = needed - asked
+    return cast(FitReply, {key: reply[key] for key in reply if key not in unasked}), picture  # type: ignore[literal-required]
+
+
+def _scene(options: FitOptions, data: Dataset, reply: FitReply, y_name: str) -> Scene:
+    residuals = np.asarray(reply["residuals"], np.float64)
+    used = np.isfinite(residuals)
+    if data.weights is not None:
+        used &= data.weights > 0
+    y = data.y[used]
+
+    if "fitted_model" in reply and len(data.x.names) == 1:
+        x = data.x.values[used, 0]
+        scale = _x_scale(options, data.x, x)
+        curve = _curve(reply, data.x.names[0], scale, x)
+    else:
+        x = np.asarray(reply["fitted"], np.float64)[used]
+        scale = linear_scale(f"Fitted {y_name}", x)
+        ends = np.array([x.min(), x.max()])
+        curve = Curve("Observed = fitted", scale.position(ends), ends)
+
+    return Scene(
+        title=_title(options, reply),
+        warnings=[warning["code"].replace("_", " ") for warning in reply["warnings"]],
+        x_scale=scale,
+        y_name=y_name,
+        x=scale.position(x),
+        y=y,
+        sigma=None if data.sigma is None else data.sigma[used],
+        residuals=residuals[used],
+        outliers=np.array(reply["diagnostics"]["outlier"], np.bool_)[used],
+        curve=curve,
+        confidence=options.confidence,
+    )
+
+
+def _x_scale(options: FitOptions, columns: Columns, x: Floats) -> Scale:
+    (name,) = columns.names
+    if columns.dates:
+        return date_scale(name, x)
+    logarithmic = {model["name"] for model in operations.list_models()["models"] if model["log_x"]}
+    if options.model and options.model.type in logarithmic:
+        return log_scale(name, x)
+    return linear_scale(name, x)
+
+
+def _curve(reply: FitReply, name: str, scale: Scale, x: Floats) -> Curve:
+    """The fitted curve across the data. It is also sampled at them, to catch a narrow peak."""
+    ends = scale.position(np.array([x.min(), x.max()]))
+    even = np.linspace(ends[0], ends[1], _CURVE_POINTS)
+    positions = np.union1d(even, scale.position(x[:: 1 + len(x) // _CURVE_POINTS]))
+    # Rounding must not carry an end out of the formula's domain.
+    grid = scale.value(positions).clip(x.min(), x.max())
+    drawn = np.isfinite(grid)
+    request = PredictRequest.model_validate(
+        {"fitted_model": reply["fitted_model"], "x": {name: grid[drawn]}}
+    )
+    # A fit that used up its time still has an answer to show, and this work is small.
+    predicted = operations.predict(request, Budget())
+    y, band = np.full(len(grid), np.nan), np.full((len(grid), 2), np.nan)
+    y[drawn] = predicted["y"]
+    if predicted["confidence"] is not None:
+        band[drawn] = predicted["confidence"]
+    return Curve("Fit", positions, y, band if np.isfinite(band).any() else None)
+
+
+def _title(options: FitOptions, reply: FitReply) -> str:
+    parts = [options.model.type if options.model else "linear"]
+    if isinstance(options.model, PolynomialModel):
+        chosen = reply["selection"].get("degree") if "selection" in reply else None
+        parts.append(f"degree {options.model.degree if chosen is None else chosen}")
+    parts += [option.type for option in (options.loss, options.penalty) if option]
+    statistics = reply["statistics"]
+    parts.append(f"n = {statistics['n']:,}")
+    if statistics["r_squared"] is not None and np.isfinite(statistics["r_squared"]):
+        parts.append(f"R² = {statistics['r_squared']:.4g}")
+    return ", ".join(parts)

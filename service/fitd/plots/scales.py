@@ -1,0 +1,70 @@
+"""Where values go on an axis, so that Matplotlib only ever sees tame numbers on a linear one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fitd.arrays import Floats
+
+_DAY = 86_400.0
+# The years 1000 and 9000: with its margins, an axis must stay within the years 1 to 9999.
+_DRAWABLE_DATES = (-3.06e10, 2.21e11)
+_MOST_TICKS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    label: str
+    position: Callable[[Floats], Floats]
+    #: The inverse of `position`; NaN where the axis is broken.
+    value: Callable[[Floats], Floats]
+    #: Labels by position. Without them Matplotlib chooses.
+    ticks: dict[float, str] = field(default_factory=dict)
+    #: Whether positions are days since 1970.
+    dates: bool = False
+
+
+def linear_scale(name: str, values: Floats) -> Scale:
+    """Values as they are, unless so large or small that Matplotlib's arithmetic would fail."""
+    largest = np.abs(values).max()
+    if largest == 0 or 1e-100 < largest < 1e100:
+        return _in_units(name, 1.0)
+    exponent = max(math.floor(math.log10(largest)), -307)
+    return _in_units(f"{name} / 1e{exponent}", 10.0**exponent)
+
+
+def date_scale(name: str, seconds: Floats) -> Scale:
+    if seconds.min() < _DRAWABLE_DATES[0] or seconds.max() > _DRAWABLE_DATES[1]:
+        return linear_scale(f"{name} (Unix seconds)", seconds)
+    return _in_units(f"{name} (UTC)", _DAY, dates=True)
+
+
+def _in_units(label: str, unit: float, dates: bool = False) -> Scale:
+    return Scale(label, lambda values: values / unit, lambda at: at * unit, dates=dates)
+
+
+def log_scale(name: str, values: Floats) -> Scale:
+    """Decades, with zero (an untreated control) to their left, beyond a break in the curve."""
+    positive = values[values > 0]
+    if values.min() < 0 or len(positive) == 0 or positive.max() / 5 < positive.min():
+        return linear_scale(name, values)
+    low, high = math.log10(positive.min()), math.log10(positive.max())
+    gap = (high - low) / 7
+    zero = low - gap
+
+    def position(values: Floats) -> Floats:
+        return np.log10(values, out=np.full(len(values), zero), where=values > 0)
+
+    def value(at: Floats) -> Floats:
+        return np.select([at < zero + gap / 4, at < low - gap / 4], [0, np.nan], 10.0**at)
+
+    marks = [
+        (decade + math.log10(digit), f"{float(f'{digit}e{decade}'):g}")
+        for decade in range(math.floor(low), math.ceil(high) + 1)
+        for digit in ((1, 2, 5) if high - low < 2.5 else (1,))
+    ]
+    marks = [mark for mark in marks if low - gap / 4 <= mark[0] <= high + gap / 4]
+    ticks = dict(marks[:: math.ceil(len(marks) / _MOST_TICKS)])
+    return Scale(name, position, value, ticks | ({zero: "0"} if values.min() == 0 else {}))
