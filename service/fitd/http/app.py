@@ -25,6 +25,8 @@ from fitd.settings import Settings
 ENDPOINTS: list[Endpoint] = [
     routes.fit,
     routes.fit_batch,
+    uploads.fit_file,
+    uploads.read_table,
     routes.compare,
     routes.predict,
     plot.plot,

@@ -1,0 +1,142 @@
+"""`fitd fit`: the service's work on a file, in this process."""
+
+import contextlib
+import gc
+import math
+import os
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import orjson
+
+from fitd.budget import Budget, Deadline, Limits
+from fitd.cli.report import report
+from fitd.cli.terminal import Progress, printable, start
+from fitd.errors import FitError
+
+if TYPE_CHECKING:
+    from fitd.tables.jobs import Job
+    from fitd.tables.table import Table
+
+
+def fit_command(arguments: Namespace) -> NoReturn:
+    # The process is short, and most of its objects are modules: collecting would find nothing.
+    gc.disable()
+    progress, budget, status = Progress(), _budget(), 1
+    try:
+        job, reply = progress.watch(lambda: _work(arguments, budget, progress))
+        status = _print(job, reply, arguments.json)
+    except KeyboardInterrupt:
+        budget.deadline.cancel()
+        _complain("interrupted")
+        status = 130
+    except BrokenPipeError:
+        status = 141
+    except FitError as error:
+        _complain(error.detail)
+    except OSError as error:
+        _complain(f"{error.filename or arguments.path}: {error.strerror}")
+    except MemoryError:
+        _complain("There is not enough memory for this file. Use fewer rows or columns.")
+    # Unloading the libraries takes longer than most fits, and threads may still be at work.
+    os._exit(status)
+
+
+def _budget() -> Budget:
+    """Sizes are not limited here, and nor is time unless FITD_MAX_SECONDS says so."""
+    limits, seconds = Limits(), math.inf
+    if any(name.upper().startswith("FITD_MAX_") for name in os.environ):
+        from fitd.settings import read_settings
+
+        settings = read_settings()
+        limits = settings.limits()
+        seconds = settings.max_seconds if "max_seconds" in settings.model_fields_set else seconds
+    return Budget(replace(limits, max_cells=math.inf), Deadline(seconds))
+
+
+def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple["Job", Any]:
+    progress.stage = "Reading"
+    job = _prepare(arguments, budget)
+    from fitd.fitting.data import Dataset
+    from fitd.http.resources import worker_threads
+    from fitd.solvers.threads import use_threads
+
+    use_threads(worker_threads(1))
+    single = job.data if isinstance(job.data, Dataset) else None
+    progress.stage = f"Fitting {len(single.y):,} rows" if single else f"Fitting {len(job.data):,} groups"
+    if arguments.plot is None:
+        return job, job.run(budget)
+    if single is None:
+        raise FitError("--plot draws one fit, and this is a batch. Leave out --plot or --group-by.")
+    from fitd.plots import plot
+
+    is_png = arguments.plot.lower().endswith(".png")
+    reply, picture = plot(job.options, single, budget, "png" if is_png else "svg", job.y_name)
+    Path(arguments.plot).write_bytes(picture)
+    return job, reply
+
+
+def _prepare(arguments: Namespace, budget: Budget) -> "Job":
+    from fitd.tables.choice import Wanted
+
+    # The file is parsed, mostly without the GIL, while the solvers load.
+    reading = start(lambda: _read(arguments.path, arguments.sheet))
+    from fitd.schema.decode import decode
+    from fitd.schema.problems import validate
+    from fitd.schema.requests import FitOptions
+    from fitd.tables.jobs import decode_options, request_job, table_job
+
+    document = _with_flags(decode_options(os.fsencode(arguments.options)), arguments)
+    options = validate(FitOptions, document)
+    wanted = Wanted(
+        tuple(arguments.x), arguments.y, arguments.weights, arguments.sigma, arguments.group_by
+    )
+    content = reading.result()
+    if isinstance(content, bytes):
+        return request_job(decode(content), wanted, document)
+    return table_job(content, wanted, options, budget.limits)
+
+
+def _read(path: str, sheet: str | None) -> "Table | bytes":
+    from fitd.tables.formats import read_file
+    from fitd.tables.limits import FileLimits
+
+    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    return read_file(data, FileLimits(), sheet)
+
+
+def _with_flags(document: dict[str, Any], arguments: Namespace) -> dict[str, Any]:
+    flags = {key: getattr(arguments, key) for key in ("model", "loss", "method", "missing")}
+    if arguments.degree is not None:
+        flags["model"] = {"type": "polynomial", "degree": arguments.degree}
+    if arguments.formula is not None:
+        flags["model"] = {"type": "formula", "formula": arguments.formula}
+    flags = {key: value for key, value in flags.items() if value is not None}
+    for key in flags.keys() & document.keys():
+        raise FitError(f'"{key}" is given by a flag and in --options. Give it once.')
+    return document | flags
+
+
+def _print(job: "Job", reply: Any, as_json: bool) -> int:
+    """Gives the exit status: a batch has failed only if none of its fits succeeded."""
+    if as_json:
+        flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+        output = orjson.dumps(reply, np.ascontiguousarray, flags)
+    else:
+        text = printable(report(reply, job.y_name, job.options.confidence))
+        output = text.encode(sys.stdout.encoding, "backslashreplace")
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()
+    failed = [result for result in reply.get("results", ()) if "error" in result]
+    for result in failed:
+        _complain(f"{result['id']}: {result['error']['detail']}")
+    return int(bool(failed) and len(failed) == len(reply["results"]))
+
+
+def _complain(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"fitd: {printable(message)}", file=sys.stderr, flush=True)

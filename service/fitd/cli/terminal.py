@@ -1,0 +1,55 @@
+"""Long work in a terminal: its progress, Ctrl-C, and text that is safe to print."""
+
+import itertools
+import re
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_QUIET_SECONDS = 1.5
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """A file's text must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def start(work: Callable[[], Result]) -> Future[Result]:
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+class Progress:
+    """Shows on standard error, if that is a terminal, what is being done and for how long."""
+
+    stage = "Starting"
+
+    def watch(self, work: Callable[[], Result]) -> Result:
+        """The work gets a thread, since Ctrl-C reaches only a main thread that is not in a kernel."""
+        began, future, shown = time.monotonic(), start(work), ""
+        try:
+            for spinner in itertools.cycle("|/-\\"):
+                if wait([future], timeout=0.1).done:
+                    break
+                seconds = time.monotonic() - began
+                if seconds > _QUIET_SECONDS and sys.stderr.isatty():
+                    shown = f"{spinner} {self.stage}, {seconds:.0f} s".ljust(len(shown))
+                    print(shown, end="\r", file=sys.stderr, flush=True)
+        finally:
+            if shown:
+                print(" " * (len(shown) + 2), end="\r", file=sys.stderr, flush=True)
+        return future.result()

@@ -1,0 +1,124 @@
+"""The endpoints that take a file."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, WithJsonSchema
+
+from fitd.errors import FitError, TooLargeError, pointer_to, quoted
+from fitd.fitting.cost import Cost
+from fitd.fitting.data import Dataset
+from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.forms import read_form
+from fitd.http.routes import fit_cost, total
+from fitd.schema.decode import decode
+from fitd.schema.options import Strict
+from fitd.schema.problems import validate
+from fitd.schema.requests import FitOptions
+from fitd.schema.responses import BatchReply, FitReply
+from fitd.tables.choice import Wanted
+from fitd.tables.formats import read_file
+from fitd.tables.jobs import decode_options, request_job, table_job
+from fitd.tables.limits import FileLimits
+from fitd.tables.listing import TableReply, list_table
+from fitd.tables.table import Table
+
+_FORM = "multipart/form-data"
+_LONGEST_NAME = 2**16
+
+
+class TableForm(Strict):
+    """A table."""
+
+    file: Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
+    """CSV, TSV or columns separated by spaces (also gzipped), xlsx, Parquet or Arrow."""
+    sheet: str | None = None
+    """A workbook's sheet. By default the first that holds a table."""
+
+
+class FileForm(TableForm):
+    """A table, the columns to use and the options of the fit."""
+
+    x: list[str] = Field([], examples=[[]])
+    """By default the columns that a formula names, or else the other number and date columns."""
+    y: str | None = None
+    """The column to fit. By default the last column of numbers."""
+    weights: str | None = None
+    """A column of relative weights."""
+    sigma: str | None = None
+    """A column of absolute standard deviations."""
+    group_by: str | None = None
+    """Fit the rows of each of this column's values apart, and answer like a batch."""
+    options: Annotated[Any, WithJsonSchema({"type": "string", "examples": ["{}"]})] = None
+    """The rest of a fit request as JSON, such as `{"model": "four_pl"}`."""
+
+
+Form = TypeVar("Form", bound=TableForm)
+
+
+@endpoint("/v1/fit/file", takes=FileForm, gives=FitReply | BatchReply, media_type=_FORM)
+def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
+    """Fit one model to an uploaded table, or to each of its groups."""
+    form = _form(FileForm, body, call)
+    wanted = Wanted(tuple(form.x), form.y, form.weights, form.sigma, form.group_by)
+    document = {} if form.options is None else decode_options(bytes(form.options))
+    options = validate(FitOptions, document)
+    content = yield from _read(form, call)
+    if isinstance(content, Table):
+        job = table_job(content, wanted, options, call.budget.limits)
+    else:
+        job = request_job(decode(content), wanted, document)
+    del body, form, content
+
+    spec = job.options.to_spec()
+    sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
+    yield total(_with_data(fit_cost(spec, data), data) for data in sets if isinstance(data, Dataset))
+    return job.run(call.budget)
+
+
+@endpoint("/v1/table", takes=TableForm, gives=TableReply, media_type=_FORM)
+def read_table(body: bytearray, call: Call) -> Work[TableReply]:
+    """The columns of an uploaded table, as a fit would read them."""
+    content = yield from _read(_form(TableForm, body, call), call)
+    if not isinstance(content, Table):
+        raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
+    return list_table(content)
+
+
+def _with_data(cost: Cost, data: Dataset) -> Cost:
+    """A packed file's numbers take more memory than its body has claimed."""
+    return Cost(cost.seconds, cost.bytes + data.x.values.nbytes)
+
+
+def _form(model: type[Form], body: bytearray, call: Call) -> Form:
+    fields: dict[str, Any] = {}
+    for name, content in read_form(body, call.header("content-type")):
+        if name in fields and name != "x":
+            raise FitError(f"{quoted(name)} is given twice. Give it once.", pointer_to(name))
+        # A browser sends the fields that were left blank too.
+        if name == "file" or (name == "options" and content):
+            fields[name] = content
+        elif text := str(content[:_LONGEST_NAME], errors="replace"):
+            if name == "x":
+                fields.setdefault(name, []).append(text)
+            else:
+                fields[name] = text
+    return validate(model, fields)
+
+
+def _read(form: TableForm, call: Call) -> Work[Table | bytes]:
+    """Only reading shows how far a file unpacks, so memory is claimed in growing steps.
+
+    A step that is too small costs little, since the readers check their limits first.
+    """
+    settings = call.settings
+    most = FileLimits(settings.max_body_bytes, settings.max_values)
+    size = len(form.file) + 2**18
+    while True:
+        limits = FileLimits(min(size, most.max_bytes), min(size // 6, most.max_values))
+        yield Cost(1e-8 * limits.max_bytes, 2 * limits.max_bytes + 24 * limits.max_values)
+        try:
+            return read_file(form.file, limits, form.sheet)
+        except TooLargeError:
+            if limits == most:
+                raise
+            size *= 4

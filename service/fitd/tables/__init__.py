@@ -1,0 +1,1 @@
+"""Files as data sets: bytes, to a table of cells, to chosen columns of numbers."""

@@ -1,0 +1,35 @@
+"""How large a file may be once it is unpacked."""
+
+import math
+from dataclasses import dataclass
+
+from fitd.errors import TooLargeError
+
+# A spreadsheet's. Each column costs some work in Python, however few rows it has.
+MOST_COLUMNS = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class FileLimits:
+    """Readers check these before they spend the memory. By default there are none."""
+
+    max_bytes: float = math.inf
+    max_values: float = math.inf
+
+    def check_bytes(self, count: int) -> None:
+        if count > self.max_bytes:
+            raise TooLargeError(
+                f"The file unpacks to more than {self.max_bytes:,.0f} bytes. Send less, use "
+                "`fitd fit`, or ask the operator to raise FITD_MAX_BODY_BYTES."
+            )
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        if rows * columns > self.max_values:
+            raise TooLargeError(
+                f"The file has {rows:,} rows of {columns:,} cells, more than {self.max_values:,.0f}"
+                " values. Send less, use `fitd fit`, or ask the operator to raise FITD_MAX_VALUES."
+            )
+        if columns > MOST_COLUMNS:
+            raise TooLargeError(
+                f"The file has more than {MOST_COLUMNS:,} columns. Put each reading in a row."
+            )

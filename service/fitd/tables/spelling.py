@@ -1,0 +1,47 @@
+"""How people write a number, a date and a missing value, and which decimal mark they mean.
+
+The patterns mean the same to Python's `re` and to Arrow's RE2.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+Mark = Literal[".", ","]
+
+MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "#NV", "NaN", "nan", "NAN", "NULL", "null", "None")
+PADDING = " \t\r\n\0\u00a0\u202f\u3000"
+#: Characters between thousands that can mean nothing else.
+SPACERS = "[ \u00a0\u2009\u202f'’]"
+#: Either a fraction or a count of thousands: 1.234 and 1,234.
+TWO_WAYS = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+DATE = (
+    r"(?i)(?:([0-9]{1,4}|[a-z]{3,9})[-/. ] ?([0-9]{1,2}|[a-z]{3,9})[-/., ] ?([0-9]{2,4}|[0-9])"
+    r"|([12][0-9]{3})-([01][0-9]))"
+    r"(?:(?:T|,? +)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))? ?([ap]m)?"
+    r" ?(?:Z|UTC|GMT)?(?:([-+][0-9]{2}):?([0-9]{2})?)?)?"
+)
+#: Not read as a number, but a sign that its column is meant to hold numbers.
+NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9]+(?:[.,][0-9]+)?(?:,[0-9]{3})*(?:[.,][0-9]+)*|inf|infinity) ?[-)%$€£]?"
+
+
+def number_pattern(mark: Mark, spacers: str = SPACERS) -> str:
+    point, other = (r"\.", ",") if mark == "." else (",", r"\.")
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{other}|{spacers})[0-9]{{3}})+"
+    return rf"[-+−]?(?:(?:[0-9]+|{grouped})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+−]?[0-9]+)?"
+
+
+_POINT = re.compile(number_pattern("."))
+_COMMA = re.compile(number_pattern(","))
+_VALUE = re.compile(f"(?i){_POINT.pattern}|{_COMMA.pattern}|[-+]?inf|{DATE.removeprefix('(?i)')}")
+
+
+def is_value(cell: str) -> bool:
+    """Whether a trimmed cell is a number, with either decimal mark, or a date."""
+    return len(cell) < 400 and _VALUE.fullmatch(cell) is not None
+
+
+def decimal_mark(cells: Iterable[str]) -> Mark | None:
+    """The mark of most of the cells that can be read in only one way, if there are any."""
+    lead = sum(bool(_POINT.fullmatch(cell)) - bool(_COMMA.fullmatch(cell)) for cell in cells)
+    return "." if lead > 0 else "," if lead < 0 else None

@@ -1,0 +1,92 @@
+"""A file's cells under their column names, whatever its format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from fitd.arrays import Ints
+from fitd.errors import FitError, quoted
+from fitd.tables.choice import Kind, column_names
+from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, read_column
+from fitd.tables.layout import NoTableError
+from fitd.tables.spelling import PADDING, Mark
+
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|合计|合計):?")
+
+
+@dataclass(frozen=True)
+class Table:
+    names: Sequence[str]
+    cells: Sequence[pa.ChunkedArray]
+    #: Each row's number in the file, as an editor or a spreadsheet shows it.
+    rows: range | Ints
+    #: The decimal mark of numbers that are still text, if the file shows it.
+    mark: Mark | None = None
+    _columns: dict[int, Column] = field(default_factory=dict)
+
+    def column(self, index: int) -> Column:
+        """A column is read only when it is wanted."""
+        if index not in self._columns:
+            self._columns[index] = read_column(self.cells[index], self.names[index], self.mark)
+        return self._columns[index]
+
+    def kind(self, index: int) -> Kind:
+        return self.column(index).kind
+
+    def place(self, row: int, name: str) -> str:
+        return f"Row {self.rows[row]}, column {quoted(name)}"
+
+
+def typed_by_hand(
+    header: Sequence[str] | None, cells: list[pa.ChunkedArray], first_row: int, mark: Mark | None
+) -> Table:
+    """The table in a grid of cells, which may have empty rows and empty columns around it."""
+    rows: range | Ints = range(first_row, first_row + len(cells[0]))
+    if all(column.null_count or is_text(column.type) for column in cells):
+        filled = np.zeros(len(rows), bool)
+        for column in cells:
+            if not filled.all():
+                filled |= _filled(column)
+        if not filled.all():
+            cells = [column.filter(arrow_flags(filled)) for column in cells]
+            rows = first_row + np.flatnonzero(filled)
+    if not len(rows):
+        raise NoTableError("The file has no rows of data below its header.")
+    _refuse_summary(cells, rows)
+
+    names = [*(header or ()), *[""] * len(cells)]
+    kept = [i for i, column in enumerate(cells) if names[i] or column.null_count < len(column)]
+    table = Table(column_names([names[i] for i in kept]), [cells[i] for i in kept], rows, mark)
+    return table if header else _with_default_names(table)
+
+
+def _filled(column: pa.ChunkedArray) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    if is_text(column.type):
+        return as_numpy(pc.match_substring_regex(column, f"[^{PADDING}]")) > 0
+    return as_numpy(column.is_valid()) > 0
+
+
+def _with_default_names(table: Table) -> Table:
+    """Names as in a JSON request: `x` and `y`, or `x1`, `x2`, … and `y`."""
+    names = list(table.names)
+    used = [index for index in range(len(names)) if table.kind(index) != "text"]
+    for number, index in enumerate(used, 1):
+        names[index] = "y" if index == used[-1] else "x" if len(used) == 2 else f"x{number}"
+    return Table(names, table.cells, table.rows, table.mark)
+
+
+def _refuse_summary(cells: list[pa.ChunkedArray], rows: range | Ints) -> None:
+    """A row of totals would pass for a reading, since its label is in a column that is not used."""
+    for column in filter(lambda column: is_text(column.type), cells):
+        tail = [(cell or "").strip() for cell in column[max(len(rows) - 20, 0) :].to_pylist()]
+        for back, cell in enumerate(reversed(tail[-4:]), 1):
+            if _SUMMARY.fullmatch(cell) and tail.count(cell) == 1:
+                raise FitError(
+                    f"Row {rows[-back]} is labelled {quoted(cell)}, so it seems to sum up the "
+                    "others. Delete the row, or change the label if it is a reading."
+                )
