@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
 from fitd.budget import Budget, Deadline, Limits
 from fitd.cli.report import report
@@ -50,9 +51,12 @@ def _budget() -> Budget:
     """Sizes are not limited here, and nor is time unless FITD_MAX_SECONDS says so."""
     limits, seconds = Limits(), math.inf
     if any(name.upper().startswith("FITD_MAX_") for name in os.environ):
-        from fitd.settings import read_settings
+        from fitd.settings import Settings
 
-        settings = read_settings()
+        try:
+            settings = Settings()
+        except ValueError as error:
+            sys.exit(f"fitd: a FITD_* setting is wrong. {error}")
         limits = settings.limits()
         seconds = settings.max_seconds if "max_seconds" in settings.model_fields_set else seconds
     return Budget(replace(limits, max_cells=math.inf), Deadline(seconds))
@@ -62,12 +66,12 @@ def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple["Jo
     progress.stage = "Reading"
     job = _prepare(arguments, budget)
     from fitd.fitting.data import Dataset
-    from fitd.http.resources import worker_threads
     from fitd.solvers.threads import use_threads
 
-    use_threads(worker_threads(1))
+    use_threads(pa.cpu_count())
     single = job.data if isinstance(job.data, Dataset) else None
-    progress.stage = f"Fitting {len(single.y):,} rows" if single else f"Fitting {len(job.data):,} groups"
+    size = f"{len(single.y):,} rows" if single else f"{len(job.data):,} groups"
+    progress.stage = f"Fitting {size}"
     if arguments.plot is None:
         return job, job.run(budget)
     if single is None:

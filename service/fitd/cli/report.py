@@ -42,7 +42,9 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
         "Residual norms": _listing(fit["residual_norms"]),
         "Quality": _listing(quality),
         "Method": method,
-        "Chosen": _listing({key: fit.get("selection", {}).get(key) for key in ("degree", "lambda")}),
+        "Chosen": _listing(
+            {key: fit.get("selection", {}).get(key) for key in ("degree", "lambda")}
+        ),
         "x measured from": _number(fit["x_origin"], 17) if "x_origin" in fit else "",
     }
     sections = [

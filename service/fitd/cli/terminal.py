@@ -39,7 +39,7 @@ class Progress:
     stage = "Starting"
 
     def watch(self, work: Callable[[], Result]) -> Result:
-        """The work gets a thread, since Ctrl-C reaches only a main thread that is not in a kernel."""
+        """The work gets a thread, since Ctrl-C cannot reach a main thread that is in a kernel."""
         began, future, shown = time.monotonic(), start(work), ""
         try:
             for spinner in itertools.cycle("|/-\\"):

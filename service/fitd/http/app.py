@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
-from fitd.http import metrics, page, plot, resources, routes
+from fitd.http import metrics, page, plot, resources, routes, uploads
 from fitd.http.admission import Capacity
 from fitd.http.endpoint import Endpoint, Worker
 from fitd.http.front import Front

@@ -71,7 +71,9 @@ def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
 
     spec = job.options.to_spec()
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
-    yield total(_with_data(fit_cost(spec, data), data) for data in sets if isinstance(data, Dataset))
+    yield total(
+        _with_data(fit_cost(spec, data), data) for data in sets if isinstance(data, Dataset)
+    )
     return job.run(call.budget)
 
 

@@ -13,7 +13,18 @@ Kind = Literal["number", "date", "text"]
 
 # What pandas, R and spreadsheets call a row index that had no name.
 _NAMELESS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
-_FIRST_COLUMN_INDEX = {"column1", "#", "index", "idx", "id", "row", "rownames", "row.names", "no.", "nr."}
+_FIRST_COLUMN_INDEX = {
+    "column1",
+    "#",
+    "index",
+    "idx",
+    "id",
+    "row",
+    "rownames",
+    "row.names",
+    "no.",
+    "nr.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +80,7 @@ def choose(
     free = [i for i in range(len(header)) if i not in taken and not _is_index(header, i)]
 
     if y is None:
-        unnamed = sorted(reversed(free), key=lambda position: position in loose)
+        unnamed = sorted(free, key=lambda position: (position in loose, -position))
         last = next((i for i in unnamed if i not in exact and kind(i) == "number"), None)
         if last is None:
             raise FitError(f'No column of numbers is left for "y". {names.listing}', "/y")
@@ -136,7 +147,9 @@ class _Names:
             return Pick(position, name.strip())
         if re.fullmatch("[0-9]{1,6}", name) and 1 <= int(name) <= len(self.names):
             return self.pick(int(name) - 1)
-        raise FitError(f'There is no column {quoted(name)} for "{role}". {self.listing}', f"/{role}")
+        raise FitError(
+            f'There is no column {quoted(name)} for "{role}". {self.listing}', f"/{role}"
+        )
 
     def in_formula(self, words: Sequence[str]) -> tuple[dict[int, str], dict[int, str]]:
         """The columns that a formula names exactly, and those that it names in another case."""

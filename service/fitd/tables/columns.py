@@ -78,7 +78,7 @@ def _floats(cells: pa.Array) -> Floats:
         cells = cells.cast(pa.string())
     if cells.type != pa.float64():
         cells = cells.cast(pa.float64(), safe=False)
-    # Arrow's own `to_numpy` imports pandas where it is installed, which takes longer than most fits.
+    # Arrow's own `to_numpy` imports pandas if it is installed, which takes longer than most fits.
     validity, data = cells.buffers()
     values = np.frombuffer(data, np.float64, len(cells), 8 * cells.offset)
     if not cells.null_count:

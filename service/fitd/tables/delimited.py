@@ -214,8 +214,12 @@ class _Reader:
                 return cells
             others = self._read(pa.py_buffer(mended.getvalue().encode()), set(), None)
         except pa.ArrowInvalid:
-            raise refusals[0] if refusals else FitError(
-                "The file has a quotation mark that is never closed, or a row of many megabytes."
+            raise (
+                refusals[0]
+                if refusals
+                else FitError(
+                    "The file has a quotation mark that is never closed. Close or remove it."
+                )
             ) from None
         was_mended = np.zeros(len(cells[0]) + len(positions), bool)
         was_mended[positions] = True
@@ -247,5 +251,3 @@ class _Reader:
             ),
         )
         return table.columns
-
-

@@ -22,7 +22,7 @@ DATE = (
     r" ?(?:Z|UTC|GMT)?(?:([-+][0-9]{2}):?([0-9]{2})?)?)?"
 )
 #: Not read as a number, but a sign that its column is meant to hold numbers.
-NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9]+(?:[.,][0-9]+)?(?:,[0-9]{3})*(?:[.,][0-9]+)*|inf|infinity) ?[-)%$€£]?"
+NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9０-９][0-9０-９.,．]*|inf|infinity) ?[-)%$€£]?"
 
 
 def number_pattern(mark: Mark, spacers: str = SPACERS) -> str:
