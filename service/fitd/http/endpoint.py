@@ -25,7 +25,7 @@ from fitd.fitting.cost import Cost
 from fitd.http.admission import Capacity, Claim
 from fitd.http.exchange import Exchange
 from fitd.http.replies import Reply, encode
-from fitd.schema.decode import decode
+from fitd.schema.decode import Scanned
 from fitd.schema.problems import validate
 from fitd.settings import Settings
 
@@ -36,8 +36,6 @@ Work: TypeAlias = Generator[Cost, None, Result]
 JSON = "application/json"
 #: Work expected to take less than this stays on the event loop, where it costs no hand-over.
 _INLINE_SECONDS = 0.002
-#: Decoding's cost for each byte of JSON.
-_DECODE = Cost(seconds=2e-8, bytes=4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +99,16 @@ class Endpoint:
         return step
 
     def _work(self, body: bytearray, call: Call) -> Work[Any]:
-        yield Cost(_DECODE.seconds * len(body), _DECODE.bytes * len(body))
-        request = validate(self.takes, decode(body)) if self.media_type == JSON else body
+        request: Any = body
+        if self.media_type == JSON:
+            # At worst the text is recoded, and a value takes two bytes of it.
+            max_values = call.settings.max_values
+            yield Cost(5e-9 * len(body), 1.5 * len(body) + min(4 * len(body), 8 * max_values))
+            request = Scanned(body, max_values, call.budget.limits)
+            yield Cost(request.seconds, request.bytes)
+            request = validate(self.takes, request.parse())
+        else:
+            yield Cost(2e-8 * len(body), 4 * len(body))
         del body
         return (yield from self.handler(request, call))
 

@@ -33,6 +33,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
         host=host,
         port=port,
         workers=workers,
+        http="fitd.http.protocol:Protocol",
         ws="none",
         log_config=logs.CONFIG,
         access_log=False,

@@ -1,9 +1,11 @@
 """JSON arrays as NumPy arrays, with errors that point at the first offending element.
 
-Each validator takes Python lists, or arrays that the decoder has already read. NaN is a null.
+Each validator takes Python lists, the decoder's `Cells`, or NumPy arrays. NaN is a null.
 """
 
 import re
+import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -13,10 +15,15 @@ from pydantic import PlainValidator
 from fitd.arrays import Floats
 from fitd.errors import quoted
 from fitd.fitting.data import Columns
+from fitd.schema.decode_cells import Cells
 
 _NUMBER_TYPES = {float, int, type(None)}
-_KINDS = {bool: "a boolean", str: "text", list: "a list", np.ndarray: "a list", dict: "an object"}
+_KINDS = {bool: "a boolean", str: "text", list: "a list", Cells: "a list", dict: "an object"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([Tt ]\d\d.*)?", re.ASCII)
+#: Cells that are handled as Python objects at one time, which bounds memory and holds of the GIL.
+_PIECE = 16_384
+#: Far more columns than can be fitted. Naming millions of them would itself take gigabytes.
+_WIDEST = 100_000
 
 
 class ElementError(ValueError):
@@ -32,28 +39,40 @@ def _kind(value: object) -> str:
     return "null" if value is None else _KINDS.get(type(value), "a number")
 
 
-def _numbers(value: Any, *path: str | int) -> Floats:
-    if isinstance(value, np.ndarray):
-        if value.ndim > 1:
-            raise ElementError("is a list, where a number is needed", *path, 0)
-        return np.ascontiguousarray(value, np.float64)
-    if not isinstance(value, list):
-        raise ElementError(f"is {_kind(value)}. Send a list of numbers", *path)
-    if not _NUMBER_TYPES.issuperset(map(type, value)):
-        index = next(i for i, item in enumerate(value) if type(item) not in _NUMBER_TYPES)
-        raise ElementError(
-            f"is {_kind(value[index])}. Send a number, without quotes, or null for a missing value",
-            *path,
-            index,
-        )
-    try:
-        return np.array(value, np.float64)
-    except OverflowError:
-        index = max(range(len(value)), key=lambda i: abs(value[i] or 0))
-        raise ElementError("is too large for a double. Use other units", *path, index) from None
+def _listed(cells: list[Any] | Cells) -> list[Any]:
+    return cells.to_list() if isinstance(cells, Cells) else cells
 
 
-def _unix_seconds(text: object, *path: str | int) -> float:
+def _in_pieces(read: Callable[[Any], Floats], cells: list[Any] | Cells) -> Floats:
+    values = np.empty(len(cells))
+    for start in range(0, len(cells), _PIECE):
+        try:
+            values[start : start + _PIECE] = read(cells[start : start + _PIECE])
+        except ElementError as error:
+            raise ElementError(error.message, start + int(error.path[0])) from None
+    return values
+
+
+def _read_numbers(piece: list[Any] | Cells) -> Floats:
+    cells = _listed(piece)
+    for index, cell in enumerate(cells):
+        if type(cell) not in _NUMBER_TYPES:
+            advice = "Send a number, without quotes, or null for a missing value"
+            raise ElementError(f"is {_kind(cell)}. {advice}", index)
+        if cell is not None and abs(cell) > sys.float_info.max:
+            raise ElementError("is too large for a double. Use other units", index)
+    return np.array(cells, np.float64)
+
+
+def _read_dates(piece: list[Any] | Cells) -> Floats:
+    if isinstance(piece, Cells) and len(piece) > 500:
+        seconds = piece.to_unix_seconds()
+        if seconds is not None:
+            return seconds
+    return np.array([_unix_seconds(cell, index) for index, cell in enumerate(_listed(piece))])
+
+
+def _unix_seconds(text: object, index: int) -> float:
     if text is None:
         return np.nan
     try:
@@ -64,98 +83,131 @@ def _unix_seconds(text: object, *path: str | int) -> float:
         raise ElementError(
             "is not an ISO 8601 date, such as 2026-03-01 or 2026-03-01T12:00:00Z. A column holds "
             "either dates or numbers, the numbers without quotes",
-            *path,
+            index,
         ) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _first_present(values: Any) -> object:
-    return next((item for item in values if item is not None), None)
+def _numbers(value: Any) -> Floats:
+    if isinstance(value, np.ndarray):
+        value = Cells(np.ascontiguousarray(value, np.float64), None)
+    if isinstance(value, Cells):
+        if value.values.ndim > 1:
+            value = [[]]
+        elif value.text is None:
+            return value.values
+    elif not isinstance(value, list):
+        raise ElementError(f"is {_kind(value)}. Send a list of numbers")
+    return _in_pieces(_read_numbers, value)
 
 
-def _column(value: Any, *path: str | int) -> tuple[Floats, bool]:
+def _first_present(cells: list[Any] | Cells) -> object:
+    if isinstance(cells, Cells):
+        return cells.first_present()
+    return next((cell for cell in cells if cell is not None), None)
+
+
+def _column(value: Any) -> tuple[Floats, bool]:
     """The column's values, and whether they were dates."""
-    if isinstance(value, list) and isinstance(_first_present(value), str):
-        return np.array([_unix_seconds(item, *path, i) for i, item in enumerate(value)]), True
-    return _numbers(value, *path), False
+    if isinstance(value, list | Cells) and isinstance(_first_present(value), str):
+        return _in_pieces(_read_dates, value), True
+    return _numbers(value), False
 
 
 def _named_columns(value: dict[str, Any]) -> Columns:
     if not value:
         raise ElementError("has no columns. Send at least one")
-    read = {name: _column(column, name) for name, column in value.items()}
-    first, (first_values, _) = next(iter(read.items()))
-    for name, (values, _) in read.items():
-        if len(values) != len(first_values):
+    columns: list[Floats] = []
+    dates = set()
+    for name, cells in value.items():
+        try:
+            values, is_date = _column(cells)
+        except ElementError as error:
+            raise ElementError(error.message, name, *error.path) from None
+        if columns and len(values) != len(columns[0]):
             raise ElementError(
-                f"has {len(values)} values, but {quoted(first)} has {len(first_values)}. "
+                f"has {len(values)} values, but {quoted(next(iter(value)))} has {len(columns[0])}. "
                 "Send columns of one length",
                 name,
             )
-    stacked = np.array([values for values, _ in read.values()]).T
-    dates = frozenset(name for name, (_, is_date) in read.items() if is_date)
-    return Columns(tuple(read), stacked, "named", dates)
+        columns.append(values)
+        if is_date:
+            dates.add(name)
+    return Columns(tuple(value), np.array(columns).T, "named", frozenset(dates))
 
 
-def _rows(value: list[Any] | Floats) -> Columns:
-    if isinstance(value, np.ndarray):
-        values, dates = np.asarray(value, np.float64), []
-    else:
-        values, dates = _listed_rows(value)
-    if values.shape[1] == 0:
-        raise ElementError("is empty. A row needs at least one number", 0)
-    names = tuple(f"x{index + 1}" for index in range(values.shape[1]))
-    return Columns(names, values, "rows", frozenset(names[index] for index in dates))
+def _ragged(row: int, length: int, width: int) -> ElementError:
+    return ElementError(f"has {length} values, but row 0 has {width}. Send rows of one length", row)
 
 
-def _listed_rows(rows: list[Any]) -> tuple[Floats, list[int]]:
+def _width(rows: list[Any] | Cells) -> int:
+    if isinstance(rows, Cells):
+        if rows.ragged:
+            raise _ragged(*rows.ragged)
+        return rows.values.shape[1]
     for index, row in enumerate(rows):
-        if not isinstance(row, list | np.ndarray):
+        if not isinstance(row, list):
             raise ElementError(
                 f"is {_kind(row)}, but other rows are lists. Send each row as a list, with null "
                 "for each missing value",
                 index,
             )
         if len(row) != len(rows[0]):
-            raise ElementError(
-                f"has {len(row)} values, but row 0 has {len(rows[0])}. Send rows of one length",
-                index,
-            )
-    columns, errors = [], []
-    for position, cells in enumerate(zip(*rows, strict=True)):
+            raise _ragged(index, len(row), len(rows[0]))
+    return len(rows[0])
+
+
+def _rows(rows: list[Any] | Cells) -> Columns:
+    width = _width(rows)
+    if width == 0:
+        raise ElementError("is empty. A row needs at least one number", 0)
+    if width > _WIDEST:
+        raise ElementError(f"has {width} values. Send a row for each point, not for each column", 0)
+    names = tuple(f"x{index + 1}" for index in range(width))
+    if isinstance(rows, Cells) and rows.text is None:
+        return Columns(names, rows.values, "rows")
+    values, dates, faults = np.empty((width, len(rows))), set(), []
+    for position, name in enumerate(names):
+        cells = rows.column(position) if isinstance(rows, Cells) else [r[position] for r in rows]
         try:
-            columns.append(_column([c.item() if isinstance(c, np.floating) else c for c in cells]))
+            values[position], is_date = _column(cells)
         except ElementError as error:
-            errors.append(ElementError(error.message, *error.path, position))
-    if errors:
-        raise min(errors, key=lambda error: error.path)
-    values = np.array([values for values, _ in columns]).reshape(len(columns), len(rows)).T
-    return values, [index for index, (_, is_date) in enumerate(columns) if is_date]
+            faults.append((error.path[0], position, error.message))
+        else:
+            dates |= {name} if is_date else set()
+    if faults:
+        row, position, message = min(faults)
+        raise ElementError(message, row, position)
+    return Columns(names, values.T, "rows", frozenset(dates))
 
 
 def _columns(value: Any) -> Columns:
-    if isinstance(value, dict):
-        return _named_columns(value)
-    if isinstance(value, list):
-        if isinstance(_first_present(value), list | np.ndarray):
+    if isinstance(value, np.ndarray):
+        value = Cells(np.asarray(value, np.float64), None)
+    if isinstance(value, Cells):
+        if value.values.ndim == 2:
             return _rows(value)
-    elif not isinstance(value, np.ndarray):
+        if value.text is None:
+            return Columns(("x",), value.values[:, None], "numbers")
+    elif isinstance(value, dict):
+        return _named_columns(value)
+    elif not isinstance(value, list):
         raise ElementError(
             f"is {_kind(value)}. Send a list of numbers, a list of rows, or an object of columns"
         )
-    elif value.ndim == 2:
+    elif isinstance(_first_present(value), list):
         return _rows(value)
     values, is_date = _column(value)
     return Columns(("x",), values[:, None], "numbers", frozenset("x" if is_date else ""))
 
 
-_Cells = list[float | str | None]
+_Column = list[float | str | None]
 
 Numbers = Annotated[
     np.ndarray[Any, Any],
-    PlainValidator(lambda value: _numbers(value), json_schema_input_type=list[float | None]),
+    PlainValidator(_numbers, json_schema_input_type=list[float | None]),
 ]
 Explanatory = Annotated[
     Columns,
-    PlainValidator(_columns, json_schema_input_type=_Cells | list[_Cells] | dict[str, _Cells]),
+    PlainValidator(_columns, json_schema_input_type=_Column | list[_Column] | dict[str, _Column]),
 ]

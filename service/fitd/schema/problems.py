@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from fitd import errors
 from fitd.errors import FitError, pointer_to, quoted
 from fitd.schema.arrays import ElementError
+from fitd.schema.decode import REPEATED
 
 described = with_config(ConfigDict(use_attribute_docstrings=True))
 
@@ -90,7 +91,21 @@ def explain(error: ValidationError, document: Any) -> FitError:
     else:
         # Each branch of a union reports on its own.
         message = _message([item for item in found[:50] if _path(item, document) == path])
+    for place in (path, [*path, "type"]):
+        if _at(document, place) is REPEATED:
+            path, message = place, "is given more than once. Keep one, or rename the others"
     return FitError(f"{spell(path)} {message}.", pointer_to(*path), message)
+
+
+def _at(document: Any, path: list[str | int]) -> object:
+    for step in path:
+        if isinstance(document, dict):
+            document = document.get(step)
+        elif isinstance(document, list) and isinstance(step, int):
+            document = document[step]
+        else:
+            return None
+    return document
 
 
 def _path(item: ErrorDetails, document: Any) -> list[str | int]:

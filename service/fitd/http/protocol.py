@@ -1,0 +1,37 @@
+"""uvicorn's HTTP protocol, with the limits on a request's head that it lacks."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+#: Bytes that may be read without bringing any body. One read can hold a quarter of this.
+_MOST_HEAD_BYTES = 2**20
+
+
+class Protocol(HttpToolsProtocol):
+    _head_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_when_idle()
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            self.send_400_response("The request's headers are too long.")
+        elif self.cycle is None or self.cycle.response_complete:
+            self._close_when_idle()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_response_complete()
+
+    def _close_when_idle(self) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
