@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from fastapi import APIRouter, Request, Response
-from fastapi_swagger import patch_fastapi
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -63,6 +64,19 @@ def read_metrics() -> Response:
     return Response(metrics.report(), media_type=CONTENT_TYPE_LATEST)
 
 
+@router.get("/docs", include_in_schema=False)
+async def docs() -> Response:
+    # Relative addresses of our own work with no internet, and behind any proxy.
+    return get_swagger_ui_html(
+        title="fitd",
+        openapi_url="openapi.json",
+        swagger_js_url="swagger/swagger-ui-bundle.js",
+        swagger_css_url="swagger/swagger-ui.css",
+        swagger_favicon_url="swagger/favicon-32x32.png",
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+
+
 async def _no_route(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     headers: Mapping[str, str] = error.headers or {}
@@ -81,7 +95,7 @@ def create_api() -> Api:
         version=__version__,
         docs_url=None,
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
+        redirect_slashes=False,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _no_route},
@@ -90,9 +104,7 @@ def create_api() -> Api:
         describe(api, endpoint)
     api.include_router(router)
     api.include_router(page.router)
-    # By default Swagger UI would keep the key in the browser, and call an online validator.
-    options = {"tryItOutEnabled": True, "displayRequestDuration": True, "validatorUrl": None}
-    patch_fastapi(api, redirect_from_root_to_docs=False, swagger_ui_parameters=options)
+    api.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     return api
 
 

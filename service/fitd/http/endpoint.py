@@ -21,10 +21,11 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from fitd.budget import Budget, Deadline, Limits
+from fitd.errors import FitError
 from fitd.fitting.cost import Cost
 from fitd.http.admission import Capacity, Claim
 from fitd.http.exchange import Exchange
-from fitd.http.replies import Reply, encode
+from fitd.http.replies import Reply, encode, refusal
 from fitd.schema.decode import Scanned
 from fitd.schema.problems import validate
 from fitd.settings import Settings
@@ -50,10 +51,12 @@ class Worker:
 class Call:
     """What a handler may know of its request, beside the body."""
 
-    __slots__ = ("_exchange", "budget", "settings")
+    __slots__ = ("_exchange", "budget", "held", "settings")
 
     #: The limits, and the deadline of the work at hand. Read it after the `yield`.
     budget: Budget
+    #: The bytes that the request itself takes, to which each step's cost is added.
+    held: float
 
     def __init__(self, exchange: Exchange, settings: Settings) -> None:
         self._exchange = exchange
@@ -84,13 +87,13 @@ class Endpoint:
 
     async def answer(self, exchange: Exchange, claim: Claim, worker: Worker) -> Reply:
         body = await exchange.read(claim, sniff_gzip=self.media_type == JSON)
-        call, size = Call(exchange, worker.settings), len(body)
+        call = Call(exchange, worker.settings)
         work = self._work(body, call)
         del body  # The work can then free it, once it is decoded.
         seconds = getattr(worker.settings, self.time_limit)
         step: Cost | Reply = next(work)
         while isinstance(step, Cost):
-            claim.resize(size + step.bytes)
+            claim.resize(call.held + step.bytes)
             if step.seconds < _INLINE_SECONDS:
                 call.budget = Budget(worker.limits, Deadline(seconds))
                 step = _advance(work, small=True)
@@ -100,13 +103,14 @@ class Endpoint:
 
     def _work(self, body: bytearray, call: Call) -> Work[Any]:
         request: Any = body
+        call.held = len(body)
         if self.media_type == JSON:
             # At worst the text is recoded, and a value takes two bytes of it.
             max_values = call.settings.max_values
             yield Cost(5e-9 * len(body), 1.5 * len(body) + min(4 * len(body), 8 * max_values))
             request = Scanned(body, max_values, call.budget.limits)
             yield Cost(request.seconds, request.bytes)
-            request = validate(self.takes, request.parse())
+            call.held, request = request.bytes, validate(self.takes, request.parse())
         else:
             yield Cost(2e-8 * len(body), 4 * len(body))
         del body
@@ -123,6 +127,9 @@ def _advance(work: Work[Any], small: bool) -> Cost | Reply:
         return next(work)
     except StopIteration as end:
         return encode(end.value, small=small)
+    except FitError as error:
+        # Raised through a future, it would keep the request's arrays alive in a reference cycle.
+        return refusal(error)
 
 
 async def _on_thread(

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 import time
 import traceback
@@ -14,6 +13,7 @@ import orjson
 
 #: Writes to a pipe of up to this many bytes are not mixed with another worker's.
 _ATOMIC_BYTES = 4096
+_STANDARD_ERROR = 2
 
 
 def _line(when: float, level: str, **fields: Any) -> bytes:
@@ -63,10 +63,12 @@ class AccessLog:
 
     def _write(self) -> None:
         while not self._closing.wait(0.1) or self._lines:
+            batch = b""
             for _ in range(len(self._lines)):
-                batch = bytearray()
-                while self._lines and len(batch) + len(self._lines[0]) <= _ATOMIC_BYTES:
-                    batch += self._lines.popleft()
-                os.write(sys.stderr.fileno(), batch)
-                if len(batch) < _ATOMIC_BYTES / 2:
-                    break
+                line = self._lines.popleft()
+                if len(batch) + len(line) > _ATOMIC_BYTES:
+                    os.write(_STANDARD_ERROR, batch)
+                    batch = b""
+                batch += line
+            if batch:
+                os.write(_STANDARD_ERROR, batch)

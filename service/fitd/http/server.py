@@ -38,6 +38,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
         log_config=logs.CONFIG,
         access_log=False,
         server_header=False,
+        proxy_headers=False,
         # Longer than a proxy keeps its idle connections, so that it is the one to close them.
         timeout_keep_alive=75,
         timeout_lame_duck=settings.drain_seconds,
@@ -47,10 +48,18 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
     )
     with tempfile.TemporaryDirectory(prefix="fitd-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        supervisor = Multiprocess(config, [config.bind_socket()])
+        supervisor = _Supervisor(config, [config.bind_socket()])
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         sys.exit(STARTUP_FAILURE)
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While the workers finish, new connections should be refused, not left waiting.
+        for socket in self.sockets:
+            socket.close()
+        super().terminate_all()
 
 
 def _start_worker(settings: Settings, workers: int) -> ASGIApp:

@@ -31,7 +31,7 @@ def decode(body: bytes | bytearray) -> Any:
 
 
 class Scanned:
-    """A document whose data are read, and whose size is known, before Python spends memory on it."""
+    """A document whose data are read, and whose size is known, before Python parses it."""
 
     def __init__(
         self, body: bytes | bytearray, max_values: int = sys.maxsize, limits: Limits | None = None
@@ -42,10 +42,10 @@ class Scanned:
         datasets = max(limits.max_datasets, _DEFAULT.max_datasets) if limits else len(text)
         self._most_weight = 1500 * datasets
         # Pages of these that are never written to take no memory.
-        self._skeleton = np.empty(len(text), np.uint8)
+        self._skeleton = np.empty(2 * len(text), np.uint8)
         self._values = np.empty(min(len(text) // 2, max_values))
         self._tables = np.empty((min(len(text) // 5, 30 * datasets) + 2, FACTS), np.int64)
-        self._end, depth, self._length, weight, self._table_count, values = self._scan(len(text))
+        self._end, depth, self._length, weight, self._table_count, values = self._scan()
         if depth > MAX_DEPTH:
             raise MalformedError(f"The body is nested over {MAX_DEPTH} deep. Send a flat request.")
         if values > max_values:
@@ -61,9 +61,9 @@ class Scanned:
             )
         #: What parsing and validating it will take, roughly.
         self.seconds = 2e-8 * weight + 2e-9 * values
-        self.bytes = 5 * weight + 24 * values
+        self.bytes = 5 * weight + 16 * values
 
-    def _scan(self, skeleton_length: int) -> tuple[int, int, int, int, int, int]:
+    def _scan(self, skeleton_length: int | None = None) -> tuple[int, int, int, int, int, int]:
         text, skeleton = np.frombuffer(self._text, np.uint8), self._skeleton[:skeleton_length]
         return scan(text, skeleton, self._values, self._tables, self._most_weight)
 

@@ -61,7 +61,7 @@ def _byte(text: Text, at: int) -> int:
 def _skip_space(text: Text, at: int) -> int:
     while True:
         c = _byte(text, at)
-        if c > _SPACE or not (c == _SPACE or c == _LINE or c == _TAB or c == _RETURN):
+        if c > _SPACE or c not in (_SPACE, _LINE, _TAB, _RETURN):
             return at
         at += 1
 
@@ -79,7 +79,7 @@ def _string_end(text: Text, at: int) -> int:
 
 @_inlined
 def _plain(text: Text, start: int, end: int) -> bool:
-    """Whether this is ASCII with no escapes, as a date is. Other strings are for `json` to judge."""
+    """Whether this is ASCII with no escapes, as a date is. `json` judges other strings."""
     for at in range(start, end):
         c = _byte(text, at)
         if c < _SPACE or c > 126 or c == _BACKSLASH:
@@ -146,7 +146,7 @@ def _number(text: Text, start: int) -> tuple[int, float]:
         power -= at - point - 1
     if c | 32 == _E:
         sign = _byte(text, at + 1)
-        at = first = at + 1 + (sign == _MINUS or sign == _PLUS)
+        at = first = at + 1 + (sign in (_MINUS, _PLUS))
         exponent = 0
         while _ZERO <= _byte(text, at) <= _NINE:
             exponent = min(10 * exponent + (_byte(text, at) - _ZERO), 1_000_000)
@@ -187,7 +187,7 @@ def _table(text: Text, at: int, values: Floats, count: int, facts: Ints) -> tupl
             if end == at:
                 c, is_odd = _byte(text, at), True
                 end = _string_end(text, at) if c == _QUOTE else at + 4 + (c == _FALSE >> 32)
-                if c == _OPEN or c == _OPEN_OBJECT or (c == _QUOTE and not _plain(text, at, end)):
+                if c in (_OPEN, _OPEN_OBJECT) or (c == _QUOTE and not _plain(text, at, end)):
                     return _NO_TABLE, at
                 word = _word(text, at, end)
                 if c != _QUOTE and word != _NULL and word != _TRUE and word != _FALSE:
@@ -231,7 +231,7 @@ def scan(
     """Go through the text until it ends, is plainly broken, or passes a limit.
 
     The limits are `MAX_DEPTH`, `most_weight` and the lengths of the arrays. Gives the position and
-    depth reached, the skeleton's length and weight, and the counts of tables and of values in lists.
+    depth reached, the skeleton's length and weight, and the counts of tables and of values.
     """
     at = int(np.int64(0))  # A literal would have each function below compiled twice.
     depth = length = weight = table_count = listed = 0
@@ -242,17 +242,17 @@ def scan(
         size = 1  # Of this token in the skeleton.
         if end > at:
             c = previous  # A run of spaces shrinks to one, and changes nothing.
-        elif c == _CAPITAL_N or c == _CAPITAL_I:
+        elif c in (_CAPITAL_N, _CAPITAL_I):
             break  # Python's parser would take NaN and Infinity.
         elif c == _QUOTE:
             end = _string_end(text, at)
             key, size, weight = _word(text, at + 1, end - 1), end - at, weight + _WEIGHT
-        elif c == _OPEN or c == _OPEN_OBJECT:
+        elif c in (_OPEN, _OPEN_OBJECT):
             end, weight, outcome = at + 1, weight + _WEIGHT, _NO_TABLE
-            is_data = key == _X or key == _Y or key == _WEIGHTS or key == _SIGMA
+            is_data = key in (_X, _Y, _WEIGHTS, _SIGMA)
             if c == _OPEN and keyed and (is_data or depth == columns_depth):
                 outcome, reached = _table(text, at, values, stored, tables[table_count])
-                if outcome == _BROKEN or outcome == _FULL:
+                if outcome in (_BROKEN, _FULL):
                     at, stored = reached, len(values) + 1 if outcome == _FULL else stored
                     break
                 # At the top, a short list with text in it may be the names of columns.
@@ -268,14 +268,14 @@ def scan(
                     columns_depth = depth
         else:
             end = at + 1
-            if c == _CLOSE or c == _CLOSE_OBJECT:
+            if c in (_CLOSE, _CLOSE_OBJECT):
                 columns_depth = 0 if depth == columns_depth else columns_depth
                 depth -= 1
             elif c == _COMMA:
                 weight += _WEIGHT // 4
             elif c == _COLON:
                 listed -= 1  # What was counted was a key.
-        if c != previous and (previous == _OPEN or previous == _COMMA or previous == _OPEN_OBJECT):
+        if c != previous and (previous in (_OPEN, _COMMA, _OPEN_OBJECT)):
             listed += c != _OPEN and c != _OPEN_OBJECT and c != _CLOSE and c != _CLOSE_OBJECT
         if length + size > len(skeleton):
             break
