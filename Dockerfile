@@ -9,11 +9,8 @@ COPY pyproject.toml constraints.txt README.md /src/
 COPY service /src/service
 COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
 
-# Numba's cache depends on the sources' times, and image layers keep only whole seconds.
 RUN python3 -m venv /opt/fitd \
  && pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}" \
- && find /opt/fitd/lib/*/site-packages/fitd -name '*.py' -exec touch -t 202001010000 {} + \
- && python -m compileall -q /opt/fitd/lib/*/site-packages/fitd \
  && entrypoint --compile
 
 USER 10001:10001
