@@ -12,7 +12,7 @@ from fitd.errors import FitError, listed, quoted
 Kind = Literal["number", "date", "text"]
 
 # What pandas, R and spreadsheets call a row index that had no name.
-_NAMELESS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
+_NAMELESS_INDEX = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
 _FIRST_COLUMN_INDEX = {
     "column1",
     "#",
@@ -55,7 +55,7 @@ class Choice:
 
 def column_names(header: Sequence[str]) -> list[str]:
     """Without padding and line breaks. A column without a name gets its number."""
-    return [" ".join(cell.split()) or f"column{i + 1}" for i, cell in enumerate(header)]
+    return [" ".join(cell.split()) or f"unnamed{i + 1}" for i, cell in enumerate(header)]
 
 
 def _key(name: str) -> str:

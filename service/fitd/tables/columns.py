@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fitd.arrays import Flags, Floats
-from fitd.errors import FitError, quoted
+from fitd.errors import FitError
 from fitd.tables import spelling
 from fitd.tables.choice import Kind
 from fitd.tables.dates import read_dates
@@ -54,7 +54,7 @@ def read_column(cells: pa.ChunkedArray, name: str, mark: Mark | None = None) -> 
     if cells.null_count == len(cells):
         return Column("text", [np.full(len(cells), np.nan)])
     if is_text(cells.type):
-        return _read_text(cells, name, mark)
+        return _read_plain(cells, mark) or _read_text(cells, name, mark)
     kind = kind_of(cells.type)
     if kind == "text":
         return Column(kind, [np.full(len(cells), np.nan)], as_numpy(cells.is_valid()) > 0)
@@ -92,10 +92,24 @@ def distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
     A null's index is -1.
     """
+    encoded = cells.combine_chunks()
     if not pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_encode()
-    encoded = cells.unify_dictionaries().combine_chunks()
+        encoded = encoded.dictionary_encode()
     return encoded.dictionary, np.nan_to_num(as_numpy(encoded.indices), nan=-1).astype(np.intp)
+
+
+def _read_plain(cells: pa.ChunkedArray, mark: Mark | None) -> Column | None:
+    """The short way, for text that is nothing but numbers."""
+    import pyarrow.compute as pc
+
+    if cells.type != pa.string():
+        return None
+    if mark == ",":
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    try:
+        return Column("number", [as_numpy(pc.ascii_trim_whitespace(cells))])
+    except pa.ArrowInvalid:
+        return None
 
 
 def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
@@ -106,7 +120,6 @@ def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
 
     texts, codes = distinct(cells)
     texts = pc.utf8_trim(texts.cast(pa.large_string()), spelling.PADDING)
-    # One more entry stands for the nulls.
     uses = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     filled = ~matching("|".join(spelling.MISSING)) & (as_numpy(texts.is_valid()) > 0) & (uses > 0)
     numbers = matching("|".join(map(spelling.number_pattern, (".", ","))))
@@ -121,6 +134,7 @@ def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
     if count == 0 or count < (words.sum() if count > 1 else uses[words].sum()):
         kind = "text"
 
+    # The last entry stands for the nulls.
     values, error = np.full(len(texts) + 1, np.nan), None
     try:
         if kind == "date":
@@ -165,12 +179,7 @@ def _numbers(texts: pa.Array, name: str, file_mark: Mark | None) -> Floats:
     doubtful = two_ways & matching(other)
     grouping = matching(f"{other}[0-9]{{3}}[.,]").any() if own_mark else file_mark is not None
     if doubtful.any() and not grouping:
-        cell = texts[int(doubtful.argmax())].as_py()
-        raise FitError(
-            f"Column {quoted(name)} is ambiguous: {quoted(cell)} may have a decimal mark or a "
-            "thousands separator. Save the file without thousands separators, and with decimal "
-            "points."
-        )
+        raise spelling.ambiguous_number(name, texts[int(doubtful.argmax())].as_py())
     readable = matching(f"^{spelling.number_pattern(mark)}$")
     texts = _only(texts, readable)
     texts = pc.replace_substring_regex(texts, f"{other}|{spelling.SPACERS}", "")

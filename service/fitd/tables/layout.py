@@ -12,7 +12,8 @@ SAMPLE_ROWS = 500
 
 # "#N/A" and "#12" are cells, and three backticks are what a chat puts around a table.
 COMMENT = re.compile(r"#(?![0-9]|N/A|NV|[A-Z/0]+[!?])|```")
-_UNIT = r"[GMkcdmµμunpf]?(?:[smgLlAVWJNKMFΩh]|Hz|Pa|mol|eV|bar)[²³23]?|sec|min|days?|°[CF]?|%|ppm"
+_UNIT = r"[GMkcdmµμunpf]?(?:[smgLlAVWJNKMFΩh]|Hz|Pa|mol|eV|bar)[²³23]?|°[CF]?|%|ppm"
+_UNIT += "|min|deg|(?:sec|second|minute|hour|hr|day|year|unit|volt|meter|metre|gram|count)s?"
 _UNITS = re.compile(rf"|[-:=]+|[(\[].*[)\]]|(?:1|{_UNIT})(?:[/·*](?:{_UNIT}))+|{_UNIT}|a\.u\.")
 
 Rows = list[list[str]]
@@ -52,9 +53,9 @@ def find_layout(rows: Rows) -> Layout:
         found = sum(values[index][column] for column in filled)
         return found, len(filled) - found
 
-    def is_clean(index: int) -> tuple[int, bool]:
+    def is_clean(index: int) -> tuple[int, bool, bool]:
         found, words = count(index)
-        return min(found, 2), not words
+        return min(found, 2), not words, len(rows[index]) >= width
 
     first = max(range(len(rows)), key=is_clean)
     header, start = None, first
@@ -102,11 +103,7 @@ def _is_title(row: list[str]) -> bool:
 
 def _names(row: list[str]) -> bool:
     """Whether a row without numbers could name the columns."""
-    return sum(cell not in MISSING for cell in row) >= 2 or (len(row) == 2 and _lone_name(row))
-
-
-def _lone_name(row: list[str]) -> bool:
-    return not row[0] and row[1] not in MISSING
+    return sum(cell not in MISSING for cell in row) >= 2
 
 
 def _is_units(row: list[str]) -> bool:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from fitd.errors import FitError, quoted
+
 Mark = Literal[".", ","]
 
 MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "#NV", "NaN", "nan", "NAN", "NULL", "null", "None")
@@ -25,15 +27,23 @@ DATE = (
 NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9０-９][0-9０-９.,．]*|inf|infinity) ?[-)%$€£]?"
 
 
-def number_pattern(mark: Mark, spacers: str = SPACERS) -> str:
+def number_pattern(mark: Mark) -> str:
     point, other = (r"\.", ",") if mark == "." else (",", r"\.")
-    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{other}|{spacers})[0-9]{{3}})+"
-    return rf"[-+−]?(?:(?:[0-9]+|{grouped})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+−]?[0-9]+)?"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{other}|{SPACERS})[0-9]{{3}})+"
+    fraction = r"\.[0-9]*" if mark == "." else ",[0-9]+"
+    return rf"[-+−]?(?:(?:[0-9]+|{grouped})(?:{fraction})?|{point}[0-9]+)(?:[eE][-+−]?[0-9]+)?"
 
 
 _POINT = re.compile(number_pattern("."))
 _COMMA = re.compile(number_pattern(","))
 _VALUE = re.compile(f"(?i){_POINT.pattern}|{_COMMA.pattern}|[-+]?inf|{DATE.removeprefix('(?i)')}")
+
+
+def ambiguous_number(column: str, cell: str) -> FitError:
+    return FitError(
+        f"Column {quoted(column)} is ambiguous: {quoted(cell)} may have a decimal mark or a "
+        "thousands separator. Save the file without thousands separators, and with decimal points."
+    )
 
 
 def is_value(cell: str) -> bool:
