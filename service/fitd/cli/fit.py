@@ -94,7 +94,7 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job":
     from fitd.schema.requests import FitOptions
     from fitd.tables.jobs import decode_options, request_job, table_job
 
-    document = _with_flags(decode_options(os.fsencode(arguments.options)), arguments)
+    document = _with_flags(decode_options(os.fsencode(arguments.options), decode), arguments)
     options = validate(FitOptions, document)
     wanted = Wanted(
         tuple(arguments.x), arguments.y, arguments.weights, arguments.sigma, arguments.group_by

@@ -10,7 +10,7 @@ from fitd.fitting.data import Dataset
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.forms import read_form
 from fitd.http.routes import fit_cost, total
-from fitd.schema.decode import decode
+from fitd.schema.decode import Scanned
 from fitd.schema.options import Strict
 from fitd.schema.problems import validate
 from fitd.schema.requests import FitOptions
@@ -58,9 +58,13 @@ Form = TypeVar("Form", bound=TableForm)
 @endpoint("/v1/fit/file", takes=FileForm, gives=FitReply | BatchReply, media_type=_FORM)
 def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
     """Fit one model to an uploaded table, or to each of its groups."""
+
+    def decode(text: bytes) -> Any:
+        return Scanned(text, call.settings.max_values, call.budget.limits).parse()
+
     form = _form(FileForm, body, call)
     wanted = Wanted(tuple(form.x), form.y, form.weights, form.sigma, form.group_by)
-    document = {} if form.options is None else decode_options(bytes(form.options))
+    document = {} if form.options is None else decode_options(bytes(form.options), decode)
     options = validate(FitOptions, document)
     content = yield from _read(form, call)
     if isinstance(content, Table):

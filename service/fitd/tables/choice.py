@@ -11,20 +11,9 @@ from fitd.errors import FitError, listed, quoted
 
 Kind = Literal["number", "date", "text"]
 
-# What pandas, R and spreadsheets call a row index that had no name.
+# What pandas, R and spreadsheets call a column that had no name, such as a row index.
 _NAMELESS_INDEX = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
-_FIRST_COLUMN_INDEX = {
-    "column1",
-    "#",
-    "index",
-    "idx",
-    "id",
-    "row",
-    "rownames",
-    "row.names",
-    "no.",
-    "nr.",
-}
+_FIRST_COLUMN_INDEX = {"#", "index", "idx", "id", "row", "rownames", "row.names", "no.", "nr."}
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +84,7 @@ def choose(
     if not x:
         raise FitError(
             f'No column of numbers or dates is left for "x", with {quoted(y.name)} as "y". A row '
-            f"index is used only if it is named as x. {names.listing}",
+            f"index or a nameless column is used only on request. {names.listing}",
             "/x",
         )
     _check_distinct(x, y)

@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import re
+from collections import Counter
 from statistics import median_high
 
 import numpy as np
@@ -14,10 +15,18 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from fitd.errors import FitError, UnsupportedFormatError
-from fitd.tables.columns import as_numpy
-from fitd.tables.layout import COMMENT, SAMPLE_ROWS, Layout, Rows, find_layout, uncommented
+from fitd.tables.columns import as_numpy, is_text
+from fitd.tables.layout import (
+    COMMENT,
+    SAMPLE_ROWS,
+    Layout,
+    Rows,
+    find_layout,
+    is_comment,
+    uncommented,
+)
 from fitd.tables.limits import FileLimits
-from fitd.tables.spelling import MISSING, PADDING, Mark, is_value
+from fitd.tables.spelling import MISSING, PADDING, TWO_WAYS, Mark, ambiguous_number, is_value
 from fitd.tables.table import Table, typed_by_hand
 
 _SAMPLE_BYTES = 1 << 19
@@ -52,14 +61,18 @@ def read_delimited(data: bytes, limits: FileLimits) -> Table:
     limits.check_shape(0, width)
     if delimiter == " ":
         data, start = _single_spaced(data[start:]), 0
+    elif f'{delimiter} "'.encode() in head:
+        data, start = data[start:].replace(f'{delimiter} "'.encode(), f'{delimiter}"'.encode()), 0
     end = len(data) - len(data[-4096:]) + len(data[-4096:].rstrip(b"\r\n")) + 1
     body = pa.py_buffer(data)[start : max(start, end)]
 
     sample = rows[layout.start :]
-    mark = layout.mark or _customary_mark(sample, delimiter)
+    mark = layout.mark or (_mark_among_semicolons(sample, header) if delimiter == ";" else None)
     first_row = ends[layout.start] + 1
     reader = _Reader(delimiter, width, first_row, quoted=data.find(b'"', start) >= 0)
     cells = reader.read_regular(body, sample, mark) or reader.read_ragged(body)
+    if reader.quoted:
+        _refuse_swallowed_rows(cells, delimiter, first_row)
     return typed_by_hand(header, cells, first_row, mark)
 
 
@@ -120,7 +133,7 @@ def _merit(lines: list[str], delimiter: str) -> tuple[int, bool, float]:
     ]
     if not counts:
         return 0, False, 0
-    good = sum(found > 1 for found, _ in counts)
+    good = max(Counter(width for found, width in counts if found > 1).values(), default=0)
     share = median_high(found / min(width, 100) for found, width in counts)
     return good, delimiter not in ", ", share - 1e-9 * (delimiter == ",")
 
@@ -132,7 +145,7 @@ def _header(line: str, rows: Rows, layout: Layout, delimiter: str, below: str) -
         line = line.strip().lstrip("# ")
         splits = (["".join(name) for name in _NAME.findall(line)], re.split(r"\s\s+|\t", line))
         names = next((split for split in splits if len(split) == layout.width), names)
-    sample = [row for row in rows[layout.start :] if any(row)]
+    sample = [row for row in rows[layout.start :] if any(row) and not is_comment(row)]
     if len(names) == layout.width - 1 and (delimiter != "," or below.startswith('"')):
         # R's `write.table` gives the row names no heading.
         labels = [row[0] for row in sample]
@@ -141,9 +154,10 @@ def _header(line: str, rows: Rows, layout: Layout, delimiter: str, below: str) -
             return ["", *names]
     if delimiter == " ":
         return names if len(names) == layout.width else None
-    if delimiter == "," and any(any(row[len(names) :]) for row in sample):
-        index = next(i for i in range(layout.start, len(rows)) if any(rows[i][len(names) :]))
-        raise _wrong_length(index + 1, len(rows[index]), len(names))
+    # Decimal commas among commas make more cells than names.
+    for row in sample if delimiter == "," else ():
+        if any(row[len(names) :]):
+            raise _wrong_length(rows.index(row) + 1, len(row), len(names))
     return names
 
 
@@ -155,11 +169,35 @@ def _wrong_length(row: int, found: int, width: int) -> FitError:
     )
 
 
-def _customary_mark(sample: Rows, delimiter: str) -> Mark | None:
-    """Semicolons go with decimal commas, unless every fraction has a point."""
-    if delimiter != ";":
-        return None
-    return "," if any("," in cell and is_value(cell) for row in sample for cell in row) else None
+def _mark_among_semicolons(sample: Rows, header: list[str] | None) -> Mark | None:
+    """For numbers that do not show their mark. Semicolons go with decimal commas."""
+    if any("," in cell and is_value(cell) for row in sample for cell in row):
+        return ","
+    for index, cells in enumerate(itertools.zip_longest(*sample, fillvalue="")):
+        # 987 beside 1.234 suggests thousands.
+        doubtful = next(filter(re.compile(TWO_WAYS).fullmatch, cells), None)
+        if doubtful and any(cell.isdigit() and len(cell) == 3 for cell in cells):
+            name = header[index] if header and index < len(header) else str(index + 1)
+            raise ambiguous_number(name, doubtful)
+    return None
+
+
+def _refuse_swallowed_rows(cells: list[pa.ChunkedArray], delimiter: str, first_row: int) -> None:
+    """After a lone quotation mark, the following rows would vanish into one cell of text."""
+    import pyarrow.compute as pc
+
+    cut = re.escape(delimiter)
+    row = rf"[\r\n](?:[^\r\n]*{cut}){{{min(len(cells) - 1, 50)}}}"
+    for column in filter(lambda column: is_text(column.type), cells):
+        swallowed = pc.and_(
+            pc.match_substring_regex(column, row),
+            pc.match_substring_regex(column, rf"[\r\n].*(?:[0-9]{cut}|{cut} ?-?[0-9])"),
+        )
+        if len(found := np.flatnonzero(as_numpy(swallowed) > 0)):
+            raise FitError(
+                f"Row {first_row + found[0]} opens a quotation mark and does not close it, which "
+                "would hide the rows that follow. Close or remove it."
+            )
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """A file, the columns wanted and the options, as a job for the service or the command line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,6 @@ from fitd.budget import Budget, Limits
 from fitd.errors import FitError
 from fitd.fitting.curves.syntax import names_in
 from fitd.fitting.data import Dataset
-from fitd.schema.decode import decode
 from fitd.schema.options import FormulaModel
 from fitd.schema.problems import validate
 from fitd.schema.requests import BatchRequest, FitOptions, FitRequest
@@ -36,7 +36,7 @@ class Job:
         return reply
 
 
-def decode_options(text: bytes) -> dict[str, Any]:
+def decode_options(text: bytes, decode: Callable[[bytes], Any]) -> dict[str, Any]:
     try:
         document = decode(text)
     except FitError as error:

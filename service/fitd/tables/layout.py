@@ -64,7 +64,8 @@ def find_layout(rows: Rows) -> Layout:
     above = [index for index in reversed(range(first)) if any(rows[index])]
     filled = [index for index in above if not is_comment(rows[index])]
     for index in filled:
-        if count(index)[0] == 0 and _names(rows[index]):
+        is_series = index == filled[-1] and width == 2 and not rows[index][0]
+        if count(index)[0] == 0 and (_names(rows[index]) or is_series):
             header = index
             if not (_is_units(rows[index]) and index - 1 in filled and _names(rows[index - 1])):
                 break

@@ -12,7 +12,7 @@ from fitd.errors import FitError, quoted
 from fitd.tables.choice import Kind, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, read_column
 from fitd.tables.layout import NoTableError
-from fitd.tables.spelling import PADDING, Mark
+from fitd.tables.spelling import DATE, PADDING, Mark
 
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|合计|合計):?")
 
@@ -56,6 +56,7 @@ def typed_by_hand(
     if not len(rows):
         raise NoTableError("The file has no rows of data below its header.")
     _refuse_summary(cells, rows)
+    cells = [*map(_with_time_of_day, cells, cells[1:]), cells[-1]]
 
     names = [*(header or ()), *[""] * len(cells)]
     kept = [i for i, column in enumerate(cells) if names[i] or column.null_count < len(column)]
@@ -71,9 +72,21 @@ def _filled(column: pa.ChunkedArray) -> np.ndarray:
     return as_numpy(column.is_valid()) > 0
 
 
+def _with_time_of_day(days: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Loggers write the date and the time in two columns, and the date alone would mislead."""
+    if not (is_text(days.type) and is_text(times.type)):
+        return days
+    day, time = (next(filter(None, part[:50].to_pylist()), "").strip() for part in (days, times))
+    if ":" not in time or not re.fullmatch(DATE, f"{day} {time}"):
+        return days
+    import pyarrow.compute as pc
+
+    return pc.binary_join_element_wise(days, times, " ")
+
+
 def _with_default_names(table: Table) -> Table:
     """Names as in a JSON request: `x` and `y`, or `x1`, `x2`, … and `y`."""
-    names = list(table.names)
+    names = [f"column{index + 1}" for index in range(len(table.cells))]
     used = [index for index in range(len(names)) if table.kind(index) != "text"]
     for number, index in enumerate(used, 1):
         names[index] = "y" if index == used[-1] else "x" if len(used) == 2 else f"x{number}"
