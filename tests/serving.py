@@ -10,9 +10,23 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 from anyio.from_thread import start_blocking_portal
 
 SOURCE = Path(__file__).parent.parent / "service"
+#: A fit that runs until it is stopped.
+ENDLESS = {
+    "x": list(range(500)),
+    "y": list(range(500)),
+    "model": {"type": "formula", "formula": "a*sqrt(x)+b"},
+    "parameters": {"a": {"start": 0}, "b": {"start": 0}},
+    "method": {
+        "type": "gradient_descent",
+        "learning_rate": 1e-15,
+        "tolerance": 0,
+        "max_iterations": 10**8,
+    },
+}
 
 
 class Server(str):
@@ -23,6 +37,10 @@ class Server(str):
 
     def log(self):
         return self.log_path.read_text()
+
+    def workers(self):
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
 
 
 def free_port():

@@ -37,6 +37,8 @@ Work: TypeAlias = Generator[Cost, None, Result]
 JSON = "application/json"
 #: Work expected to take less than this stays on the event loop, where it costs no hand-over.
 _INLINE_SECONDS = 0.002
+#: JSON shorter than this is decoded without asking. Asking would take as long.
+_TINY_BYTES = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +60,23 @@ class Call:
     #: The bytes that the request itself takes, to which each step's cost is added.
     held: float
 
-    def __init__(self, exchange: Exchange, settings: Settings) -> None:
-        self._exchange = exchange
-        self.settings = settings
+    def __init__(self, exchange: Exchange, settings: Settings, held: float) -> None:
+        self._exchange, self.settings, self.held = exchange, settings, held
 
     def header(self, name: str) -> str:
         return self._exchange.headers.get(name.lower().encode(), b"").decode("latin-1")
+
+    def decode(self, text: bytes | bytearray) -> Work[Any]:
+        """A JSON document, within the operator's limits."""
+        max_values = self.settings.max_values
+        if len(text) < _TINY_BYTES:
+            return Scanned(text, max_values, self.budget.limits).parse()
+        # At worst the text is recoded, and a value takes two bytes of it.
+        yield Cost(5e-9 * len(text), 1.5 * len(text) + min(4 * len(text), 8 * max_values))
+        scanned = Scanned(text, max_values, self.budget.limits)
+        yield Cost(scanned.seconds, scanned.bytes)
+        self.held += scanned.bytes
+        return scanned.parse()
 
     def query(self, model: type[Model]) -> Model:
         text = self._exchange.scope["query_string"].decode("latin-1")
@@ -87,30 +100,27 @@ class Endpoint:
 
     async def answer(self, exchange: Exchange, claim: Claim, worker: Worker) -> Reply:
         body = await exchange.read(claim, sniff_gzip=self.media_type == JSON)
-        call = Call(exchange, worker.settings)
+        call = Call(exchange, worker.settings, len(body))
         work = self._work(body, call)
         del body  # The work can then free it, once it is decoded.
         seconds = getattr(worker.settings, self.time_limit)
-        step: Cost | Reply = next(work)
+        call.budget = Budget(worker.limits, Deadline(seconds))
+        step = _advance(work, small=True)
         while isinstance(step, Cost):
             claim.resize(call.held + step.bytes)
             if step.seconds < _INLINE_SECONDS:
-                call.budget = Budget(worker.limits, Deadline(seconds))
                 step = _advance(work, small=True)
             else:
                 step, seconds = await _on_thread(work, step, seconds, call, worker)
+                call.budget = Budget(worker.limits, Deadline(seconds))
         return step
 
     def _work(self, body: bytearray, call: Call) -> Work[Any]:
         request: Any = body
-        call.held = len(body)
         if self.media_type == JSON:
-            # At worst the text is recoded, and a value takes two bytes of it.
-            max_values = call.settings.max_values
-            yield Cost(5e-9 * len(body), 1.5 * len(body) + min(4 * len(body), 8 * max_values))
-            request = Scanned(body, max_values, call.budget.limits)
-            yield Cost(request.seconds, request.bytes)
-            call.held, request = request.bytes, validate(self.takes, request.parse())
+            request = yield from call.decode(body)
+            call.held -= len(body)
+            request = validate(self.takes, request)
         else:
             yield Cost(2e-8 * len(body), 4 * len(body))
         del body

@@ -6,10 +6,11 @@ import time
 import zlib
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from fitd.errors import MalformedError, TooLargeError, UnsupportedFormatError
 from fitd.http.admission import Claim
+from fitd.http.protocol import ARRIVED
 from fitd.http.replies import RefusedError, Reply
 from fitd.settings import Settings
 
@@ -33,35 +34,45 @@ class Exchange:
         self._unread = True
 
     async def read(self, claim: Claim, *, sniff_gzip: bool) -> bytearray:
-        """The whole body, decompressed. Memory is claimed as the bytes come, not as promised."""
-        promised = int(self.headers.get(b"content-length", 0))
-        self._check_size(promised)
-        claim.check(_ROOM * promised)
+        """The whole body, decompressed."""
         coding = self.headers.get(b"content-encoding", b"identity").lower()
         if coding not in (b"identity", b"gzip", b"x-gzip"):
             raise UnsupportedFormatError(
                 "The Content-Encoding is not read. Send the body plain, or as gzip."
             )
-        body, stall = bytearray(), self._settings.max_stall_seconds
-        start = time.monotonic()
+        if ARRIVED in self.scope:
+            body = bytearray(self._opened(await self._receive()))
+            self._check_size(len(body))
+        else:
+            body = await self._gather(claim)
+        if coding != b"identity" or (sniff_gzip and body.startswith(b"\x1f\x8b")):
+            return await self._inflate(body, claim)
+        return body
+
+    async def _gather(self, claim: Claim) -> bytearray:
+        """Memory is claimed as the bytes come, so that a mere promise of them takes none."""
+        promised = int(self.headers.get(b"content-length", 0))
+        self._check_size(promised)
+        claim.check(_ROOM * promised)
+        body, start = bytearray(), time.monotonic()
         while self._unread:
             behind = time.monotonic() - start - len(body) / _SLOWEST
-            chunk = await self._chunk(stall - max(0, behind))
+            chunk = await self._chunk(self._settings.max_stall_seconds - max(0, behind))
             self._check_size(len(body) + len(chunk))
             claim.resize(_ROOM * (len(body) + len(chunk)))
             body += chunk
-        if coding != b"identity" or (sniff_gzip and body.startswith(b"\x1f\x8b")):
-            return await self._inflate(body, claim)
         return body
 
     async def _chunk(self, seconds: float) -> bytes:
         try:
             async with asyncio.timeout(seconds):
-                message = await self._receive()
+                return self._opened(await self._receive())
         except TimeoutError:
             self._unread = False
             detail = "The body stalled (FITD_MAX_STALL_SECONDS). Send it again, without pauses."
             raise RefusedError(408, "stalled", detail, {"connection": "close"}) from None
+
+    def _opened(self, message: Message) -> bytes:
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         self._unread = message.get("more_body", False)

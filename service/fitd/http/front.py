@@ -84,13 +84,7 @@ class Front:
             name = path if path in self._endpoints else getattr(scope.get("route"), "path", "other")
             metrics.record(name, status, seconds)
             if self._log:
-                self._log.add(
-                    request_id=request_id.decode(),
-                    method=scope["method"],
-                    endpoint=name,
-                    status=status,
-                    milliseconds=int(seconds * 1e6) / 1e3,
-                )
+                self._log.add(request_id, scope["method"], name, status, seconds)
 
     @staticmethod
     def _has_key(exchange: Exchange, key: bytes) -> bool:

@@ -49,23 +49,32 @@ class AccessLog:
     `logging` does, and a reader that falls behind loses lines but holds up no request."""
 
     def __init__(self) -> None:
-        self._lines: deque[bytes] = deque(maxlen=50_000)
+        self._entries: deque[tuple[float, bytes, str, str, int, float]] = deque(maxlen=50_000)
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._write, name="fitd-log", daemon=True)
         self._writer.start()
 
-    def add(self, **fields: Any) -> None:
-        self._lines.append(_line(time.time(), "info", **fields))
+    def add(self, request_id: bytes, method: str, path: str, status: int, seconds: float) -> None:
+        self._entries.append((time.time(), request_id, method, path, status, seconds))
 
     def close(self) -> None:
         self._closing.set()
         self._writer.join(timeout=1)
 
     def _write(self) -> None:
-        while not self._closing.wait(0.1) or self._lines:
+        while not self._closing.wait(0.1) or self._entries:
             batch = b""
-            for _ in range(len(self._lines)):
-                line = self._lines.popleft()
+            for _ in range(len(self._entries)):
+                when, request_id, method, path, status, seconds = self._entries.popleft()
+                line = _line(
+                    when,
+                    "info",
+                    request_id=request_id.decode(),
+                    method=method,
+                    endpoint=path,
+                    status=status,
+                    milliseconds=int(seconds * 1e6) / 1e3,
+                )
                 if len(batch) + len(line) > _ATOMIC_BYTES:
                     os.write(_STANDARD_ERROR, batch)
                     batch = b""

@@ -4,6 +4,8 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+#: In a request's scope once all of its body is here, when reading it needs no timer.
+ARRIVED = "fitd.arrived"
 #: Bytes that may be read without bringing any body. One read can hold a quarter of this.
 _MOST_HEAD_BYTES = 2**20
 
@@ -26,6 +28,10 @@ class Protocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.scope[ARRIVED] = True  # type: ignore[literal-required]
+        super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._head_bytes = 0

@@ -74,6 +74,7 @@ def _start_worker(settings: Settings, workers: int) -> ASGIApp:
     sys.setswitchinterval(0.001)
     # Otherwise each full collection would walk all the libraries, with the GIL held.
     gc.freeze()
+    gc.set_threshold(20_000)
     return app
 
 
