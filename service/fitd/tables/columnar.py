@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fitd.errors import MalformedError
+from fitd.errors import FitError, MalformedError
 from fitd.tables.choice import column_names
-from fitd.tables.columns import is_text
+from fitd.tables.columns import is_text, kind_of
 from fitd.tables.limits import FileLimits
 from fitd.tables.table import Table
 
@@ -20,16 +20,19 @@ def read_parquet(data: bytes | memoryview, limits: FileLimits) -> Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, schema = file.metadata, file.schema_arrow
-        limits.check_shape(about.num_rows, about.num_columns)
-        groups = map(about.row_group, range(about.num_row_groups))
-        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-        limits.check_shape(sum(chunk.num_values for chunk in chunks), 1)
-        limits.check_bytes(sum(chunk.total_uncompressed_size for chunk in chunks))
+        # The columns' own metadata stay untouched: if they are damaged, pyarrow aborts the process.
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        limits.check_shape(sum(abs(group.num_rows) for group in groups), about.num_columns)
+        limits.check_bytes(sum(abs(group.total_byte_size) for group in groups))
         # Repeated text stays a dictionary, and what can be no column of a fit stays unread.
         texts = [field.name for field in schema if is_text(field.type)]
         flat = [field.name for field in schema if _is_flat(field.type)]
         file = pq.ParquetFile(pa.BufferReader(data), metadata=about, read_dictionary=texts)
-        return _table(file.read(list(dict.fromkeys(flat))))
+        batches = list(file.iter_batches(1 << 20, columns=list(dict.fromkeys(flat))))
+        table = pa.Table.from_batches(batches) if batches else schema.empty_table()
+        if len(table) != about.num_rows:
+            raise EOFError
+        return _table(table)
     except _DAMAGE:
         raise MalformedError("The Parquet file is damaged or cut short. Write it again.") from None
 
@@ -52,11 +55,18 @@ def read_arrow(data: bytes | memoryview, limits: FileLimits) -> Table:
 
 
 def _is_flat(kind: pa.DataType) -> bool:
-    return not pa.types.is_nested(kind) and "binary" not in str(kind)
+    if pa.types.is_dictionary(kind):
+        return _is_flat(kind.value_type)
+    labels = pa.types.is_boolean(kind) or pa.types.is_time(kind) or pa.types.is_null(kind)
+    # Arrow cannot print a decimal with a larger scale.
+    is_sound = abs(getattr(kind, "scale", 0)) <= 38
+    return is_sound and (labels or is_text(kind) or kind_of(kind) != "text")
 
 
 def _table(table: pa.Table) -> Table:
     table.validate(full=True)
+    if not len(table) or not table.num_columns:
+        raise FitError("The file has no rows of numbers, dates or text.")
     table = table.select(column_order(table.schema))
     return Table(column_names(table.column_names), table.columns, range(1, len(table) + 1))
 
