@@ -100,7 +100,9 @@ def test_the_documented_commands_run(tmp_path):
     commands = re.findall(r"^(?:\$ )?fitd (fit examples/.*)", manual, re.MULTILINE)
     assert len(commands) >= 4
     for command in commands:
-        status, output, errors = fitd(*shlex.split(command.replace("--plot ", f"--plot {tmp_path}/")))
+        status, output, errors = fitd(
+            *shlex.split(command.replace("--plot ", f"--plot {tmp_path}/"))
+        )
         assert status == 0, errors
         assert "Warning" not in output
     assert (tmp_path / "cooling.png").read_bytes().startswith(b"\x89PNG")

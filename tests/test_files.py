@@ -90,7 +90,8 @@ DAYS = ["2024-01-02", "2024-01-31", "2024-03-04"]
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%y", "%B %d, %Y"]
+    "spelling",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%y", "%B %d, %Y"],
 )
 def test_dates_as_x(client, spelling):
     rows = (f"{date.fromisoformat(day):{spelling}};{y}" for day, y in zip(DAYS, Y, strict=False))

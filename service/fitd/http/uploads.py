@@ -16,6 +16,7 @@ from fitd.schema.problems import validate
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.tables.choice import Wanted
+from fitd.tables.columns import is_text
 from fitd.tables.formats import read_file
 from fitd.tables.jobs import decode_options, request_job, table_job
 from fitd.tables.limits import FileLimits
@@ -87,6 +88,8 @@ def read_table(body: bytearray, call: Call) -> Work[TableReply]:
     content = yield from _read(_form(TableForm, body, call), call)
     if not isinstance(content, Table):
         raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
+    cell_bytes = sum(200 if is_text(cells.type) else 50 for cells in content.cells)
+    yield Cost(1e-8 * cell_bytes * len(content.rows), cell_bytes * len(content.rows))
     return list_table(content)
 
 

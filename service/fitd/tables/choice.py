@@ -142,7 +142,8 @@ class _Names:
 
     def in_formula(self, words: Sequence[str]) -> tuple[dict[int, str], dict[int, str]]:
         """The columns that a formula names exactly, and those that it names in another case."""
-        exact, loose = {}, {}
+        exact: dict[int, str] = {}
+        loose: dict[int, str] = {}
         for word in words:
             if (position := self.match(word, "options")) is not None:
                 (exact if self.names[position] == word else loose)[position] = word

@@ -122,7 +122,7 @@ def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
     texts = pc.utf8_trim(texts.cast(pa.large_string()), spelling.PADDING)
     uses = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     filled = ~matching("|".join(spelling.MISSING)) & (as_numpy(texts.is_valid()) > 0) & (uses > 0)
-    numbers = matching("|".join(map(spelling.number_pattern, (".", ","))))
+    numbers = matching(spelling.NUMBER)
     dates = ~numbers if numbers[filled].all() else matching(spelling.DATE) & ~numbers
     dates &= filled
     kind: Kind = "date" if uses[dates].sum() > uses[numbers].sum() else "number"

@@ -34,9 +34,10 @@ def number_pattern(mark: Mark) -> str:
     return rf"[-+−]?(?:(?:[0-9]+|{grouped})(?:{fraction})?|{point}[0-9]+)(?:[eE][-+−]?[0-9]+)?"
 
 
+NUMBER = f"{number_pattern('.')}|{number_pattern(',')}"
 _POINT = re.compile(number_pattern("."))
 _COMMA = re.compile(number_pattern(","))
-_VALUE = re.compile(f"(?i){_POINT.pattern}|{_COMMA.pattern}|[-+]?inf|{DATE.removeprefix('(?i)')}")
+_VALUE = re.compile(f"(?i){NUMBER}|[-+]?inf|{DATE.removeprefix('(?i)')}")
 
 
 def ambiguous_number(column: str, cell: str) -> FitError:

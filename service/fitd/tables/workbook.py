@@ -20,6 +20,15 @@ from fitd.tables.table import Table, typed_by_hand
 _ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,7})([0-9]{1,12})["'][^<>]*(?<!/)>""")
 _SHARED_USE = re.compile(rb"""t\s*=\s*["']s["'][^<>]*>\s*<[^<>]*>([0-9]{1,12})""")
 _SHARED_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
+_DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def read_workbook(data: bytes, limits: FileLimits, sheet: str | None) -> Table:
@@ -35,7 +44,7 @@ def read_workbook(data: bytes, limits: FileLimits, sheet: str | None) -> Table:
                 return _table(grid, (found.start or (0, 0))[0] + 1)
             except NoTableError as error:
                 refusal = error
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+    except _DAMAGE:
         raise MalformedError(
             "The workbook is damaged or has a password. Open it, and save it again as xlsx."
         ) from None
