@@ -44,9 +44,12 @@ def read_workbook(data: bytes, limits: FileLimits, sheet: str | None) -> Table:
                 return _table(grid, (found.start or (0, 0))[0] + 1)
             except NoTableError as error:
                 refusal = error
-    except _DAMAGE:
+    except BaseException as error:
+        # The reader's panic, as on a duration out of range, has a class that cannot be imported.
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+            raise
         raise MalformedError(
-            "The workbook is damaged or has a password. Open it, and save it again as xlsx."
+            f"The workbook cannot be read ({quoted(str(error))}). Open it, and save it again."
         ) from None
     raise refusal
 
