@@ -34,15 +34,15 @@ class Deadline:
         self.flag = np.zeros(1, np.uint8)
 
     def cancel(self) -> None:
-        self._end = -math.inf
+        self._end = min(self._end, time.monotonic())
         self.flag[0] = 1
 
     def expired(self) -> bool:
         return time.monotonic() >= self._end
 
-    def check(self) -> None:
-        """Stop work that has no partial answer to give."""
-        if self.expired():
+    def check(self, grace: float = 0.0) -> None:
+        """Stop work that has no partial answer to give, once it is `grace` seconds late."""
+        if time.monotonic() - grace >= self._end:
             raise OutOfTimeError(
                 "The time limit passed before there was an answer. Send less data or a simpler "
                 "model, or ask the operator to raise FITD_MAX_SECONDS."

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import event
 from numba.extending import intrinsic
@@ -79,3 +80,18 @@ def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
 
 #: a·b + c with one rounding.
 fma: Callable[[float, float, float], float] = intrinsic(_fma)
+
+
+def _larger(context: Any, a: Any, b: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        double = values[0].type
+        signature = ir.FunctionType(double, [double, double])
+        return builder.call(
+            builder.module.declare_intrinsic("llvm.maximum", [double], signature), values
+        )
+
+    return FLOAT(FLOAT, FLOAT), generate
+
+
+#: The larger of two numbers. A loop vectorises with this, and does not with Python's `max`.
+larger: Callable[[float, float], float] = intrinsic(_larger)

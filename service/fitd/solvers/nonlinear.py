@@ -1,0 +1,314 @@
+"""Nonlinear least squares for stacks of small fits, each from many starts, in one compiled loop.
+
+Parameters that enter linearly can be solved for at every trial: variable projection, in the form
+of Kaufman (1975). The others then have far fewer ways to go wrong.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Flags, Floats, Ints
+from fitd.solvers import marquardt
+from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read, types, write
+from fitd.solvers.direct import invert_triangle
+from fitd.solvers.marquardt import BEST, COST, FACTOR, ITERATIONS, LOWER, TRIAL, UPPER
+from fitd.solvers.program import (
+    AFTER_LINEAR_PART,
+    CHUNK,
+    EVERYTHING,
+    LINEAR_PART,
+    ON_X_ALONE,
+    PROGRAM,
+    Program,
+    load,
+    new_registers,
+    run,
+)
+from fitd.solvers.solution import Control, Stop
+from fitd.solvers.survey import add_sums
+
+_TIME_LIMIT = int(Stop.TIME_LIMIT)
+#: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
+_CANCELLING = 1e7
+
+
+class Stack(NamedTuple):
+    """Fits of one program to data sets of one size.
+
+    Each minimises Σ w (y_scale · (y − model))² + Σ (ridge · params)² between its bounds.
+    Shapes: x (fits, rows, columns); y, weights (fits, rows); y_scale (fits); and
+    restraints (fits, [lower, upper, ridge], params).
+    """
+
+    program: Program
+    x: Floats
+    y: Floats
+    weights: Floats
+    y_scale: Floats
+    restraints: Floats
+
+    def take(self, chosen: Ints | slice) -> "Stack":
+        return Stack(self.program, *(array[chosen] for array in self[1:]))
+
+
+class Minima(NamedTuple):
+    """Where each start led. Shapes: params (fits, starts, params); the rest (fits, starts)."""
+
+    params: Floats
+    cost: Floats
+    stop: Ints
+    iterations: Ints
+    #: (fits, starts, iterations), or empty.
+    history: Floats
+
+
+_STACK = (PROGRAM, read(3), read(2), read(2), read(1))
+
+
+@inner(reorder=True)
+def _absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
+    """Update the factor of the columns listed in `order` with more rows, by Householder's QR."""
+    for place in range(len(order)):
+        k = order[place]
+        pivot, square = columns[k], 0.0
+        for i in range(rows):
+            square += pivot[i] ** 2
+        if square < 1e-300:
+            continue
+        length = math.sqrt(factor[k, k] ** 2 + square)
+        head = factor[k, k] + length
+        factor[k, k] = length
+        for j in order[place + 1 :]:
+            other, overlap = columns[j], 0.0
+            for i in range(rows):
+                overlap += pivot[i] * other[i]
+            # The reflection gives a negative diagonal, so the row is negated as well.
+            overlap = (overlap / head + factor[k, j]) / length
+            factor[k, j] = overlap * head - factor[k, j]
+            for i in range(rows):
+                other[i] -= overlap * pivot[i]
+
+
+@inner()
+def _linearise(
+    program: Program,
+    registers: Floats,
+    columns: Floats,
+    x: Floats,
+    y: Floats,
+    root: Floats,
+    params: Floats,
+    order: Ints,
+    mask: int,
+    factor: Floats,
+) -> None:
+    """The factor of root · [the derivatives in `order` | residual].
+
+    With one chunk, registers keep their values between calls, so `mask` can leave work out.
+    """
+    rows, size = len(y), len(params)
+    for k in range(size + 1):
+        for j in range(size + 1):
+            factor[k, j] = 0.0
+    for first in range(0, rows, CHUNK):
+        count = min(CHUNK, rows - first)
+        load(registers, x[first : first + count], params)
+        run(program.code, registers, count, mask)
+        target, scale = y[first:], root[first:]
+        for k in order[:-1]:
+            source, column = registers[program.outputs[k]], columns[k]
+            for i in range(count):
+                column[i] = scale[i] * source[i]
+        value, column = registers[program.outputs[size]], columns[size]
+        for i in range(count):
+            column[i] = scale[i] * (target[i] - value[i])
+        _absorb(factor, columns, count, order)
+
+
+@inner()
+def _add_ridge(factor: Floats, params: Floats, ridge: Floats, row: Floats) -> None:
+    for k in range(len(params)):
+        if ridge[k]:
+            marquardt.add_diagonal_row(factor, k, ridge[k], -ridge[k] * params[k], row)
+
+
+@inner()
+def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats) -> float:
+    """Set the `solved` parameters, which were zero, to their best values. Gives the cost."""
+    factor, trial, held, step = factors[FACTOR], vectors[TRIAL], work[0], work[1]
+    size = len(trial)
+    for k in range(size):
+        held[k] = not solved[k]
+    marquardt.reduce_columns(factor, held, factors[2], factors[3])
+    marquardt.back_substitute(factors[2], step)
+    cost = terms = before = 0.0
+    for k in range(size):
+        if solved[k]:
+            step[k] = trial[k] = min(max(step[k], vectors[LOWER, k]), vectors[UPPER, k])
+    for i in range(size + 1):
+        rest = factor[i, size]
+        before += rest**2
+        for k in range(i, size):
+            rest -= factor[i, k] * step[k]
+            terms += (factor[i, k] * step[k]) ** 2
+        cost += rest**2
+    return cost if terms <= _CANCELLING**2 * before else math.inf
+
+
+@kernel(*_STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, types.uint8))
+def _minimise(
+    program: Program,
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    y_scale: Floats,
+    restraints: Floats,
+    params: Floats,
+    solved: Flags,
+    boldness: float,
+    tolerance: float,
+    max_iterations: int,
+    history_length: int,
+    halt: Flags,
+) -> tuple[Floats, Ints, Ints, Floats]:
+    fits, starts, size = params.shape
+    rows = y.shape[1]
+    cost, history = np.empty((fits, starts)), np.empty((fits, starts, history_length))
+    stop, iterations = np.empty((fits, starts), np.int64), np.empty((fits, starts), np.int64)
+    registers = new_registers(program, x.shape[2], rows)
+    columns, root, work = np.empty((size + 1, min(rows, CHUNK))), np.empty(rows), np.empty((2, size))
+    vectors, factors, numbers = marquardt.new_state(size)
+    trial, factor = vectors[TRIAL], factors[FACTOR]
+    every, linear, count = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64), 0
+    for k in range(size + 1):
+        every[k] = linear[count] = k
+        count += k == size or solved[k]
+    linear, projecting = linear[:count], count > 1
+    keep = ~ON_X_ALONE if rows <= CHUNK else EVERYTHING
+    rest = AFTER_LINEAR_PART if projecting and rows <= CHUNK else EVERYTHING
+
+    for fit in range(fits):
+        data, target, ridge = x[fit], y[fit], restraints[fit, 2]
+        for i in range(rows):
+            root[i] = math.sqrt(weights[fit, i]) * y_scale[fit]
+        if rows <= CHUNK:
+            load(registers, data, trial)
+            run(program.code, registers, rows, ON_X_ALONE)
+        for start in range(starts):
+            for k in range(size):
+                vectors[LOWER, k], vectors[UPPER, k] = restraints[fit, 0, k], restraints[fit, 1, k]
+                trial[k] = min(max(params[fit, start, k], vectors[LOWER, k]), vectors[UPPER, k])
+            for k in range(len(numbers)):
+                numbers[k] = 0.0
+            status = 0
+            while not status:
+                if projecting or max_iterations == 0:
+                    for k in linear[:-1]:
+                        trial[k] = 0.0
+                    _linearise(
+                        program, registers, columns, data, target, root, trial, linear,
+                        LINEAR_PART & keep, factor,
+                    )  # fmt: skip
+                    _add_ridge(factor, trial, ridge, work[0])
+                    screened = _solve_linear(vectors, factors, solved, work)
+                    if max_iterations == 0:
+                        numbers[COST] = screened if screened < math.inf else math.inf
+                        for k in range(size):
+                            vectors[BEST, k] = trial[k]
+                        break
+                _linearise(
+                    program, registers, columns, data, target, root, trial, every, rest & keep, factor
+                )  # fmt: skip
+                _add_ridge(factor, trial, ridge, work[0])
+                if projecting and screened == math.inf:
+                    factor[size, size] = math.inf
+                status = marquardt.advance(
+                    vectors, factors, numbers, solved, boldness, tolerance, max_iterations
+                )
+                if 0 < numbers[ITERATIONS] <= history_length:
+                    history[fit, start, int(numbers[ITERATIONS]) - 1] = numbers[COST]
+                if halt[0] and not status:
+                    status = _TIME_LIMIT
+            for k in range(size):
+                params[fit, start, k] = vectors[BEST, k]
+            cost[fit, start], stop[fit, start] = numbers[COST], status
+            iterations[fit, start] = int(numbers[ITERATIONS])
+    return cost, stop, iterations, history
+
+
+def minimise(
+    stack: Stack, starts: Floats, solved: Flags, control: Control, boldness: float = 1.0
+) -> Minima:
+    """Run Levenberg–Marquardt from each start, solving for the `solved` parameters at each trial.
+
+    With a limit of 0 iterations, it only solves for those and gives the cost.
+    """
+    params = np.array(starts, order="C")
+    limit = control.iterations_or(marquardt.MAX_ITERATIONS)
+    found = _minimise(
+        *stack,
+        params,
+        solved,
+        boldness,
+        control.tolerance_or(marquardt.TOLERANCE),
+        limit,
+        min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0,
+        control.deadline.flag,
+    )
+    return Minima(params, *found)
+
+
+@kernel(*_STACK, read(1), read(2))
+def linearise(
+    program: Program,
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    y_scale: Floats,
+    y_mean: Floats,
+    params: Floats,
+) -> tuple[Floats, Floats]:
+    """For each fit, the factor of [Jacobian | residual] and the residuals' `Sums`."""
+    (fits, size), rows = params.shape, y.shape[1]
+    factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, 5))
+    registers, every = new_registers(program, x.shape[2], rows), np.empty(size + 1, np.int64)
+    width = min(rows, CHUNK)
+    columns, residual, root = np.empty((size + 1, width)), np.empty(width), np.empty(width)
+    for k in range(size + 1):
+        every[k] = k
+    for fit in range(fits):
+        scale = y_scale[fit]
+        for first in range(0, rows, CHUNK):
+            count = min(CHUNK, rows - first)
+            target, weight = y[fit, first : first + count], weights[fit, first : first + count]
+            load(registers, x[fit, first : first + count], params[fit])
+            run(program.code, registers, count, EVERYTHING)
+            value = registers[program.outputs[size]]
+            for i in range(count):
+                root[i], residual[i] = math.sqrt(weight[i]), (target[i] - value[i]) * scale
+                columns[size, i] = root[i] * residual[i]
+            for k in range(size):
+                source, column = registers[program.outputs[k]], columns[k]
+                for i in range(count):
+                    column[i] = root[i] * scale * source[i]
+            add_sums(sums[fit], residual, target, weight, scale, y_mean[fit])
+            _absorb(factors[fit], columns, count, every)
+    return factors, sums
+
+
+@kernel(read(3))
+def invert_factors(factors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """For each factor: the inverse of its design, the lengths of that inverse's rows and of the
+    design's columns, and the condition number."""
+    fits, size = len(factors), factors.shape[1] - 1
+    roots, conditions = np.empty((fits, size, size)), np.empty(fits)
+    spreads, lengths = np.zeros((fits, size)), np.empty((fits, size))
+    for fit in range(fits):
+        conditions[fit] = invert_triangle(factors[fit], roots[fit], lengths[fit])
+        for k in range(size):
+            for j in range(size):
+                spreads[fit, k] += roots[fit, k, j] ** 2
+            spreads[fit, k] = math.sqrt(spreads[fit, k])
+    return roots, spreads, lengths, conditions

@@ -1,0 +1,54 @@
+"""Exact weighted quantiles, without sorting or holding all the rows."""
+
+import math
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.solvers.rows import Block, Rows
+
+#: Weight below the bracket, total weight, and the values and weights inside it.
+_Bracketed = tuple[float, float, list[Floats], list[Floats]]
+
+
+def weighted_quantile(rows: Rows, level: float) -> float:
+    """The quantile of the blocks' y. Where the weights split exactly there, it is a midpoint.
+
+    A sample brackets the answer, and one pass gathers what lies in the bracket.
+    """
+    if rows.count <= 2_000:
+        return _within(rows.reduce(_bracket, _merge, -math.inf, math.inf), level)
+    sample = rows.sample(int(rows.count ** (2 / 3)))
+    sampled = _bracket(sample, -math.inf, math.inf)
+    margin = 2 / math.sqrt(len(sample.y))
+    while True:
+        low = _within(sampled, level - margin) if level > margin else -math.inf
+        high = _within(sampled, level + margin) if level + margin < 1 else math.inf
+        found = _within(rows.reduce(_bracket, _merge, low, high), level)
+        if not math.isnan(found) or margin >= 1:
+            return found
+        margin *= 4
+
+
+def _bracket(block: Block, low: float, high: float) -> _Bracketed:
+    below = block.y < low
+    inside = np.flatnonzero((block.y <= high) & ~below)
+    weights = block.weights
+    return weights @ below, weights.sum(), [block.y[inside]], [weights[inside]]
+
+
+def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def _within(bracketed: _Bracketed, level: float) -> float:
+    """The quantile, or NaN if it lies outside the bracket."""
+    below, total, value_parts, weight_parts = bracketed
+    values = np.concatenate(value_parts)
+    order = np.argsort(values)
+    reached = below + np.cumsum(np.concatenate(weight_parts)[order])
+    wanted, slack = level * total, 1e-12 * total
+    first, last = np.searchsorted(reached, [wanted - slack, wanted + slack])
+    if below >= wanted - slack or last == len(values):
+        return math.nan
+    return float(values[order[first]] + values[order[last]]) / 2

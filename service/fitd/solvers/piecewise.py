@@ -1,0 +1,39 @@
+"""The problem that the 1-norm, quantiles and the ∞-norm all reduce to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Floats
+
+
+class Piecewise(NamedTuple):
+    """Minimise Σ max(above · r, −below · r) + linear · params + ‖ridge @ params − ridge_target‖²,
+    where r = target − params @ columns.
+
+    A constraint is a row with no cost on one side, and on the other a cost that outweighs its
+    multiplier. Shapes: columns (params, rows); target, above, below (rows); ridge (any, params).
+    """
+
+    columns: Floats
+    target: Floats
+    above: Floats
+    below: Floats
+    linear: Floats
+    ridge: Floats
+    ridge_target: Floats
+
+    def objective(self, params: Floats) -> float:
+        residual = self.target - params @ self.columns
+        shrunk = self.ridge @ params - self.ridge_target
+        rows = np.maximum(self.above * residual, -self.below * residual).sum()
+        return float(rows + self.linear @ params + shrunk @ shrunk)
+
+    def with_rows(self, columns: Floats, target: Floats, above: Floats, below: Floats) -> "Piecewise":
+        return Piecewise(
+            np.concatenate([columns, self.columns], axis=1),
+            np.concatenate([target, self.target]),
+            np.concatenate([above, self.above]),
+            np.concatenate([below, self.below]),
+            *self[4:],
+        )

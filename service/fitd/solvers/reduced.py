@@ -1,0 +1,24 @@
+"""The problem that the iterative least-squares solvers take."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Floats
+
+
+class LeastSquares(NamedTuple):
+    """Minimise ‖design @ params − target‖² + lasso · |params| between two bounds.
+
+    The rows are a factor, with any ridge rows below it, so they are few.
+    """
+
+    design: Floats
+    target: Floats
+    lower: Floats
+    upper: Floats
+    lasso: Floats
+
+    def objective(self, params: Floats) -> float:
+        residual = self.target - self.design @ params
+        return float(residual @ residual + self.lasso @ np.abs(params))

@@ -1,0 +1,48 @@
+"""What every solver is told, and what it answers."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from fitd.arrays import Floats
+from fitd.budget import Deadline
+
+
+class Stop(IntEnum):
+    """Why a solver stopped. Compiled loops use the same numbers."""
+
+    RUNNING = 0
+    SOLVED = 1
+    CONVERGED = 2
+    ITERATION_LIMIT = 3
+    TIME_LIMIT = 4
+    STALLED = 5
+
+
+class Control(NamedTuple):
+    """When to stop. `None` leaves the choice to the solver."""
+
+    deadline: Deadline
+    max_iterations: int | None = None
+    tolerance: float | None = None
+    keep_history: bool = False
+
+    def iterations_or(self, default: int) -> int:
+        return default if self.max_iterations is None else self.max_iterations
+
+    def tolerance_or(self, default: float) -> float:
+        return default if self.tolerance is None else self.tolerance
+
+    def interruption(self, iterations: int, default_limit: int) -> Stop:
+        """The reason, if any, to stop before converging."""
+        if iterations >= self.iterations_or(default_limit):
+            return Stop.ITERATION_LIMIT
+        return Stop.TIME_LIMIT if self.deadline.expired() else Stop.RUNNING
+
+
+class Solution(NamedTuple):
+    params: Floats
+    stop: Stop = Stop.SOLVED
+    iterations: int = 0
+    #: The objective after each iteration.
+    history: Sequence[float] | Floats = ()
