@@ -1,16 +1,31 @@
 """What fitd does, for the routes and the command line alike: a request in, a reply out."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from fitd.budget import Budget
-from fitd.errors import FitError
-from fitd.fitting.data import Dataset
-from fitd.schema.requests import CompareRequest, FitOptions, PredictRequest
-from fitd.schema.responses import BatchReply, CompareReply, FitReply, ModelsReply, PredictReply
+from fitd.errors import FitError, TooLargeError
+from fitd.fitting import fit as fitting
+from fitd.fitting.curves.named import NAMED_CURVES
+from fitd.fitting.data import Dataset, NewPoints
+from fitd.fitting.inverse import invert
+from fitd.fitting.methods import METHODS
+from fitd.fitting.observations import Observations
+from fitd.fitting.predictor import Predictor
+from fitd.fitting.results import FitReply, Notice
+from fitd.fitting.statistics import corrected_aic
+from fitd.schema.problems import problem_for
+from fitd.schema.requests import Candidate, CompareRequest, FitOptions, PredictRequest
+from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
+
+_POLYNOMIALS = ["linear", *({"type": "polynomial", "degree": degree} for degree in (2, 3))]
 
 
-def fit(options: FitOptions, data: Dataset, budget: Budget) -> FitReply:
-    raise NotImplementedError
+def fit(options: FitOptions, data: Dataset | Observations, budget: Budget) -> FitReply:
+    return fitting.fit_one(options.to_spec(), data, budget)
 
 
 def fit_batch(
@@ -18,16 +33,82 @@ def fit_batch(
     members: Sequence[tuple[str | int | None, Dataset | FitError]],
     budget: Budget,
 ) -> BatchReply:
-    raise NotImplementedError
+    if len(members) > budget.limits.max_datasets:
+        raise TooLargeError(
+            f"The batch has {len(members)} data sets, and the limit is "
+            f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
+        )
+    fits = fitting.fit_many(options.to_spec(), [data for _, data in members], budget)
+    results: list[BatchResult] = [
+        {"id": name, "error": problem_for(found)}
+        if isinstance(found, FitError)
+        else {"id": name, "fit": found}
+        for (name, _), found in zip(members, fits, strict=True)
+    ]
+    return {"results": results}
 
 
+@np.errstate(all="ignore")
 def compare(request: CompareRequest, budget: Budget) -> CompareReply:
-    raise NotImplementedError
+    data = request.to_dataset()
+    models = _POLYNOMIALS + list(NAMED_CURVES) * (len(data.x.names) == 1)
+    candidates = request.candidates or [Candidate.model_validate({"model": m}) for m in models]
+    specs = [request.options_for(candidate).to_spec() for candidate in candidates]
+    # A fault in the data is the request's, not each candidate's.
+    widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
+    seen = fitting.observed(widest, data, budget)
+    reply: CompareReply = {"ranking": [], "failed": []}
+    for candidate, spec in zip(candidates, specs, strict=True):
+        model: dict[str, Any] = {"type": "linear"}
+        if candidate.model:
+            model = candidate.model.model_dump(exclude_unset=True)
+        try:
+            budget.deadline.check()
+            result = fitting.solve_one(spec, seen, budget)
+            aicc, found = corrected_aic(*result[:2]), fitting.reply_for(result, budget)
+            reply["ranking"].append({"model": model, "aicc": aicc, "weight": 0.0, "fit": found})
+        except FitError as error:
+            reply["failed"].append({"model": model, "error": problem_for(error)})
+    reply["ranking"].sort(key=lambda ranked: ranked["aicc"])
+    odds = [math.exp((reply["ranking"][0]["aicc"] - r["aicc"]) / 2) for r in reply["ranking"]]
+    for ranked, own in zip(reply["ranking"], odds, strict=True):
+        ranked["weight"] = own / sum(odds)
+    return reply
 
 
+@np.errstate(all="ignore")
 def predict(request: PredictRequest, budget: Budget) -> PredictReply:
-    raise NotImplementedError
+    predictor, warnings = Predictor(request.fitted_model, budget.limits), list[Notice]()
+    confidence = request.confidence or request.fitted_model["confidence"]
+    if request.x is not None and request.y is None:
+        points = NewPoints(request.x, request.weights, request.sigma)
+        return {**predictor.predict(points, confidence, warnings), "warnings": warnings}
+    if request.y is None or request.x is not None:
+        raise FitError('Send either "x", to evaluate the model, or "y", to invert it.', "/x")
+    noise = predictor.reading_noise(len(request.y), request.weights, request.sigma, "y")
+    x, intervals = invert(predictor, request.y, noise, confidence, warnings, budget.deadline)
+    return {"x": x, "intervals": intervals, "warnings": warnings}
 
 
 def list_models() -> ModelsReply:
-    raise NotImplementedError
+    return {
+        "models": [
+            {
+                "name": name,
+                "formula": curve.formula,
+                "parameters": list(curve.names),
+                "description": curve.description,
+                "log_x": curve.log_x,
+            }
+            for name, curve in NAMED_CURVES.items()
+        ],
+        "methods": [
+            {
+                "name": method.name,
+                "description": method.summary,
+                "iterative": method.iterative,
+                "solves": [form.value for form in method.forms],
+            }
+            for method in METHODS
+        ],
+    }

@@ -31,6 +31,10 @@ class Loss:
     tuning: float = math.nan
     scale: float | None = None
 
+    @property
+    def is_piecewise(self) -> bool:
+        return self.name in ("l1", "quantile", "linf")
+
 
 @dataclass(frozen=True, slots=True)
 class Penalty:
@@ -62,6 +66,14 @@ class ParameterRule:
     max: float | None = None
     fixed: float | None = None
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.fixed is not None or (self.min is not None and self.min == self.max)
+
+    @property
+    def is_bounded(self) -> bool:
+        return not self.is_fixed and (self.min is not None or self.max is not None)
+
 
 @dataclass(frozen=True, slots=True)
 class FitSpec:
@@ -74,3 +86,20 @@ class FitSpec:
     confidence: float = 0.95
     predict: NewPoints | None = None
     include: frozenset[str] = frozenset()
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.penalty is not None and self.penalty.strength != 0
+
+    @property
+    def is_restrained(self) -> bool:
+        if not self.parameters:
+            return self.is_penalised
+        return self.is_penalised or any(
+            r.is_fixed or r.is_bounded for r in self.parameters.values()
+        )
+
+    @property
+    def chooses(self) -> bool:
+        """Whether λ is left to cross-validation."""
+        return self.penalty is not None and self.penalty.strength is None

@@ -6,9 +6,9 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 
 from fitd.errors import FitError
 from fitd.fitting.data import Dataset, NewPoints
+from fitd.fitting.results import FittedModel
 from fitd.fitting.spec import FitSpec
 from fitd.schema.arrays import Explanatory, Numbers
-from fitd.schema.fitted_model import FittedModel
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
 from fitd.schema.problems import explain
 

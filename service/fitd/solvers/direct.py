@@ -61,9 +61,10 @@ def _back_substitute(factor: Floats, noise: Floats) -> tuple[Floats, Floats, flo
     return params, root, condition
 
 
-def solve_triangular(factor: Floats, noise: Floats) -> Inverse:
+def solve_triangular(factor: Floats, noise: Floats, tolerance: float, exempt: int = 0) -> Inverse:
     """Solve by back-substitution. `noise` is the length of each column's rounding error."""
-    return Inverse(*_back_substitute(factor, noise))
+    params, root, condition = _back_substitute(factor, noise)
+    return Inverse(params, root, condition if condition * tolerance < 0.01 else math.inf)
 
 
 def rank_tolerance(rows: int, columns: int) -> float:
@@ -99,7 +100,7 @@ def solve_svd(factor: Floats, noise: Floats, tolerance: float, exempt: int = 0) 
 
 def solve_any_rank(factor: Floats, noise: Floats, tolerance: float, exempt: int = 0) -> Inverse:
     """Back-substitute where the rank is surely full, and otherwise take the SVD."""
-    inverse = solve_triangular(factor, noise)
-    if inverse.condition * tolerance < 0.01:
+    inverse = solve_triangular(factor, noise, tolerance)
+    if inverse.condition < math.inf:
         return inverse
     return solve_svd(factor, noise, tolerance, exempt)

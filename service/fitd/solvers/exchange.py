@@ -157,7 +157,9 @@ def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solut
     iterations, limit, history = 0, 1_000 + 200 * size, list[float]()
     while not (stop := control.interruption(iterations, limit)):
         # Rounding builds up in the updates, so each bout starts from a fresh inverse.
-        bout = min(max(1, 10**8 // (size * count)), 10 * size, control.iterations_or(limit) - iterations)
+        bout = min(
+            max(1, 10**8 // (size * count)), 10 * size, control.iterations_or(limit) - iterations
+        )
         falls, params = np.empty(bout), vertex(nudged)
         residual = nudged - params @ columns
         done = _exchange(

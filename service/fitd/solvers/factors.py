@@ -69,7 +69,7 @@ def _slope_rows(sxx: float, sxy: float, syy: float) -> list[list[float]]:
 
 def triangle(matrix: Floats) -> Floats:
     """The factor of any matrix, by Householder's QR. It has no more rows than the matrix."""
-    return np.linalg.qr(matrix, mode="r")
+    return np.ascontiguousarray(np.linalg.qr(matrix, mode="r"))
 
 
 def merge_factors(first: Floats, second: Floats) -> Floats:

@@ -15,7 +15,9 @@ from fitd.solvers.solution import Control, Solution, Stop
 def solve_interior_point(problem: Piecewise, start: Floats, control: Control) -> Solution:
     """Follow the central path. Without a ridge, a few exchanges then land on the exact vertex."""
     has_ridge = bool(len(problem.ridge))
-    inside = _follow_path(problem, start, control, control.tolerance_or(1e-14 if has_ridge else 1e-9))
+    inside = _follow_path(
+        problem, start, control, control.tolerance_or(1e-14 if has_ridge else 1e-9)
+    )
     if has_ridge or inside.stop != Stop.CONVERGED:
         return inside
     vertex = solve_exchange(problem, inside.params, Control(control.deadline))
@@ -36,7 +38,9 @@ def _follow_path(problem: Piecewise, start: Floats, control: Control, tolerance:
 
     params = start.copy()
     residual = target - params @ columns
-    typical = np.abs(residual) @ np.minimum(above, below) / (np.minimum(above, below).sum() + 1e-300)
+    typical = (
+        np.abs(residual) @ np.minimum(above, below) / (np.minimum(above, below).sum() + 1e-300)
+    )
     margin = typical or np.median(np.abs(residual)) or 1.0
     # Row 0 belongs to positive residuals, and row 1 to negative ones.
     signs = np.array([[1.0], [-1.0]])

@@ -79,7 +79,10 @@ def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: F
             cosine, sine = factor[i, i] / length, row[i] / length
             for j in range(i, size):
                 upper = factor[i, j]
-                factor[i, j], row[j] = cosine * upper + sine * row[j], cosine * row[j] - sine * upper
+                factor[i, j], row[j] = (
+                    cosine * upper + sine * row[j],
+                    cosine * row[j] - sine * upper,
+                )
             upper = factor[i, size]
             factor[i, size], target = cosine * upper + sine * target, cosine * target - sine * upper
     factor[size, size] = math.sqrt(factor[size, size] ** 2 + target**2)
@@ -172,7 +175,9 @@ def _propose(vectors: Floats, factors: Floats, numbers: Floats) -> None:
 
 
 @inner()
-def _accept(vectors: Floats, factors: Floats, numbers: Floats, cost: float, undamped: Flags) -> None:
+def _accept(
+    vectors: Floats, factors: Floats, numbers: Floats, cost: float, undamped: Flags
+) -> None:
     factor, magnitude = factors[FACTOR], math.sqrt(cost)
     _copy(factor, factors[_BEST_FACTOR])
     for k in range(len(undamped)):
@@ -224,13 +229,18 @@ def advance(
         fall = numbers[COST] - cost
         if numbers[_GAIN] <= blur:
             # Costs can no longer be told apart, but steps that keep shrinking still gain digits.
-            nearer = fall >= -blur and _gain(factor, vectors[TRIAL], vectors, factors) < numbers[_GAIN]
+            nearer = (
+                fall >= -blur and _gain(factor, vectors[TRIAL], vectors, factors) < numbers[_GAIN]
+            )
             ratio = 0.5 if nearer else 0.0
             numbers[_DOUBTS] += 0 if nearer else 4
         else:
             ratio = fall / numbers[_PREDICTED] if numbers[_PREDICTED] > 0 else 0.0
             # A fit that is running off to infinity promises much and gains next to nothing.
-            creeping = abs(fall) < 1e-9 * numbers[_GAIN] + blur or 0 < fall < 1e-9 * cost < 1e-4 * numbers[_GAIN]
+            creeping = (
+                abs(fall) < 1e-9 * numbers[_GAIN] + blur
+                or 0 < fall < 1e-9 * cost < 1e-4 * numbers[_GAIN]
+            )
             numbers[_DOUBTS] = numbers[_DOUBTS] + 1 if creeping else 0
         accepted = ratio > 1e-4
         if not ratio > 0.25:
@@ -278,9 +288,6 @@ def solve_by_passes(
 
 def solve_marquardt(problem: LeastSquares, start: Floats, control: Control) -> Solution:
     """The method on a linear problem, whose Jacobian never changes."""
-    factor = squared(triangle(np.column_stack([problem.design, problem.target])))
-
-    def linearise(params: Floats) -> Floats:
-        return np.column_stack([factor[:, :-1], factor[:, -1] - factor[:, :-1] @ params])
-
+    factor = squared(triangle(problem.linearise(np.zeros(len(start)))))
+    linearise = problem._replace(design=factor[:, :-1], target=factor[:, -1]).linearise
     return solve_by_passes(linearise, start, problem.lower, problem.upper, control, 1.0)

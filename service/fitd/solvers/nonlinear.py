@@ -178,7 +178,11 @@ def _minimise(
     cost, history = np.empty((fits, starts)), np.empty((fits, starts, history_length))
     stop, iterations = np.empty((fits, starts), np.int64), np.empty((fits, starts), np.int64)
     registers = new_registers(program, x.shape[2], rows)
-    columns, root, work = np.empty((size + 1, min(rows, CHUNK))), np.empty(rows), np.empty((2, size))
+    columns, root, work = (
+        np.empty((size + 1, min(rows, CHUNK))),
+        np.empty(rows),
+        np.empty((2, size)),
+    )
     vectors, factors, numbers = marquardt.new_state(size)
     trial, factor = vectors[TRIAL], factors[FACTOR]
     every, linear, count = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64), 0

@@ -29,7 +29,9 @@ class Piecewise(NamedTuple):
         rows = np.maximum(self.above * residual, -self.below * residual).sum()
         return float(rows + self.linear @ params + shrunk @ shrunk)
 
-    def with_rows(self, columns: Floats, target: Floats, above: Floats, below: Floats) -> "Piecewise":
+    def with_rows(
+        self, columns: Floats, target: Floats, above: Floats, below: Floats
+    ) -> "Piecewise":
         return Piecewise(
             np.concatenate([columns, self.columns], axis=1),
             np.concatenate([target, self.target]),

@@ -22,3 +22,7 @@ class LeastSquares(NamedTuple):
     def objective(self, params: Floats) -> float:
         residual = self.target - self.design @ params
         return float(residual @ residual + self.lasso @ np.abs(params))
+
+    def linearise(self, params: Floats) -> Floats:
+        """[design | residual]."""
+        return np.column_stack([self.design, self.target - self.design @ params])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.solvers.compiled import inner, kernel, larger, read
+from fitd.solvers.compiled import FLOAT, inner, kernel, larger, read
 from fitd.solvers.rows import Block
 
 
@@ -106,6 +106,13 @@ def add_sums(
     sums[2] += weighted
     sums[3] += variation
     sums[4] = largest
+
+
+@kernel(read(1), read(1), read(1), FLOAT, FLOAT)
+def sums_of(residual: Floats, y: Floats, weights: Floats, y_scale: float, y_mean: float) -> Floats:
+    sums = np.zeros(5)
+    add_sums(sums, residual, y, weights, y_scale, y_mean)
+    return sums
 
 
 def merge_sums(a: Floats, b: Floats) -> Floats:

@@ -1,0 +1,82 @@
+"""Candidate starts for a stack of fits, as (fits, draws, params).
+
+The draws are seeded and scale with the data, so a fit depends neither on its units nor on the
+other members of its batch.
+"""
+
+import functools
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting.curves.formula import Formula
+from fitd.fitting.curves.landmarks import Landmarks
+from fitd.fitting.curves.named import NamedCurve
+from fitd.fitting.curves.structure import Part, structure_of
+
+
+@functools.lru_cache(64)
+def _even_draws(count: int, turn: int) -> Floats:
+    """(4, count) draws that fill the cube evenly and begin at its middle (Roberts's sequence)."""
+    steps = np.array([0.6180339887498949, 0.4142135623730951, 0.7320508075688772, 0.2360679775])
+    return (0.5 + np.outer(steps, np.arange(count) + 1000 * turn)) % 1
+
+
+def named_draws(
+    curve: NamedCurve, formula: Formula, data: Landmarks, count: int, turn: int
+) -> Floats:
+    candidates = np.zeros((len(data.x), count, len(formula.names)))
+    for name, values in curve.starts(data, _even_draws(count, turn)).items():
+        candidates[:, :, formula.names.index(name)] = values
+    return candidates
+
+
+def formula_draws(
+    formula: Formula, x: Floats, marks: list[Landmarks], count: int, turn: int
+) -> Floats:
+    """Sizes come from dimensional analysis. Then, in most draws, a wave gets a frequency that is
+    in the data, and an offset puts its feature at one of the points."""
+    random, structure = np.random.default_rng(turn), structure_of(formula)
+    (fits, rows, _), size = x.shape, len(formula.names)
+    shape = (count, size)
+
+    y_size = np.abs(marks[0].y).max(axis=1)[:, None, None] + 1e-300
+    logs = structure.dimensions[:, -1] + structure.dimensions[:, -2] * np.log(y_size / 2)
+    for column, data in enumerate(marks):
+        across = data.span[:, :, None] * 10 ** random.uniform(-1.8, 0.5, shape)
+        somewhere = np.abs(data.x[:, random.integers(rows, size=shape)])
+        x_size = np.where((random.random(shape) < 0.7) | (somewhere == 0), across, somewhere)
+        logs = logs + structure.dimensions[:, column] * np.log(x_size)
+    kind = random.random(shape)
+    scatter = np.select([kind < 0.6, kind < 0.88], [0.8, 2.5], 6.0)
+    logs = np.where(kind < 0.98, logs, 0.0) + scatter * random.standard_normal(shape)
+    candidates = np.exp(np.clip(logs, -690, 690)) * np.where(random.random(shape) < 0.7, 1, -1)
+
+    for wave in structure.waves:
+        wanted = marks[wave.column].frequency(random.random(count))
+        present, doubled = frequencies(wave, x, candidates), candidates.copy()
+        doubled[:, :, wave.parameter] *= 2
+        power = np.log2(frequencies(wave, x, doubled) / present)
+        tuned = candidates[:, :, wave.parameter] * (wanted / present) ** (1 / power)
+        _replace(candidates, wave.parameter, tuned, random.random(count) < 0.9)
+    for offset in structure.offsets:
+        anywhere = random.integers(rows, size=(1, count))
+        extreme = marks[0].extreme_rows(random.random(count))
+        chosen = np.where(random.random(count) < 0.7, anywhere, extreme)
+        left = offset.value(x[np.arange(fits)[:, None], chosen], candidates)
+        jitter = 1 + 1e-9 * random.standard_normal(count)
+        moved = (candidates[:, :, offset.parameter] - offset.sign * left) * jitter
+        _replace(candidates, offset.parameter, moved, random.random(count) < 0.65)
+    return candidates
+
+
+def _replace(candidates: Floats, parameter: int, values: Floats, where: Floats) -> None:
+    np.copyto(candidates[:, :, parameter], values, where=where & np.isfinite(values))
+
+
+def frequencies(wave: Part, x: Floats, params: Floats) -> Floats:
+    """How fast a wave's argument changes with its column, on average."""
+    column, fits = x[:, :, wave.column], np.arange(len(x))
+    low, high = (x[fits, ends][:, None] for ends in (column.argmin(axis=1), column.argmax(axis=1)))
+    span = (high - low)[:, :, wave.column]
+    return np.abs(wave.value(high, params) - wave.value(low, params)) / span

@@ -1,0 +1,79 @@
+"""A formula on one data set."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting.curves.formula import Formula
+from fitd.fitting.curves.named import NamedCurve
+from fitd.fitting.curves.syntax import spell_name
+from fitd.fitting.results import FittedModel, Notice
+from fitd.fitting.task import Outcome, Task
+from fitd.solvers.program import evaluate
+from fitd.solvers.rows import Block
+
+
+@functools.lru_cache(256)
+def _spelt(names: tuple[str, ...]) -> list[str]:
+    return [spell_name(name) for name in names]
+
+
+class CurveModel(NamedTuple):
+    """A `Model` whose params are the caller's own."""
+
+    names: tuple[str, ...]
+    formula: Formula
+    named: NamedCurve | None
+    y_scale: float
+    x_origin: float = 0.0
+    is_linear: bool = False
+    has_intercept: bool = False
+
+    @property
+    def transform(self) -> Floats:
+        return np.eye(len(self.names))
+
+    @property
+    def exponents(self) -> list[int]:
+        return [0] * len(self.names)
+
+    @property
+    def noise(self) -> Floats:
+        return np.zeros(len(self.names))
+
+    def scaled(self, params: Floats) -> Floats:
+        return params
+
+    def moved(self, params: Floats, step: Floats) -> Floats:
+        return params + step
+
+    def shifted(self, x: Floats) -> Floats:
+        return x - self.x_origin if self.x_origin else x
+
+    def residuals(self, block: Block, params: Floats) -> Floats:
+        values = evaluate(self.formula.program, self.shifted(block.x), params, False)[0]
+        return (block.y - values) * self.y_scale
+
+    def columns(self, block: Block, params: Floats) -> Floats:
+        columns = evaluate(self.formula.program, self.shifted(block.x), params, True)
+        columns[-1] = block.y - columns[-1]
+        columns *= np.sqrt(block.weights) * self.y_scale
+        return columns
+
+    def equation(self, task: Task, outcome: Outcome, warnings: list[Notice]) -> str:
+        columns = _spelt(task.data.names)
+        if self.x_origin:
+            columns = [f"({columns[0]} {'+' if self.x_origin < 0 else '-'} {abs(self.x_origin)!r})"]
+        return self.formula.spell(columns, outcome.values)
+
+    def store(self, params: Floats, root: Floats | None, stored: FittedModel) -> None:
+        # A named curve calls its column x, whatever the caller does.
+        columns = [spell_name(column["name"]) for column in stored["columns"]]
+        taken = {column["name"] for column in stored["columns"]}
+        names = [name + "_" * (name in taken) for name in self.names]
+        stored["formula"] = self.formula.written(columns, names)
+        stored["parameters"], stored["x_origin"] = names, self.x_origin
+        stored["values"] = params.tolist()
+        stored["covariance_root"] = None if root is None else root.tolist()

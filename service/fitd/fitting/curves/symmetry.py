@@ -1,0 +1,86 @@
+"""Among the ways to write one fitted curve, such as swapped terms or flipped signs, choose one."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from fitd.arrays import Floats, Ints
+from fitd.budget import Deadline
+from fitd.fitting.curves.formula import Formula
+from fitd.fitting.curves.search import screen
+from fitd.fitting.curves.structure import structure_of
+from fitd.solvers.nonlinear import Stack
+
+_MOST_MOVES = 600
+
+
+@functools.lru_cache(256)
+def _moves(formula: Formula) -> tuple[Ints, Floats, Floats]:
+    """Changes that might leave the curve as it is: params[source] · sign + shift."""
+    size, unknown = len(formula.names), np.flatnonzero(~formula.linear).tolist()[:16]
+    moves = []
+
+    def add(
+        swaps: tuple[tuple[int, ...], ...] = (),
+        flips: tuple[int, ...] = (),
+        turn: int | None = None,
+    ) -> None:
+        source, sign, shift = np.arange(size), np.ones(size), np.zeros(size)
+        for a, b in swaps:
+            source[[a, b]] = b, a
+        sign[list(flips)] = -1
+        shift[[] if turn is None else turn] = np.pi
+        moves.append((source, sign, shift))
+
+    add()
+    for count in (1, 2, 3):
+        for flips in itertools.combinations(
+            unknown if count < 3 or len(unknown) < 7 else (), count
+        ):
+            add(flips=flips)
+    for phase in structure_of(formula).phases:
+        add(turn=phase)
+    pairs = list(itertools.combinations(unknown, 2))
+    for count in (1, 2, 3):
+        for swaps in itertools.islice(itertools.combinations(pairs, count), 4 * _MOST_MOVES):
+            if len(set(itertools.chain(*swaps))) == 2 * count and len(moves) < _MOST_MOVES:
+                add(swaps)
+    source, sign, shift = (np.array(part) for part in zip(*moves, strict=True))
+    return source, sign, shift
+
+
+def nearest_equivalent(
+    formula: Formula, stack: Stack, params: Floats, starts: Floats, deadline: Deadline
+) -> Floats:
+    """The equally good params nearest the starts. Where a start is NaN, positive values and
+    small phases are preferred. Shapes: params and starts (fits, params)."""
+    source, sign, shift = _moves(formula)
+    phases, fits = structure_of(formula).phases, np.arange(len(params))
+    starts = starts[:, None]
+    for _ in range(6):
+        candidates = params[:, source] * sign + shift
+        centre = np.nan_to_num(starts[:, :, phases])
+        candidates[:, :, phases] -= math.tau * np.round(
+            (candidates[:, :, phases] - centre) / math.tau
+        )
+        candidates = np.hstack([params[:, None], candidates])
+        if not phases and (_distance(candidates, starts, phases).argmin(axis=1) == 0).all():
+            break
+        candidates, cost = screen(formula, stack, candidates, deadline)
+        same = np.abs(cost - cost[:, :1]) <= 1e-9 * cost[:, :1] + 1e-26 * stack.weights.shape[1]
+        distance = np.where(same, _distance(candidates, starts, phases), np.inf)
+        nearer = distance.min(axis=1) < distance[:, 0] * (1 - 1e-6)
+        if not nearer.any():
+            break
+        params = np.where(nearer[:, None], candidates[fits, distance.argmin(axis=1)], params)
+    return params
+
+
+def _distance(candidates: Floats, starts: Floats, phases: list[int]) -> Floats:
+    gaps = np.abs(candidates - starts) / (np.abs(candidates) + np.abs(starts) + 1e-300)
+    gaps = np.where(np.isnan(starts), candidates < 0, gaps)
+    turned = np.abs(candidates[:, :, phases] - np.nan_to_num(starts[:, :, phases]))
+    gaps[:, :, phases] = turned / (2 * np.pi)
+    return gaps.sum(axis=2)

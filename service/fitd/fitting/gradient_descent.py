@@ -1,0 +1,157 @@
+"""Gradient descent on a task: its units, its start, and whether it really arrived."""
+
+import math
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.errors import FitError
+from fitd.fitting.frame import Frame
+from fitd.fitting.linear import least_squares
+from fitd.fitting.linear.model import PolynomialModel
+from fitd.fitting.methods import BY_NAME
+from fitd.fitting.precision import invert_free
+from fitd.fitting.restraints import rule_values
+from fitd.fitting.task import Outcome, Task
+from fitd.solvers import descent
+from fitd.solvers.descent import Batches, Linearise
+from fitd.solvers.reduced import LeastSquares
+from fitd.solvers.solution import Control, Solution, Stop
+
+
+def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
+    choice, size = task.spec.method, len(model.names)
+    factor = least_squares.best_factor(task, task.data.rows, model.columns_at_origin)
+    own = Frame.build(model, task.restraints)
+    exact_task = task._replace(control=Control(task.control.deadline))
+    best = least_squares.iterate(
+        exact_task, own, BY_NAME["coordinate_descent"], factor, model.origin()
+    )
+
+    # The textbook rule works on the caller's coefficients, and the other on the model's own.
+    textbook = choice.learning_rate is not None
+    frame = Frame.build(model, task.restraints, np.ones(size, bool)) if textbook else own
+    units = np.ldexp(1.0, model.exponents)[frame.pinned] if textbook else np.ones(size)
+    units, origin = units[frame.movable], model.origin()
+
+    def rows_of(problem: LeastSquares) -> Floats:
+        return np.ascontiguousarray(np.column_stack([problem.design / units, problem.target]))
+
+    problem = frame.reduce(factor, model.scaled(origin))
+    batches = Batches.whole(rows_of(problem))
+    if choice.batch_size is not None and choice.batch_size < task.data.rows.count:
+        if task.data.whole is None:
+            raise FitError(
+                "Mini-batches need the rows in memory. Leave out batch_size.", "/method/batch_size"
+            )
+        rows = rows_of(
+            frame.reduce(model.columns_at_origin(task.data.whole).T, model.scaled(origin))
+        )
+        count = task.data.rows.count
+        batches = Batches(rows[:count], rows[count:], choice.batch_size, batches.factor)
+
+    bounds = np.array([problem.lower, problem.upper]) * units
+    start = np.clip(_start(task, model, frame)[frame.movable] * units, *bounds)
+    variation = float(
+        factor[int(model.has_intercept) :, -1] @ factor[int(model.has_intercept) :, -1]
+    )
+    length = math.sqrt(variation) + 0.1 * math.sqrt(task.data.survey.weight)
+    if not len(start):
+        found = Solution(start, Stop.CONVERGED)
+    elif choice.learning_rate is not None:
+        found = _textbook(task, batches, start, bounds, choice.learning_rate)
+    elif batches.size < len(batches.data):
+        found = descent.descend_scaled_batches(
+            batches, start, bounds, length, choice.seed, task.control
+        )
+    else:
+        found = descent.descend_scaled(problem.linearise, start, bounds, length, task.control)
+
+    coordinates = frame.expand(found.params / units)
+    held, params = frame.held(coordinates), frame.move(model, origin, coordinates)
+    inverse = invert_free(task, own, factor, origin, held)
+    solved = least_squares.Solved(found._replace(params=params), choice.name, held, factor, inverse)
+    outcome = least_squares.conclude(task, model, solved, refine=False)
+    # The factor knows the minimum, so the gap needs no pass over the rows.
+    reduced = own.reduce(factor, model.scaled(origin))
+    here, there = (
+        reduced.objective(_coordinates(model, own, point)[own.movable])
+        for point in (params, best.solution.params)
+    )
+    return outcome._replace(solution=_judged(task, outcome.solution, here - there, outcome.sums[3]))
+
+
+def _coordinates(model: PolynomialModel, frame: Frame, params: Floats) -> Floats:
+    change = (params - model.origin()).sum(axis=0)
+    return np.where(frame.pinned >= 0, frame.origin(model.scaled(params)), change)
+
+
+def _start(task: Task, model: PolynomialModel, frame: Frame) -> Floats:
+    choice, size = task.spec.method, len(model.names)
+    drawn = np.random.default_rng(choice.seed).standard_normal(size) * (choice.initial == "random")
+    given = rule_values(task.spec, model, "start", math.nan)
+    if choice.learning_rate is not None:
+        drawn = np.ldexp(drawn, np.negative(model.exponents))
+        return frame.origin(np.where(np.isnan(given), drawn, given))
+    params = np.array([drawn, np.zeros(size)])
+    if not np.isnan(given).all():
+        params = least_squares.started(task, model, model.scaled(params))
+    return _coordinates(model, frame, params)
+
+
+def _textbook(task: Task, batches: Batches, start: Floats, bounds: Floats, rate: float) -> Solution:
+    if not np.isfinite(batches.factor**2).all():
+        raise _divergence(task, 0.0)
+    scaled_rate = rate * task.data.unit * task.data.unit
+    stable = descent.largest_stable_rate(batches)
+    if scaled_rate > stable and batches.size >= len(batches.data):
+        raise _divergence(task, stable)
+    found = descent.descend_textbook(
+        batches, start, bounds, scaled_rate, task.spec.method.seed, task.control
+    )
+    first, last = (np.linalg.norm(batches.factor @ np.append(p, -1)) for p in (start, found.params))
+    if not math.isfinite(last) or (scaled_rate > stable and last > 10 * first):
+        raise _divergence(task, stable)
+    return found
+
+
+def descend_curve(task: Task, linearise: Linearise, start: Floats, bounds: Floats) -> Solution:
+    rate, length = task.spec.method.learning_rate, math.sqrt(task.data.survey.weight)
+    if rate is None:
+        return descent.descend_scaled(linearise, start, bounds, length, task.control)
+    scaled_rate, factor = rate * task.data.unit * task.data.unit, linearise(start)
+    found = descent.descend_textbook_by_passes(linearise, start, bounds, scaled_rate, task.control)
+    stable, first = (
+        descent.largest_stable_rate(Batches.whole(factor)),
+        factor[:, -1] @ factor[:, -1],
+    )
+    worst = np.max(found.history, initial=0.0)
+    if not math.isfinite(worst) or (scaled_rate > stable and found.history[-1] > first):
+        raise _divergence(task, stable)
+    return found
+
+
+def judge_curve(task: Task, outcome: Outcome, lowest: float) -> Outcome:
+    gap = outcome.objective - lowest
+    return outcome._replace(solution=_judged(task, outcome.solution, gap, outcome.sums[3]))
+
+
+def _judged(task: Task, solution: Solution, gap: float, variation: float) -> Solution:
+    """Short steps do not prove a minimum, so compare with the real one."""
+    choice = task.spec.method
+    allowed = 1e-9 if choice.learning_rate is None and choice.tolerance is None else 0.01
+    floor = (1e-22 if variation else allowed**2) * task.data.survey.weight
+    if solution.stop == Stop.CONVERGED and gap > allowed * variation + floor:
+        return solution._replace(stop=Stop.STALLED)
+    return solution
+
+
+def _divergence(task: Task, stable: float) -> FitError:
+    largest = stable / task.data.unit / task.data.unit
+    where = "for these data" if task.model.is_linear else "at the start"
+    return FitError(
+        f"Gradient descent diverges at this learning_rate. The largest stable rate {where} is "
+        f"{largest:.6g}. Use a smaller one, or leave it out and the method finds its own.",
+        "/method/learning_rate",
+        "diverges",
+    )

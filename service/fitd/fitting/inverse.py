@@ -1,0 +1,187 @@
+"""From a reading back to every x that gives it."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fitd.arrays import Floats, Ints
+from fitd.budget import Deadline
+from fitd.errors import FitError, TooLargeError, listed
+from fitd.fitting.predictor import Predictor
+from fitd.fitting.results import Notice
+from fitd.fitting.statistics import critical_value
+
+_MOST_ROOTS = 2_000_000
+
+
+def invert(
+    predictor: Predictor,
+    readings: Floats,
+    noise: Floats | None,
+    confidence: float,
+    warnings: list[Notice],
+    deadline: Deadline,
+) -> tuple[list[list[float]], list[list[list[float | None]]] | None]:
+    """For each reading, its solutions and their intervals."""
+    if np.isnan(readings).any():
+        row, remedy = int(np.isnan(readings).argmax()), "Send a number, or leave the reading out."
+        raise FitError(f"y[{row}] is missing (null). {remedy}", f"/y/{row}", "missing value")
+    if len(readings) > _MOST_ROOTS:
+        raise TooLargeError(f"y has more than {_MOST_ROOTS} readings. Send fewer at a time.")
+    inverter = _Inverter(predictor, deadline)
+    which, x = inverter.roots(readings)
+    predictor.warn_outside(x[:, None], warnings)
+    ends = np.searchsorted(which, np.arange(len(readings) + 1)).tolist()
+
+    def by_reading(values: list[Any]) -> list[list[Any]]:
+        return [values[first:last] for first, last in itertools.pairwise(ends)]
+
+    if noise is None or predictor.root is None:
+        return by_reading(x.tolist()), None
+    critical = critical_value(predictor.freedom, confidence)
+    intervals = inverter.intervals(x, readings[which], noise[which], critical)
+    return by_reading(x.tolist()), by_reading(intervals.tolist())
+
+
+def _solve(function: Callable[..., Floats], low: Floats, high: Floats, *arguments: Floats) -> Any:
+    from scipy.optimize.elementwise import find_root  # Slow to import, and seldom needed.
+
+    return find_root(function, (low, high), args=arguments, maxiter=120)
+
+
+class _Inverter:
+    """The curve on a grid that includes its turning points, so each run is monotonic.
+
+    The grid reaches outward from the data until the curve has a pole or leaves its domain. A
+    periodic curve has no end of solutions, so its grid stays within the data.
+    """
+
+    def __init__(self, predictor: Predictor, deadline: Deadline) -> None:
+        if len(predictor.names) > 1:
+            raise FitError(
+                f"Only a model of one column can be inverted, and this one has "
+                f"{listed(predictor.names)}. Send x instead.",
+                "/y",
+            )
+        self.predictor, self.deadline = predictor, deadline
+        self.low, self.high = predictor.low[0], predictor.high[0]
+        self.span = (self.high - self.low) or abs(self.high) or 1.0
+        points = 2048
+        while True:
+            grid = self._grid(points)
+            values = self.at(grid)
+            turns = _turning_points(values)
+            if len(turns) < points / 16 or points >= 2**20:
+                break
+            points *= 8
+        self.grid, self.values = self._refined(grid, values, turns)
+
+    def at(self, x: Floats) -> Floats:
+        self.deadline.check()
+        return self.predictor.curve(np.reshape(x, (-1, 1)))[0].reshape(np.shape(x))
+
+    def _grid(self, points: int) -> Floats:
+        parts = [np.linspace(self.low, self.high, points)]
+        if self.low >= 0 and self.high > 0:
+            parts.append(self.high * np.geomspace(1e-30, 1, 2048))
+        if not self.predictor.is_periodic:
+            outward = self.span * np.geomspace(1e-3, 1e15, 2048)
+            parts += [self.low - outward, self.high + outward, np.zeros(1)]
+        grid = np.unique(np.concatenate(parts))
+        inside = (grid >= self.low) & (grid <= self.high)
+        return grid[inside if self.predictor.is_periodic else np.isfinite(grid)]
+
+    def _refined(self, grid: Floats, values: Floats, turns: Ints) -> tuple[Floats, Floats]:
+        """Add the exact turning points, mark poles with NaN, and keep the data's own branch."""
+        low, high = grid[turns - 1], grid[turns + 1]
+        sign = np.sign(values[turns] - values[turns - 1])[:, None]
+        every = np.arange(len(turns))
+        for _ in range(16 if len(turns) else 0):
+            tried = np.linspace(low, high, 17, axis=1)
+            best = np.nan_to_num(sign * self.at(tried), nan=np.inf).argmax(axis=1).clip(1, 15)
+            low, high = tried[every, best - 1], tried[every, best + 1]
+        found = low / 2 + high / 2
+        heights = self.at(found)
+        nearby = np.minimum(np.abs(values[turns - 1]), np.abs(values[turns + 1]))
+        heights[
+            np.abs(heights) > 1e8 * nearby + 1e8 * np.abs(values[turns - 1] - values[turns])
+        ] = math.nan
+        grid, order = np.unique(np.append(found, grid), return_index=True)
+        values = np.append(heights, values)[order]
+        broken = ~np.isfinite(values)
+        first = grid[broken & (grid < self.low)].max(initial=-np.inf)
+        last = grid[broken & (grid > self.high)].min(initial=np.inf)
+        kept = (grid > first) & (grid < last)
+        return grid[kept], np.where(broken, math.nan, values)[kept]
+
+    def roots(self, readings: Floats) -> tuple[Ints, Floats]:
+        """Each solution with the index of its reading, in order of reading and then of x."""
+        order = np.argsort(readings)
+        ordered = readings[order]
+        before, after = self.values[:-1], self.values[1:]
+        # Rounding makes a plateau ripple, which would give a reading there many solutions.
+        moving = np.flatnonzero(np.abs(after - before) > 4e-16 * np.abs(before))
+        before, after = before[moving], after[moving]
+        first = np.searchsorted(ordered, np.minimum(before, after), "left")
+        counts = np.searchsorted(ordered, np.maximum(before, after), "right") - first
+        if counts.sum() > _MOST_ROOTS:
+            raise TooLargeError(
+                f"These readings have more than {_MOST_ROOTS} solutions. Send fewer."
+            )
+        cells = np.repeat(moving, counts)
+        which = order[np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(len(cells))]
+        if not len(cells):
+            return which, np.empty(0)
+        target, low, high = readings[which], self.grid[cells], self.grid[cells + 1]
+        x = _solve(lambda x, y: self.at(x) - y, low, high, target).x
+        x = np.where(
+            self.values[cells] == target, low, np.where(self.values[cells + 1] == target, high, x)
+        )
+        order = np.lexsort((x, which))
+        which, x = which[order], x[order]
+        fresh = np.isfinite(x) & np.append(True, (np.diff(which) != 0) | (np.diff(x) != 0))
+        return which[fresh], x[fresh]
+
+    def intervals(self, x: Floats, readings: Floats, noise: Floats, critical: float) -> Floats:
+        """The stretch around each x in which its reading stays inside the prediction band. For a
+        line this is Fieller's interval. An end that never comes is NaN."""
+
+        def excess(x: Floats, reading: Floats, noise: Floats) -> Floats:
+            self.deadline.check()
+            values, errors = self.predictor.curve(x.reshape(-1, 1), True)
+            return np.abs(values - reading) - critical * np.hypot(errors, noise)
+
+        ends = np.full((len(x), 2), math.nan)
+        step = 1e-7 * np.minimum(np.abs(x) + 1e-30 * self.span, self.span) + 4 * np.spacing(
+            np.abs(x)
+        )
+        slope = np.abs(self.at(x + step) - self.at(x)) / step
+        first_step = np.fmin(-excess(x, readings, noise) / slope / 2, 0.01 * self.span).clip(step)
+        for side, (sign, edge) in enumerate(((-1, self.grid[0]), (1, self.grid[-1]))):
+            edge = edge + sign * self.span * self.predictor.is_periodic
+            inner, outer, length = x.copy(), x.copy(), first_step.copy()
+            open_ended = np.arange(len(x))
+            closed = np.zeros(len(x), bool)
+            while len(open_ended):
+                inner[open_ended] = outer[open_ended]
+                reached = x[open_ended] + sign * length[open_ended]
+                outer[open_ended] = sign * np.minimum(sign * reached, sign * edge)
+                closed[open_ended] = (
+                    excess(outer[open_ended], readings[open_ended], noise[open_ended]) > 0
+                )
+                length[open_ended] *= np.where(length[open_ended] < self.span, 1.7, 8.0)
+                open_ended = open_ended[~closed[open_ended] & (sign * reached < sign * edge)]
+            if closed.any():
+                bracket = np.sort([inner[closed], outer[closed]], axis=0)
+                found = _solve(excess, *bracket, readings[closed], noise[closed]).x
+                ends[closed, side] = np.where(np.isnan(found), x[closed], found)
+        return ends
+
+
+def _turning_points(values: Floats) -> Ints:
+    change = np.diff(values)
+    moving = np.flatnonzero(np.abs(change) > 1e-14 * np.abs(values[1:]))
+    return moving[1:][(change[moving[1:]] > 0) != (change[moving[:-1]] > 0)]

@@ -1,0 +1,1 @@
+"""Models that are linear in their parameters: lines, planes and polynomials."""

@@ -1,0 +1,106 @@
+"""Linear and polynomial fits, from a spec with nothing left to choose to an outcome."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fitd.arrays import Floats
+from fitd.budget import Limits
+from fitd.fitting import gradient_descent, losses
+from fitd.fitting.frame import Frame
+from fitd.fitting.linear import least_squares
+from fitd.fitting.linear.model import PolynomialModel
+from fitd.fitting.linear.terms import check_size, count_terms
+from fitd.fitting.methods import Form, Method, formulate, methods_for
+from fitd.fitting.observations import Observations
+from fitd.fitting.precision import lengths
+from fitd.fitting.restraints import check_enough_rows, check_names, penalty_sizes, restrain
+from fitd.fitting.spec import FitSpec
+from fitd.fitting.task import Outcome, Task
+from fitd.solvers.rows import Rows
+from fitd.solvers.solution import Control
+
+
+def polynomial_task(
+    spec: FitSpec,
+    degree: int,
+    intercept: bool,
+    data: Observations,
+    limits: Limits,
+    control: Control,
+) -> Task:
+    """The task, still without its restraints."""
+    terms = count_terms(len(data.names), degree, intercept)
+    check_size(terms, data.rows.count, limits)
+    model = PolynomialModel(data, degree, intercept)
+    if spec.parameters:
+        check_names(spec.parameters, model.names)
+    check_enough_rows(spec, data.rows.count, terms)
+    return Task(spec, data, model, None, control)
+
+
+def model_of(task: Task) -> PolynomialModel:
+    assert isinstance(task.model, PolynomialModel)
+    return task.model
+
+
+def penalised_sizes(task: Task, standardize: bool) -> Floats:
+    """What the scaled parameters are multiplied by before they are penalised."""
+    sizes = penalty_sizes(task.spec, task.model)
+    if not standardize:
+        return sizes
+    model = model_of(task)
+    centred = PolynomialModel(task.data, len(model.terms.monomials[-1]), True)
+    factor = least_squares.best_factor(
+        task._replace(model=centred), task.data.rows, centred.columns_at_origin
+    )
+    # Below the intercept's row, the factor is that of the centred columns.
+    raw = solve_triangular(centred.transform, factor[:, :-1].T, trans="T", check_finite=False)
+    deviations = lengths(raw[1:, 1:])
+    deviations = np.where(deviations > np.maximum(centred.noise[1:], 1e-290), deviations, 1.0)
+    sizes[int(model.has_intercept) :] = (
+        deviations / math.sqrt(task.data.survey.weight) / task.data.y_scale
+    )
+    return sizes
+
+
+def restrained(task: Task, sizes: Floats | None = None) -> Task:
+    spec = task.spec
+    if not spec.is_restrained:
+        return task
+    if sizes is None and spec.penalty and spec.penalty.standardize:
+        sizes = penalised_sizes(task, True)
+    return task._replace(restraints=restrain(spec, task.data, task.model, sizes))
+
+
+def fit_polynomial(task: Task) -> Outcome:
+    spec, model = task.spec, model_of(task)
+    size = len(model.names)
+    methods = methods_for(formulate(spec, size - model.has_intercept), spec.method.name, size)
+    if spec.method.name == "gradient_descent":
+        return gradient_descent.descend_polynomial(task, model)
+    if spec.loss.name == "l2":
+        return least_squares.fit_least_squares(task, model, methods)
+    plain = task._replace(control=Control(task.control.deadline))
+    inner = _least_squares_methods(task)
+    start = least_squares.fit_least_squares(plain, model, inner)
+    frame = None if task.restraints is None else Frame.build(model, task.restraints)
+    return losses.refit(task, start, methods[0], functools.partial(_improve, plain, frame, inner))
+
+
+def _least_squares_methods(task: Task) -> list[Method]:
+    bounded = task.restraints is not None and (
+        task.restraints.lasso.any() or any(r.is_bounded for r in task.spec.parameters.values())
+    )
+    return methods_for(Form.LASSO if bounded else Form.LEAST_SQUARES, "auto", 0)
+
+
+def _improve(
+    task: Task, frame: Frame | None, methods: list[Method], rows: Rows, params: Floats
+) -> tuple[Floats, Mapping[int, float]]:
+    columns = functools.partial(task.model.columns, params=params)
+    solved = least_squares.solve(task, frame, methods, rows, columns, params)
+    return solved.solution.params, solved.held

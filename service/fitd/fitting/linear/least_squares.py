@@ -1,0 +1,194 @@
+"""Linear least squares: reduce the rows to a factor, solve, and refine in double-double."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting.frame import Frame
+from fitd.fitting.linear.model import PolynomialModel
+from fitd.fitting.methods import Method, refusal
+from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
+from fitd.fitting.restraints import rule_values
+from fitd.fitting.task import Outcome, Task
+from fitd.solvers import exact, factors
+from fitd.solvers.direct import Inverse, solve_triangular
+from fitd.solvers.rows import Block, Rows
+from fitd.solvers.solution import Solution, Stop
+from fitd.solvers.survey import merge_sums
+
+#: The normal equations lose condition² · ε in the standard errors; refinement mends the rest.
+#: "auto" allows 1e-13 where QR costs nothing and 1e-10 otherwise. Named, they may lose 1e-6.
+_SMALL_CONDITION, _LARGE_CONDITION, _NAMED_CONDITION = 30.0, 1e3, 1e5
+
+
+class Solved(NamedTuple):
+    """The minimum of a factor's problem."""
+
+    solution: Solution
+    method: str
+    held: Mapping[int, float]
+    factor: Floats
+    inverse: Inverse
+
+
+def condition_limit(task: Task) -> float:
+    small = task.data.rows.count * len(task.model.names) ** 2 < 1e6
+    return _SMALL_CONDITION if small else _LARGE_CONDITION
+
+
+def best_factor(task: Task, rows: Rows, columns: factors.Columns) -> Floats:
+    """By the normal equations where they are accurate, and otherwise by QR."""
+    if rows.count > len(task.model.names):
+        factor = factors.by_normal_equations(rows, columns)
+        if solve_triangular(factor, task.model.noise, 0.0).condition <= condition_limit(task):
+            return factor
+    return factors.by_householder(rows, columns)
+
+
+def solve(
+    task: Task,
+    frame: Frame | None,
+    methods: list[Method],
+    rows: Rows,
+    columns: factors.Columns,
+    params: Floats,
+) -> Solved:
+    """Minimise by the first method that is accurate. `columns` linearises at `params`."""
+    if methods[0].iterative:
+        return iterate(task, frame, methods[0], best_factor(task, rows, columns), params)
+    model, named, held = task.model, len(methods) == 1, dict[int, float]()
+    shift = None
+    if frame is not None:
+        coordinates = np.clip(frame.origin(model.scaled(params)), frame.lower, frame.upper)
+        held = frame.held(coordinates)
+        shift = frame.directions @ (coordinates - frame.origin(model.scaled(params)))
+        params = frame.move(model, params, coordinates)
+    factor, made_by = params, None
+    auto_rejects_squares = rows.count < len(model.names)
+    for method in methods:
+        if method.factorise is None or method.solver is None:
+            break
+        squares = method.factorise is not factors.by_householder
+        if squares and not named and (made_by or auto_rejects_squares):
+            continue
+        if method.factorise is not made_by:
+            factor, made_by = method.factorise(rows, columns), method.factorise
+            if shift is not None:
+                factor[:, -1] -= factor[:, :-1] @ shift
+        inverse = invert_free(task, frame, factor, params, held, method.solver)
+        limit = (_NAMED_CONDITION if named else condition_limit(task)) if squares else 1e300
+        if inverse.condition <= limit:
+            solution = Solution(model.moved(params, inverse.params))
+            return Solved(solution, method.name, held, factor, inverse)
+    factor = factors.by_householder(rows, columns)
+    independent = invert_free(task, frame, factor, params, held, solve_triangular).condition < 1e300
+    raise refusal(
+        f"{methods[0].name} cannot solve this accurately: the columns are "
+        f"{'too nearly ' * independent}dependent.",
+        ["qr", "svd"] if independent else ["svd"],
+    )
+
+
+def iterate(
+    task: Task, frame: Frame | None, method: Method, factor: Floats, params: Floats
+) -> Solved:
+    """Run an iterative solver on the factor at `params`."""
+    model = task.model
+    frame = frame or Frame.build(model, None)
+    scaled = model.scaled(params)
+    problem = frame.reduce(factor, scaled)
+    start = np.clip(frame.origin(scaled)[frame.movable], problem.lower, problem.upper)
+    assert method.solver is not None
+    return settle(
+        task, frame, method.name, factor, params, method.solver(problem, start, task.control)
+    )
+
+
+def settle(
+    task: Task, frame: Frame, method: str, factor: Floats, params: Floats, found: Solution
+) -> Solved:
+    """Turn a solution in a frame's coordinates into one in the model's."""
+    coordinates = frame.expand(found.params)
+    held, moved = frame.held(coordinates), frame.move(task.model, params, coordinates)
+    inverse = invert_free(task, frame, factor, params, held)
+    return Solved(found._replace(params=moved), method, held, factor, inverse)
+
+
+def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
+    """The params at the caller's starts, with `unnamed` for scaled parameters that have none."""
+    given = rule_values(task.spec, model, "start", math.nan)
+    scaled = np.where(np.isnan(given), unnamed, given)
+    if task.restraints is not None:
+        scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
+    return model.moved(np.zeros((2, len(scaled))), np.linalg.solve(model.transform, scaled))
+
+
+def fit_least_squares(task: Task, model: PolynomialModel, methods: list[Method]) -> Outcome:
+    frame = None if task.restraints is None else Frame.build(model, task.restraints)
+    params, columns = model.origin(), model.columns_at_origin
+    if methods[0].iterative and any(r.start is not None for r in task.spec.parameters.values()):
+        factor = best_factor(task, task.data.rows, columns)
+        start = started(task, model, model.scaled(params))
+        factor[:, -1] -= factor[:, :-1] @ (start - params).sum(axis=0)
+        solved = iterate(task, frame, methods[0], factor, start)
+    else:
+        solved = solve(task, frame, methods, task.data.rows, columns, params)
+    return conclude(task, model, solved, solved.solution.stop <= Stop.CONVERGED)
+
+
+def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -> Outcome:
+    """Measure the residuals, after as many steps of refinement as gain anything.
+
+    A step solves RᵀR δ = Xᵀr, with r and Xᵀr in double-double (Björck, 1967). Residuals that the
+    last step cannot have changed in their twelfth digit are not measured again.
+    """
+    params, root, before = solved.solution.params, solved.inverse.root, math.inf
+    while True:
+        sums, gradient = task.data.rows.reduce(_measure, _merge, model, params, refine)
+        if not refine:
+            break
+        pull = gradient[0] if task.restraints is None else _less_penalty(task, params, gradient)
+        projected = np.dot(pull, root)
+        change = math.hypot(*projected.tolist())
+        if not change < before / 2:
+            break
+        params, before = model.moved(params, np.dot(root, projected)), change
+        if change <= 1e-12 * math.sqrt(sums[2]) and solved.inverse.condition < 1e6:
+            break
+        if change <= 1e-30 * math.sqrt(task.data.survey.weight):
+            break
+    totals = sums.tolist()
+    if totals[4] < 1e-28:  # The fit is exact, to double-double precision.
+        totals[:3], totals[4] = (0.0, 0.0, 0.0), 0.0
+    solution = solved.solution
+    return Outcome(
+        Solution(params, solution.stop, solution.iterations, solution.history),
+        solved.method,
+        reported_values(task, params, solved.held),
+        solved.held,
+        totals,
+        assess(task, solved.factor, solved.inverse, solved.held),
+        totals[2] + penalty_at(task, params, solved.held),
+    )
+
+
+def _less_penalty(task: Task, params: Floats, gradient: Floats) -> Floats:
+    assert task.restraints is not None
+    scaled, (_, _, ridge, lasso) = task.model.scaled(params), task.restraints
+    return (
+        gradient[0]
+        - (ridge * (ridge * scaled) + lasso * np.sign(scaled) / 2) @ task.model.transform
+    )
+
+
+def _measure(
+    block: Block, model: PolynomialModel, params: Floats, with_gradient: bool
+) -> tuple[Floats, Floats]:
+    return model.exact_pass(block, params, with_gradient)[1:]
+
+
+def _merge(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return merge_sums(a[0], b[0]), exact.add(exact.add(a[1], b[1][0]), b[1][1])

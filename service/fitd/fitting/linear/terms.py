@@ -1,0 +1,112 @@
+"""Which terms a polynomial has, and what they are called."""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import Ints
+from fitd.budget import Limits
+from fitd.errors import FitError, TooLargeError, pointer_to, quoted
+
+#: Up to this degree, powers of a centred column are well conditioned.
+_PLAIN_DEGREE = 5
+
+
+class Terms(NamedTuple):
+    """Term k is an earlier term times (x[column] − node), so it leads with one monomial."""
+
+    #: Each monomial's columns, with repeats: (0, 0, 1) is x1²·x2.
+    monomials: tuple[tuple[int, ...], ...]
+    links: Ints
+    #: Each term's node, from −1 to 1 across the column's range. `None` is the column's mean, and
+    #: NaN is x = 0.
+    nodes: tuple[float | None, ...]
+    #: The index of each monomial below the top degree, times each column.
+    raised: Ints
+
+
+def count_terms(columns: int, degree: int, intercept: bool) -> int:
+    return math.comb(columns + degree, degree) - (not intercept)
+
+
+def check_degree(degree: int | None, key: str, limits: Limits) -> None:
+    if degree is not None and degree > limits.max_degree:
+        raise FitError(
+            f"model.{key} is above the limit of {limits.max_degree} (FITD_MAX_DEGREE). Lower it.",
+            f"/model/{key}",
+            "too high",
+        )
+
+
+def check_size(terms: int, rows: int, limits: Limits) -> None:
+    if terms > limits.max_terms:
+        raise FitError(
+            f"The model has {terms if terms < 10**15 else 'countless'} terms, and the limit is "
+            f"{limits.max_terms} (FITD_MAX_TERMS). Send fewer columns, or lower the degree.",
+            "/model",
+            "too many terms",
+        )
+    if terms * rows > limits.max_cells:
+        raise TooLargeError(
+            f"{rows} rows of {terms} terms make {terms * rows} cells, and the limit is "
+            f"{limits.max_cells:.0f} (FITD_MAX_CELLS). Send fewer rows or terms, or fit the data "
+            "as a Parquet source."
+        )
+
+
+def _leja_nodes(count: int) -> list[float]:
+    """Points of [−1, 1], each as far as can be from those before. Newton's basis on them stays
+    well conditioned at any degree (Reichel, 1990)."""
+    grid, nodes, distance = np.cos(np.linspace(0, np.pi, 1025)), [0.0], np.ones(1025)
+    while len(nodes) < count:
+        distance *= np.abs(grid - nodes[-1])
+        nodes.append(float(grid[distance.argmax()]))
+    return nodes
+
+
+@functools.lru_cache(64)
+def terms_of(columns: int, degree: int, intercept: bool) -> Terms:
+    monomials = tuple(
+        monomial
+        for total in range(not intercept, degree + 1)
+        for monomial in itertools.combinations_with_replacement(range(columns), total)
+    )
+    index = {monomial: k for k, monomial in enumerate(monomials)}
+    links = [(index[m[:-1]] if len(m) > 1 else -1, m[-1] if m else -1) for m in monomials]
+    leja = _leja_nodes(degree) if degree > _PLAIN_DEGREE else [None] * degree
+    nodes: list[float | None] = []
+    for monomial in monomials:
+        # Without an intercept every term must vanish at zero, so its first factor is x itself.
+        centred = monomial if intercept else monomial[1:]
+        nodes.append(leja[centred.count(monomial[-1]) - 1] if centred else math.nan)
+    raised = [
+        [index[tuple(sorted((*monomial, column)))] for column in range(columns)]
+        for monomial in monomials
+        if len(monomial) < degree
+    ]
+    table = np.array(raised, np.int64).reshape(-1, columns)
+    return Terms(monomials, np.array(links, np.int64), tuple(nodes), table)
+
+
+def product(factors: list[str], power: str) -> str:
+    counted = Counter(factors).items()
+    return "*".join(name if times == 1 else f"{name}{power}{times}" for name, times in counted)
+
+
+def term_names(columns: tuple[str, ...], terms: Terms) -> tuple[str, ...]:
+    if len(terms.monomials[-1]) == 1 and "intercept" not in columns:
+        return columns if terms.monomials[0] else ("intercept", *columns)
+    names = tuple(product([columns[c] for c in m], "^") or "intercept" for m in terms.monomials)
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    for name in ["intercept"] * ("intercept" in columns) + repeated:
+        raise FitError(
+            f"The name {quoted(name)} is also that of a term which the model makes. Rename the "
+            "column.",
+            pointer_to("x", name),
+            "named like a generated term",
+        )
+    return names

@@ -1,0 +1,99 @@
+"""What the Jacobian at a fit says of its parameters: rank, covariance and which are identified."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting.frame import Frame
+from fitd.fitting.task import Model, Precision, Task
+from fitd.solvers.direct import Inverse, rank_tolerance, solve_any_rank
+from fitd.solvers.factors import squared, triangle
+
+Invert = Callable[[Floats, Floats, float, int], Inverse]
+
+
+def invert_free(
+    task: Task,
+    frame: Frame | None,
+    factor: Floats,
+    params: Floats,
+    held: Mapping[int, float],
+    invert: Invert = solve_any_rank,
+) -> Inverse:
+    """Solve the linearised problem with the `held` parameters left where they are.
+
+    The answer is a step from `params`, and all of it is in the model's coordinates.
+    """
+    model = task.model
+    tolerance = rank_tolerance(task.data.rows.count, len(model.names))
+    if not model.is_linear:
+        tolerance *= 10  # A derivative gathers the rounding of a whole formula.
+    if frame is None:
+        return invert(squared(factor), model.noise, tolerance, int(model.has_intercept))
+    free = ~np.isin(frame.pinned, list(held))
+    stacked = frame.with_ridge(factor, model.scaled(params))[:, np.append(free, True)]
+    directions = frame.directions[:, free]
+    exempt = model.has_intercept and free[0] and frame.pinned[0] < 0
+    found = invert(
+        squared(triangle(stacked)), model.noise @ abs(directions), tolerance, int(exempt)
+    )
+    null = None if found.null is None else directions @ found.null
+    return Inverse(directions @ found.params, directions @ found.root, found.condition, null)
+
+
+def lengths(rows: Floats) -> Floats:
+    """The length of each row, without overflow."""
+    largest = np.abs(rows).max(axis=1, initial=1e-300)
+    return largest * np.sqrt(((rows / largest[:, None]) ** 2).sum(axis=1))
+
+
+def in_callers_units(model: Model, scaled: list[float]) -> list[float]:
+    try:
+        return list(map(math.ldexp, scaled, model.exponents))
+    except OverflowError:
+        return np.ldexp(scaled, model.exponents).tolist()
+
+
+def spreads_of(model: Model, root: Floats) -> list[float]:
+    """The standard errors of the caller's parameters, from a root of the params' covariance."""
+    rows = np.dot(model.transform, root).tolist()
+    return in_callers_units(model, [math.hypot(*row) for row in rows])
+
+
+def assess(task: Task, factor: Floats, inverse: Inverse, held: Mapping[int, float]) -> Precision:
+    model, root = task.model, inverse.root
+    if task.spec.is_penalised:
+        effective = float(((factor[:, :-1] @ root) ** 2).sum())
+        return Precision(
+            factor, root, [math.nan] * len(model.names), root.shape[1], effective, inverse.condition
+        )
+    spreads, unidentified = spreads_of(model, root), list[int]()
+    if inverse.null is not None:
+        # A parameter is identified if no direction that the data cannot see changes it.
+        sizes = lengths(factor[:, :-1].T)
+        sizes = np.where(sizes > np.maximum(model.noise, 1e-300), sizes, 1.0)
+        null = inverse.null / lengths((inverse.null * sizes[:, None]).T)
+        changed = lengths(model.transform @ null) > 1e-7 * lengths(model.transform / sizes)
+        unidentified = [int(index) for index in np.flatnonzero(changed) if index not in held]
+    condition = inverse.condition if inverse.null is None else math.inf
+    for index in (*held, *unidentified):
+        spreads[index] = math.nan
+    return Precision(factor, root, spreads, root.shape[1], root.shape[1], condition, unidentified)
+
+
+def reported_values(task: Task, params: Floats, held: Mapping[int, float]) -> list[float]:
+    scaled = task.model.scaled(params)
+    if task.restraints is not None:
+        scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
+        scaled[list(held)] = list(held.values())
+    return in_callers_units(task.model, scaled.tolist())
+
+
+def penalty_at(task: Task, params: Floats, held: Mapping[int, float]) -> float:
+    if task.restraints is None:
+        return 0.0
+    scaled = task.model.scaled(params).copy()
+    scaled[list(held)] = list(held.values())
+    return task.restraints.penalty(scaled)

@@ -1,0 +1,102 @@
+"""One fit in progress: what is asked, and what has been found."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from fitd.arrays import Floats
+from fitd.fitting.observations import Observations
+from fitd.fitting.results import FittedModel, Notice
+from fitd.fitting.spec import FitSpec
+from fitd.solvers.rows import Block
+from fitd.solvers.solution import Control, Solution
+
+
+class Model(Protocol):
+    """A model of one data set, in the coordinates in which it is solved.
+
+    Its parameters pass through three forms. `params` are the solvers'. `scaled` ones are
+    `transform @ params`. The caller's are those times 2**exponents.
+    """
+
+    names: tuple[str, ...]
+    is_linear: bool
+    #: Whether params[0] is a constant term.
+    has_intercept: bool
+
+    @property
+    def transform(self) -> Floats: ...
+
+    @property
+    def exponents(self) -> Sequence[int]: ...
+
+    @property
+    def noise(self) -> Floats:
+        """How much of each of the Jacobian's columns is only the rounding of x."""
+
+    def scaled(self, params: Floats) -> Floats: ...
+
+    def moved(self, params: Floats, step: Floats) -> Floats: ...
+
+    def residuals(self, block: Block, params: Floats) -> Floats:
+        """(y − model) · y_scale."""
+
+    def columns(self, block: Block, params: Floats) -> Floats:
+        """√w · [Jacobian; residuals], as (params + 1, rows)."""
+
+    def equation(self, task: "Task", outcome: "Outcome", warnings: list[Notice]) -> str: ...
+
+    def store(self, params: Floats, root: Floats | None, stored: FittedModel) -> None:
+        """Fill in the curve, its values and their covariance's root."""
+
+
+class Restraints(NamedTuple):
+    """On the scaled parameters b: lower ≤ b ≤ upper, and a penalty ‖ridge · b‖² + lasso · |b|."""
+
+    lower: Floats
+    upper: Floats
+    ridge: Floats
+    lasso: Floats
+
+    def penalty(self, scaled: Floats) -> float:
+        shrunk = self.ridge * scaled
+        return float(shrunk @ shrunk + self.lasso @ abs(scaled))
+
+
+class Task(NamedTuple):
+    spec: FitSpec
+    data: Observations
+    model: Model
+    restraints: Restraints | None
+    control: Control
+
+
+class Precision(NamedTuple):
+    """How well the data pin the parameters down."""
+
+    #: The factor of [Jacobian | residuals], and K with K Kᵀ the params' covariance for unit noise.
+    factor: Floats
+    root: Floats
+    #: The standard errors of the caller's parameters for unit noise, or NaN.
+    spreads: list[float]
+    rank: int
+    #: The rank, or under a penalty the effective number of parameters.
+    estimated: float
+    condition: float
+    unidentified: Sequence[int] = ()
+
+
+class Outcome(NamedTuple):
+    solution: Solution
+    method: str
+    #: The caller's parameters, and the indexes of those fixed, on a bound or set to zero.
+    values: list[float]
+    held: Mapping[int, float]
+    #: Laid out as `Sums`.
+    sums: Sequence[float]
+    precision: Precision
+    #: The loss and the penalty, in the task's scaled units.
+    objective: float
+    #: For losses other than l2: a root that includes the noise, and the residuals' scale.
+    covariance_root: Floats | None = None
+    scale: float = math.nan
