@@ -113,5 +113,5 @@ def _title(options: FitOptions, reply: FitReply) -> str:
     statistics = reply["statistics"]
     parts.append(f"n = {statistics['n']:,}")
     if statistics["r_squared"] is not None and np.isfinite(statistics["r_squared"]):
-        parts.append(f"R² = {statistics['r_squared']:.4g}")
+        parts.append(f"R² = {statistics['r_squared']:.6g}")
     return ", ".join(parts)

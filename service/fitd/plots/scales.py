@@ -67,4 +67,4 @@ def log_scale(name: str, values: Floats) -> Scale:
     ]
     marks = [mark for mark in marks if low - gap / 4 <= mark[0] <= high + gap / 4]
     ticks = dict(marks[:: math.ceil(len(marks) / _MOST_TICKS)])
-    return Scale(name, position, value, ticks | ({zero: "0"} if values.min() == 0 else {}))
+    return Scale(name, position, value, ({zero: "0"} if values.min() == 0 else {}) | ticks)

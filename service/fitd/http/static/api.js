@@ -32,7 +32,14 @@ export async function call(path, { body, signal, place = "output" } = {}) {
   const problem = await response.json().catch(() => ({}));
   const message = problem.detail ?? `The service answered ${response.status}.`;
   if (response.status >= 500) throw new Refusal(message, "output");
-  throw new Refusal(message, PLACES.get(problem.errors?.[0]?.pointer.split("/")[1]) ?? place);
+  const fault = problem.errors?.[0];
+  const steps = fault?.pointer.split("/") ?? [];
+  // The service words this common one for those who write JSON.
+  if (fault?.message === "missing value") {
+    const remedy = 'Fill it, or tick "Skip rows with empty cells".';
+    throw new Refusal(`Row ${Number(steps.at(-1)) + 1} below the header has an empty cell. ${remedy}`, "columns");
+  }
+  throw new Refusal(message, PLACES.get(steps[1]) ?? place);
 }
 
 export const callForJson = async (path, options) => (await call(path, options)).json();

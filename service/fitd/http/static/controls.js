@@ -86,7 +86,7 @@ export function follow({ id, value }) {
   if (id === "noise") $("noise").dataset.chosen = "yes";
   if (id === "y") {
     for (const tick of ticks()) tick.checked &&= tick.value !== value;
-    const free = ticks().find((tick, index) => tick.value !== value && columns[index].values);
+    const free = ticks().find((tick, index) => tick.value !== value && columns[index].kind !== "text");
     if (free && !ticks().some((tick) => tick.checked)) free.checked = true;
   }
 }
@@ -115,7 +115,7 @@ export function readRequest() {
     .map((tick) => tick.value);
   if (!names.length) throw new Refusal("Tick at least one column as x.", "columns");
   const body = {
-    x: Object.fromEntries(names.map((name) => [name, values(name)])),
+    x: Object.fromEntries(names.map((name) => [name, values(name, ["number", "date"])])),
     y: values($("y").value),
   };
   if ($("weighting").value) body[$("weighting").value] = values($("noise").value);
@@ -127,9 +127,13 @@ export function readRequest() {
   return { path: "v1/fit", body: { ...body, ...options }, yName };
 }
 
-function values(name) {
+function values(name, kinds = ["number"]) {
   const column = columns.find((column) => column.name === name);
-  if (!column?.values) throw new Refusal(column?.error ?? "Choose a column of numbers.", "columns");
+  if (!column) throw new Refusal("Choose a column of numbers as y.", "columns");
+  if (column.error) throw new Refusal(column.error, "data");
+  if (!kinds.includes(column.kind)) {
+    throw new Refusal(`"${name}" is a ${column.kind} column. Choose one of numbers.`, "columns");
+  }
   return column.values;
 }
 
