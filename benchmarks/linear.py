@@ -1,0 +1,141 @@
+"""The rows that fit linear models in process. Peers' design matrices are built off the clock."""
+
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+import statsmodels.api as sm
+from sklearn.linear_model import LassoCV, LinearRegression, RidgeCV
+from sklearn.model_selection import PredefinedSplit
+
+from benchmarks.r_peers import r_sides
+from benchmarks.race import Side, agree, in_process, race, threaded
+from benchmarks.samples import plane, with_ones
+from fitd.fitting.linear.scores import fold_of
+
+
+def _shape(x):
+    return f"{len(x):,} × {x.shape[1]}"
+
+
+def _same_plane(design, y, tolerance):
+    return lambda reply, theirs: agree(
+        design @ reply["coefficients"], design @ theirs, tolerance, y.std()
+    )
+
+
+def _same_norm(design, y, order):
+    """Minimisers of these norms need not be unique, so compare the minima."""
+    return lambda reply, theirs: agree(
+        *(np.linalg.norm(y - design @ found, order) for found in (reply["coefficients"], theirs)),
+        1e-7,
+    )
+
+
+def coefficients_of(estimator):
+    return np.append(estimator.intercept_, estimator.coef_)
+
+
+def l2(run):
+    x, y = plane(run.random(), run.size(200_000), 20)
+    design = with_ones(x)
+    gelsy = partial(scipy.linalg.lstsq, lapack_driver="gelsy", check_finite=False)
+    peers = {
+        "numpy.linalg.lstsq": lambda: np.linalg.lstsq(design, y)[0],
+        "SciPy gelsy": lambda: gelsy(design, y)[0],
+        "LinearRegression": lambda: coefficients_of(LinearRegression().fit(x, y)),
+    }
+    yield race(_shape(x), 3, in_process(x, y), threaded(peers), _same_plane(design, y, 1e-10))
+
+
+def descent(run):
+    x, y = plane(run.random(), run.size(100_000), 10, units=False)
+    # At this rate the last step still moves, so equal answers mean equal paths.
+    design, rate, steps = with_ones(x), 0.005 / len(y), 1000
+
+    def loop():
+        theta = np.zeros(design.shape[1])
+        for _ in range(steps):
+            theta -= rate * (design.T @ (design @ theta - y))
+        return theta
+
+    method = {"learning_rate": rate, "max_iterations": steps, "tolerance": 0}
+    ours = in_process(x, y, method={"type": "gradient_descent", **method})
+    peers = threaded({"NumPy loop": loop})
+    yield race(f"{_shape(x)}, 1,000 steps", 50, ours, peers, _same_plane(design, y, 1e-10))
+
+
+def l1(run):
+    # quantreg's other exact methods, br and fn, are several times slower at these sizes.
+    methods = {f"quantreg {m}": f"rq.fit.{m}(x, y, 0.5)$coefficients" for m in ("pfn", "pfnb")}
+    for rows, target in ((1_000_000, 3), (100_000, 2)):
+        x, y = plane(run.random(), run.size(rows), 10, outliers=0.05)
+        design = with_ones(x)
+        if len(y) <= 20_000:
+            methods["quantreg fn"] = "rq.fit.fnb(x, y, 0.5)$coefficients"
+        with r_sides("quantreg", design, y, methods) as peers:
+            ours = in_process(x, y, loss="l1")
+            yield race(_shape(x), target, ours, peers, _same_norm(design, y, 1))
+
+
+def highs_minimax(design, y, method="highs-ds"):
+    """The dual program, without presolve: HiGHS solves it faster than the primal."""
+    rows = np.vstack([np.hstack([design.T, -design.T]), np.ones(2 * len(y))])
+    found = scipy.optimize.linprog(
+        np.append(-y, y),
+        A_eq=rows,
+        b_eq=np.eye(len(rows))[-1],
+        method=method,
+        options={"presolve": False},
+    )
+    return -found.eqlin.marginals[:-1]
+
+
+def minimax(run):
+    x, y = plane(run.random(), run.size(100_000), 10)
+    design = with_ones(x)
+    peers = [Side(m, partial(highs_minimax, design, y, m)) for m in ("highs-ds", "highs-ipm")]
+    yield race(_shape(x), 50, in_process(x, y, loss="linf"), peers, _same_norm(design, y, np.inf))
+
+
+def huber(run):
+    x, y = plane(run.random(), run.size(100_000), 10, outliers=0.05)
+    design = with_ones(x)
+    # Both peers stop at rlm's default of 1e-4, where fitd goes on to 1e-9.
+    rlm = {"statsmodels RLM": lambda: sm.RLM(y, design).fit(conv="coefs", tol=1e-4).params}
+    with r_sides("MASS", design, y, {"R rlm": "rlm(x, y)$coefficients"}) as peers:
+        ours, check = in_process(x, y, loss="huber"), _same_plane(design, y, 1e-3)
+        yield race(f"{_shape(x)}, 5% outliers", 5, ours, peers + threaded(rlm), check)
+
+
+def _penalised(run, penalty, estimators):
+    """`estimators(grid, rows)` gives the peers by name, for fitd's own grid of λ."""
+    x, y = plane(run.random(), run.size(20_000), 100, used=0.2)
+    ours = in_process(x, y, penalty=penalty)
+    grid = np.array([trial["lambda"] for trial in ours()["selection"]["candidates"]])
+
+    def standardised(estimator):
+        mean, spread = x.mean(axis=0), x.std(axis=0)
+        slopes = estimator.fit((x - mean) / spread, y).coef_ / spread
+        return np.append(estimator.intercept_ - mean @ slopes, slopes)
+
+    peers = {name: partial(standardised, one) for name, one in estimators(grid, len(y)).items()}
+    work = f"{_shape(x)}, {len(grid)} values of λ"
+    return race(work, 2, ours, threaded(peers), _same_plane(with_ones(x), y, 1e-3))
+
+
+def ridge(run):
+    def estimators(grid, _):
+        return {f"RidgeCV {mode}": RidgeCV(grid, gcv_mode=mode) for mode in ("auto", "svd")}
+
+    yield _penalised(run, "ridge", estimators)
+
+
+def lasso(run):
+    def estimators(grid, rows):
+        folds = PredefinedSplit(fold_of(0, rows, 10, 0))
+        shared = {"alphas": grid / (2 * rows), "cv": folds, "precompute": True, "copy_X": False}
+        return {"LassoCV": LassoCV(**shared), "LassoCV in 2 jobs": LassoCV(**shared, n_jobs=2)}
+
+    yield _penalised(run, "lasso", estimators)

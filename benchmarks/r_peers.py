@@ -1,0 +1,61 @@
+"""Peers in R. R is started and holds the data before the clock starts."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.race import BLAS_THREADS, AbsentError, Side, named
+
+_ABSENT = "R: apt-get install r-cran-quantreg r-cran-mass libopenblas0-pthread"
+
+
+def r_versions():
+    code = """cat(sprintf("R %s (BLAS %s), quantreg %s, MASS %s", getRversion(),
+        basename(extSoftVersion()["BLAS"]), packageVersion("quantreg"), packageVersion("MASS")))"""
+    if not shutil.which("Rscript"):
+        return "no R"
+    found = subprocess.run(["Rscript", "-e", code], capture_output=True, text=True)
+    return found.stdout or "no R packages"
+
+
+@contextlib.contextmanager
+def r_sides(package, design, y, expressions):
+    """A `Side` for each named R expression in `x` and `y`, under each number of BLAS threads."""
+    if not shutil.which("Rscript"):
+        raise AbsentError(_ABSENT)
+    with tempfile.NamedTemporaryFile() as table, contextlib.ExitStack() as stack:
+        np.vstack([design.T, y]).tofile(table.name)
+        script = Path(__file__).with_name("peers.R")
+        sides = []
+        for threads in BLAS_THREADS:
+            process = subprocess.Popen(
+                ["Rscript", script, package, table.name, str(len(y))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                # Idle BLAS threads sleep soon, or they would spin through the next side's turn.
+                env={
+                    **os.environ,
+                    "OPENBLAS_NUM_THREADS": str(threads),
+                    "OPENBLAS_THREAD_TIMEOUT": "24",
+                },
+            )
+            stack.enter_context(process)
+            if not len(_evaluate(process, "1")):
+                raise AbsentError(_ABSENT)
+            sides += [
+                Side(named(name, threads), partial(_evaluate, process, expression))
+                for name, expression in expressions.items()
+            ]
+        yield sides
+
+
+def _evaluate(process, expression):
+    print(expression, file=process.stdin, flush=True)
+    return np.array(process.stdout.readline().split(), float)
