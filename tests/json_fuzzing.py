@@ -15,7 +15,7 @@ from fitd.schema.requests import BatchRequest, FitRequest
 
 SCRAPS = [
     *(bytes([byte]) for byte in b'[]{},:"\\ \t\n-+.0123456789eEnNI\x00\x1f\xc3\xff'),
-    *b'null true false NaN -Infinity 1e999 -0 "x": "y": [] {} \\ud800 \\u0031 \xc3\xa9'.split(),
+    *b'null true false NaN -Infinity 1e999 -0 "x": "y": [] :[] {} \\ud800 \\u0031 \xc3\xa9'.split(),
 ]
 ODDITIES = ["null", "true", "false", '"3"', '""', '"\\""', "[]", "[1]", "{}", "1e999", "9" * 1100]
 
@@ -57,6 +57,8 @@ def dates(random):
 
 
 def body(random):
+    if random.random() < 0.05:
+        return b'{"x":[]' + b"".join(random.choices(SCRAPS, k=random.randrange(4))) * 99
     size = random.choice([0, 1, 2, 3, 5, 8] * 20 + [700, 4200])
     rarely = random.choice([0, 0, 0.5 / (size + 1)])
 

@@ -126,4 +126,20 @@ COMPARE: Examples = {
     "everything": ("Low-degree polynomials and every named curve", _DECAY),
 }
 
-PREDICT: Examples = {}
+_FITTED_MODEL = {
+    "format_version": 1,
+    "columns": [{"name": "x", "min": 1, "max": 32}],
+    "formula": "vmax*x/(km+x)",
+    "parameters": ["vmax", "km"],
+    "values": [9.9867, 4.9765],
+    "covariance_root": [[0.0487, 0.0808], [0, 0.1409]],
+    "noise": 0.0692,
+    "degrees_of_freedom": 4,
+    "weighting": "none",
+    "confidence": 0.95,
+}
+
+PREDICT: Examples = {
+    "forward": ("The curve at new points", {"fitted_model": _FITTED_MODEL, "x": [3, 12]}),
+    "inverse": ("From readings to concentrations", {"fitted_model": _FITTED_MODEL, "y": [4, 7]}),
+}

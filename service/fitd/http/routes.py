@@ -4,12 +4,18 @@ from collections.abc import Iterable
 
 from fitd import operations
 from fitd.fitting.cost import Cost, expected_cost
+from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Dataset
 from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
-from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
+from fitd.schema.requests import BatchRequest, Candidate, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
+
+#: A fit's reply, as Python objects and then as text.
+_FIT_REPLY_BYTES = 6000
+#: Stands in for the default candidates, when guessing their cost.
+_TYPICAL = [Candidate.model_validate({"model": name}) for name in NAMED_CURVES]
 
 
 def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
@@ -17,9 +23,10 @@ def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
+    """Of several fits in one reply."""
     seconds, size = 0.0, 0.0
     for cost in costs:
-        seconds, size = seconds + cost.seconds, size + cost.bytes
+        seconds, size = seconds + cost.seconds, size + cost.bytes + _FIT_REPLY_BYTES
     return Cost(seconds, size)
 
 
@@ -41,19 +48,32 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     A bad data set gets an `error` in place of its `fit`, and affects no other.
     """
     members, spec = request.to_members(), request.to_spec()
-    yield total(fit_cost(spec, data) for _, data in members if isinstance(data, Dataset))
+    shapes = [data.x.values.shape for _, data in members if isinstance(data, Dataset)]
+    costs = {shape: expected_cost(spec, *shape) for shape in set(shapes)}
+    yield total(costs[shape] for shape in shapes)
     return operations.fit_batch(request, members, call.budget)
 
 
 @endpoint("/v1/compare", takes=CompareRequest, gives=CompareReply, examples=examples.COMPARE)
 def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
     """Rank several models on one data set by AICc."""
-    yield Cost(1, 400 * request.x.values.size)
+    specs = [request.options_for(each).to_spec() for each in request.candidates or _TYPICAL]
+    costs = [expected_cost(spec, *request.x.values.shape) for spec in specs]
+    # They are fitted in turn, so only what they add to the reply adds up.
+    size = (sum if request.include or request.predict else max)(cost.bytes for cost in costs)
+    yield Cost(total(costs).seconds, size)
     return operations.compare(request, call.budget)
 
 
 @endpoint("/v1/predict", takes=PredictRequest, gives=PredictReply, examples=examples.PREDICT)
 def predict(request: PredictRequest, call: Call) -> Work[PredictReply]:
     """Evaluate or invert a model that was fitted earlier."""
-    yield Cost(1, 0)
+    model = request.fitted_model
+    terms, length = len(model["values"]), len(model.get("formula", ""))
+    points = 0 if request.x is None else len(request.x.values)
+    seconds, size = 1e-5 * length + 1e-8 * points * (30 + terms + length), 200.0 * points
+    if request.y is not None:
+        # Only solving shows how many solutions a wave has, so this allows for a few each.
+        seconds, size = 0.05 + 1e-6 * len(request.y) * (terms + length), 5e7 + 1500 * len(request.y)
+    yield Cost(seconds, size)
     return operations.predict(request, call.budget)

@@ -26,12 +26,13 @@ ODD, LENGTH_BITS = 0x7FFC << 48, 10
 #: cells are odd; and the first row whose length is not row 0's (or 0), with both lengths.
 FACTS = 7
 #: The skeleton's "weight" stands for the time and memory that Python will spend on it. It is the
-#: length, plus this much for each list, object or string, and a quarter of it for each comma.
-_WEIGHT = 48
+#: length, plus this much for each token, by the token's first byte.
+_TOKEN_WEIGHT = np.array([48 * (byte in b'[{"N') + 12 * (byte in b",") for byte in range(256)])
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _LINE, _RETURN = b'"\\,: \t\n\r'
-_OPEN, _CLOSE, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
-_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E, _CAPITAL_N, _CAPITAL_I, _A = b"-+.09eNIa"
+_OPEN, _CLOSE, _OPEN_OBJECT, _CLOSE_OBJECT = _BRACKETS = tuple(b"[]{}")
+_NAN = tuple(b"NaN")
+_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E, _CAPITAL_N, _CAPITAL_I = b"-+.09eNI"
 _X, _Y, _WEIGHTS, _SIGMA, _NULL, _TRUE, _FALSE = (
     int.from_bytes(word) for word in b"x y weights sigma null true false".split()
 )
@@ -233,56 +234,46 @@ def scan(
     The limits are `MAX_DEPTH`, `most_weight` and the lengths of the arrays. Gives the position and
     depth reached, the skeleton's length and weight, and the counts of tables and of values.
     """
-    at = int(np.int64(0))  # A literal would have each function below compiled twice.
+    at = stored = int(np.int64(0))  # A literal would have the functions above compiled twice.
     depth = length = weight = table_count = listed = 0
-    stored = at
-    key = previous = columns_depth = 0
+    key = previous = 0  # The last string, and the first byte of the last token.
+    columns_depth = -1  # That of the object of named columns, while it is open.
     while at < len(text) and depth <= MAX_DEPTH and weight <= most_weight:
-        c, end, keyed = _byte(text, at), _skip_space(text, at), previous == _COLON
-        size = 1  # Of this token in the skeleton.
-        if end > at:
-            c = previous  # A run of spaces shrinks to one, and changes nothing.
+        c, end, size, outcome = _byte(text, at), at + 1, 1, _NO_TABLE
+        holds_data = key in (_X, _Y, _WEIGHTS, _SIGMA) or depth == columns_depth
+        if c == _OPEN and previous == _COLON and holds_data and table_count < len(tables):
+            facts = tables[table_count]
+            outcome, reached = _table(text, at, values, stored, facts)
+            if outcome in (_BROKEN, _FULL):
+                at, stored = reached, len(values) + 1 if outcome == _FULL else stored
+                break
+            # At the top, a short list with text in it may be the names of columns.
+            if outcome == _READ and depth == 1 and facts[3] and facts[1] - stored < 4096:
+                outcome = _NO_TABLE
+        if outcome == _READ:
+            c, end, size, stored = _CAPITAL_N, reached, 3, facts[1]
+            table_count += 1
         elif c in (_CAPITAL_N, _CAPITAL_I):
             break  # Python's parser would take NaN and Infinity.
         elif c == _QUOTE:
             end = _string_end(text, at)
-            key, size, weight = _word(text, at + 1, end - 1), end - at, weight + _WEIGHT
+            key, size = _word(text, at + 1, end - 1), end - at
         elif c in (_OPEN, _OPEN_OBJECT):
-            end, weight, outcome = at + 1, weight + _WEIGHT, _NO_TABLE
-            is_data = key in (_X, _Y, _WEIGHTS, _SIGMA)
-            if c == _OPEN and keyed and (is_data or depth == columns_depth):
-                outcome, reached = _table(text, at, values, stored, tables[table_count])
-                if outcome in (_BROKEN, _FULL):
-                    at, stored = reached, len(values) + 1 if outcome == _FULL else stored
-                    break
-                # At the top, a short list with text in it may be the names of columns.
-                odd, cells = tables[table_count, 3], tables[table_count, 1] - stored
-                if outcome == _READ and depth == 1 and odd and cells < 4096:
-                    outcome = _NO_TABLE
-            if outcome == _READ:
-                end, size, stored = reached, 3, stored + cells
-                table_count += 1
-            else:
-                depth += 1
-                if c == _OPEN_OBJECT and keyed and key == _X:
-                    columns_depth = depth
-        else:
-            end = at + 1
-            if c in (_CLOSE, _CLOSE_OBJECT):
-                columns_depth = 0 if depth == columns_depth else columns_depth
-                depth -= 1
-            elif c == _COMMA:
-                weight += _WEIGHT // 4
-            elif c == _COLON:
-                listed -= 1  # What was counted was a key.
-        if c != previous and (previous in (_OPEN, _COMMA, _OPEN_OBJECT)):
-            listed += c != _OPEN and c != _OPEN_OBJECT and c != _CLOSE and c != _CLOSE_OBJECT
+            depth += 1
+            if c == _OPEN_OBJECT and previous == _COLON and key == _X:
+                columns_depth = depth
+        elif c in (_CLOSE, _CLOSE_OBJECT):
+            columns_depth = -1 if depth == columns_depth else columns_depth
+            depth -= 1
+        elif c in (_SPACE, _LINE, _TAB, _RETURN):
+            end = _skip_space(text, at)  # A run of them shrinks to one.
         if length + size > len(skeleton):
             break
         for offset in range(size):
-            skeleton[length + offset] = text[at + offset]
-        if c == _OPEN and size == 3:
-            skeleton[length] = skeleton[length + 2] = c = _CAPITAL_N
-            skeleton[length + 1] = _A
-        at, length, weight, previous = end, length + size, weight + size, c
+            skeleton[length + offset] = _NAN[offset] if outcome == _READ else text[at + offset]
+        at, length, weight = end, length + size, weight + size + _TOKEN_WEIGHT[c]
+        if c > _SPACE:
+            # Count what begins an item of a list or an object, unless it proves to be a key.
+            is_item = previous in (_OPEN, _COMMA, _OPEN_OBJECT) and c not in _BRACKETS
+            listed, previous = listed + is_item - (c == _COLON), c
     return at, depth, length, weight, table_count, stored + listed
