@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import pytest
-from fitd.fitting.methods import METHODS
 
+from fitd.fitting.methods import METHODS
 from fitd.http import examples
 from fitd.http.app import create_api
 from tests import api_fuzzing

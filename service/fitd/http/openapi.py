@@ -21,7 +21,7 @@ _REFUSALS = {
     503: "The service is busy. Try again after `Retry-After` seconds.",
 }
 #: The key is needed only if the operator has set one.
-SECURITY = {"security": [{}, {"key": []}]}
+SECURITY: dict[str, Any] = {"security": [{}, {"key": []}]}
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -39,7 +39,7 @@ def describe(api: FastAPI, endpoint: Endpoint) -> None:
         for name, (summary, body) in endpoint.examples.items()
     }
     body = Body(media_type=endpoint.media_type, openapi_examples=examples)
-    inputs = {"request": Annotated[endpoint.takes, body]}  # type: ignore[name-defined]
+    inputs = {"request": Annotated[endpoint.takes, body]}
     if endpoint.query:
         inputs["query"] = Annotated[endpoint.query, Query()]
     route.__signature__ = inspect.Signature(  # type: ignore[attr-defined]

@@ -55,7 +55,7 @@ _inlined: Callable[[Function], Function] = njit(
 
 @_inlined
 def _byte(text: Text, at: int) -> int:
-    return np.int64(text[np.uint64(at)]) if at < len(text) else 0
+    return int(np.int64(text[np.uint64(at)])) if at < len(text) else 0
 
 
 @_inlined
@@ -103,7 +103,7 @@ def _eight_digits(text: Text, at: int) -> int:
     """The value of eight digits, or -1. They are taken together, as in Lemire's fast_float."""
     packed = 0
     for offset in range(8):
-        packed |= np.int64(text[np.uint64(at + offset)]) << (8 * offset)
+        packed |= int(np.int64(text[np.uint64(at + offset)])) << (8 * offset)
     digits = packed - 0x3030303030303030
     if ((packed + 0x4646464646464646) | digits) & ~0x7F7F7F7F7F7F7F7F:
         return -1
