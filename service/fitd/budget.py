@@ -31,11 +31,11 @@ class Deadline:
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._end = time.monotonic() + seconds
-        self.flag = np.zeros(1, np.uint8)
+        self.flag = np.zeros(1, bool)
 
     def cancel(self) -> None:
         self._end = min(self._end, time.monotonic())
-        self.flag[0] = 1
+        self.flag[0] = True
 
     def expired(self) -> bool:
         return time.monotonic() >= self._end

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,7 +82,9 @@ def predict(request: PredictRequest, budget: Budget) -> PredictReply:
     confidence = request.confidence or request.fitted_model["confidence"]
     if request.x is not None and request.y is None:
         points = NewPoints(request.x, request.weights, request.sigma)
-        return {**predictor.predict(points, confidence, warnings), "warnings": warnings}
+        return cast(
+            PredictReply, {**predictor.predict(points, confidence, warnings), "warnings": warnings}
+        )
     if request.y is None or request.x is not None:
         raise FitError('Send either "x", to evaluate the model, or "y", to invert it.', "/x")
     noise = predictor.reading_noise(len(request.y), request.weights, request.sigma, "y")

@@ -54,7 +54,7 @@ class Frame(NamedTuple):
             # Each takes the place of the coordinate that it depends on most.
             places = np.argsort(lu(transform[rows].T, p_indices=True)[0])[: len(rows)]
             pinned[places], directions[places] = rows, transform[rows]
-            directions = np.linalg.inv(directions)
+            directions[:] = np.linalg.inv(directions)
             response = transform @ directions
             response[rows] = np.eye(size)[places]
 

@@ -12,6 +12,7 @@ from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.least_squares import best_factor
 from fitd.fitting.precision import invert_free, lengths, penalty_at
+from fitd.fitting.spec import Loss
 from fitd.fitting.task import Model, Outcome, Task
 from fitd.solvers import factors
 from fitd.solvers.order_statistics import weighted_quantile
@@ -39,23 +40,28 @@ def _linearised(block: Block, model: Model, params: Floats, directions: Floats) 
     return Block((directions.T @ columns[:-1]).T, columns[-1].copy(), block.weights, block.start)
 
 
-def _block_loss(block: Block, model: Model, params: Floats, name: str, tau: float) -> float:
-    residuals = model.residuals(block, params)
-    if name == "l2":
+def _block_loss(
+    block: Block, loss: Loss, model: Model, params: Floats, about: Floats | None
+) -> float:
+    if about is None:
+        residuals = model.residuals(block, params)
+    else:
+        tangent = _linearised(block, model, about, (params - about)[:, None])
+        residuals = tangent.y - tangent.x[:, 0]
+    if loss.name == "l2":
         return float(block.weights @ residuals**2)
-    if name == "linf":
+    if loss.name == "linf":
         return float((block.weights * np.abs(residuals)).max())
-    if name == "l1":
+    if loss.name == "l1":
         return float(block.weights @ np.abs(residuals))
-    return float(block.weights @ (residuals * (tau - (residuals < 0))))
+    return float(block.weights @ (residuals * (loss.tau - (residuals < 0))))
 
 
-def loss_at(task: Task, params: Floats, rows: Rows | None = None) -> float:
+def loss_at(task: Task, params: Floats, about: Floats | None = None) -> float:
+    """With `about`, the loss of the model's linearisation at that point."""
     loss = task.spec.loss
     merge = np.maximum if loss.name == "linf" else operator.add
-    return (rows or _costed_rows(task)).reduce(
-        _block_loss, merge, task.model, params, loss.name, loss.tau
-    )
+    return _costed_rows(task).reduce(_block_loss, merge, loss, task.model, params, about)
 
 
 class _Subproblem:
@@ -173,18 +179,17 @@ def _trust_region(
     task: Task, frame: Frame, start: Outcome, solver: Solver
 ) -> tuple[Solution, Held]:
     """Sequential linear programming (Madsen, 1975), which ends quadratically at a vertex."""
-    model, control, rows = task.model, task.control, _costed_rows(task)
+    model, control = task.model, task.control
     params, held, factor = start.solution.params, start.held, start.precision.factor
-    value = loss_at(task, params, rows) + penalty_at(task, params, held)
+    value = loss_at(task, params) + penalty_at(task, params, held)
     radius = 2 * math.sqrt(start.sums[2] / task.data.survey.weight) + 1e-15
     history, sizes = list[float](), np.abs(factor[:, :-1]).max(axis=0)
     while not (stop := control.interruption(len(history), 1_000)):
         problem = _subproblem(task, frame, np.append(sizes, 0.0)[None])
         found, trial_held, step = problem.solve(params, radius, solver, Control(control.deadline))
         penalty = penalty_at(task, found.params, trial_held)
-        tangent = _Tangent(model, params)
-        predicted = value - penalty - loss_at(task._replace(model=tangent), found.params, rows)
-        fall = value - penalty - loss_at(task, found.params, rows)
+        predicted = value - penalty - loss_at(task, found.params, params)
+        fall = value - penalty - loss_at(task, found.params)
         if fall > 0:
             params, held, value = found.params, trial_held, value - fall
             columns = functools.partial(model.columns, params=params)
@@ -202,17 +207,6 @@ def _trust_region(
         ratio = fall / predicted
         radius = max(radius, 2.5 * length) if ratio > 0.6 else radius if ratio > 0.2 else length / 3
     return Solution(params, stop, len(history), history), held
-
-
-class _Tangent:
-    """A model's linearisation at a point."""
-
-    def __init__(self, model: Model, point: Floats) -> None:
-        self.model, self.point = model, point
-
-    def residuals(self, block: Block, params: Floats) -> Floats:
-        columns = self.model.columns(block._replace(weights=np.ones(len(block.y))), self.point)
-        return columns[-1] - (params - self.point) @ columns[:-1]
 
 
 def _weighted_residuals(block: Block, model: Model, params: Floats) -> Block:

@@ -8,7 +8,7 @@ from fitd.solvers.solution import Stop
 
 _STOPPED = {
     Stop.ITERATION_LIMIT: 'reached its limit of iterations. Raise "max_iterations", or use auto',
-    Stop.TIME_LIMIT: "ran out of time, so this is its best answer so far. Send less data, or use auto",
+    Stop.TIME_LIMIT: "ran out of time, so this is its best so far. Send less data, or use auto",
     Stop.STALLED: "stopped making progress short of a minimum",
 }
 

@@ -193,10 +193,10 @@ def row_error(data: Observations, bad: Flags | None, fault: str, remedy: str) ->
     return cell_error(data.sent, "x", row, 0, fault, remedy)
 
 
-def spread_over_sent(data: Observations, values: Floats) -> Floats:
+def spread_over_sent(data: Observations, values: Floats | Flags) -> Floats:
     """One value for each row that was sent, with NaN for those that did not count."""
     if data.kept is None or data.sent is None:
-        return values
+        return np.asarray(values, np.float64)
     full = np.full(len(data.sent.y), np.nan)
     full[data.kept] = values
     return full

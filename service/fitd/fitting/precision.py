@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
@@ -43,7 +45,7 @@ def invert_free(
     return Inverse(directions @ found.params, directions @ found.root, found.condition, null)
 
 
-def lengths(rows: Floats) -> Floats:
+def lengths(rows: NDArray[np.floating[Any]]) -> Floats:
     """The length of each row, without overflow."""
     largest = np.abs(rows).max(axis=1, initial=1e-300)
     return largest * np.sqrt(((rows / largest[:, None]) ** 2).sum(axis=1))

@@ -25,43 +25,51 @@ def _damaged(key: str, fault: str) -> FitError:
     return FitError(detail, pointer_to("fitted_model", key), fault)
 
 
+def _check(stored: FittedModel) -> None:
+    """What the schema cannot say of a stored model."""
+    columns, size, root = stored["columns"], len(stored["values"]), stored["covariance_root"]
+    if not columns or len({column["name"] for column in columns}) < len(columns):
+        raise _damaged("columns", "is empty or repeats a name")
+    if any(column["min"] > column["max"] for column in columns):
+        raise _damaged("columns", "has a min above its max")
+    if ("terms" in stored) == ("formula" in stored):
+        raise _damaged("terms", "or formula is needed, but not both")
+    if not size or size != len(stored.get("terms", stored.get("parameters", ()))):
+        raise _damaged("values", "does not match the terms or parameters")
+    for index, term in enumerate(stored.get("terms", ())):
+        if not (-1 <= term["parent"] < index and -1 <= term["column"] < len(columns)):
+            raise _damaged("terms", "refers to a later term or to no column")
+    widths = {len(row) for row in root or ()}
+    if root is not None and (len(root) != size or len(widths) > 1 or max(widths) > size):
+        raise _damaged("covariance_root", "has the wrong shape")
+    if (stored["noise"] or 0) < 0:
+        raise _damaged("noise", "is negative")
+    if stored["degrees_of_freedom"] is not None and stored["degrees_of_freedom"] <= 0:
+        raise _damaged("degrees_of_freedom", "is not above 0")
+    if not 0 < stored["confidence"] < 1:
+        raise _damaged("confidence", "is not between 0 and 1")
+
+
 class Predictor:
     def __init__(self, stored: FittedModel, limits: Limits) -> None:
         self.stored, self.limits = stored, limits
         self.names = tuple(column["name"] for column in stored["columns"])
-        self.low, self.high = (
-            [column[end] for column in stored["columns"]] for end in ("min", "max")
-        )
-        self.values, size = np.array(stored["values"], np.float64), len(stored["values"])
-        check_size(max(size, len(self.names)), 0, limits)
+        self.low = [column["min"] for column in stored["columns"]]
+        self.high = [column["max"] for column in stored["columns"]]
+        check_size(max(len(stored["values"]), len(self.names)), 0, limits)
+        _check(stored)
+        self.values = np.array(stored["values"], np.float64)
         root, freedom = stored["covariance_root"], stored["degrees_of_freedom"]
-        for key, wrong, fault in (
-            ("columns", not self.names or len(set(self.names)) < len(self.names), "is empty or repeats a name"),
-            ("columns", any(map(float.__gt__, map(float, self.low), self.high)), "has a min above its max"),
-            ("values", not size or size != len(stored.get("terms", stored.get("parameters", ()))), "does not match the terms or parameters"),
-            ("terms", ("terms" in stored) == ("formula" in stored), "or formula is needed, but not both"),
-            ("covariance_root", root is not None and (len(root) != size or len({len(row) for row in root}) > 1), "has the wrong shape"),
-            ("noise", (stored["noise"] or 0) < 0, "is negative"),
-            ("degrees_of_freedom", freedom is not None and freedom <= 0, "is not above 0"),
-            ("confidence", not 0 < stored["confidence"] < 1, "is not between 0 and 1"),
-        ):  # fmt: skip
-            if wrong:
-                raise _damaged(key, fault)
         self.root = None if root is None else np.array(root, np.float64)
         self.freedom = math.inf if freedom is None else float(freedom)
         self.is_periodic = False
         if "terms" in stored:
             terms = stored["terms"]
-            if not all(
-                -1 <= t["parent"] < k and -1 <= t["column"] < len(self.names)
-                for k, t in enumerate(terms)
-            ):
-                raise _damaged("terms", "refers to a later term or to no column")
             self.links = np.array([(term["parent"], term["column"]) for term in terms], np.int64)
             self.affine = np.array([(term["scale"], term["shift"]) for term in terms], np.float64)
             return
-        # A column's name may be written many times, in backticks.
-        if len(stored["formula"]) > 2 * limits.max_formula_length + 6 * len(self.names[0]):
+        # A named curve's formula is stored with the column's name in it, which may be long.
+        if len(stored["formula"]) > limits.max_formula_length + 6 * len(self.names[0]):
             raise _damaged("formula", "is too long")
         try:
             formula = bind(stored["formula"], self.names, tuple(stored["parameters"]))
@@ -135,9 +143,9 @@ class Predictor:
         }
 
     def warn_outside(self, x: Floats, warnings: list[Notice]) -> None:
-        outside = ((x < self.low) | (x > self.high)).any(axis=0)
-        if outside.any():
-            names = listed(name for name, is_out in zip(self.names, outside, strict=True) if is_out)
+        outside = np.flatnonzero(((x < self.low) | (x > self.high)).any(axis=0))
+        if len(outside):
+            names = listed(self.names[index] for index in outside)
             message = (
                 f"Some points lie outside the range of {names} in the data, where only the "
                 "model's form supports the answer. Stay within the range, or measure there."

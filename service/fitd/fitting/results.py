@@ -24,6 +24,16 @@ def stored(shape: Shape) -> Shape:
     return described(shape, strict=True, allow_inf_nan=False, extra="forbid")
 
 
+class _FailFast:
+    """Stops the validation of a list at its first bad item, since a caller can make it long."""
+
+    def __get_pydantic_core_schema__(self, source: Any, generate: Any) -> Any:
+        return {**generate(source), "fail_fast": True}
+
+
+_Items = Annotated[list[Shape], _FailFast()]
+
+
 class _Description:
     """Describes a field that cannot have a docstring."""
 
@@ -202,19 +212,19 @@ class FittedModel(TypedDict):
 
     format_version: Literal[1]
     """Later releases read every earlier version."""
-    columns: list[StoredColumn]
+    columns: _Items[StoredColumn]
     """The columns of `x`."""
-    terms: NotRequired[list[Term]]
+    terms: NotRequired[_Items[Term]]
     """The terms of a linear or polynomial model, in centred and scaled form."""
     formula: NotRequired[str]
     """The formula of a curve."""
-    parameters: NotRequired[list[str]]
+    parameters: NotRequired[_Items[str]]
     """The formula's parameters, in the order of `values`."""
     x_origin: NotRequired[float]
     """What is taken from x before the formula is evaluated."""
-    values: list[float]
+    values: _Items[float]
     """The coefficients of `terms`, or the values of `parameters`."""
-    covariance_root: list[list[float]] | None
+    covariance_root: _Items[_Items[float]] | None
     """A matrix K for which K Kᵀ is the covariance of `values`."""
     noise: float | None
     """The standard deviation of a reading of weight 1."""

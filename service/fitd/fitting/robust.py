@@ -35,7 +35,7 @@ def _within(u: Floats) -> Floats:
 PSI = {
     "huber": Psi(
         lambda u: 1 / np.maximum(u, 1.0),
-        lambda u: 1.0 * (u <= 1),
+        lambda u: np.where(u <= 1, 1.0, 0.0),
         lambda u: (2 - 1 / np.maximum(u, 1.0)) / np.maximum(u, 1.0),
     ),
     "bisquare": Psi(
@@ -113,7 +113,8 @@ def reweight(task: Task, start: Floats, factor: Floats, free: float, improve: Im
         change = np.linalg.norm(design @ np.atleast_2d(params - before).sum(axis=0))
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
         size = min(
-            scale * math.sqrt(rows.count if by_sigma else weight), np.linalg.norm(factor[:, -1])
+            scale * math.sqrt(rows.count if by_sigma else weight),
+            float(np.linalg.norm(factor[:, -1])),
         )
         settled = change <= control.tolerance_or(1e-9) * size + rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)

@@ -245,7 +245,7 @@ def _in_fold(block: Block, folds: int, seed: int, fold: int, inside: bool) -> Bl
 def _score_by_refitting(
     task: Task, sizes: Floats | None, start: Outcome | None, refit: Refit
 ) -> _Scored:
-    """For any model, loss and restraints. `start` is an unpenalised fit, where λ is to be chosen."""
+    """For any model, loss and restraints. To choose λ, it needs the unpenalised fit `start`."""
     spec, rows = task.spec, task.data.rows
     penalty = spec.penalty or Penalty(0.0, 0.0)
     each_row = spec.loss.name == "l2" and not penalty.l1_ratio and rows.count <= _REFIT_EACH_ROW

@@ -19,10 +19,15 @@ class Model(Protocol):
     `transform @ params`. The caller's are those times 2**exponents.
     """
 
-    names: tuple[str, ...]
-    is_linear: bool
-    #: Whether params[0] is a constant term.
-    has_intercept: bool
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def is_linear(self) -> bool: ...
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether params[0] is a constant term."""
 
     @property
     def transform(self) -> Floats: ...

@@ -9,7 +9,9 @@ from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.methods import METHODS
 
 if TYPE_CHECKING:
-    CurveName = DirectName = IterativeName = str
+    CurveName = str
+    DirectName = str
+    IterativeName = str
 else:
     CurveName = Literal[tuple(NAMED_CURVES)]
     DirectName = Literal[tuple(m.name for m in METHODS if not m.iterative)]

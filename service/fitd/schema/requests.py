@@ -64,7 +64,7 @@ class _Reporting(Strict):
     """The level of all intervals."""
     predict: Points | None = None
     """New points at which to evaluate the fit, with intervals."""
-    include: list[Extra] | None = None
+    include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
     """Further parts of the reply."""
 
 
@@ -143,7 +143,9 @@ class BatchRequest(FitOptions):
 class CompareRequest(_Reporting, Data):
     """One data set and several models, each fitted by least squares."""
 
-    candidates: Annotated[list[Candidate], Field(min_length=1, max_length=100)] | None = None
+    candidates: (
+        Annotated[list[Candidate], Field(min_length=1, max_length=100, fail_fast=True)] | None
+    ) = None
     """By default, low-degree polynomials and every named curve."""
 
     def options_for(self, candidate: Candidate) -> FitOptions:

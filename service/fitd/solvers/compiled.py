@@ -6,7 +6,9 @@ during a request. They release the GIL.
 
 import functools
 import sys
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -36,25 +38,38 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
     """Compile a function that Python calls, for these argument types."""
 
     def compile_now(function: Function) -> Function:
-        compiler = functools.partial(numba.njit, [arguments], nogil=True, **_options(reorder))
+        # Numba's cache watches only a kernel's own file, but is named after the kernel.
+        function.__qualname__ += f"_{_SHARED_CODE}"
+        compiler = functools.partial(numba.njit, [arguments], **_options(reorder))
         with event.install_listener("numba:compile", _ANNOUNCER):
             try:
-                return compiler(cache=True)(function)
+                return compiler(nogil=True, cache=True)(function)
             except RuntimeError:  # No folder is writable, so compile at every start.
-                return compiler()(function)
+                return compiler(nogil=True)(function)
 
     return compile_now
 
 
-def inner(reorder: bool = False) -> Callable[[Function], Function]:
-    """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_options(reorder))
+def inner(reorder: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that only kernels call. Unless it makes arrays, it counts no references,
+    which on a few rows would cost more than the arithmetic."""
+    return numba.njit(no_cpython_wrapper=True, _nrt=allocates, **_options(reorder))
 
 
 def _options(reorder: bool) -> dict[str, Any]:
     # An unset `fastmath` would be inherited from whichever caller compiles first.
     fastmath = REORDER if reorder else False
     return {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": fastmath}
+
+
+def _checksum_of_shared_code() -> str:
+    """Of the files whose functions or constants may be compiled into another file's kernel."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    shared = (text for text in sources if b"@inner" in text or b"IntEnum" in text)
+    return f"{zlib.crc32(b''.join(shared)):08x}"
+
+
+_SHARED_CODE = _checksum_of_shared_code()
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

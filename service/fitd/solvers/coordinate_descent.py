@@ -84,7 +84,7 @@ def solve_coordinate_descent(
         if rough and still:
             return Solution(params, Stop.CONVERGED, iterations)
         _solve_free(problem, ridge, params, control)
-        value = problem.objective(params) + ridge @ params**2
+        value = problem.objective(params) + float(ridge @ params**2)
         stuck = bool(history) and history[-1] - value <= tolerance * value
         history += [value] * done
         if stuck or _is_optimal(problem, params):
@@ -103,7 +103,7 @@ def _is_optimal(problem: LeastSquares, params: Floats) -> bool:
 
 
 def _solve_free(problem: LeastSquares, ridge: Floats, params: Floats, control: Control) -> None:
-    """Move the free coefficients to their joint minimum, holding each that meets zero or a bound."""
+    """Move the free coefficients to their joint minimum, holding each that meets a wall."""
     design, target, lower, upper, lasso = problem
     while not control.deadline.expired():
         free = np.flatnonzero((params > lower) & (params < upper) & ((params != 0) | (lasso == 0)))

@@ -154,7 +154,7 @@ def descend_textbook_by_passes(
         _, short = _update(*rows, order, vectors, rate, tolerance, 1, step, np.empty(0))
         params = np.clip(params + step, *bounds)
         factor = linearise(params)
-        history.append(factor[:, -1] @ factor[:, -1])
+        history.append(float(factor[:, -1] @ factor[:, -1]))
         if short or not math.isfinite(history[-1]):
             stop = Stop.CONVERGED if short else Stop.STALLED
             break
@@ -172,7 +172,7 @@ def descend_scaled(
     factor, lengths, rate, descent = linearise(start), start, 0.0, start
     while not (stop := control.interruption(len(history), 200_000)):
         design, residual = factor[:, :-1], factor[:, -1]
-        cost = residual @ residual
+        cost = float(residual @ residual)
         if (
             cost <= lowest + 1e-14 * (lowest + size * math.sqrt(lowest))
             and np.isfinite(design).all()

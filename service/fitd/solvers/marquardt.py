@@ -29,7 +29,7 @@ _RUNNING, _CONVERGED, _LIMIT, _STALLED = (
 )
 
 
-@inner()
+@inner(allocates=True)
 def new_state(size: int) -> tuple[Floats, Floats, Floats]:
     return np.zeros((8, size)), np.zeros((4, size + 1, size + 1)), np.zeros(9)
 

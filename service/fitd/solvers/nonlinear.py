@@ -11,7 +11,7 @@ import numpy as np
 
 from fitd.arrays import Flags, Floats, Ints
 from fitd.solvers import marquardt
-from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read, types, write
+from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read, write
 from fitd.solvers.direct import invert_triangle
 from fitd.solvers.marquardt import BEST, COST, FACTOR, ITERATIONS, LOWER, TRIAL, UPPER
 from fitd.solvers.program import (
@@ -62,6 +62,9 @@ class Minima(NamedTuple):
     iterations: Ints
     #: (fits, starts, iterations), or empty.
     history: Floats
+
+    def take(self, fits: Ints) -> "Minima":
+        return Minima._make(array[fits] for array in self)
 
 
 _STACK = (PROGRAM, read(3), read(2), read(2), read(1))
@@ -157,7 +160,7 @@ def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats)
     return cost if terms <= _CANCELLING**2 * before else math.inf
 
 
-@kernel(*_STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, types.uint8))
+@kernel(*_STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, BOOL))
 def _minimise(
     program: Program,
     x: Floats,
@@ -206,7 +209,7 @@ def _minimise(
                 trial[k] = min(max(params[fit, start, k], vectors[LOWER, k]), vectors[UPPER, k])
             for k in range(len(numbers)):
                 numbers[k] = 0.0
-            status = 0
+            status, screened = 0, 0.0
             while not status:
                 if projecting or max_iterations == 0:
                     for k in linear[:-1]:
@@ -223,10 +226,11 @@ def _minimise(
                             vectors[BEST, k] = trial[k]
                         break
                 _linearise(
-                    program, registers, columns, data, target, root, trial, every, rest & keep, factor
+                    program, registers, columns, data, target, root, trial, every,
+                    rest & keep, factor,
                 )  # fmt: skip
                 _add_ridge(factor, trial, ridge, work[0])
-                if projecting and screened == math.inf:
+                if screened == math.inf:
                     factor[size, size] = math.inf
                 status = marquardt.advance(
                     vectors, factors, numbers, solved, boldness, tolerance, max_iterations

@@ -34,7 +34,7 @@ def _bracket(block: Block, low: float, high: float) -> _Bracketed:
     below = block.y < low
     inside = np.flatnonzero((block.y <= high) & ~below)
     weights = block.weights
-    return weights @ below, weights.sum(), [block.y[inside]], [weights[inside]]
+    return float(weights @ below), weights.sum(), [block.y[inside]], [weights[inside]]
 
 
 def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:

@@ -78,7 +78,7 @@ class Program(NamedTuple):
 PROGRAM = types.NamedTuple([write(2, INT), write(1), write(1, INT)], Program)
 
 
-@inner()
+@inner(allocates=True)
 def new_registers(program: Program, columns: int, rows: int) -> Floats:
     inputs = columns + len(program.outputs) - 1
     registers = np.empty((inputs + len(program.constants) + len(program.code), min(rows, CHUNK)))

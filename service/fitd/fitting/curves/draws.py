@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.arrays import Flags, Floats
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.landmarks import Landmarks
 from fitd.fitting.curves.named import NamedCurve
@@ -70,7 +70,7 @@ def formula_draws(
     return candidates
 
 
-def _replace(candidates: Floats, parameter: int, values: Floats, where: Floats) -> None:
+def _replace(candidates: Floats, parameter: int, values: Floats, where: Flags) -> None:
     np.copyto(candidates[:, :, parameter], values, where=where & np.isfinite(values))
 
 

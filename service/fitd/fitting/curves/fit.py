@@ -33,7 +33,7 @@ from fitd.solvers.solution import Control, Solution, Stop
 
 #: Larger data are solved on a sample of this size, and then finished by passes over all rows.
 STACK_ROWS = 2_048
-#: Where an exponential changes by more than e to this power before the data begin, x gets an origin.
+#: x gets an origin if an exponential changes by more than e to this power before the data begin.
 _FAR = 30.0
 _STOPS = list(Stop)
 _METHOD = "levenberg_marquardt"
@@ -134,7 +134,8 @@ def _improve(task: Task, rows: Rows, params: Floats) -> tuple[Floats, Mapping[in
 
 def descend_from(task: Task, rows: Rows, start: Floats, control: Control) -> Solution:
     """Levenberg–Marquardt by passes over the rows."""
-    return solve_by_passes(factor_by_passes(task, rows), start, *_bounds(task), control)
+    lower, upper = _bounds(task)
+    return solve_by_passes(factor_by_passes(task, rows), start, lower, upper, control)
 
 
 def _bounds(task: Task) -> Floats:

@@ -131,7 +131,7 @@ class Locator(NamedTuple):
         for solved, boldness in ((solvable(self.formula, part, False), 1.0), (nothing, 0.01)):
             other = minimise(part, start[again], solved, self.control, boldness)
             better = np.flatnonzero(other.cost[:, 0] < found.cost[again, 0] * (1 - 1e-9))
-            found = _with(found, again[better], Minima(*(array[better] for array in other)))
+            found = _with(found, again[better], other.take(better))
         return self._finish(found)
 
     def _errors(self, found: Minima, there: Linearised) -> Floats:

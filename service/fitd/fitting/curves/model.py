@@ -73,7 +73,9 @@ class CurveModel(NamedTuple):
         columns = [spell_name(column["name"]) for column in stored["columns"]]
         taken = {column["name"] for column in stored["columns"]}
         names = [name + "_" * (name in taken) for name in self.names]
-        stored["formula"] = self.formula.written(columns, names)
+        stored["formula"] = (
+            self.formula.written(columns, names) if self.named else self.formula.text
+        )
         stored["parameters"], stored["x_origin"] = names, self.x_origin
         stored["values"] = params.tolist()
         stored["covariance_root"] = None if root is None else root.tolist()

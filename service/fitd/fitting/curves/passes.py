@@ -20,9 +20,15 @@ def _measure(
     block: Block, model: CurveModel, params: Floats, y_mean: float
 ) -> tuple[Floats, Floats]:
     x = np.ascontiguousarray(model.shifted(block.x))
-    scales = np.array([[model.y_scale], [y_mean]])
+    scale, mean = np.array([[model.y_scale], [y_mean]])
     factors, sums = linearise(
-        model.formula.program, x[None], block.y[None], block.weights[None], *scales, params[None]
+        model.formula.program,
+        x[None],
+        block.y[None],
+        block.weights[None],
+        scale,
+        mean,
+        params[None],
     )
     return factors[0], sums[0]
 

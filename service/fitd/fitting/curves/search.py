@@ -6,9 +6,10 @@ far, which mends a fit that has one term in the wrong place.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fitd.arrays import Flags, Floats, Ints
 from fitd.budget import Deadline
@@ -33,7 +34,7 @@ class Effort(NamedTuple):
 def effort_for(unknown: int, named: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
-        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 0)
+        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, unknown // 3)
     size = min(unknown, 5)
     return Effort(60 * size**2, 6 * size + 2, 2 + size, max(1, size - 1))
 
@@ -107,7 +108,7 @@ def search(
     return pool[:, 0], costs[:, 0]
 
 
-def _take(values: Floats | Ints, chosen: Ints) -> Floats | Ints:
+def _take(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
     return values[np.arange(len(values))[:, None], chosen]
 
 

@@ -83,4 +83,4 @@ def _distance(candidates: Floats, starts: Floats, phases: list[int]) -> Floats:
     gaps = np.where(np.isnan(starts), candidates < 0, gaps)
     turned = np.abs(candidates[:, :, phases] - np.nan_to_num(starts[:, :, phases]))
     gaps[:, :, phases] = turned / (2 * np.pi)
-    return gaps.sum(axis=2)
+    return (gaps**2).sum(axis=2)

@@ -29,7 +29,7 @@ class Token(NamedTuple):
 
 
 class Node(NamedTuple):
-    """An operator or function of earlier nodes, or a `number`, `name` or `column` (in backticks)."""
+    """An operator or function of earlier nodes, a `number`, a `name` or a backticked `column`."""
 
     operation: str
     operands: tuple[int, ...]

@@ -1,0 +1,1 @@
+"""Seeded statistical studies: `python -m benchmarks.studies [curves|coverage|sines]`."""
