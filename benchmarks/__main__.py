@@ -9,14 +9,18 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_info
 
-from benchmarks import curves, linear
+from benchmarks import accuracy, command, curves, growth, linear, served
+from benchmarks.clients import RefusedError
 from benchmarks.r_peers import r_versions
 from benchmarks.race import AbsentError, DisagreementError, Run
 from benchmarks.tables import cost, figure, heading, line, verdict
+from fitd.errors import FitError, TooLargeError
 from fitd.http.resources import cores
 
 #: Each row takes a `Run`, and yields one `Result` or more.
 ROWS = {
+    "small": served.small,
+    "json": served.json,
     "l2": linear.l2,
     "descent": linear.descent,
     "l1": linear.l1,
@@ -24,11 +28,15 @@ ROWS = {
     "huber": linear.huber,
     "ridge": linear.ridge,
     "lasso": linear.lasso,
+    "curve": served.curve,
     "peak": curves.peak,
     "search": curves.search,
+    "batch": served.batch,
+    "upload": served.upload,
+    "csv": command.csv,
 }
 #: Each of these takes a `Run`, and prints a table of its own.
-TABLES = {}
+TABLES = {"startup": command.startup, "growth": growth.growth, "digits": accuracy.digits}
 _PACKAGES = "numpy scipy numba scikit-learn statsmodels pandas pyarrow fastapi uvicorn"
 
 
@@ -78,7 +86,9 @@ def main():
             _print_row(name, run) if name in ROWS else TABLES[name](run)
         except AbsentError as error:
             line(f"`{name}`", f"Not run. It needs {error}")
-        except DisagreementError as error:
+        except TooLargeError as error:
+            line(f"`{name}`", f"Not run at this size. {error}")
+        except (DisagreementError, FitError, RefusedError) as error:
             line(f"`{name}`", f"**Wrong.** {error}")
             disagreed = True
     sys.exit(disagreed)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import curve_fit, differential_evolution, leastsq
 
 from benchmarks.race import DisagreementError, Side, agree, in_process, race, threaded
-from benchmarks.samples import good_start, nist
+from benchmarks.samples import by_name, good_start, nist
 
 _FUNCTIONS = {n: getattr(np, n) for n in ("exp", "log", "sqrt", "sin", "cos", "arctan", "pi")}
 
@@ -76,9 +76,8 @@ def search(run):
         name = name.removesuffix("-no-start")
         answer = certified[f"{name}-start1"][1]["coefficients"]
         x, y = np.array(request["x"], float), np.array(request["y"], float)
-        columns = {"x": x} if x.ndim == 1 else {f"x{i + 1}": c for i, c in enumerate(x.T)}
         names = [f"b{i + 1}" for i in range(len(answer))]
-        curve = as_function(request["model"]["formula"], names, **columns)
+        curve = as_function(request["model"]["formula"], names, **by_name(x))
         fits.append(in_process(x, y, model=request["model"]))
         searches.append(partial(_evolve, curve, y, answer, run.seed))
         highest[name] = expected["statistics.rss"]

@@ -15,11 +15,11 @@ from benchmarks.samples import plane, with_ones
 from fitd.fitting.linear.scores import fold_of
 
 
-def _shape(x):
+def shape(x):
     return f"{len(x):,} × {x.shape[1]}"
 
 
-def _same_plane(design, y, tolerance):
+def same_plane(design, y, tolerance):
     return lambda reply, theirs: agree(
         design @ reply["coefficients"], design @ theirs, tolerance, y.std()
     )
@@ -46,7 +46,7 @@ def l2(run):
         "SciPy gelsy": lambda: gelsy(design, y)[0],
         "LinearRegression": lambda: coefficients_of(LinearRegression().fit(x, y)),
     }
-    yield race(_shape(x), 3, in_process(x, y), threaded(peers), _same_plane(design, y, 1e-10))
+    yield race(shape(x), 3, in_process(x, y), threaded(peers), same_plane(design, y, 1e-10))
 
 
 def descent(run):
@@ -63,40 +63,39 @@ def descent(run):
     method = {"learning_rate": rate, "max_iterations": steps, "tolerance": 0}
     ours = in_process(x, y, method={"type": "gradient_descent", **method})
     peers = threaded({"NumPy loop": loop})
-    yield race(f"{_shape(x)}, 1,000 steps", 50, ours, peers, _same_plane(design, y, 1e-10))
+    yield race(f"{shape(x)}, 1,000 steps", 50, ours, peers, same_plane(design, y, 1e-10))
 
 
 def l1(run):
-    # quantreg's other exact methods, br and fn, are several times slower at these sizes.
-    methods = {f"quantreg {m}": f"rq.fit.{m}(x, y, 0.5)$coefficients" for m in ("pfn", "pfnb")}
-    for rows, target in ((1_000_000, 3), (100_000, 2)):
+    for rows, target in ((100_000, 2), (1_000_000, 3)):
         x, y = plane(run.random(), run.size(rows), 10, outliers=0.05)
         design = with_ones(x)
-        if len(y) <= 20_000:
-            methods["quantreg fn"] = "rq.fit.fnb(x, y, 0.5)$coefficients"
+        # Without preprocessing, quantreg is several times slower on more rows than this.
+        names = ["pfn", "pfnb"] + ["fnb"] * (len(y) <= 100_000)
+        methods = {f"quantreg {name}": f"rq.fit.{name}(x, y, 0.5)$coefficients" for name in names}
         with r_sides("quantreg", design, y, methods) as peers:
             ours = in_process(x, y, loss="l1")
-            yield race(_shape(x), target, ours, peers, _same_norm(design, y, 1))
+            yield race(shape(x), target, ours, peers, _same_norm(design, y, 1))
 
 
-def highs_minimax(design, y, method="highs-ds"):
-    """The dual program, without presolve: HiGHS solves it faster than the primal."""
-    rows = np.vstack([np.hstack([design.T, -design.T]), np.ones(2 * len(y))])
-    found = scipy.optimize.linprog(
-        np.append(-y, y),
-        A_eq=rows,
-        b_eq=np.eye(len(rows))[-1],
-        method=method,
+def highs_minimax(design, y):
+    """Dual simplex on the primal program, without presolve, is HiGHS's fastest way."""
+    ones = np.ones((len(y), 1))
+    return scipy.optimize.linprog(
+        np.eye(design.shape[1] + 1)[-1],
+        np.block([[design, -ones], [-design, -ones]]),
+        np.append(y, -y),
+        bounds=(None, None),
+        method="highs-ds",
         options={"presolve": False},
-    )
-    return -found.eqlin.marginals[:-1]
+    ).x[:-1]
 
 
 def minimax(run):
     x, y = plane(run.random(), run.size(100_000), 10)
     design = with_ones(x)
-    peers = [Side(m, partial(highs_minimax, design, y, m)) for m in ("highs-ds", "highs-ipm")]
-    yield race(_shape(x), 50, in_process(x, y, loss="linf"), peers, _same_norm(design, y, np.inf))
+    peers = [Side("HiGHS dual simplex", partial(highs_minimax, design, y))]
+    yield race(shape(x), 50, in_process(x, y, loss="linf"), peers, _same_norm(design, y, np.inf))
 
 
 def huber(run):
@@ -105,8 +104,8 @@ def huber(run):
     # Both peers stop at rlm's default of 1e-4, where fitd goes on to 1e-9.
     rlm = {"statsmodels RLM": lambda: sm.RLM(y, design).fit(conv="coefs", tol=1e-4).params}
     with r_sides("MASS", design, y, {"R rlm": "rlm(x, y)$coefficients"}) as peers:
-        ours, check = in_process(x, y, loss="huber"), _same_plane(design, y, 1e-3)
-        yield race(f"{_shape(x)}, 5% outliers", 5, ours, peers + threaded(rlm), check)
+        ours, check = in_process(x, y, loss="huber"), same_plane(design, y, 1e-3)
+        yield race(f"{shape(x)}, 5% outliers", 5, ours, peers + threaded(rlm), check)
 
 
 def _penalised(run, penalty, estimators):
@@ -121,8 +120,8 @@ def _penalised(run, penalty, estimators):
         return np.append(estimator.intercept_ - mean @ slopes, slopes)
 
     peers = {name: partial(standardised, one) for name, one in estimators(grid, len(y)).items()}
-    work = f"{_shape(x)}, {len(grid)} values of λ"
-    return race(work, 2, ours, threaded(peers), _same_plane(with_ones(x), y, 1e-3))
+    work = f"{shape(x)}, {len(grid)} values of λ"
+    return race(work, 2, ours, threaded(peers), same_plane(with_ones(x), y, 1e-3))
 
 
 def ridge(run):

@@ -1,7 +1,6 @@
 """Peers in R. R is started and holds the data before the clock starts."""
 
 import contextlib
-import os
 import shutil
 import subprocess
 import tempfile
@@ -10,14 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.race import BLAS_THREADS, AbsentError, Side, named
+from benchmarks.race import BLAS_THREADS, AbsentError, Side, blas_environment, named
 
 _ABSENT = "R: apt-get install r-cran-quantreg r-cran-mass libopenblas0-pthread"
 
 
 def r_versions():
     code = """cat(sprintf("R %s (BLAS %s), quantreg %s, MASS %s", getRversion(),
-        basename(extSoftVersion()["BLAS"]), packageVersion("quantreg"), packageVersion("MASS")))"""
+        basename(dirname(extSoftVersion()["BLAS"])),
+        packageVersion("quantreg"), packageVersion("MASS")))"""
     if not shutil.which("Rscript"):
         return "no R"
     found = subprocess.run(["Rscript", "-e", code], capture_output=True, text=True)
@@ -39,12 +39,7 @@ def r_sides(package, design, y, expressions):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                # Idle BLAS threads sleep soon, or they would spin through the next side's turn.
-                env={
-                    **os.environ,
-                    "OPENBLAS_NUM_THREADS": str(threads),
-                    "OPENBLAS_THREAD_TIMEOUT": "24",
-                },
+                env=blas_environment(threads),
             )
             stack.enter_context(process)
             if not len(_evaluate(process, "1")):

@@ -1,5 +1,7 @@
 """Time fitd beside its peers, once their answers agree."""
 
+import math
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fitd import operations
-from fitd.budget import Budget
+from fitd.budget import Budget, Deadline
 from fitd.fitting.data import Columns, Dataset
 from fitd.http.resources import cores
 from fitd.schema.requests import FitOptions
@@ -58,12 +60,12 @@ def agree(ours, theirs, tolerance, scale=None):
         raise DisagreementError(f"the answers differ by {gap:.2g}, over {tolerance:.2g}")
 
 
-def in_process(x, y, **options):
+def in_process(x, y, seconds=math.inf, **options):
     """A function that fits these arrays as a route would, and gives the whole reply."""
     names = ("x",) if x.ndim == 1 else tuple(f"x{i + 1}" for i in range(x.shape[1]))
     data = Dataset(Columns(names, x.reshape(len(y), -1)), y)
     checked = FitOptions.model_validate(options)
-    return lambda: operations.fit(checked, data, Budget())
+    return lambda: operations.fit(checked, data, Budget(deadline=Deadline(seconds)))
 
 
 class Side(NamedTuple):
@@ -94,6 +96,11 @@ def _wait_until_idle():
 
 def named(name, threads):
     return f"{name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def blas_environment(threads):
+    """For a peer's process. Its idle BLAS threads sleep soon, not spinning into the next turn."""
+    return {**os.environ, "OPENBLAS_NUM_THREADS": str(threads), "OPENBLAS_THREAD_TIMEOUT": "24"}
 
 
 def threaded(peers):

@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from benchmarks.race import AbsentError
+from benchmarks.stock import four_pl
 
 CONFORMANCE = Path(__file__).resolve().parents[2] / "shared" / "conformance"
 
@@ -31,8 +33,12 @@ def with_ones(x):
     return design
 
 
-def four_pl(x, bottom, top, ec50, hill):
-    return bottom + (top - bottom) / (1 + (ec50 / x) ** hill)
+def by_name(x):
+    return {"x": x} if x.ndim == 1 else {f"x{i + 1}": column for i, column in enumerate(x.T)}
+
+
+def as_table(x, y):
+    return pa.table({**by_name(x), "y": y})
 
 
 def dose_responses(random, curves, points=24):
