@@ -40,6 +40,9 @@ class Deadline:
     def expired(self) -> bool:
         return time.monotonic() >= self._end
 
+    def remaining(self) -> float:
+        return self._end - time.monotonic()
+
     def check(self, grace: float = 0.0) -> None:
         """Stop work that has no partial answer to give, once it is `grace` seconds late."""
         if time.monotonic() - grace >= self._end:

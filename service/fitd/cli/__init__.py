@@ -13,6 +13,7 @@ examples:
   fitd fit decay.tsv --formula "a*exp(-k*time)+c" --plot decay.png
   fitd fit data.csv --loss huber --missing drop --json
   fitd fit data.csv --options '{"penalty": "lasso", "confidence": 0.99}'
+  fitd fit "readings/*.parquet" --y signal           more rows than fit in memory
   cat request.json | fitd fit -
 """
 
@@ -52,7 +53,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path",
         metavar="PATH",
-        help="CSV, TSV, text (also gzipped), xlsx, Parquet, Arrow or a JSON request; - for stdin",
+        help="CSV, TSV, text (also gzipped), xlsx, Parquet, Arrow or a JSON request; - for stdin; "
+        "or a folder or quoted glob of Parquet files, of any size",
     )
     add = parser.add_argument_group("columns, by name or by number").add_argument
     add(

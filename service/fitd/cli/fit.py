@@ -16,10 +16,12 @@ import pyarrow as pa
 
 from fitd.budget import Budget, Deadline, Limits
 from fitd.cli.report import report
+from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable, start
 from fitd.errors import FitError
 
 if TYPE_CHECKING:
+    from fitd.sources.jobs import SourceJob
     from fitd.tables.jobs import Job
     from fitd.tables.table import Table
 
@@ -62,13 +64,18 @@ def _budget() -> Budget:
     return Budget(replace(limits, max_cells=math.inf), Deadline(seconds))
 
 
-def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple["Job", Any]:
+def _work(
+    arguments: Namespace, budget: Budget, progress: Progress
+) -> tuple["Job | SourceJob", Any]:
     progress.stage = "Reading"
     job = _prepare(arguments, budget)
     from fitd.fitting.data import Dataset
     from fitd.solvers.threads import use_threads
+    from fitd.tables.jobs import Job
 
     use_threads(pa.cpu_count())
+    if not isinstance(job, Job):
+        return job, job.run(budget, os.environ.get("FITD_SCHEDULER"), show_pass(progress))
     single = job.data if isinstance(job.data, Dataset) else None
     size = f"{len(single.y):,} rows" if single else f"{len(job.data):,} groups"
     progress.stage = f"Fitting {size}"
@@ -84,11 +91,13 @@ def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple["Jo
     return job, reply
 
 
-def _prepare(arguments: Namespace, budget: Budget) -> "Job":
+def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     from fitd.tables.choice import Wanted
 
     # The file is parsed, mostly without the GIL, while the solvers load.
-    reading = start(lambda: _read(arguments.path, arguments.sheet))
+    reading = start(
+        lambda: None if is_source(arguments) else _read(arguments.path, arguments.sheet)
+    )
     from fitd.schema.decode import decode
     from fitd.schema.problems import validate
     from fitd.schema.requests import FitOptions
@@ -100,6 +109,10 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job":
         tuple(arguments.x), arguments.y, arguments.weights, arguments.sigma, arguments.group_by
     )
     content = reading.result()
+    if content is None:
+        from fitd.sources.jobs import source_job
+
+        return source_job(arguments.path, None, wanted, options, budget)
     if isinstance(content, bytes):
         return request_job(decode(content), wanted, document)
     return table_job(content, wanted, options, budget.limits)
@@ -125,7 +138,7 @@ def _with_flags(document: dict[str, Any], arguments: Namespace) -> dict[str, Any
     return document | flags
 
 
-def _print(job: "Job", reply: Any, as_json: bool) -> int:
+def _print(job: "Job | SourceJob", reply: Any, as_json: bool) -> int:
     """Gives the exit status: a batch has failed only if none of its fits succeeded."""
     if as_json:
         flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
-from fitd.http import metrics, page, plot, resources, routes, uploads
+from fitd.http import metrics, page, plot, resources, routes, sources, uploads
 from fitd.http.admission import Capacity
 from fitd.http.endpoint import Endpoint, Worker
 from fitd.http.front import Front
@@ -27,6 +27,7 @@ ENDPOINTS: list[Endpoint] = [
     routes.fit,
     routes.fit_batch,
     uploads.fit_file,
+    sources.fit_source,
     uploads.read_table,
     routes.compare,
     routes.predict,

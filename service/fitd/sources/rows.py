@@ -1,0 +1,172 @@
+"""A source as `Rows`: each pass reads the files again, and keeps only its summary."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fitd.errors import FitError
+from fitd.fitting.data import Dataset
+from fitd.fitting.observations import Observations, Weights, usable_rows, y_scale_for
+from fitd.solvers.rows import Block, HeldRows, Rows, Summary
+from fitd.solvers.survey import Survey, merge_surveys, survey
+from fitd.sources.parquet import Span, as_tasks
+from fitd.sources.reading import Reading
+from fitd.sources.workers import Clock, Workers
+from fitd.tables.datasets import to_dataset
+
+#: When its time is up, a solve may take about this many passes to report what it has.
+_GRACE_PASSES = 20
+
+
+class Stream(NamedTuple):
+    """How a source's cells become blocks."""
+
+    reading: Reading
+    drop_missing: bool
+    #: About how many values a row becomes in the fit.
+    width: int
+
+    def datasets(self, spans: list[Span], clock: Clock) -> Iterator[Dataset]:
+        for part in itertools.chain.from_iterable(map(self.reading.parts, spans)):
+            clock.check()
+            if len(part.rows):
+                yield to_dataset(self.reading.table([part]), self.reading.choice)
+
+    def blocks(self, whole: Block, clock: Clock) -> list[Block]:
+        return HeldRows.split(whole, self.width, clock.deadline).blocks if len(whole.y) else []
+
+
+class _Found(NamedTuple):
+    """What the first pass learns of some rows."""
+
+    survey: Survey | None
+    weights: Weights
+    dropped: int
+    #: Whether every row counts, and has weight 1. Later passes then need not check them.
+    is_plain: bool
+
+
+class _Task(NamedTuple):
+    spans: list[Span]
+    #: How many rows that count come before these.
+    start: int
+    is_plain: bool
+
+
+def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Observations:
+    """The first pass, which checks, counts and surveys the rows."""
+    shares, began = as_tasks(spans, len(stream.reading.names)), time.monotonic()
+    parts = list(workers.map(functools.partial(_survey_task, stream), shares))
+    workers.clock.grace = 3 + _GRACE_PASSES * (time.monotonic() - began)
+    found, weights, dropped, _ = functools.reduce(_merge_found, parts)
+    if found is None:
+        raise FitError("Every row is missing a value or has weight 0.", "/y", "no rows")
+    tasks, start = [], 0
+    for share, part in zip(shares, parts, strict=True):
+        if part.survey:
+            tasks.append(_Task(share, start, part.is_plain))
+            start += part.survey.size
+    rows = _SourceRows(stream, tasks, found.size, weights.root, workers)
+    names = tuple(pick.name for pick in stream.reading.choice.x)
+    return Observations(names, rows, found, y_scale_for(found), weights, dropped)
+
+
+def _survey_task(stream: Stream, spans: list[Span], clock: Clock) -> _Found:
+    total = _Found(None, Weights(), 0, True)
+    for data in stream.datasets(spans, clock):
+        whole, weights, kept, dropped = usable_rows(data, stream.drop_missing)
+        surveys = [survey(block) for block in stream.blocks(whole, clock)]
+        found = functools.reduce(merge_surveys, surveys) if surveys else None
+        is_plain = kept is None and weights.kind == "none"
+        total = _merge_found(total, _Found(found, weights, dropped, is_plain))
+    return total
+
+
+def _merge_found(a: _Found, b: _Found) -> _Found:
+    dropped, is_plain = a.dropped + b.dropped, a.is_plain and b.is_plain
+    if a.survey is None or b.survey is None:
+        return (a if a.survey else b)._replace(dropped=dropped, is_plain=is_plain)
+    # Each part has scaled its weights for itself. The scales are powers of two.
+    root = max(a.weights.root, b.weights.root)
+    first, second = (
+        found._replace(weight=found.weight * (own / root) ** 2)
+        for found, own in ((a.survey, a.weights.root), (b.survey, b.weights.root))
+    )
+    weights = Weights(a.weights.kind, root, a.weights.log_sum + b.weights.log_sum)
+    return _Found(merge_surveys(first, second), weights, dropped, is_plain)
+
+
+class _SourceRows(Rows):
+    def __init__(
+        self, stream: Stream, tasks: list[_Task], count: int, weight_root: float, workers: Workers
+    ) -> None:
+        self.count, self._tasks, self._workers = count, tasks, workers
+        self._blocks = functools.partial(_blocks, stream, weight_root)
+        self._samples: dict[int, Block] = {}
+        # Some passes gather the rows near a quantile. This is twice what that takes without ties.
+        self._most_bytes = 2**28 + 16 * stream.width * (stream.width * count) ** (2 / 3)
+
+    def reduce(
+        self,
+        function: Callable[..., Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *arguments: Any,
+    ) -> Summary:
+        fold = functools.partial(_fold, merge, self._most_bytes)
+        work = functools.partial(_reduce_task, self._blocks, fold, function, arguments)
+        return fold(self._workers.map(work, self._tasks))
+
+    def sample(self, size: int) -> Block:
+        # Reweighting asks for the same sample in each iteration.
+        if size not in self._samples:
+            self._samples[size] = super().sample(size)
+        return self._samples[size]
+
+
+def _blocks(stream: Stream, weight_root: float, task: _Task, clock: Clock) -> Iterator[Block]:
+    start = task.start
+    for data in stream.datasets(task.spans, clock):
+        if task.is_plain:
+            whole = Block(data.x.values, data.y, np.ones(len(data.y)))
+        else:
+            whole = usable_rows(data, stream.drop_missing, weight_root)[0]
+        yield from stream.blocks(whole._replace(start=start), clock)
+        start += len(whole.y)
+
+
+def _reduce_task(
+    blocks: Callable[[_Task, Clock], Iterator[Block]],
+    fold: Callable[[Iterable[Summary]], Summary],
+    function: Callable[..., Summary],
+    arguments: tuple[Any, ...],
+    task: _Task,
+    clock: Clock,
+) -> Summary:
+    return fold(function(block, *arguments) for block in blocks(task, clock))
+
+
+def _fold(
+    merge: Callable[[Summary, Summary], Summary], most_bytes: float, summaries: Iterable[Summary]
+) -> Summary:
+    rest = iter(summaries)
+    total = next(rest)
+    most_bytes += 2 * _bytes_in(total)  # A wide model's factors are large, but do not grow.
+    for count, summary in enumerate(rest):
+        total = merge(total, summary)
+        if count % 4 == 3 and _bytes_in(total) > most_bytes:
+            raise FitError(
+                "So many rows are tied on the fitted curve that this loss cannot be solved in "
+                "bounded memory. Merge equal rows into one with a weight, or use the l2 loss.",
+                "/options/loss",
+            )
+    return total
+
+
+def _bytes_in(summary: Any) -> int:
+    if isinstance(summary, list | tuple):
+        return sum(map(_bytes_in, summary))
+    return getattr(summary, "nbytes", 0)

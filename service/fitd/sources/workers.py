@@ -1,0 +1,78 @@
+"""Who does a source's tasks, and for how long. By default it is this process's threads."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from fitd.budget import Deadline
+from fitd.errors import FitError
+from fitd.solvers.threads import spread
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+#: Is told the number of the pass over the rows, and the share of it that is done.
+Watcher = Callable[[int, float], None]
+
+
+class ClusterError(FitError):
+    """The cluster cannot do the work just now."""
+
+    code = "cluster_unavailable"
+
+
+class Clock:
+    """A deadline, and the time beyond it to measure the answer that the solve then has."""
+
+    def __init__(self, deadline: Deadline, grace: float = 0.0) -> None:
+        self.deadline, self.grace = deadline, grace
+        self._due = time.monotonic() + deadline.remaining()
+
+    def check(self) -> None:
+        # A deadline that has moved was cancelled, and then nobody waits for the answer.
+        cancelled = self.deadline.remaining() < self._due - time.monotonic() - 0.5
+        self.deadline.check(0.0 if cancelled else self.grace)
+
+
+class Workers:
+    def __init__(self, deadline: Deadline, watcher: Watcher | None = None) -> None:
+        self.clock, self._watcher, self._passes = Clock(deadline), watcher, 0
+
+    def map(
+        self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """One pass: `function` of each item, in order."""
+        self._passes += 1
+        for done, result in enumerate(self._results(function, items), 1):
+            if isinstance(result, FitError):
+                raise result
+            if self._watcher:
+                self._watcher(self._passes, done / len(items))
+            yield result
+
+    def _results(
+        self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
+    ) -> Iterator[Result | FitError]:
+        # A few at a time, so that their summaries are merged before more are made.
+        step = 4 * (os.cpu_count() or 1)
+        for first in range(0, len(items), step):
+            yield from spread(
+                lambda item: attempt(function, item, self.clock), items[first : first + step]
+            )
+
+    def count(self) -> int:
+        """How many tasks it takes to keep all busy. Here, a batch spreads itself."""
+        return 1
+
+    def close(self) -> None:
+        """Give up whatever work is left."""
+
+
+def attempt(
+    function: Callable[[Item, Clock], Result], item: Item, clock: Clock
+) -> Result | FitError:
+    """A refusal is a result, so that the first in the files is reported and not the quickest."""
+    try:
+        return function(item, clock)
+    except FitError as error:
+        return error.with_traceback(None)
