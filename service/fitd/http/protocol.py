@@ -1,6 +1,7 @@
-"""uvicorn's HTTP protocol, with the limits on a request's head that it lacks."""
+"""uvicorn's HTTP protocol, with fewer writes, and the limits on a request's head that it lacks."""
 
 import asyncio
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -10,11 +11,39 @@ ARRIVED = "fitd.arrived"
 _MOST_HEAD_BYTES = 2**20
 
 
+class _Corked:
+    """A transport that writes once in each turn of the event loop.
+
+    uvicorn writes a reply's head and its body apart, and each write costs as much as decoding a
+    small request does.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self._held: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._held:
+            self._loop.call_soon(self._flush)
+        self._held.append(data)
+
+    def _flush(self) -> None:
+        held, self._held = self._held, []
+        if held and not self.is_closing():
+            self._transport.writelines(held)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+
 class Protocol(HttpToolsProtocol):
     _head_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
         self._close_when_idle()
 
     def data_received(self, data: bytes) -> None:
