@@ -10,3 +10,10 @@ Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+def finite(matrix: Floats) -> Floats:
+    """The matrix, checked before an SVD: an infinity can make LAPACK's spin for ever."""
+    if not np.isfinite(matrix).all():
+        raise OverflowError
+    return matrix

@@ -46,6 +46,18 @@ class OutOfTimeError(FitError):
     code = "time_limit"
 
 
+class NumericalError(FitError):
+    """The arithmetic broke down."""
+
+    code = "numerical_failure"
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "The fit overflows a double: the data, weights, penalty and given values are too far "
+            "apart in size. Check their units, or choose a simpler model."
+        )
+
+
 def quoted(text: str) -> str:
     """A caller's name for something, short enough for a message."""
     return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from fitd.fitting.methods import METHODS
 from fitd.fitting.observations import Observations
 from fitd.fitting.predictor import Predictor
 from fitd.fitting.results import FitReply, Notice
-from fitd.fitting.statistics import corrected_aic
 from fitd.schema.problems import problem_for
 from fitd.schema.requests import Candidate, CompareRequest, FitOptions, PredictRequest
 from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
+from fitd.solvers.threads import spread
 
 _POLYNOMIALS = ["linear", *({"type": "polynomial", "degree": degree} for degree in (2, 3))]
 
@@ -58,17 +58,19 @@ def compare(request: CompareRequest, budget: Budget) -> CompareReply:
     widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
-    for candidate, spec in zip(candidates, specs, strict=True):
-        model: dict[str, Any] = {"type": "linear"}
-        if candidate.model:
-            model = candidate.model.model_dump(exclude_unset=True)
-        try:
-            budget.deadline.check()
-            result = fitting.solve_one(spec, seen, budget)
-            aicc, found = corrected_aic(*result[:2]), fitting.reply_for(result, budget)
-            reply["ranking"].append({"model": model, "aicc": aicc, "weight": 0.0, "fit": found})
-        except FitError as error:
-            reply["failed"].append({"model": model, "error": problem_for(error)})
+    ranked_all = spread(lambda spec: fitting.rank_one(spec, seen, budget), specs)
+    for candidate, found in zip(candidates, ranked_all, strict=True):
+        model = (
+            candidate.model.model_dump(exclude_unset=True)
+            if candidate.model
+            else {"type": "linear"}
+        )
+        if isinstance(found, FitError):
+            reply["failed"].append({"model": model, "error": problem_for(found)})
+        else:
+            reply["ranking"].append(
+                {"model": model, "aicc": found[0], "weight": 0.0, "fit": found[1]}
+            )
     reply["ranking"].sort(key=lambda ranked: ranked["aicc"])
     odds = [math.exp((reply["ranking"][0]["aicc"] - r["aicc"]) / 2) for r in reply["ranking"]]
     for ranked, own in zip(reply["ranking"], odds, strict=True):

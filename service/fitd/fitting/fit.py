@@ -1,25 +1,31 @@
 """Fitting: one data set or many, by the same path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fitd.budget import Budget
-from fitd.errors import FitError
+from fitd.errors import FitError, NumericalError
 from fitd.fitting import selection
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.data import Dataset
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear.terms import check_degree, count_terms
+from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.observations import Observations, observe
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply, Selection
 from fitd.fitting.spec import Curve, FitSpec
+from fitd.fitting.statistics import corrected_aic
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Control
 from fitd.solvers.threads import spread
 
 Result = tuple[Task, Outcome, Selection | None]
+Answer = TypeVar("Answer")
+
+_BREAKDOWNS = (ArithmeticError, np.linalg.LinAlgError)
 
 #: The rows in one stack of curves. Stacks run side by side, and each must be worth its set-up.
 _STACK_CELLS = 8_192
@@ -37,11 +43,15 @@ def width_of(spec: FitSpec, columns: int) -> int:
 
 def check(spec: FitSpec, budget: Budget) -> None:
     """Refuse what no data could make solvable."""
-    if isinstance(spec.model, Curve):
+    model = spec.model
+    if isinstance(model, Curve):
         curves.check_options(spec)
     else:
-        check_degree(spec.model.degree, "degree", budget.limits)
-        check_degree(spec.model.max_degree, "max_degree", budget.limits)
+        check_degree(model.degree, "degree", budget.limits)
+        check_degree(model.max_degree, "max_degree", budget.limits)
+    if spec.penalty or spec.method.name != "auto":
+        may_be_line = not isinstance(model, Curve) and model.degree == 1
+        methods_for(formulate(spec, 1 if may_be_line else 2), spec.method.name, 0)
 
 
 def observed(spec: FitSpec, data: Dataset, budget: Budget) -> Observations:
@@ -50,16 +60,27 @@ def observed(spec: FitSpec, data: Dataset, budget: Budget) -> Observations:
 
 @np.errstate(all="ignore")
 def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> FitReply:
-    seen = observed(spec, data, budget) if isinstance(data, Dataset) else data
-    return reply_for(solve_one(spec, seen, budget), budget)
-
-
-def solve_one(spec: FitSpec, data: Observations, budget: Budget) -> Result:
     check(spec, budget)
-    (result,) = solve(spec, [data], budget)
-    if isinstance(result, FitError):
-        raise result
-    return result
+    seen = observed(spec, data, budget) if isinstance(data, Dataset) else data
+    try:
+        return reply_for(_solve(spec, seen, budget), budget)
+    except _BREAKDOWNS as error:
+        raise NumericalError from error
+
+
+@np.errstate(all="ignore")
+def rank_one(
+    spec: FitSpec, data: Observations, budget: Budget
+) -> tuple[float, FitReply] | FitError:
+    """A candidate's AICc and fit, or why it has none."""
+
+    def rank() -> tuple[float, FitReply]:
+        budget.deadline.check()
+        check(spec, budget)
+        result = _solve(spec, data, budget)
+        return corrected_aic(*result[:2]), reply_for(result, budget)
+
+    return _attempt(rank)
 
 
 @np.errstate(all="ignore")
@@ -81,65 +102,86 @@ def fit_many(
     def fit_part(part: list[int]) -> None:
         alike: dict[object, dict[int, Observations]] = {}
         for index in part:
-            try:
-                budget.deadline.check()
-                data = datasets[index]
-                if isinstance(data, FitError):
-                    raise data
-                seen = observed(spec, data, budget)
-                key = (
-                    (seen.names, seen.rows.count) if seen.rows.count <= curves.STACK_ROWS else index
+            seen = _attempt(_observe_member, spec, datasets[index], budget)
+            if isinstance(seen, FitError):
+                replies[index] = seen
+            else:
+                stacks = isinstance(spec.model, Curve) and seen.rows.count <= curves.STACK_ROWS
+                alike.setdefault((seen.names, seen.rows.count) if stacks else index, {})[index] = (
+                    seen
                 )
-                alike.setdefault(key, {})[index] = seen
-            except FitError as error:
-                replies[index] = error.with_traceback(None)
         for group in alike.values():
-            for index, result in zip(group, solve(spec, list(group.values()), budget), strict=True):
-                try:
-                    replies[index] = (
-                        result if isinstance(result, FitError) else reply_for(result, budget)
-                    )
-                except FitError as error:
-                    replies[index] = error.with_traceback(None)
+            replies.update(zip(group, _fit_alike(spec, list(group.values()), budget), strict=True))
 
     spread(fit_part, parts)
     return [replies[index] for index in range(len(datasets))]
 
 
-def solve(spec: FitSpec, group: list[Observations], budget: Budget) -> list[Result | FitError]:
-    """Fit data sets that have the same columns and number of rows."""
-    choice, model = spec.method, spec.model
-    control = Control(
-        budget.deadline, choice.max_iterations, choice.tolerance, "history" in spec.include
+def _observe_member(
+    spec: FitSpec, data: Dataset | FitError, budget: Budget
+) -> Observations | FitError:
+    budget.deadline.check()
+    return data if isinstance(data, FitError) else observed(spec, data, budget)
+
+
+def _attempt(function: Callable[..., Answer], *arguments: Any) -> Answer | FitError:
+    try:
+        return function(*arguments)
+    except FitError as error:
+        return error.with_traceback(None)
+    except _BREAKDOWNS:
+        return NumericalError()
+
+
+def _fit_alike(
+    spec: FitSpec, group: list[Observations], budget: Budget
+) -> list[FitReply | FitError]:
+    """Curves on data sets of one shape are solved together. If one of those raises, each is
+    solved alone, so that only that one fails."""
+    if len(group) > 1 and isinstance(spec.model, Curve) and not spec.chooses:
+        together = _attempt(_solve_curves, spec, spec.model, group, budget)
+        if not isinstance(together, FitError):
+            return [
+                found
+                if isinstance(found, FitError)
+                else _attempt(reply_for, (*found, None), budget)
+                for found in together
+            ]
+    return [_attempt(_fit_in_time, spec, data, budget) for data in group]
+
+
+def _fit_in_time(spec: FitSpec, data: Observations, budget: Budget) -> FitReply:
+    budget.deadline.check()
+    return reply_for(_solve(spec, data, budget), budget)
+
+
+def _control(spec: FitSpec, budget: Budget) -> Control:
+    method = spec.method
+    return Control(
+        budget.deadline, method.max_iterations, method.tolerance, "history" in spec.include
     )
-    results: dict[int, Result | FitError] = {}
-    stack: dict[int, Task] = {}
-    for index, data in enumerate(group):
-        try:
-            if index:
-                budget.deadline.check()
-            if isinstance(model, Curve):
-                task = curves.curve_task(spec, model, data, budget, control)
-                if spec.chooses:
-                    results[index] = selection.choose_for_curve(task)
-                else:
-                    stack[index] = task
-            elif spec.chooses or model.degree is None:
-                results[index] = selection.choose_for_polynomial(
-                    spec, model, data, budget.limits, control
-                )
-            else:
-                task = linear.polynomial_task(
-                    spec, model.degree, model.intercept, data, budget.limits, control
-                )
-                task = linear.restrained(task)
-                results[index] = task, linear.fit_polynomial(task), None
-        except FitError as error:
-            results[index] = error
-    if stack:
-        for index, found in zip(stack, curves.fit_curves(list(stack.values())), strict=True):
-            results[index] = found if isinstance(found, FitError) else (*found, None)
-    return [results[index] for index in range(len(group))]
+
+
+def _solve_curves(
+    spec: FitSpec, curve: Curve, group: list[Observations], budget: Budget
+) -> list[tuple[Task, Outcome] | FitError]:
+    control = _control(spec, budget)
+    tasks = [_attempt(curves.curve_task, spec, curve, data, budget, control) for data in group]
+    usable = [task for task in tasks if isinstance(task, Task)]
+    found = iter(curves.fit_curves(usable) if usable else ())
+    return [next(found) if isinstance(task, Task) else task for task in tasks]
+
+
+def _solve(spec: FitSpec, data: Observations, budget: Budget) -> Result:
+    model, control = spec.model, _control(spec, budget)
+    if isinstance(model, Curve):
+        task = curves.curve_task(spec, model, data, budget, control)
+        return selection.choose_for_curve(task) if spec.chooses else (*curves.fit_curve(task), None)
+    if spec.chooses or model.degree is None:
+        return selection.choose_for_polynomial(spec, model, data, budget.limits, control)
+    task = linear.polynomial_task(spec, model.degree, model.intercept, data, budget.limits, control)
+    task = linear.restrained(task)
+    return task, linear.fit_polynomial(task), None
 
 
 def reply_for(result: Result, budget: Budget) -> FitReply:

@@ -79,6 +79,10 @@ def observe(data: Dataset, drop_missing: bool, width: int, deadline: Deadline) -
     rows = HeldRows.split(whole, width, deadline)
     found = rows.reduce(survey, merge_surveys)
     scale = y_scale_for(found)
+    if not 1e-305 < weights.root / scale < 1e305:
+        raise FitError(
+            f"y and {weights.kind} are too far apart in size for a double. Check their units.", "/y"
+        )
     return Observations(data.x.names, rows, found, scale, weights, dropped, data, whole, kept)
 
 

@@ -47,6 +47,11 @@ def _covariance_root(task: Task, outcome: Outcome, noise: float) -> Floats | Non
 
 def report(task: Task, outcome: Outcome, limits: Limits) -> FitReply:
     spec, model, solution, sums = task.spec, task.model, outcome.solution, outcome.sums
+    if not all(map(math.isfinite, outcome.values)):
+        raise FitError(
+            "A coefficient overflows a double. Use other units for x or y, measure x from a point "
+            "near the data, or lower the degree."
+        )
     noise, freedom = _noise(task, outcome)
     errors = plain_errors = [spread * noise for spread in outcome.precision.spreads]
     if spec.loss.name != "l2":

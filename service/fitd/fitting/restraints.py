@@ -11,6 +11,9 @@ from fitd.fitting.observations import Observations
 from fitd.fitting.spec import FitSpec, ParameterRule
 from fitd.fitting.task import Model, Restraints
 
+#: A scaled coefficient this large is no bound, or else a mistake.
+_HUGE = 1e100
+
 
 def check_names(rules: Mapping[str, ParameterRule], names: Sequence[str]) -> None:
     for name in rules:
@@ -51,13 +54,16 @@ def rule_values(spec: FitSpec, model: Model, key: str, default: float) -> Floats
         value = getattr(rule, key) if rule.fixed is None else rule.fixed
         if value is not None:
             index = model.names.index(name)
-            values[index] = np.ldexp(value, -model.exponents[index])
-            if math.isinf(values[index]) and (key == "start" or values[index] != default):
-                raise FitError(
-                    f"The value given for {quoted(name)} is too large for these data. Check its "
-                    "units.",
-                    pointer_to("parameters", name),
-                )
+            scaled = float(np.ldexp(value, -model.exponents[index]))
+            if model.is_linear and abs(scaled) > _HUGE:
+                if rule.is_fixed or math.copysign(math.inf, scaled) != default:
+                    raise FitError(
+                        f"The value given for {quoted(name)} is too large for these data. Check "
+                        "its units.",
+                        pointer_to("parameters", name),
+                    )
+                continue
+            values[index] = scaled
     return values
 
 

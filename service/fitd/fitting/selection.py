@@ -15,7 +15,6 @@ from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear import scores
 from fitd.fitting.linear.scores import Scorer, fold_of
-from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.observations import Observations
 from fitd.fitting.precision import lengths
 from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
@@ -23,10 +22,11 @@ from fitd.fitting.results import Selection, Trial
 from fitd.fitting.spec import FitSpec, Loss, MethodChoice, Penalty, Polynomial
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.rows import Block
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control
 
 _DEFAULT_MAX_DEGREE = 10
-#: Up to this many rows, ridge is scored by leaving out one at a time even where each needs a refit.
+#: Up to this many rows, a curve or a bounded fit is refitted without each row in turn. With more,
+#: one row changes little, and the leverages of the linearised fit serve.
 _REFIT_EACH_ROW = 60
 #: Two steps of the finest grid are a factor of 1.47, so its best is well within 1.5 of the minimum.
 _STEPS_PER_DECADE = 12
@@ -61,11 +61,11 @@ def choose_for_polynomial(
                 10 if spec.is_penalised else 0
             ):
                 break
-            size = len(task.model.names)
-            if model.degree is not None:
-                methods_for(formulate(spec, size - model.intercept), spec.method.name, size)
             sizes = linear.penalised_sizes(task, standardize) if penalty else None
             tried[degree] = _score_polynomial(task, sizes)
+            # With several columns the terms multiply fast, so stop two degrees past the best.
+            if len(data.names) > 1 and _best(tried, True)[0] <= degree - 2:
+                break
         except OutOfTimeError:
             raise
         except FitError as error:
@@ -83,33 +83,30 @@ def choose_for_polynomial(
 def choose_for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
     """Each fold's fit starts from the unpenalised one, so all stay at the same minimum."""
     plain = _quietly(_with_strength(task, 0.0))
-    plain, start = _fit_curve(
+    plain, start = curves.fit_curve(
         plain._replace(restraints=restrain(plain.spec, plain.data, plain.model))
     )
 
     def refit(part: Task) -> Outcome:
-        found = curves.descend_from(
-            part, part.data.rows, start.solution.params, part.control._replace(tolerance=1e-6)
-        )
-        if part.spec.loss.name == "l2":
-            return start._replace(solution=Solution(found.params))
-        return curves.under_loss(part, curves.outcome_at(part, found))
+        control = Control(part.control.deadline, 200, 1e-7)
+        found = curves.descend_from(part, part.data.rows, start.solution.params, control)
+        if part.spec.loss.name != "l2":
+            return curves.under_loss(
+                part._replace(control=control._replace(max_iterations=30)),
+                curves.outcome_at(part, found),
+            )
+        # Only leverages need more than the params.
+        by_leverage = part.data.rows.count > _REFIT_EACH_ROW
+        return curves.outcome_at(part, found) if by_leverage else start._replace(solution=found)
 
     based = task._replace(model=plain.model)
     sizes = penalty_sizes(task.spec, task.model)
     _, strength, selection = _best({0: _score_by_refitting(based, sizes, start, refit)}, False)
     selection["standardize"] = False
     task = _with_strength(task, strength)
-    return *_fit_curve(
+    return *curves.fit_curve(
         task._replace(restraints=restrain(task.spec, task.data, task.model))
     ), selection
-
-
-def _fit_curve(task: Task) -> tuple[Task, Outcome]:
-    (result,) = curves.fit_curves([task])
-    if isinstance(result, FitError):
-        raise result
-    return result
 
 
 def _with_strength(task: Task, strength: float | None) -> Task:
@@ -248,30 +245,29 @@ def _score_by_refitting(
     """For any model, loss and restraints. To choose λ, it needs the unpenalised fit `start`."""
     spec, rows = task.spec, task.data.rows
     penalty = spec.penalty or Penalty(0.0, 0.0)
-    each_row = spec.loss.name == "l2" and not penalty.l1_ratio and rows.count <= _REFIT_EACH_ROW
-    folds = _folds(task, rows.count if each_row else penalty.folds)
-    share = 1.0 if each_row or spec.loss.name == "linf" else (folds - 1) / folds
+    one_out = spec.loss.name == "l2" and not (spec.is_penalised and penalty.l1_ratio)
+    folds = _folds(task, rows.count if one_out else penalty.folds)
+    share = 1.0 if one_out or spec.loss.name == "linf" else (folds - 1) / folds
     scoring = task._replace(spec=_scoring(spec))
 
     def score(strengths: list[float]) -> Floats:
+        tasks = [_quietly(_with_strength(task, strength * share)) for strength in strengths]
+        tasks = [t._replace(restraints=restrain(t.spec, t.data, t.model, sizes)) for t in tasks]
+        if one_out and rows.count > _REFIT_EACH_ROW:
+            return np.array([scores.leave_one_out(part, refit(part)) for part in tasks])
         totals = np.zeros(len(strengths))
         for fold in range(folds):
             rest, own = (
-                rows.derive(_in_fold, folds, penalty.seed, fold, inside) for inside in (False, True)
+                task.data._replace(rows=rows.derive(_in_fold, folds, penalty.seed, fold, inside))
+                for inside in (False, True)
             )
-            for index, strength in enumerate(strengths):
+            for index, part in enumerate(tasks):
                 task.control.deadline.check()
-                part = _quietly(_with_strength(task, strength * share))
-                restraints = restrain(part.spec, part.data, part.model, sizes)
-                found = refit(
-                    part._replace(data=part.data._replace(rows=rest), restraints=restraints)
-                )
-                totals[index] += norms.loss_at(
-                    scoring._replace(data=task.data._replace(rows=own)), found.solution.params
-                )
+                params = refit(part._replace(data=rest)).solution.params
+                totals[index] += norms.loss_at(scoring._replace(data=own), params)
         return totals
 
-    criterion = "leave_one_out" if each_row else "k_fold"
+    criterion = "leave_one_out" if one_out else "k_fold"
     if start is None or sizes is None:
         return _Scored(task, sizes, [None], score([penalty.strength or 0.0]).tolist(), criterion)
     # λ matters from where it rivals the stiffest coefficient down to the softest.

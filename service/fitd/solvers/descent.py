@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
+from fitd.arrays import Floats, Ints, finite
 from fitd.solvers.compiled import FLOAT, INT, inner, kernel, read, write
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -114,7 +114,7 @@ class _History:
 
 def largest_stable_rate(batches: Batches) -> float:
     """2 / curvature. For mini-batches it is a bound, from the rows that curve most."""
-    curvature = float(np.linalg.norm(batches.factor[:, :-1], 2)) ** 2
+    curvature = float(np.linalg.norm(finite(batches.factor[:, :-1]), 2)) ** 2
     if batches.size < len(batches.data):
         squares = np.sort((batches.data[:, :-1] ** 2).sum(axis=1))[-batches.size :].sum()
         share = batches.size / len(batches.data)
@@ -180,7 +180,7 @@ def descend_scaled(
             best, lowest, descent = point, cost, residual @ design
             if speed % 64 == 0:
                 lengths = _lengths(design)
-                rate = 1 / max(1.0, float(np.linalg.norm(design / lengths, 2))) ** 2
+                rate = 1 / max(1.0, float(np.linalg.norm(finite(design / lengths), 2))) ** 2
         elif speed <= 1:
             caution, speed = caution / 2, 0
         else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
+from fitd.arrays import EPSILON, Floats, finite
 from fitd.solvers.compiled import inner, kernel, read
 
 
@@ -83,7 +83,7 @@ def solve_svd(factor: Floats, noise: Floats, tolerance: float, exempt: int = 0) 
     noise = np.maximum(noise, tolerance * np.linalg.norm(factor[:, :-1], axis=0))[exempt:]
     visible = lengths > noise
     lengths = np.where(visible, lengths, 1.0)
-    left, singular, right = np.linalg.svd(design * (visible / lengths))
+    left, singular, right = np.linalg.svd(finite(design * (visible / lengths)))
     floor = np.linalg.norm(right * (noise / lengths), axis=1)
     resolved = singular > np.maximum(floor, tolerance)
 

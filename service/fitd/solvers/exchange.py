@@ -7,7 +7,7 @@ the row that it meets there. The first reference is artificial: it pins each par
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
+from fitd.arrays import Flags, Floats, Ints
 from fitd.solvers.compiled import INT, inner, kernel, read, write
 from fitd.solvers.piecewise import Piecewise
 from fitd.solvers.solution import Control, Solution, Stop
@@ -50,7 +50,13 @@ def _lowest_point(lengths: Floats, turns: Floats, rows: Ints, count: int, slope:
 
 @inner(reorder=True)
 def _steepest_edge(
-    edges: Floats, gradient: Floats, blur: Floats, reference: Ints, above: Floats, below: Floats
+    edges: Floats,
+    gradient: Floats,
+    blur: Floats,
+    reference: Ints,
+    above: Floats,
+    below: Floats,
+    flat: Flags,
 ) -> tuple[int, float, float]:
     """Which row to release, in which direction, and the slope there. The row is −1 at a minimum."""
     chosen, direction, slope, steepest = -1, 0.0, 0.0, 0.0
@@ -62,7 +68,7 @@ def _steepest_edge(
             doubt += blur[j] * abs(edges[k, j])
         row = reference[k]
         falls = (0.0 if row < 0 else above[row] if along > 0 else below[row]) - abs(along)
-        if falls < -doubt and falls**2 > steepest * square:
+        if falls < -doubt and falls**2 > steepest * square and not flat[k]:
             chosen, direction, slope, steepest = k, -np.sign(along), falls, falls**2 / square
     return chosen, direction, slope
 
@@ -85,7 +91,8 @@ def _exchange(
     pulls, rates = np.empty(count), np.empty(count)
     lengths, turns, rows = np.empty(count), np.empty(count), np.empty(count, np.int64)
     gradient, blur = np.empty(size), np.empty(size)
-    for step in range(len(falls)):
+    flat, step = np.zeros(size, np.bool_), 0
+    while step < len(falls):
         for i in range(count):
             pulls[i] = above[i] if residual[i] > 0 else -below[i]
         for row in reference:
@@ -97,14 +104,18 @@ def _exchange(
                 total -= pulls[i] * column[i]
                 magnitude += abs(pulls[i] * column[i])
             gradient[k], blur[k] = total, 1e-13 * magnitude
-        released, direction, slope = _steepest_edge(edges, gradient, blur, reference, above, below)
+        released, direction, slope = _steepest_edge(
+            edges, gradient, blur, reference, above, below, flat
+        )
         if released < 0:
             return step
 
         for i in range(count):
             rates[i] = 0.0
+        rounding = 0.0
         for k in range(size):
             column, share = columns[k], direction * edges[released, k]
+            rounding += 1e-13 * abs(share)
             for i in range(count):
                 rates[i] += share * column[i]
         for row in reference:
@@ -113,11 +124,12 @@ def _exchange(
         kinks = 0
         for i in range(count):
             lengths[kinks], rows[kinks] = residual[i] / rates[i], i
-            turns[kinks] = (above[i] + below[i]) * abs(rates[i])
+            turns[kinks] = (above[i] + below[i]) * abs(rates[i]) * (abs(rates[i]) > rounding)
             kinks += ((residual[i] > 0) == (rates[i] > 0)) & (turns[kinks] > 0)
         place = _lowest_point(lengths, turns, rows, kinks, slope)
-        if place < 0:
-            return step
+        if place < 0:  # The columns are dependent, and this edge moves no row.
+            flat[released] = True
+            continue
         length, entering = lengths[place], rows[place]
         falls[step] = -slope * length
         for i in range(place):
@@ -126,19 +138,20 @@ def _exchange(
             residual[i] -= length * rates[i]
         if reference[released] >= 0:
             residual[reference[released]] = -direction * (length + 1e-300)
-        reference[released] = entering
+        reference[released], step = entering, step + 1
 
         leaving = edges[released]
         for j in range(size):
             leaving[j] *= direction / rates[entering]
         for k in range(size):
+            flat[k] = False
             if k != released:
                 overlap = 0.0
                 for j in range(size):
                     overlap += edges[k, j] * columns[j, entering]
                 for j in range(size):
                     edges[k, j] -= overlap * leaving[j]
-    return len(falls)
+    return step
 
 
 def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solution:

@@ -209,6 +209,8 @@ def advance(
     """
     factor, size = factors[FACTOR], len(undamped)
     cost = everything = 0.0
+    for k in range(size):
+        everything += 0 * vectors[TRIAL, k]
     for i in range(size + 1):
         cost += factor[i, size] ** 2
         for j in range(i, size):

@@ -16,6 +16,7 @@ from fitd.fitting.curves.locate import Locator
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.curves.passes import factor_by_passes, measure, representatives
+from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.syntax import formula_error
 from fitd.fitting.frame import Frame
@@ -27,7 +28,7 @@ from fitd.fitting.restraints import check_enough_rows, check_names, restrain, ru
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.task import Outcome, Precision, Task
 from fitd.solvers.marquardt import solve_by_passes
-from fitd.solvers.nonlinear import Stack
+from fitd.solvers.nonlinear import Minima, Stack, minimise
 from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -68,6 +69,13 @@ def curve_task(
                 f"{curve.name} needs {named.domain} x: remove the row, or choose another model."
             )
             raise row_error(data, bad, "is negative" if low < 0 else "is 0", remedy)
+    found = data.survey
+    for size in (max(found.y_high, -found.y_low), max(*found.high, -min(found.low))):
+        if size and not 1e-100 < size < 1e100:
+            raise FitError(
+                "A curve needs the largest x and y between 1e-100 and 1e100 in size, or its "
+                "derivatives overflow. Use other units."
+            )
     if spec.parameters:
         check_names(spec.parameters, formula.names)
     check_size(len(formula.names), data.rows.count, budget.limits)
@@ -78,7 +86,6 @@ def curve_task(
 
 
 def check_options(spec: FitSpec) -> None:
-    methods_for(formulate(spec, 0), spec.method.name, 0)
     for pointer, unfit, remedy in (
         ("/penalty/standardize", spec.penalty and spec.penalty.standardize, "Leave it out."),
         ("/method/batch_size", spec.method.batch_size, "Leave it out."),
@@ -113,6 +120,13 @@ def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
     return results
 
 
+def fit_curve(task: Task) -> tuple[Task, Outcome]:
+    (result,) = fit_curves([task])
+    if isinstance(result, FitError):
+        raise result
+    return result
+
+
 def under_loss(task: Task, start: Outcome) -> Outcome:
     size = len(task.model.names)
     method = methods_for(formulate(task.spec, size), task.spec.method.name, size)[0]
@@ -133,9 +147,27 @@ def _improve(task: Task, rows: Rows, params: Floats) -> tuple[Floats, Mapping[in
 
 
 def descend_from(task: Task, rows: Rows, start: Floats, control: Control) -> Solution:
-    """Levenberg–Marquardt by passes over the rows."""
-    lower, upper = _bounds(task)
-    return solve_by_passes(factor_by_passes(task, rows), start, lower, upper, control)
+    """Levenberg–Marquardt on these rows, which may be weighted otherwise than the task's."""
+    if rows.count > STACK_ROWS:
+        lower, upper = _bounds(task)
+        return solve_by_passes(factor_by_passes(task, rows), start, lower, upper, control)
+    stack = _stack([task], [rows.sample(rows.count)])
+    found = minimise(
+        stack, start[None, None], solvable(model_of(task).formula, stack, False), control
+    )
+    return _solutions(found)[0]
+
+
+def _solutions(found: Minima) -> list[Solution]:
+    stops, counts = found.stop[:, 0].tolist(), found.iterations[:, 0].tolist()
+    return [
+        Solution(
+            params, _STOPS[stop], count, found.history[k, 0, :count] if found.history.size else ()
+        )
+        for k, (params, stop, count) in enumerate(
+            zip(found.params[:, 0], stops, counts, strict=True)
+        )
+    ]
 
 
 def _bounds(task: Task) -> Floats:
@@ -193,17 +225,12 @@ def _stacked(arrays: list[Floats]) -> Floats:
     return np.ascontiguousarray(arrays[0][None]) if len(arrays) == 1 else np.array(arrays)
 
 
-def _locator(tasks: Sequence[Task]) -> Locator:
-    first, model = tasks[0], model_of(tasks[0])
-    spec, size, more = first.spec, len(model.names), None
-    blocks: list[Block] = [task.data.whole for task in tasks if task.data.whole]
-    if first.data.rows.count > STACK_ROWS or not blocks:
-        blocks = [representatives(first.data.rows, STACK_ROWS // 2)]
-        more = first.data.rows.sample(2**20) if structure_of(model.formula).waves else None
-    restraints = _unrestrained(size).repeat(len(tasks), axis=0)
-    if first.restraints is not None:
+def _stack(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
+    model = model_of(tasks[0])
+    restraints = _unrestrained(len(model.names)).repeat(len(tasks), axis=0)
+    if tasks[0].restraints is not None:
         restraints = np.array([task.restraints[:3] for task in tasks if task.restraints])
-    stack = Stack(
+    return Stack(
         model.formula.program,
         _stacked(
             [model_of(task).shifted(block.x) for task, block in zip(tasks, blocks, strict=True)]
@@ -213,6 +240,16 @@ def _locator(tasks: Sequence[Task]) -> Locator:
         np.array([task.data.y_scale for task in tasks]),
         restraints,
     )
+
+
+def _locator(tasks: Sequence[Task]) -> Locator:
+    first, model = tasks[0], model_of(tasks[0])
+    spec, more = first.spec, None
+    blocks: list[Block] = [task.data.whole for task in tasks if task.data.whole]
+    if not _is_stacked(first):
+        blocks = [representatives(first.data.rows, STACK_ROWS // 2)]
+        more = first.data.rows.sample(2**20) if structure_of(model.formula).waves else None
+    stack = _stack(tasks, blocks)
     means = np.array([task.data.survey.y_mean for task in tasks])
     given = rule_values(spec, model, "start", math.nan) if spec.parameters else None
     if given is not None and np.isnan(given).all():
@@ -234,24 +271,17 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
     found, there = locator.locate()
     size, stacked = len(first.model.names), _is_stacked(first)
     descending = first.spec.method.name == "gradient_descent"
-    params, values, costs = (
-        found.params[:, 0],
-        found.params[:, 0].tolist(),
-        found.cost[:, 0].tolist(),
-    )
-    stops, iterations = found.stop[:, 0].tolist(), found.iterations[:, 0].tolist()
+    values, costs = found.params[:, 0].tolist(), found.cost[:, 0].tolist()
     sums, spreads, conditions = (
         there.sums.tolist(),
         there.spreads.tolist(),
         there.conditions.tolist(),
     )
     outcomes: list[Outcome | FitError] = []
-    for k, task in enumerate(tasks):
+    for k, (task, solution) in enumerate(zip(tasks, _solutions(found), strict=True)):
         if not costs[k] < math.inf:
-            outcomes.append(_not_finite(task, params[k], locator.given is not None))
+            outcomes.append(_not_finite(task, solution.params, locator.given is not None))
             continue
-        history = found.history[k, 0, : iterations[k]] if first.control.keep_history else ()
-        solution = Solution(params[k], _STOPS[stops[k]], iterations[k], history)
         try:
             if descending:
                 outcomes.append(_by_gradient_descent(task, solution))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
+from fitd.arrays import Floats, Ints, finite
 from fitd.fitting.diagnostics import leverages
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.least_squares import best_factor, condition_limit
@@ -83,7 +83,7 @@ def ridge_scorer(task: Task, model: PolynomialModel, sizes: Floats) -> tuple[Sco
     body, norms = design[exempt:, exempt:], lengths(design[exempt:, exempt:].T)
     # With the longest columns first, short ones keep their relative accuracy.
     order = np.argsort(-norms)
-    left, singular, right = np.linalg.svd(body[:, order], full_matrices=False)
+    left, singular, right = np.linalg.svd(finite(body[:, order]), full_matrices=False)
     right = right[:, np.argsort(order)]
     blur = np.maximum(1e-13 * lengths(design.T), model.noise @ abs(directions))[exempt:]
     seen = singular > lengths(right * blur)
