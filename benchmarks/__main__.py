@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, command, curves, growth, linear, served
+from benchmarks import accuracy, command, curves, growth, linear, served, source
 from benchmarks.clients import RefusedError
 from benchmarks.r_peers import r_versions
 from benchmarks.race import AbsentError, DisagreementError, Run
@@ -34,10 +34,16 @@ ROWS = {
     "batch": served.batch,
     "upload": served.upload,
     "csv": command.csv,
+    "source": source.source,
 }
 #: Each of these takes a `Run`, and prints a table of its own.
-TABLES = {"startup": command.startup, "growth": growth.growth, "digits": accuracy.digits}
-_PACKAGES = "numpy scipy numba scikit-learn statsmodels pandas pyarrow fastapi uvicorn"
+TABLES = {
+    "cluster": source.cluster,
+    "startup": command.startup,
+    "growth": growth.growth,
+    "digits": accuracy.digits,
+}
+_PACKAGES = "numpy scipy numba scikit-learn statsmodels pandas dask pyarrow fastapi uvicorn"
 
 
 def _describe(run):
