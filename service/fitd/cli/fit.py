@@ -95,9 +95,7 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     from fitd.tables.choice import Wanted
 
     # The file is parsed, mostly without the GIL, while the solvers load.
-    reading = start(
-        lambda: None if is_source(arguments) else _read(arguments.path, arguments.sheet)
-    )
+    reading = start(lambda: None if is_source(arguments) else _read(arguments))
     from fitd.schema.decode import decode
     from fitd.schema.problems import validate
     from fitd.schema.requests import FitOptions
@@ -118,12 +116,12 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     return table_job(content, wanted, options, budget.limits)
 
 
-def _read(path: str, sheet: str | None) -> "Table | bytes":
+def _read(arguments: Namespace) -> "Table | bytes":
     from fitd.tables.formats import read_file
     from fitd.tables.limits import FileLimits
 
-    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    return read_file(data, FileLimits(), sheet)
+    data = sys.stdin.buffer.read() if arguments.path == "-" else Path(arguments.path).read_bytes()
+    return read_file(data, FileLimits(), arguments.sheet, arguments.group_by)
 
 
 def _with_flags(document: dict[str, Any], arguments: Namespace) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
     wanted = Wanted(tuple(form.x), form.y, form.weights, form.sigma, form.group_by)
     document = {} if form.options is None else decode_options(bytes(form.options), decode)
     options = validate(FitOptions, document)
-    content = yield from _read(form, call)
+    content = yield from _read(form, call, form.group_by)
     if isinstance(content, Table):
         job = table_job(content, wanted, options, call.budget.limits)
     else:
@@ -114,7 +114,7 @@ def _form(model: type[Form], body: bytearray, call: Call) -> Form:
     return validate(model, fields)
 
 
-def _read(form: TableForm, call: Call) -> Work[Table | bytes]:
+def _read(form: TableForm, call: Call, labels: str | None = None) -> Work[Table | bytes]:
     """Only reading shows how far a file unpacks, so memory is claimed in growing steps.
 
     A step that is too small costs little, since the readers check their limits first.
@@ -126,7 +126,7 @@ def _read(form: TableForm, call: Call) -> Work[Table | bytes]:
         limits = FileLimits(min(size, most.max_bytes), min(size // 6, most.max_values))
         yield Cost(1e-8 * limits.max_bytes, 2 * limits.max_bytes + 24 * limits.max_values)
         try:
-            return read_file(form.file, limits, form.sheet)
+            return read_file(form.file, limits, form.sheet, labels)
         except TooLargeError:
             if limits == most:
                 raise

@@ -51,6 +51,11 @@ def _key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def positions_of(name: str, header: Sequence[str]) -> list[int]:
+    """The columns that a name or a number could mean."""
+    return [i for i, cell in enumerate(header) if _key(name) in (_key(cell), str(i + 1))]
+
+
 def choose(
     header: Sequence[str],
     kind: Callable[[int], Kind],

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fitd.errors import UnsupportedFormatError
+from fitd.tables.choice import column_names, positions_of
 from fitd.tables.grid import Grid, wrong_length
 from fitd.tables.layout import (
     SAMPLE_ROWS,
@@ -34,7 +35,8 @@ _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _NAME = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')
 
 
-def read_delimited(data: bytes, limits: FileLimits) -> Table:
+def read_delimited(data: bytes, limits: FileLimits, labels: str | None) -> Table:
+    """The column `labels` stays text, so that 007 and 1.10 keep their spelling."""
     data = _utf8(data)
     if len(_CONTROL.findall(data[:4096])) > 1 or data.startswith((b"%PDF", b"<?xml", b"<!", b"\0")):
         raise UnsupportedFormatError(
@@ -69,7 +71,9 @@ def read_delimited(data: bytes, limits: FileLimits) -> Table:
     mark = layout.mark or (_mark_among_semicolons(sample, header) if delimiter == ";" else None)
     first_row = ends[layout.start] + 1
     grid = Grid(delimiter, width, first_row, mark, quoted=data.find(b'"', start) >= 0)
-    cells = grid.read(body, sample)
+    names = column_names([*(header or ()), *[""] * width][:width])
+    as_text = positions_of(labels, names) if labels else []
+    cells = grid.read(body, sample, as_text)
     return typed_by_hand(header, cells, first_row, mark)
 
 
@@ -125,7 +129,7 @@ def _split(lines: list[str], delimiter: str, most: int) -> tuple[Rows, list[int]
 
 def _merit(lines: list[str], delimiter: str) -> tuple[int, bool, float]:
     """The right delimiter cuts rows into values. Commas and spaces also occur inside cells."""
-    if not any(delimiter in line for line in lines):
+    if delimiter != " " and not any(delimiter in line for line in lines):
         return -1, False, 0
     rows, _ = _split(lines, delimiter, SAMPLE_ROWS)
     counts = [

@@ -11,9 +11,15 @@ from fitd.tables.table import Table
 
 
 def read_file(
-    data: bytes | memoryview, limits: FileLimits, sheet: str | None = None
+    data: bytes | memoryview,
+    limits: FileLimits,
+    sheet: str | None = None,
+    labels: str | None = None,
 ) -> Table | bytes:
-    """The table in a file, or the text of the JSON request that it holds."""
+    """The table in a file, or the text of the JSON request that it holds.
+
+    `labels` is the column that names groups.
+    """
     if data[:2] == b"\x1f\x8b":
         data = _gunzip(data, limits)
     magic = bytes(data[:256])
@@ -35,7 +41,7 @@ def read_file(
         return bytes(data)
     from fitd.tables.delimited import read_delimited
 
-    return read_delimited(bytes(data), limits)
+    return read_delimited(bytes(data), limits, labels)
 
 
 def _gunzip(data: bytes | memoryview, limits: FileLimits) -> bytes:

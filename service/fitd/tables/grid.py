@@ -31,9 +31,9 @@ class Grid:
     #: Whether there are quotation marks, and so cells that may hold a line break.
     quoted: bool
 
-    def read(self, body: pa.Buffer, sample: Rows) -> Cells:
+    def read(self, body: pa.Buffer, sample: Rows, as_text: list[int]) -> Cells:
         try:
-            cells = self._typed(body, sample) or self._read(body, set(), [""])
+            cells = self._typed(body, sample, as_text) or self._read(body, set(), [""])
         except pa.ArrowInvalid:
             raise FitError(
                 "The file has a quotation mark that is never closed, or a row of many megabytes."
@@ -42,13 +42,13 @@ class Grid:
             _refuse_swallowed_rows(cells, self.delimiter, self.first_row)
         return cells
 
-    def _typed(self, body: pa.Buffer, sample: Rows) -> Cells | None:
+    def _typed(self, body: pa.Buffer, sample: Rows, as_text: list[int]) -> Cells | None:
         """Straight to doubles where the sample has plain numbers, if the other rows do too."""
-        # Codes such as 007, and integers too long for a double, must stay text to name groups.
-        number = rf"[-+]?(0|[1-9]\d{{0,14}}|\d*[{self.mark or '.'}]\d+)([eE][-+]?\d+)?"
+        number = rf"[-+]?(\d+|\d*[{self.mark or '.'}]\d+)([eE][-+]?\d+)?"
         plain = re.compile("|".join([number, *MISSING]))
         columns = itertools.zip_longest(*sample[:50], fillvalue="")
         doubles = {i for i, cells in enumerate(columns) if all(map(plain.fullmatch, cells))}
+        doubles.difference_update(as_text)
         with contextlib.suppress(pa.ArrowInvalid):
             if doubles:
                 cells = self._read(body, doubles, MISSING)

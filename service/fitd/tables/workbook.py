@@ -14,7 +14,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from fitd.errors import FitError, MalformedError, UnsupportedFormatError, listed, quoted
 from fitd.tables.layout import SAMPLE_ROWS, NoTableError, find_layout, is_comment, uncommented
 from fitd.tables.limits import FileLimits
-from fitd.tables.spelling import PADDING, decimal_mark
+from fitd.tables.spelling import PADDING, decimal_mark, is_value
 from fitd.tables.table import Table, typed_by_hand
 
 _ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,7})([0-9]{1,12})["'][^<>]*(?<!/)>""")
@@ -106,8 +106,8 @@ def _table(grid: list[list[Any]], first_row: int) -> Table:
     layout = find_layout(rows)
     header = None if layout.header is None else uncommented(rows[layout.header])
     body = grid[layout.start :]
-    if sum(any(cell is not None for cell in column) for column in zip(*body, strict=True)) < 2:
-        raise NoTableError("The workbook has no table of two or more columns.")
+    if all(sum(map(is_value, row)) < 2 for row in rows):
+        raise NoTableError("The workbook has no table with two columns of numbers or dates.")
     for row in body:
         if isinstance(row[0], str) and is_comment(row[:1]) and row.count(None) == len(row) - 1:
             row[0] = None
