@@ -113,7 +113,7 @@ def test_long_work_shows_progress_and_stops_at_ctrl_c():
     options = json.dumps({"method": method | {"max_iterations": 100_000_000}})
     screen, terminal = pty.openpty()
     with subprocess.Popen(
-        [*COMMAND, "fit", "examples/calibration.csv", "--degree=8", "--options", options],
+        [*COMMAND, "fit", "examples/calibration.csv", "--options", options],
         stderr=terminal,
         env=ENVIRONMENT,
         cwd=ROOT,

@@ -1,6 +1,7 @@
 """The `fitd` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import os
 from collections.abc import Callable
 
 from fitd import __version__
@@ -25,6 +26,8 @@ def main() -> None:
 
         serve(arguments.host, arguments.port, arguments.workers)
     else:
+        # fitd gives BLAS one thread. Left alone, the others would spin while the file is read.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
         from fitd.cli.fit import fit_command
 
         fit_command(arguments)

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import mmap
 import os
 import sys
 from argparse import Namespace
@@ -27,8 +28,10 @@ if TYPE_CHECKING:
 
 
 def fit_command(arguments: Namespace) -> NoReturn:
-    # The process is short, and most of its objects are modules: collecting would find nothing.
+    # Collecting garbage while modules load would find nothing.
     gc.disable()
+    # The reader waits this long for the GIL, each time, while modules are imported.
+    sys.setswitchinterval(0.0005)
     progress, budget, status = Progress(), _budget(), 1
     try:
         job, reply = progress.watch(lambda: _work(arguments, budget, progress))
@@ -70,10 +73,8 @@ def _work(
     progress.stage = "Reading"
     job = _prepare(arguments, budget)
     from fitd.fitting.data import Dataset
-    from fitd.solvers.threads import use_threads
     from fitd.tables.jobs import Job
 
-    use_threads(pa.cpu_count())
     if not isinstance(job, Job):
         return job, job.run(budget, os.environ.get("FITD_SCHEDULER"), show_pass(progress))
     single = job.data if isinstance(job.data, Dataset) else None
@@ -94,13 +95,20 @@ def _work(
 def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     from fitd.tables.choice import Wanted
 
-    # The file is parsed, mostly without the GIL, while the solvers load.
+    # The file is parsed, mostly without the GIL, while one core loads the solvers.
+    cores = pa.cpu_count()
+    pa.set_cpu_count(max(1, cores - 1))
     reading = start(lambda: None if is_source(arguments) else _read(arguments))
     from fitd.schema.decode import decode
     from fitd.schema.problems import validate
     from fitd.schema.requests import FitOptions
+    from fitd.solvers.threads import use_threads
     from fitd.tables.jobs import decode_options, request_job, table_job
 
+    gc.freeze()
+    gc.enable()
+    pa.set_cpu_count(cores)
+    use_threads(cores)
     document = _with_flags(decode_options(os.fsencode(arguments.options), decode), arguments)
     options = validate(FitOptions, document)
     wanted = Wanted(
@@ -120,7 +128,10 @@ def _read(arguments: Namespace) -> "Table | bytes":
     from fitd.tables.formats import read_file
     from fitd.tables.limits import FileLimits
 
-    data = sys.stdin.buffer.read() if arguments.path == "-" else Path(arguments.path).read_bytes()
+    with sys.stdin.buffer if arguments.path == "-" else open(arguments.path, "rb") as file:
+        # A pipe has no size, and a large file is not worth copying.
+        is_large = arguments.path != "-" and os.fstat(file.fileno()).st_size > 2**20
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
     return read_file(data, FileLimits(), arguments.sheet, arguments.group_by)
 
 

@@ -14,7 +14,7 @@ from fitd.tables.table import Table
 _DAMAGE = (pa.ArrowException, OSError, EOFError, ValueError, struct.error, KeyError, TypeError)
 
 
-def read_parquet(data: bytes | memoryview, limits: FileLimits) -> Table:
+def read_parquet(data: memoryview, limits: FileLimits) -> Table:
     import pyarrow.parquet as pq
 
     try:
@@ -37,10 +37,10 @@ def read_parquet(data: bytes | memoryview, limits: FileLimits) -> Table:
         raise MalformedError("The Parquet file is damaged or cut short. Write it again.") from None
 
 
-def read_arrow(data: bytes | memoryview, limits: FileLimits) -> Table:
+def read_arrow(data: memoryview, limits: FileLimits) -> Table:
     """Either of Arrow's formats: the file (Feather) or the stream."""
     buffer = pa.py_buffer(data)
-    is_file = data[:6] == b"ARROW1"
+    is_file = bytes(data[:6]) == b"ARROW1"
     try:
         messages = _file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer)
         size = 0

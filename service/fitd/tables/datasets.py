@@ -92,7 +92,9 @@ def _gather(table: Table, choice: Choice) -> Dataset:
     def values(pick: Pick | None) -> Floats | None:
         return pick and table.column(pick.position).values()
 
-    x = np.empty((len(choice.x), len(table.rows)))
+    # Arrow's pool has pages in use already, and fresh ones would cost more than the copy.
+    room = pa.allocate_buffer(8 * len(choice.x) * len(table.rows))
+    x = np.frombuffer(room, np.float64).reshape(len(choice.x), -1)
     for pick, out in zip(choice.x, x, strict=True):
         table.column(pick.position).values(out)
     dates = frozenset(pick.name for pick in choice.x if table.column(pick.position).kind == "date")

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
+from mmap import mmap
 from statistics import median_high
 
 import numpy as np
@@ -35,14 +36,14 @@ _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _NAME = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')
 
 
-def read_delimited(data: bytes, limits: FileLimits, labels: str | None) -> Table:
+def read_delimited(data: bytes | mmap, limits: FileLimits, labels: str | None) -> Table:
     """The column `labels` stays text, so that 007 and 1.10 keep their spelling."""
     data = _utf8(data)
-    if len(_CONTROL.findall(data[:4096])) > 1 or data.startswith((b"%PDF", b"<?xml", b"<!", b"\0")):
+    head = data[:_SAMPLE_BYTES]
+    if len(_CONTROL.findall(head[:4096])) > 1 or head.startswith((b"%PDF", b"<?xml", b"<!", b"\0")):
         raise UnsupportedFormatError(
             "The file is not a table that fitd reads. Save it as CSV, TSV, xlsx, Parquet or Arrow."
         )
-    head = data[:_SAMPLE_BYTES]
     lines = head.splitlines(keepends=True)[: 2 * SAMPLE_ROWS]
     if len(lines) > 2 and len(head) < len(data):
         lines.pop()
@@ -77,17 +78,17 @@ def read_delimited(data: bytes, limits: FileLimits, labels: str | None) -> Table
     return typed_by_hand(header, cells, first_row, mark)
 
 
-def _utf8(data: bytes) -> bytes:
-    encoding = json.detect_encoding(data)
-    if encoding == "utf-8" and data.isascii():
+def _utf8(data: bytes | mmap) -> bytes | mmap:
+    encoding = json.detect_encoding(data[:4])
+    if encoding == "utf-8" and np.frombuffer(data, np.uint8).max(initial=0) < 128:
         return data
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(data, user_encodings=[encoding, "windows-1252", "latin-1"]).unicode_markup
-    return (text or "").encode()
+    decoded = UnicodeDammit(data[:], user_encodings=[encoding, "windows-1252", "latin-1"])
+    return (decoded.unicode_markup or "").encode()
 
 
-def _count_lines(data: bytes) -> int:
+def _count_lines(data: bytes | mmap) -> int:
     codes = np.frombuffer(data, np.uint8)
     count = 0
     for start in range(0, len(codes), _BLOCK):
@@ -97,7 +98,7 @@ def _count_lines(data: bytes) -> int:
     return count
 
 
-def _single_spaced(data: bytes, start: int) -> bytes:
+def _single_spaced(data: bytes | mmap, start: int) -> bytes:
     """With one space between cells, and none at a line's ends."""
     pieces = []
     while start < len(data):

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import zlib
+from mmap import mmap
 
 from fitd.errors import FitError, MalformedError, UnsupportedFormatError
 from fitd.tables.limits import FileLimits
@@ -11,7 +12,7 @@ from fitd.tables.table import Table
 
 
 def read_file(
-    data: bytes | memoryview,
+    data: bytes | memoryview | mmap,
     limits: FileLimits,
     sheet: str | None = None,
     labels: str | None = None,
@@ -32,7 +33,7 @@ def read_file(
     if magic.startswith((b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff")):
         from fitd.tables.columnar import read_arrow, read_parquet
 
-        return (read_parquet if magic.startswith(b"PAR1") else read_arrow)(data, limits)
+        return (read_parquet if magic.startswith(b"PAR1") else read_arrow)(memoryview(data), limits)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise UnsupportedFormatError(
             "The file is an old xls workbook, or has a password. Save it as xlsx or CSV."
@@ -41,10 +42,10 @@ def read_file(
         return bytes(data)
     from fitd.tables.delimited import read_delimited
 
-    return read_delimited(bytes(data), limits, labels)
+    return read_delimited(bytes(data) if isinstance(data, memoryview) else data, limits, labels)
 
 
-def _gunzip(data: bytes | memoryview, limits: FileLimits) -> bytes:
+def _gunzip(data: bytes | memoryview | mmap, limits: FileLimits) -> bytes:
     unpacked = io.BytesIO()
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:

@@ -9,10 +9,11 @@ from fitd.budget import Budget, Limits
 from fitd.errors import FitError
 from fitd.fitting.curves.syntax import names_in
 from fitd.fitting.data import Dataset
+from fitd.fitting.results import FitReply, Notice
 from fitd.schema.options import FormulaModel
 from fitd.schema.problems import validate
 from fitd.schema.requests import BatchRequest, FitOptions, FitRequest
-from fitd.schema.responses import BatchReply, FitReply, Notice
+from fitd.schema.responses import BatchReply
 from fitd.tables.choice import Choice, Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
 from fitd.tables.table import Table
