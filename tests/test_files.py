@@ -221,6 +221,8 @@ def test_sheets(client):
 def test_a_json_request_as_the_file(client):
     reply = fitted(upload(client, f'{{"x": {X}, "y": {Y}}}', options={"loss": "l1"}))
     assert_same(reply, as_json(client, X, loss="l1"))
+    assert "JSON" in refused(upload(client, '// mine\n{"x": [\n1, 2,\n3, 4]}'), 400)
+    assert "no request" in refused(upload(client, "[[1, 2],\n[3, 4]]"))
 
 
 def test_groups_are_a_batch_and_one_bad_group_stays_alone(client):

@@ -3,12 +3,16 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from mmap import mmap
 
 from fitd.errors import FitError, MalformedError, UnsupportedFormatError
 from fitd.tables.limits import FileLimits
 from fitd.tables.table import Table
+
+# Also below a comment or a code fence, so that the error speaks of JSON and not of a table.
+_JSON = re.compile(r"(?:\s|(?://|```).*+)*+(?:\{|\[\s*[\[{])")
 
 
 def read_file(
@@ -38,7 +42,7 @@ def read_file(
         raise UnsupportedFormatError(
             "The file is an old xls workbook, or has a password. Save it as xlsx or CSV."
         )
-    if magic.decode(json.detect_encoding(magic), "ignore").lstrip().startswith("{"):
+    if _JSON.match(magic.decode(json.detect_encoding(magic), "ignore")):
         return bytes(data)
     from fitd.tables.delimited import read_delimited
 

@@ -78,8 +78,10 @@ def _grouped_job(table: Table, choice: Choice, options: FitOptions, limits: Limi
     return Job(options, members, choice.y.name, Notice(code="rows_dropped", message=message))
 
 
-def request_job(document: dict[str, Any], wanted: Wanted, options: dict[str, Any]) -> Job:
+def request_job(document: Any, wanted: Wanted, options: dict[str, Any]) -> Job:
     """A file that holds a fit or batch request. `options` replace those in it."""
+    if not isinstance(document, dict):
+        raise FitError('The file is JSON, but no request. Write it as {"x": [...], "y": [...]}.')
     if wanted != Wanted():
         raise FitError("The file is a JSON request, which has its own x and y. Name no columns.")
     if "datasets" in document:
