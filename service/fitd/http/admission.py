@@ -5,6 +5,7 @@ All of this runs on the event loop, so it needs no locks.
 
 import asyncio
 import math
+import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -14,7 +15,8 @@ from fitd.http.replies import RefusedError
 from fitd.settings import Settings
 
 #: The most expected seconds of each lane. Work waits only behind work of its own size.
-_LANES = {"quick": 0.05, "medium": 2.0, "slow": math.inf}
+#: The last is for sources, which have a far longer deadline.
+_LANES = {"quick": 0.05, "medium": 2.0, "slow": sys.float_info.max, "open-ended": math.inf}
 #: Requests that hold less than this may use a tenth of the memory that larger ones may not.
 _SMALL_BYTES = 16 * 2**20
 
