@@ -1,13 +1,18 @@
 # Two replicas behind nginx, at http://127.0.0.1:8000:
 #
 #     docker compose -f deploy/compose.yaml up --build
+#
+# FITD_DATA=/a/folder turns on /v1/fit/source for that folder. To add a Dask cluster as well:
+#
+#     FITD_DATA=/a/folder FITD_SCHEDULER=tcp://scheduler:8786 \
+#         docker compose -f deploy/compose.yaml --profile cluster up --build
 name: fitd
 
 x-container: &container
   build:
     context: ..
     args:
-      EXTRAS: ${FITD_EXTRAS:-}
+      EXTRAS: "[cluster]"
   restart: unless-stopped
   read_only: true
   tmpfs: [/tmp]
@@ -15,14 +20,25 @@ x-container: &container
   security_opt: ["no-new-privileges:true"]
   cpus: 2
   mem_limit: 4g
+  volumes: ["${FITD_DATA:-no-data}:/data:ro"]
 
 x-replica: &replica
   <<: *container
   # Long enough for the requests in flight, which FITD_MAX_SECONDS bounds.
   stop_grace_period: 2m
+  networks: [default, cluster]
   environment:
     FITD_API_KEY: ${FITD_API_KEY:-}
     FITD_CORS_ORIGINS: ${FITD_CORS_ORIGINS:-}
+    FITD_DATA_ROOT: ${FITD_DATA:+/data}
+    FITD_SCHEDULER: ${FITD_SCHEDULER:-}
+
+# A Dask scheduler runs whatever it is sent, so only the replicas can reach it.
+x-dask: &dask
+  <<: *container
+  profiles: [cluster]
+  networks: [cluster]
+  healthcheck: {disable: true}
 
 services:
   replica-1: *replica
@@ -37,3 +53,19 @@ services:
     depends_on:
       replica-1: {condition: service_healthy, restart: true}
       replica-2: {condition: service_healthy, restart: true}
+
+  scheduler:
+    <<: *dask
+    command: dask scheduler --no-dashboard
+
+  worker:
+    <<: *dask
+    command: dask worker tcp://scheduler:8786 --nthreads 2 --no-dashboard
+    depends_on: [scheduler]
+    deploy: {replicas: 2}
+
+networks:
+  cluster: {internal: true}
+
+volumes:
+  no-data:
