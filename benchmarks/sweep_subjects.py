@@ -83,11 +83,11 @@ def _on_design(fit):
     return lambda s: partial(fit, with_ones(s.x), s.y) if s.x.size <= 50_000 else None
 
 
-def _learner(make):
+def _learner(make, most_cells=np.inf):
     def fit(x, y):
         return make(len(y)).fit((x - x.mean(axis=0)) / x.std(axis=0), y)
 
-    return lambda sample: partial(fit, sample.x, sample.y)
+    return lambda s: partial(fit, s.x, s.y) if s.x.size <= most_cells else None
 
 
 def _models():
@@ -114,7 +114,7 @@ _LOSSES = {
 _PENALTIES = {
     "ridge": (
         lambda rows: linear_model.Ridge(10),
-        lambda rows: linear_model.RidgeCV(np.geomspace(1e-3, 1e5, 50)),
+        lambda rows: linear_model.RidgeCV(np.geomspace(1e-3, 1e5, 50), gcv_mode="svd"),
     ),
     "lasso": (
         lambda rows: linear_model.Lasso(5 / rows, precompute=True),
@@ -139,7 +139,7 @@ def subjects():
     for name, (given, chosen) in _PENALTIES.items():
         penalty = {"type": name, "lambda": 10, "standardize": True}
         yield Subject("penalty", name, {"penalty": penalty}, sparse, _learner(given))
-        yield Subject("auto-penalty", name, {"penalty": name}, sparse, _learner(chosen))
+        yield Subject("auto-penalty", name, {"penalty": name}, sparse, _learner(chosen, 2e6))
     for method in METHODS:
         options = {"method": method.name}
         if Form.LEAST_SQUARES in method.forms:
