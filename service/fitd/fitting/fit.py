@@ -45,7 +45,7 @@ def check(spec: FitSpec, budget: Budget) -> None:
     """Refuse what no data could make solvable."""
     model = spec.model
     if isinstance(model, Curve):
-        curves.check_options(spec)
+        curves.check_options(spec, model, budget.limits)
     else:
         check_degree(model.degree, "degree", budget.limits)
         check_degree(model.max_degree, "max_degree", budget.limits)

@@ -91,6 +91,8 @@ class _Inverter:
             outward = self.span * np.geomspace(1e-3, 1e15, 2048)
             parts += [self.low - outward, self.high + outward, np.zeros(1)]
         grid = np.unique(np.concatenate(parts))
+        if self.predictor.has_free_power and self.low >= 0:
+            grid = grid[grid >= 0]
         inside = (grid >= self.low) & (grid <= self.high)
         return grid[inside if self.predictor.is_periodic else np.isfinite(grid)]
 

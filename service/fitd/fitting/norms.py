@@ -254,4 +254,4 @@ def quantile_covariance(task: Task, params: Floats, held: Held) -> tuple[Floats 
     frame = None if task.restraints is None else Frame.build(model, task.restraints)
     root = invert_free(task, frame, bread, params, held).root
     size = math.sqrt(tau * (1 - tau) * 2 * math.pi) * width
-    return size * root @ (meat[:, :-1] @ root).T, spread
+    return size * root @ factors.triangle(meat[:, :-1] @ root).T, spread

@@ -8,7 +8,7 @@ from fitd.arrays import Floats
 from fitd.budget import Limits
 from fitd.errors import FitError, listed, pointer_to
 from fitd.fitting.curves.formula import bind
-from fitd.fitting.curves.structure import is_periodic
+from fitd.fitting.curves.structure import has_free_power, is_periodic
 from fitd.fitting.data import Columns, Dataset, NewPoints
 from fitd.fitting.linear.terms import check_size
 from fitd.fitting.observations import cell_error, check_noise
@@ -62,7 +62,7 @@ class Predictor:
         root, freedom = stored["covariance_root"], stored["degrees_of_freedom"]
         self.root = None if root is None else np.array(root, np.float64)
         self.freedom = math.inf if freedom is None else float(freedom)
-        self.is_periodic = False
+        self.is_periodic = self.has_free_power = False
         if "terms" in stored:
             terms = stored["terms"]
             self.links = np.array([(term["parent"], term["column"]) for term in terms], np.int64)
@@ -76,6 +76,7 @@ class Predictor:
         except FitError as error:
             raise _damaged("formula", f"cannot be read: {error.detail.rstrip('.')}") from None
         self.program, self.is_periodic = formula.program, is_periodic(formula)
+        self.has_free_power = has_free_power(formula)
 
     def curve(self, x: Floats, with_errors: bool = False) -> tuple[Floats, Floats]:
         """The curve at x (rows, columns), and its standard error if that is wanted."""

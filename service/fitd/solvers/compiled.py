@@ -50,10 +50,14 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
     return compile_now
 
 
-def inner(reorder: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
+def inner(
+    reorder: bool = False, allocates: bool = False, inline: bool = False
+) -> Callable[[Function], Function]:
     """Compile a function that only kernels call. Unless it makes arrays, it counts no references,
     which on a few rows would cost more than the arithmetic."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=allocates, **_options(reorder))
+    return numba.njit(
+        no_cpython_wrapper=True, _nrt=allocates, forceinline=inline, **_options(reorder)
+    )
 
 
 def _options(reorder: bool) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def _lowest_point(lengths: Floats, turns: Floats, rows: Ints, count: int, slope:
 def _steepest_edge(
     edges: Floats,
     gradient: Floats,
-    blur: Floats,
+    blur: float,
     reference: Ints,
     above: Floats,
     below: Floats,
@@ -65,7 +65,7 @@ def _steepest_edge(
         for j in range(len(edges)):
             along += gradient[j] * edges[k, j]
             square += edges[k, j] ** 2
-            doubt += blur[j] * abs(edges[k, j])
+            doubt += blur * abs(edges[k, j])
         row = reference[k]
         falls = (0.0 if row < 0 else above[row] if along > 0 else below[row]) - abs(along)
         if falls < -doubt and falls**2 > steepest * square and not flat[k]:
@@ -90,7 +90,7 @@ def _exchange(
     size, count = columns.shape
     pulls, rates = np.empty(count), np.empty(count)
     lengths, turns, rows = np.empty(count), np.empty(count), np.empty(count, np.int64)
-    gradient, blur = np.empty(size), np.empty(size)
+    gradient = np.empty(size)
     flat, step = np.zeros(size, np.bool_), 0
     while step < len(falls):
         for i in range(count):
@@ -98,12 +98,13 @@ def _exchange(
         for row in reference:
             if row >= 0:
                 pulls[row] = residual[row] = 0.0
+        blur = 0.0
         for k in range(size):
             column, total, magnitude = columns[k], linear[k], abs(linear[k])
             for i in range(count):
                 total -= pulls[i] * column[i]
                 magnitude += abs(pulls[i] * column[i])
-            gradient[k], blur[k] = total, 1e-13 * magnitude
+            gradient[k], blur = total, max(blur, 1e-13 * magnitude)
         released, direction, slope = _steepest_edge(
             edges, gradient, blur, reference, above, below, flat
         )
@@ -159,8 +160,9 @@ def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solut
     columns, target = np.ascontiguousarray(problem.columns), problem.target
     size, count = columns.shape
     sizes = np.sort(np.abs(target[:: count // 256 + 1]))
-    typical = sizes[len(sizes) // 2] or sizes.mean() or 1e-100
-    nudged = target + _NUDGE * typical * np.resize(_NUDGES, count) * np.linspace(1, 2, count)
+    typical = sizes[len(sizes) // 2] + np.abs(start).max() or sizes.mean() or 1e-100
+    nudges = np.resize(_NUDGES, count) * np.linspace(1, 2, count)
+    nudged = target + _NUDGE * (typical + 0.01 * np.abs(target)) * nudges
 
     reference, edges = np.full(size, -1), np.eye(size)
 
@@ -168,6 +170,7 @@ def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solut
         return np.where(reference < 0, start, of[reference]) @ edges
 
     iterations, limit, history = 0, 1_000 + 200 * size, list[float]()
+    optimal = False
     while not (stop := control.interruption(iterations, limit)):
         # Rounding builds up in the updates, so each bout starts from a fresh inverse.
         bout = min(
@@ -178,11 +181,13 @@ def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solut
         done = _exchange(
             columns, problem.above, problem.below, problem.linear, residual, edges, reference, falls
         )
-        if not done:
-            stop = Stop.CONVERGED
-            break
-        iterations += done
+        iterations, was_optimal, optimal = iterations + done, optimal, done < bout
         if control.keep_history:
             history += list(problem.objective(params) - np.cumsum(falls[:done]))
-        edges = np.linalg.inv(np.where(reference < 0, np.eye(size), columns[:, reference]))
+        if done:
+            edges = np.linalg.inv(np.where(reference < 0, np.eye(size), columns[:, reference]))
+        # After an optimum, a fresh start can only trade rows that tie.
+        if not done or (optimal and was_optimal):
+            stop = Stop.CONVERGED
+            break
     return Solution(vertex(target), stop, iterations, history)

@@ -192,6 +192,12 @@ def _accept(
     numbers[COST], numbers[_NOISE] = cost, EPSILON * magnitude
 
 
+@inner()
+def _blur(numbers: Floats) -> float:
+    """How much of the cost is rounding."""
+    return 4 * numbers[_NOISE] * math.sqrt(numbers[COST]) + 1e-14 * numbers[COST]
+
+
 @kernel(write(2), write(3), write(1), read(1, BOOL), FLOAT, FLOAT, INT)
 def advance(
     vectors: Floats,
@@ -219,7 +225,7 @@ def advance(
         cost = math.inf
 
     accepted = first = numbers[_RADIUS] == 0
-    blur = 4 * numbers[_NOISE] * math.sqrt(numbers[COST]) + 1e-14 * numbers[COST]
+    blur = _blur(numbers)
     if first:
         for k in range(size):
             vectors[_SCALE, k], vectors[BEST, k] = 0.0, vectors[TRIAL, k]
@@ -253,7 +259,7 @@ def advance(
     if accepted:
         _accept(vectors, factors, numbers, cost, undamped)
 
-    cost = numbers[COST]
+    cost, blur = numbers[COST], _blur(numbers)
     gain = numbers[_GAIN] = _gain(factors[_BEST_FACTOR], vectors[BEST], vectors, factors)
     if gain <= tolerance**2 * cost + (0.25 * numbers[_NOISE]) ** 2:
         return _CONVERGED
@@ -262,6 +268,12 @@ def advance(
     if numbers[ITERATIONS] >= max_iterations:
         return _LIMIT
     _propose(vectors, factors, numbers)
+    for _ in range(20 if accepted else 0):
+        # Along a narrow valley, a short step would gain less than can be measured.
+        if numbers[_DAMPING] == 0 or numbers[_PREDICTED] > min(gain / 2, 100 * blur):
+            break
+        numbers[_RADIUS] *= 10
+        _propose(vectors, factors, numbers)
     return _RUNNING
 
 

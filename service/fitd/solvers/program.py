@@ -12,6 +12,7 @@ import numpy as np
 from numba import types
 
 from fitd.arrays import Floats, Ints
+from fitd.solvers import elementary
 from fitd.solvers.compiled import BOOL, INT, inner, kernel, read, write
 
 CHUNK = 256
@@ -68,7 +69,7 @@ AFTER_LINEAR_PART = _mask((2,), (0, 1)) | _mask((0, 1, 2), (2,))
 
 
 class Program(NamedTuple):
-    #: (instructions, [op, a, b, stage, whether it is the same for every row]).
+    #: (instructions, [op, a, b, stage, whether it is the same for every row, log a for a power]).
     code: Ints
     constants: Floats
     #: The registers of the derivative by each parameter, and then of the value.
@@ -155,23 +156,16 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
                 product = a[i] * b[i]
                 out[i] = product if abs(product) < math.inf else 0.0
         elif op == Op.POWER:
-            for i in range(size):
-                out[i] = a[i] ** b[i]
+            elementary.powers(a, b, registers[code[line, 5]], out, size)
         elif op == Op.EXP:
-            for i in range(size):
-                out[i] = math.exp(a[i])
+            elementary.exponentials(a, out, size)
         elif op == Op.LOG:
-            for i in range(size):
-                out[i] = math.log(a[i])
+            elementary.logarithms(a, out, size)
         elif op == Op.SQRT:
             for i in range(size):
                 out[i] = math.sqrt(a[i])
-        elif op == Op.SIN:
-            for i in range(size):
-                out[i] = math.sin(a[i])
-        elif op == Op.COS:
-            for i in range(size):
-                out[i] = math.cos(a[i])
+        elif op == Op.SIN or op == Op.COS:
+            elementary.sines(a, out, size, 0.5 * (op == Op.COS))
         else:
             for i in range(size):
                 out[i] = _rare(op, a[i], b[i])

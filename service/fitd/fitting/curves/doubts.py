@@ -31,9 +31,12 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, errors: list[float])
         )
         notices.append({"code": "unused_column", "message": message})
 
-    suspect = outcome.solution.stop == Stop.STALLED or outcome.precision.condition > 1e5
+    precision = outcome.precision
+    suspect = outcome.solution.stop == Stop.STALLED or precision.condition > 1e5
+    # No standard error swings the curve by more than the noise times the condition number.
+    can_swing = outcome.sums[2] * precision.condition**2 > outcome.sums[3]
     for value, error in zip(values, errors, strict=True):
-        suspect = suspect or error > abs(value)
+        suspect = suspect or error * (4 if can_swing else 1) > abs(value)
     if suspect and (vague := _vague(task, model, outcome, np.array(errors))):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
@@ -54,63 +57,57 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, errors: list[float])
 
 def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> list[str]:
     """A parameter that cannot be told from zero is not vague for that alone. It is if its
-    uncertainty, by itself, would swing the curve by more than y varies, or would bend it."""
+    uncertainty would swing the curve far, or if the cost is not a parabola across it."""
     formula, params, precision = model.formula, outcome.solution.params, outcome.precision
     if formula.linear.all():
         return []
-    reach, sample = lengths(precision.factor[:, :-1].T), task.data.rows.sample(2_000)
+    reach = lengths(precision.factor[:, :-1].T)
     # Huge terms that cancel show a fit that is running off to infinity.
     vague = formula.linear & (reach * np.abs(params) > 1e4 * math.sqrt(task.data.survey.weight))
     if precision.unidentified and not _is_redundant(formula):
         vague[list(precision.unidentified)] = True
 
     unsure = errors > np.abs(params)
-    swings = unsure & (errors * reach > 4 * math.sqrt(outcome.sums[3]))
-    columns = model.columns(sample, params)
-    for index in np.flatnonzero(unsure & ~swings & ~formula.linear):
-        step = errors[index] * (np.arange(len(params)) == index)
-        ahead, behind = (model.columns(sample, params + sign * step)[-1] for sign in (1, -1))
-        bend = np.linalg.norm(ahead + behind - 2 * columns[-1]) / 2
-        swings[index] = not bend < 0.3 * errors[index] * np.linalg.norm(columns[index])
-    # An amplitude or a phase refers to x = 0 or x = 1, and is uncertain if that is far away.
-    relative = formula.linear.copy()
-    relative[structure_of(formula).phases] = True
-    free = np.isfinite(errors)
-    if (swings & ~relative).any() or (
-        swings.any() and not _is_regular(model, outcome, sample, errors, swings)
-    ):
-        vague |= swings
+    swings = (4 * errors > np.abs(params)) & (errors * reach > math.sqrt(outcome.sums[3]))
+    # An amplitude or a phase refers to x = 0 or x = 1, so it swings whenever that is far away.
+    shaping = ~formula.linear
+    shaping[structure_of(formula).phases] = False
+    tested = shaping & np.isfinite(errors) if swings.any() else shaping & unsure
+    if tested.any():
+        irregular, flips = _profile(model, outcome, task.data.rows.sample(2_000), errors, tested)
+        vague |= (irregular & unsure) | (swings & (shaping | flips | irregular.any()))
     if outcome.solution.stop == Stop.STALLED and outcome.method != "gradient_descent":
-        vague |= ~formula.linear & ~(vague & free).any()
+        vague |= shaping & ~vague.any()
     vague[list(outcome.held)] = False
     return [name for name, is_vague in zip(model.names, vague, strict=True) if is_vague]
 
 
-def _is_regular(
-    model: CurveModel, outcome: Outcome, sample: Block, errors: Floats, watched: Flags
-) -> bool:
-    """Move each nonlinear parameter by two standard errors, with the others following. In a
-    regular fit the cost rises about as a parabola says, and no watched amplitude changes sign."""
-    params, root, free = outcome.solution.params, outcome.precision.root, np.isfinite(errors)
-    solved = model.formula.linear & free
+def _profile(
+    model: CurveModel, outcome: Outcome, sample: Block, errors: Floats, tested: Flags
+) -> tuple[Flags, Flags]:
+    """Move each tested parameter by two standard errors, with the others following. Gives those
+    for which the cost does not rise as a parabola would, and the linear ones that change sign."""
+    params, root = outcome.solution.params, outcome.precision.root
+    solved = model.formula.linear & np.isfinite(errors)
 
-    def profile(point: Floats) -> tuple[Floats, float]:
+    def lowest_at(point: Floats) -> tuple[Floats, float]:
         columns = model.columns(sample, np.where(solved, 0.0, point))
         if not np.isfinite(columns).all():
-            return -params[solved], math.inf
+            return params[solved], math.inf
         design = columns[:-1][solved]
-        sizes = lengths(design)
+        sizes = lengths(design).clip(1e-300)
         best = np.linalg.lstsq(design.T / sizes, columns[-1], rcond=None)[0] / sizes
         return best, float(((columns[-1] - best @ design) ** 2).sum())
 
-    jacobian = model.columns(sample, params)[:-1]
-    for index in np.flatnonzero(free & ~model.formula.linear):
+    jacobian, lowest = model.columns(sample, params)[:-1], lowest_at(params)[1]
+    irregular, flips = np.zeros((2, len(params)), bool)
+    for index in np.flatnonzero(tested):
         step = 2 * errors[index] * (root @ root[index]) / (root[index] @ root[index])
-        (ahead, high), (behind, low) = profile(params + step), profile(params - step)
-        rise = ((high + low) / 2 - profile(params)[1]) / ((step @ jacobian) ** 2).sum()
-        if not 0.5 < rise < 2 or (watched[solved] & (ahead * behind <= 0)).any():
-            return False
-    return True
+        (ahead, high), (behind, low) = lowest_at(params + step), lowest_at(params - step)
+        rise = ((high + low) / 2 - lowest) / ((step @ jacobian) ** 2).sum()
+        irregular[index] = not 0.5 < rise < 2
+        flips[solved] |= ahead * behind <= 0
+    return irregular, flips
 
 
 @functools.lru_cache(256)

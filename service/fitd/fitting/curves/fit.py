@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.budget import Budget
+from fitd.budget import Budget, Limits
 from fitd.errors import FitError, listed
 from fitd.fitting import gradient_descent, losses
 from fitd.fitting.curves.formula import bind
@@ -18,7 +18,7 @@ from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.curves.passes import factor_by_passes, measure, representatives
 from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.structure import structure_of
-from fitd.fitting.curves.syntax import formula_error
+from fitd.fitting.curves.syntax import formula_error, names_in
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.terms import check_size
 from fitd.fitting.methods import formulate, methods_for
@@ -45,14 +45,8 @@ def curve_task(
 ) -> Task:
     named = NAMED_CURVES.get(curve.name)
     if named is None:
-        text = curve.formula or ""
-        if len(text) > budget.limits.max_formula_length:
-            raise formula_error(
-                f"The formula has {len(text)} characters, and the limit is "
-                f"{budget.limits.max_formula_length} (FITD_MAX_FORMULA_LENGTH). Shorten it."
-            )
         check_size(len(data.names), 0, budget.limits)
-        formula = bind(text, data.names)
+        formula = bind(curve.formula or "", data.names)
     else:
         if len(data.names) > 1:
             raise FitError(
@@ -85,7 +79,16 @@ def curve_task(
     return Task(spec, data, model, None if automatic else restrain(spec, data, model), control)
 
 
-def check_options(spec: FitSpec) -> None:
+def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
+    if curve.formula is not None:
+        if len(curve.formula) > limits.max_formula_length:
+            raise formula_error(
+                f"The formula has {len(curve.formula)} characters, and the limit is "
+                f"{limits.max_formula_length} (FITD_MAX_FORMULA_LENGTH). Shorten it."
+            )
+        names_in(curve.formula)
+    if not spec.penalty and spec.method.name != "gradient_descent":
+        return
     for pointer, unfit, remedy in (
         ("/penalty/standardize", spec.penalty and spec.penalty.standardize, "Leave it out."),
         ("/method/batch_size", spec.method.batch_size, "Leave it out."),
@@ -342,7 +345,11 @@ def outcome_at(task: Task, solution: Solution) -> Outcome:
 
 def _not_finite(task: Task, params: Floats, from_starts: bool) -> FitError:
     whole = task.data.whole
-    bad = None if whole is None else ~np.isfinite(task.model.residuals(whole, params))
+    bad = (
+        None
+        if whole is None
+        else ~np.isfinite(task.model.residuals(whole, np.nan_to_num(params, nan=1.0)))
+    )
     tried = "at the start values" if from_starts else "for any parameters that were tried"
     remedy = "Check the formula's domain, remove the row, or give other starts."
     return row_error(

@@ -48,6 +48,8 @@ class Graph:
                 return b if left == 1 else a
         if op is Op.POWER and right in (1, 2, 3, 4, -1, -2):
             return self._whole_power(a, int(right or 0))
+        if op is Op.POWER:
+            self.apply(Op.LOG, a)
         return self._add(Vertex(op, a, b), self.uses[a] | self.uses[b])
 
     def _whole_power(self, base: int, exponent: int) -> int:
@@ -68,6 +70,11 @@ class Graph:
 
     def plus(self, term: float, a: int) -> int:
         return self.apply(Op.ADD, self.constant(term), a)
+
+    def _logarithm_for(self, index: int) -> int:
+        """A power is worked out from the logarithm of its base."""
+        op, a, _, _ = self.vertices[index]
+        return self.apply(Op.LOG, a) if op is Op.POWER else a
 
     def depends_on_x(self, index: int) -> bool:
         return min(self.uses[index], default=self.columns) < self.columns
@@ -116,7 +123,7 @@ class Graph:
         for index in range(max(outputs), self.inputs - 1, -1):
             op, a, b, _ = self.vertices[index]
             if op is not None and index in serves:
-                for operand in (a, b):
+                for operand in (a, b, self._logarithm_for(index)):
                     serves[operand] = min(serves.get(operand, 2), serves[index])
         needed = sorted(index for index in serves if index >= self.inputs)
         constants = [index for index in needed if self.vertices[index].op is None]
@@ -128,9 +135,10 @@ class Graph:
             parameters = self.parameters_in(index)
             depends = 2 if set(parameters) & set(linear) else int(bool(parameters))
             uniform = len(outputs) > 1 and not self.depends_on_x(index)
-            code.append((op, register[a], register[b], stage(depends, serves[index]), uniform))
+            when, logarithm = stage(depends, serves[index]), register[self._logarithm_for(index)]
+            code.append((op, register[a], register[b], when, uniform, logarithm))
         return Program(
-            np.array(code, np.int64).reshape(-1, 5),
+            np.array(code, np.int64).reshape(-1, 6),
             np.array([self.vertices[index].value for index in constants], np.float64),
             np.array([register[index] for index in outputs], np.int64),
         )

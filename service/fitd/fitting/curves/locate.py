@@ -85,6 +85,11 @@ class Locator(NamedTuple):
         if formula.linear.all():
             return np.zeros((len(fits), len(formula.names)))
 
+        if given is not None:
+            # The others are sought with the given ones held, so that the start is honoured.
+            held = np.flatnonzero(~np.isnan(given) & ~formula.linear)
+            stack.restraints[:, :2, held] = given[held]
+
         @functools.cache
         def marks(chosen: tuple[int, ...]) -> list[Landmarks]:
             return self._marks(stack.take(np.array(chosen)))
@@ -171,6 +176,11 @@ class Locator(NamedTuple):
     def _finish(self, found: Minima) -> tuple[Minima, Linearised]:
         params = self.canonical(found.params[:, 0])
         factors, sums = linearise(*self.stack[:5], self.y_means, params)
+        # Far out towards infinity, the usual signs can make huge terms cancel and lose the curve.
+        spoilt = sums[:, 2] > found.cost[:, 0] * 1.0001 + 1e-20 * sums[:, 3]
+        if spoilt.any():
+            params = np.where(spoilt[:, None], found.params[:, 0], params)
+            factors, sums = linearise(*self.stack[:5], self.y_means, params)
         return Minima(params[:, None], *found[1:]), Linearised(
             factors, sums, *invert_factors(factors)
         )

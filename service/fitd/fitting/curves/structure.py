@@ -93,6 +93,13 @@ def is_periodic(formula: Formula) -> bool:
     )
 
 
+def has_free_power(formula: Formula) -> bool:
+    """Whether x is raised to a fitted power. A negative x is then allowed only by chance."""
+    graph = formula.graph
+    powers = [v for v in graph.vertices[: formula.result + 1] if v.op is Op.POWER]
+    return any(graph.depends_on_x(v.a) and graph.parameters_in(v.b) for v in powers)
+
+
 def _dimensions(formula: Formula) -> Floats:
     """Dimensional analysis, by least squares on logarithms: the terms of a sum are alike, the
     arguments of functions are near 1, and the whole is like y."""
@@ -116,7 +123,7 @@ def _dimensions(formula: Formula) -> Floats:
             exponent = graph.vertices[b].value
             size = sizes[a] * (1.0 if exponent is None else max(-20.0, min(20.0, exponent)))
             if exponent is None:
-                equations += [sizes[b], 0.01 * sizes[a]]
+                equations.append(sizes[b])
         else:
             equations.append(sizes[a] * (0.01 if op is Op.LOG else 1.0))
         sizes.append(np.clip(size, -1e3, 1e3))

@@ -1,5 +1,6 @@
 """The formula language. A formula is parsed into a graph of arithmetic, and never executed."""
 
+import functools
 import math
 import re
 from typing import NamedTuple, NoReturn
@@ -47,6 +48,7 @@ def formula_error(detail: str) -> FitError:
     return FitError(detail, "/model/formula", "invalid formula")
 
 
+@functools.lru_cache(256)
 def names_in(formula: str) -> tuple[str, ...]:
     """The columns and parameters that a formula names, in order of appearance."""
     leaves = (node for node in parse(formula) if node.operation in ("name", "column"))

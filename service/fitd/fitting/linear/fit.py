@@ -61,9 +61,9 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     raw = solve_triangular(centred.transform, factor[:, :-1].T, trans="T", check_finite=False)
     deviations = lengths(raw[1:, 1:])
     deviations = np.where(deviations > np.maximum(centred.noise[1:], 1e-290), deviations, 1.0)
-    sizes[int(model.has_intercept) :] = (
-        deviations / math.sqrt(task.data.survey.weight) / task.data.y_scale
-    )
+    first = int(model.has_intercept)
+    deviations = np.ldexp(deviations, np.subtract(model.exponents[first:], centred.exponents[1:]))
+    sizes[first:] = deviations / math.sqrt(task.data.survey.weight) / task.data.y_scale
     return sizes
 
 
