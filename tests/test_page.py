@@ -156,7 +156,7 @@ def test_errors_appear_beside_their_cause_and_go_with_it(page):
     change(page, model="linear", method="gradient_descent", rate="10")
     expect(page.locator("#method-notes .error")).to_be_visible()
     change(page, method="auto", cells=LINE + "5\toops\n")
-    expect(page.locator("#controls .error")).to_contain_text("oops")
+    expect(page.locator("#data-notes .error")).to_contain_text("oops")
     change(page, cells=LINE + "5\t\n")
     expect(page.locator("#columns-notes .error")).to_contain_text("Skip rows")
     page.check("#drop")

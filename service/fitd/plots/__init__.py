@@ -6,11 +6,12 @@ import numpy as np
 
 from fitd import operations
 from fitd.arrays import Floats
-from fitd.budget import Budget
+from fitd.budget import Budget, Limits
 from fitd.fitting.data import Columns, Dataset
 from fitd.plots.scales import Scale, date_scale, linear_scale, log_scale
 from fitd.plots.scene import Curve, Scene
 from fitd.schema.options import PolynomialModel
+from fitd.schema.problems import validate
 from fitd.schema.requests import Extra, FitOptions, PredictRequest
 from fitd.schema.responses import FitReply
 
@@ -37,22 +38,24 @@ def plot(
     if len(data.x.names) == 1:
         needed.add("fitted_model")
     reply = operations.fit(options.model_copy(update={"include": [*asked | needed]}), data, budget)
-    picture = draw(_scene(options, data, reply, y_name), format, width)
-    unasked = needed - asked
-    return cast(FitReply, {key: reply[key] for key in reply if key not in unasked}), picture  # type: ignore[literal-required]
+    picture = draw(_scene(options, data, reply, y_name, budget.limits), format, width)
+    kept = {key: value for key, value in reply.items() if key not in needed - asked}
+    return cast(FitReply, kept), picture
 
 
-def _scene(options: FitOptions, data: Dataset, reply: FitReply, y_name: str) -> Scene:
+def _scene(
+    options: FitOptions, data: Dataset, reply: FitReply, y_name: str, limits: Limits
+) -> Scene:
     residuals = np.asarray(reply["residuals"], np.float64)
     used = np.isfinite(residuals)
     if data.weights is not None:
         used &= data.weights > 0
     y = data.y[used]
 
-    if "fitted_model" in reply and len(data.x.names) == 1:
+    if len(data.x.names) == 1:
         x = data.x.values[used, 0]
         scale = _x_scale(options, data.x, x)
-        curve = _curve(reply, data.x.names[0], scale, x)
+        curve = _curve(reply, scale, x, limits)
     else:
         x = np.asarray(reply["fitted"], np.float64)[used]
         scale = linear_scale(f"Fitted {y_name}", x)
@@ -84,7 +87,7 @@ def _x_scale(options: FitOptions, columns: Columns, x: Floats) -> Scale:
     return linear_scale(name, x)
 
 
-def _curve(reply: FitReply, name: str, scale: Scale, x: Floats) -> Curve:
+def _curve(reply: FitReply, scale: Scale, x: Floats, limits: Limits) -> Curve:
     """The fitted curve across the data. It is also sampled at them, to catch a narrow peak."""
     ends = scale.position(np.array([x.min(), x.max()]))
     even = np.linspace(ends[0], ends[1], _CURVE_POINTS)
@@ -92,11 +95,9 @@ def _curve(reply: FitReply, name: str, scale: Scale, x: Floats) -> Curve:
     # Rounding must not carry an end out of the formula's domain.
     grid = scale.value(positions).clip(x.min(), x.max())
     drawn = np.isfinite(grid)
-    request = PredictRequest.model_validate(
-        {"fitted_model": reply["fitted_model"], "x": {name: grid[drawn]}}
-    )
+    request = validate(PredictRequest, {"fitted_model": reply["fitted_model"], "x": grid[drawn]})
     # A fit that used up its time still has an answer to show, and this work is small.
-    predicted = operations.predict(request, Budget())
+    predicted = operations.predict(request, Budget(limits))
     y, band = np.full(len(grid), np.nan), np.full((len(grid), 2), np.nan)
     y[drawn] = predicted["y"]
     if predicted["confidence"] is not None:

@@ -77,7 +77,13 @@ def _figure(scene: Scene, width: int) -> Figure:
     figure.align_ylabels()
 
     left = 10 / width
-    figure.text(left, 1 - 18 / height, scene.title)
+
+    def line(text: str, depth: int, colour: str) -> None:
+        """Smaller where it would not fit. A letter is some 0.75 pixels wide for each point."""
+        size = min(9, (width - 20) / (0.75 * len(text)))
+        figure.text(left, 1 - depth / height, text, color=colour, size=size)
+
+    line(scene.title, 18, _FIT)
     figure.legend(
         *above.get_legend_handles_labels(),
         loc="center left",
@@ -91,8 +97,7 @@ def _figure(scene: Scene, width: int) -> Figure:
         columnspacing=1.1,
     )
     if scene.warnings:
-        warnings = ", ".join(dict.fromkeys(scene.warnings))
-        figure.text(left, 1 - 60 / height, f"Warning: {warnings}", color=_WARNING)
+        line("Warning: " + ", ".join(dict.fromkeys(scene.warnings)), 60, _WARNING)
     return figure
 
 

@@ -15,7 +15,7 @@ let modelChosen = false;
 export function showCatalogue(catalogue) {
   for (const { name, formula, description } of catalogue.models) {
     $("curves").append(new Option(name));
-    hints.set(name, `${description} y = ${formula}`);
+    hints.set(name, `${description}\ny = ${formula}`);
   }
   for (const method of catalogue.methods.filter(({ name }) => name !== "auto")) {
     $("method").append(new Option(method.name));
@@ -41,7 +41,7 @@ export function showColumns(table) {
   for (const id of ["y", "noise"]) {
     $(id).replaceChildren(...columns.map(({ name }) => new Option(name, name)));
   }
-  $("y").value = table.y;
+  $("y").value = $("noise").value = table.y;
   $("weighting").value = "";
   // This shows only until the user types a formula.
   const x = table.x[0] ?? "x";
@@ -60,10 +60,10 @@ export function chooseModel({ type, degree }) {
 
 /** Put automatic choices in their fields, so that changing them by hand starts from there. */
 export function showSelection({ degree, lambda } = {}) {
-  if (degree !== undefined && $("degree-auto").checked) {
-    $("degree").value = $("degree-slider").value = degree;
-  }
-  if (lambda !== undefined && $("lambda-auto").checked) {
+  // A field that the user has just entered is theirs.
+  const free = (id) => $(`${id}-auto`).checked && document.activeElement !== $(id);
+  if (degree !== undefined && free("degree")) $("degree").value = $("degree-slider").value = degree;
+  if (lambda !== undefined && free("lambda")) {
     $("lambda").value = Number(lambda.toPrecision(3));
     $("lambda-slider").value = Math.log10(lambda);
   }
@@ -80,10 +80,9 @@ export function follow({ id, value }) {
   if (automatic) $(`${automatic[1]}-auto`).checked = false;
 
   // A column has one part to play.
-  if (id === "weighting" && value && !$("noise").dataset.chosen) {
-    $("noise").value = (columns.findLast(({ name }) => name !== $("y").value) ?? columns[0])?.name;
+  if (id === "weighting" && $("noise").value === $("y").value) {
+    $("noise").value = columns.findLast(({ name }) => name !== $("y").value)?.name;
   }
-  if (id === "noise") $("noise").dataset.chosen = "yes";
   if (id === "y") {
     for (const tick of ticks()) tick.checked &&= tick.value !== value;
     const free = ticks().find((tick, index) => tick.value !== value && columns[index].kind !== "text");

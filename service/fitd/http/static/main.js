@@ -89,23 +89,21 @@ function choose(model) {
   schedule();
 }
 
-function open(file) {
-  unread = file;
+function useFile() {
+  unread = $("file").files[0] ?? unread;
   $("cells").value = "";
-  $("cells").placeholder = `Using ${file.name}`;
 }
 
 $("controls").addEventListener("input", ({ target }) => {
   if (target.id === "cells") {
     unread = pasted();
-    $("cells").placeholder = "";
-  } else if (target.id === "file") {
-    if (target.files.length) open(target.files[0]);
-    // So that the same file can be chosen again once it has been edited.
-    target.value = "";
-  } else controls.follow(target);
+    $("file").value = "";
+  } else if (target.id === "file") useFile();
+  else controls.follow(target);
   schedule();
 });
+// So that the same file can be chosen again once it has been edited.
+$("file").addEventListener("click", ({ target }) => (target.value = ""));
 // The first paste replaces the example, instead of landing in the middle of it.
 $("cells").addEventListener("paste", ({ target }) => {
   if (target.value === target.defaultValue) target.select();
@@ -124,7 +122,8 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     event.preventDefault();
     document.body.classList.toggle("dropping", type === "dragover");
     if (type !== "drop") return;
-    open(event.dataTransfer.files[0]);
+    $("file").files = event.dataTransfer.files;
+    useFile();
     schedule();
   });
 }

@@ -74,13 +74,15 @@ function showConvergence(history, steps) {
   if (history.length < 2) return;
   const lowest = Math.min(...history);
   const range = Math.max(...history) - lowest || 1;
-  const decades = history.map((value) => -Math.log10((value - lowest) / range));
-  const deepest = Math.ceil(Math.max(0, ...decades.filter(Number.isFinite))) + 1;
+  // Differences in the last digits are rounding, not progress.
+  const height = (value) => (value - lowest > 1e-13 * lowest ? value - lowest : 0);
+  const decades = history.map((value) => -Math.log10(height(value) / range));
+  const deepest = Math.ceil(Math.max(1, ...decades.filter(Number.isFinite))) + 1;
   const point = (depth, index) =>
     `${(100 * index) / (history.length - 1)},${100 * Math.min(depth / deepest, 1)}`;
   $("history").setAttribute("points", decades.map(point).join(" "));
   $("convergence-text").textContent =
-    `The objective went from ${format(history[0])} to ${format(history.at(-1))} in ${steps}. ` +
+    `The objective went from ${format(history[0], 7)} to ${format(history.at(-1), 7)} in ${steps}. ` +
     `The line is its height above the lowest value reached, over ${deepest} powers of ten.`;
 }
 
