@@ -124,7 +124,10 @@ def test_results_follow_the_model_degree_and_penalty(page):
     page.locator("#degree-slider").press("ArrowRight")
     settle(page)
     assert list(parameters(page)) == ["intercept", "t", "t^2", "t^3"]
-    change(page, degree="2", penalty="ridge", **{"lambda": "1e9"})
+    change(page, degree="2", penalty="ridge")
+    fitted = [float(row[2]) for row in table(download(page, "fitted.csv"))[1:]]
+    assert fitted[0] == pytest.approx(parameters(page)["intercept"], rel=1e-5)
+    change(page, **{"lambda": "1e9"})
     assert abs(parameters(page)["t^2"]) < 1e-3
     change(page, penalty="", loss="linf", model="formula", formula="k*t^2")
     assert parameters(page) == pytest.approx({"k": 1}, abs=0.01)

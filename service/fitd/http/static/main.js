@@ -24,6 +24,7 @@ function schedule() {
   const { signal } = (running = new AbortController());
   controls.reveal();
   $("output").ariaBusy = "true";
+  $("status").textContent = "Fitting…";
   setTimeout(async () => {
     const failure = await update(signal).catch((error) => error);
     if (signal.aborted) return;
@@ -60,15 +61,20 @@ async function update(signal) {
   showRanking(reply, choose);
   const best = reply.ranking?.[0];
   if (reply.ranking && !best) throw new Refusal(reply.failed[0].error.detail, "model");
-  const fitBody = best ? { ...request.body, model: best.model } : request.body;
-  result = { request, reply, fitBody, fit: best?.fit ?? reply };
-  showFit(result.fit);
-  controls.showSelection(result.fit.selection);
+  const { fit, model } = best ?? { fit: reply, model: body.model };
+  result = { request, reply, fit, fitBody: decided({ ...request.body, model }, fit.selection) };
+  showFit(fit);
+  controls.showSelection(fit.selection);
   for (const [id, text] of Object.entries(snippets(request, hasKey()))) $(id).value = text;
 
   const width = Math.max(320, Math.min($("figure").clientWidth, 760));
   const description = `${request.yName} against ${Object.keys(body.x).join(", ")}, with the fit and its residuals`;
   showPlot(await current(picture(result, { width }, signal)), description);
+}
+
+/** The same fit with its automatic choices written in, so that the plot need not search again. */
+function decided({ model, penalty, ...rest }, { degree = model.degree, lambda = penalty?.lambda } = {}) {
+  return { ...rest, model: { ...model, degree }, penalty: penalty && { ...penalty, lambda } };
 }
 
 function showFailure(error) {
