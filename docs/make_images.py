@@ -31,7 +31,6 @@ def norms(client):
     for loss, colour in (("l1", GREEN), ("l2", BLUE), ("linf", RED)):
         reply, line = fit(client, x, y, x, loss=loss)
         axes.plot(x, line, color=colour, label=f"{loss}: slope {reply['coefficients'][1]:.2f}")
-        print(loss, reply["coefficients"], reply["residual_norms"])
     axes.set(xlabel="x", ylabel="y")
     axes.legend(frameon=False)
     figure.savefig(IMAGES / "norms.png")
@@ -63,7 +62,7 @@ def overfitting(client):
 
 def screenshot(url):
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1240, "height": 1000})
+        page = browser.new_page(viewport={"width": 1240, "height": 976})
         page.goto(url)
         settle(page)
         page.screenshot(path=IMAGES / "page.png", animations="disabled")

@@ -101,6 +101,7 @@ def test_rows_that_were_not_fitted_are_not_drawn(client):
         {"x": [3, 3, 3], "y": [1, 2, 3]},
         {"x": ["0001-01-01", "5000-01-01", "9999-12-31"], "y": [1, 3, 2]},
         {**LINE, "sigma": [0.3] * 20},
+        {**LINE, "loss": "l1"},
         {**LINE, "loss": "linf"},
         {**LINE, "loss": "bisquare"},
         {**LINE, "model": "polynomial", "penalty": "lasso"},
