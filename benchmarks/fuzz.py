@@ -25,9 +25,7 @@ def formula(seed):
 
 
 def api(seed):
-    result, statuses = api_fuzzing.run(seed, examples=300)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return statuses
+    return api_fuzzing.run(seed, cases=50, datasets=25)
 
 
 if __name__ == "__main__":
@@ -38,7 +36,7 @@ if __name__ == "__main__":
     for seed in itertools.count(int(sys.argv[3]) if sys.argv[3:] else 0):
         try:
             outcomes.update(target(seed))
-        except Exception as error:
+        except BaseException as error:
             error.add_note(f"Seed {seed}, after {dict(outcomes)}")
             raise
         if time.monotonic() > end:
