@@ -173,7 +173,7 @@ def _points(axes: Axes, scene: Scene, y: Floats, name: str) -> None:
 def _shade(axes: Axes, x: Floats, y: Floats, colour: str) -> None:
     """Darker where there are more points. A lone point still shows."""
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    columns, rows = (axes.bbox.size / _CELL_PIXELS).astype(int)
+    columns, rows = (int(pixels / _CELL_PIXELS) for pixels in axes.bbox.size)
     column = ((x - left) * (columns / (right - left))).astype(np.intp).clip(0, columns - 1)
     row = ((y - bottom) * (rows / (top - bottom))).astype(np.intp).clip(0, rows - 1)
     counts = np.bincount(row * columns + column, minlength=rows * columns).reshape(rows, columns)
