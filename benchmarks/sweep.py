@@ -162,6 +162,9 @@ def main():
             try:
                 timing, found = _measure(case, run, server, file.name)
                 timings.append(timing)
+            except KeyboardInterrupt:
+                faults.append((case, 0, "Interrupted here, and the rest were not run"))
+                break
             except Exception as error:
                 found = [f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"]
             faults += [(case, found.count(fault), fault) for fault in dict.fromkeys(found)]
