@@ -39,6 +39,7 @@ FITS = {
         for loss in ("l2", "l1", "linf", "huber", "bisquare")
     },
     "quantile": (_PLANE | {"sigma": "s"}, {"loss": {"type": "quantile", "tau": 0.8}}),
+    "ties": ({"x": ["step"], "y": "count"}, {"loss": "huber"}),
     "formula": ({"x": ["t", "u"], "y": "decay", "sigma": "s"}, {"model": _FORMULA}),
     "sine": ({"x": ["t"], "y": "wave"}, {"model": "sine"}),
 }
@@ -58,6 +59,8 @@ def readings(count=6000):
         "s": draw.uniform(0.5, 1, count) * 2**t,
         "plane": 3 + 2 * t - u + noise,
         "decay": 1 + 8 * np.exp(-0.9 * t) + 0.1 * noise,
+        "step": np.floor(t),
+        "count": np.floor(t) + np.round(noise),
         "wave": 2 * np.sin(9 * t + 1) + 0.1 * noise,
     }
 

@@ -63,6 +63,16 @@ def test_ill_conditioned_data_keep_their_digits(client, folder, name, cuts):
     assert_agree(answer(from_source(client, folder.name, *fit)), posted(client, data, *fit))
 
 
+@pytest.mark.parametrize("tau", [0.5, 0.8])
+def test_repeated_rows_count_like_weights(client, tau):
+    rows, counts = np.unique([DATA["step"], DATA["count"]], axis=1, return_counts=True)
+    options = {"loss": {"type": "quantile", "tau": tau}}
+    merged = {"x": rows[0], "y": rows[1], "w": counts}
+    expected = posted(client, merged, {"x": ["x"], "y": "y", "weights": "w"}, options)
+    found = answer(from_source(client, "ragged", FITS["ties"][0], options))
+    assert found["objective"] == pytest.approx(expected["objective"], rel=1e-10)
+
+
 def test_typed_columns_and_defaults_are_those_of_an_upload(client, folder):
     columns = {
         "note": ["a", "b", "c", "d", "e"],

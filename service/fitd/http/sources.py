@@ -1,7 +1,7 @@
 """The endpoint that reads Parquet files under the operator's data root."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -20,7 +20,7 @@ class SourceRequest(Strict):
 
     source: str = Field(min_length=1, max_length=1024)
     """A file, a folder or a glob, within the operator's data root."""
-    x: list[str] | str | None = None
+    x: Annotated[list[str], Field(fail_fast=True)] | str | None = None
     """By default the columns that a formula names, or else the other number and date columns."""
     y: str | None = None
     """The column to fit. By default the last column of numbers."""

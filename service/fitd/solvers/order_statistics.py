@@ -33,8 +33,13 @@ def weighted_quantile(rows: Rows, level: float) -> float:
 def _bracket(block: Block, low: float, high: float) -> _Bracketed:
     below = block.y < low
     inside = np.flatnonzero((block.y <= high) & ~below)
-    weights = block.weights
-    return float(weights @ below), weights.sum(), [block.y[inside]], [weights[inside]]
+    values, weights = block.y[inside], block.weights[inside]
+    # Only a value at an end of the bracket can be in it so often that the memory would run out.
+    for end in (low, high):
+        if np.count_nonzero(tied := values == end) > 1:
+            values = np.append(values[~tied], end)
+            weights = np.append(weights[~tied], weights[tied].sum())
+    return float(block.weights @ below), block.weights.sum(), [values], [weights]
 
 
 def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:

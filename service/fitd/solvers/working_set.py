@@ -16,8 +16,8 @@ from fitd.solvers.rows import Block, Rows, concatenate, join
 from fitd.solvers.solution import Control, Solution, Stop
 
 Solver = Callable[[Piecewise, Floats, Control], Solution]
-#: The rows kept, and the weighted sums of [design, target] over those surely above and below.
-_Sorted = tuple[list[Block], Floats]
+#: The rows kept, their count, and weighted sums of [design, target] over those above and below.
+_Sorted = tuple[list[Block], int, Floats]
 
 
 def _then(before: Solution, after: Solution) -> Solution:
@@ -56,8 +56,7 @@ def solve_quantile(
     share, points, kept = 1.5 * wanted / rows.count, [found.params], -1
     while found.stop == Stop.CONVERGED:
         band = distances[int(share * len(distances))] if share < 1 else math.inf
-        blocks, sums = rows.reduce(_sort_rows, _merge_sorted, np.array(points), band)
-        count = sum(len(block.y) for block in blocks)
+        blocks, count, sums = rows.reduce(_sort_rows, _merge_sorted, np.array(points), band)
         if count == kept:
             break
         if kept >= 0 and count > 2 * kept + wanted:
@@ -86,11 +85,21 @@ def _sort_rows(block: Block, points: Floats, band: float) -> _Sorted:
         sides[1] &= residual <= 0
     weights = sides * block.weights
     sums = np.column_stack([weights @ block.x, weights @ block.y])
-    return [block.take(np.flatnonzero(sides[0] == sides[1]))], sums
+    kept = block.take(np.flatnonzero(sides[0] == sides[1]))
+    return [_without_repeats(kept)], len(kept.y), sums
+
+
+def _without_repeats(block: Block) -> Block:
+    """Equal rows become one. With counts or ratings, a large share lies exactly on the answer."""
+    if len(block.y) < 64 or len(set(block.y[:64].tolist())) > 48:
+        return block
+    x, y, weights, _ = block.take(np.lexsort([block.y, *block.x.T]))
+    firsts = np.flatnonzero(np.append(True, (x[1:] != x[:-1]).any(axis=1) | (y[1:] != y[:-1])))
+    return Block(x[firsts], y[firsts], np.add.reduceat(weights, firsts))
 
 
 def _merge_sorted(first: _Sorted, second: _Sorted) -> _Sorted:
-    return first[0] + second[0], first[1] + second[1]
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
 def solve_minimax(rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:

@@ -91,6 +91,8 @@ def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """In one type for all files, and without the dictionary that each has of its own."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if cells.type == pa.float16():  # Arrow cannot look these up.
+        return cells.cast(pa.float32())
     return cells.cast(pa.string()) if is_text(cells.type) else cells
 
 
