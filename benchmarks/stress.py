@@ -77,9 +77,7 @@ def neighbours():
     return all(results)
 
 
-def memory_cap():
-    """Twenty clients send bodies near and past the limits to a service that has 2 GiB."""
-
+def _near_the_limits():
     def ones(count):
         return b'{"x":[%b2],"y":[%b2]}' % ((b"1," * (count // 2 - 1),) * 2)
 
@@ -95,7 +93,7 @@ def memory_cap():
         b'{"x":[%b[]]}' % (b"{}," * 2_300_000),
         b'{"x":"%b"}' % (b"a" * 140 * MIB),
     ]
-    requests = [
+    return [
         *(Request("/v1/fit", body) for body in bodies),
         load.plane(1_200_000),
         load.plane(950_000, 1, model={"type": "polynomial", "degree": 50})._replace(is_right=bool),
@@ -104,7 +102,11 @@ def memory_cap():
         load.batch(100_000),
         load.upload(1_000_000),
     ]
-    tally = Tally()
+
+
+def memory_cap():
+    """Twenty clients send bodies near and past the limits to a service that has 2 GiB."""
+    requests, tally = _near_the_limits(), Tally()
     with serving({"FITD_MAX_MEMORY": "2GiB"}) as server:
         workers = server.workers()
         for request in requests:

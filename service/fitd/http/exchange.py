@@ -137,8 +137,8 @@ class Exchange:
             await asyncio.sleep(0)
         # Many clients read nothing until they have sent everything. Closing on them now would
         # turn the refusal into a broken pipe.
-        end = time.monotonic() + stall
+        end = time.monotonic() + 4 * stall
         with contextlib.suppress(RefusedError, ClientDisconnect):
             while self._unread:
-                await self._chunk(end - time.monotonic())
+                await self._chunk(min(stall, end - time.monotonic()))
         await self._send({"type": "http.response.body"})

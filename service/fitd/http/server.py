@@ -18,6 +18,15 @@ from uvicorn.supervisors import Multiprocess
 from fitd.http import logs, resources
 from fitd.settings import Settings
 
+#: Admission counts freed memory as gone. By default glibc keeps up to 64 MiB of it for each
+#: thread, and Arrow's own allocator keeps more.
+_ALLOCATORS = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
+
 
 def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C. By default there is a worker for each core."""
@@ -47,7 +56,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
         timeout_worker_healthcheck=60,
     )
     with tempfile.TemporaryDirectory(prefix="fitd-metrics-") as folder:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        os.environ.update({**_ALLOCATORS, **os.environ, "PROMETHEUS_MULTIPROC_DIR": folder})
         supervisor = _Supervisor(config, [config.bind_socket()])
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
