@@ -139,12 +139,12 @@ def _mix():
 def soak(seconds=600):
     """Mixed load at twice capacity gives no wrong answer, and memory stays flat."""
     mix, trial, tally, samples = _mix(), Tally(), Tally(), []
-    with serving() as server, ThreadPoolExecutor(400) as pool:
+    with serving() as server, ThreadPoolExecutor(800) as pool:
         repeat_for(10, *[lambda: trial.send(server, random.choice(mix))] * 8)
         rate, start, sent = 2 * trial.total() / 10, time.monotonic(), 0
         while (elapsed := time.monotonic() - start) < seconds:
-            # Clients do not wait for each other, up to the 400 that there are.
-            due = min(int(rate * elapsed) - sent, 400 - (sent - tally.total()))
+            # Clients do not wait for each other, up to the 800 that there are.
+            due = min(int(rate * elapsed) - sent, 800 - (sent - tally.total()))
             for request in random.choices(mix, k=due):
                 pool.submit(tally.send, server, request)
             sent += due
@@ -154,7 +154,8 @@ def soak(seconds=600):
     fifths = [round(np.median(part)) for part in np.array_split(samples, 5)]
     print(f"  capacity {rate / 2:.0f}/s, sent {sent / seconds:.0f}/s: {dict(tally)}")
     print(f"  median MiB in each fifth: {fifths}")
-    return set(tally) == {200, 422, 503} and fifths[-1] <= 1.1 * max(fifths[:2])
+    flat = fifths[-1] <= 1.1 * max(fifths[:2])
+    return flat and sent > 0.9 * rate * seconds and set(tally) == {200, 422, 503}
 
 
 def failover():
