@@ -17,7 +17,7 @@ _FALSE_ALARM = 0.05
 
 
 def leverages(block: Block, model: Model, params: Floats, root: Floats) -> Floats:
-    projected = root.T @ model.columns(block, params)[:-1]
+    projected = root.T @ model.design(block, params)[:-1]
     return np.einsum("kr,kr->r", projected, projected)
 
 
@@ -54,7 +54,7 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
         outlier = np.abs(studentized) > critical_value(freedom - 1.0, level)
     else:
         by_sigma = data.weights.kind == "sigma"
-        sizes = robust.residual_sizes(whole, task.model, params, by_sigma).y
+        sizes = robust.sizes_of(whole._replace(y=residuals), by_sigma).y
         scale = outcome.scale
         if loss.is_piecewise:
             signed = np.copysign(sizes, residuals)

@@ -9,6 +9,8 @@ from fitd.budget import Budget
 from fitd.errors import FitError, NumericalError
 from fitd.fitting import selection
 from fitd.fitting.curves import fit as curves
+from fitd.fitting.curves import tasks as curve_tasks
+from fitd.fitting.curves.stacks import STACK_ROWS
 from fitd.fitting.data import Dataset
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear.terms import check_degree, count_terms
@@ -45,7 +47,7 @@ def check(spec: FitSpec, budget: Budget) -> None:
     """Refuse what no data could make solvable."""
     model = spec.model
     if isinstance(model, Curve):
-        curves.check_options(spec, model, budget.limits)
+        curve_tasks.check_options(spec, model, budget.limits)
     else:
         check_degree(model.degree, "degree", budget.limits)
         check_degree(model.max_degree, "max_degree", budget.limits)
@@ -106,7 +108,7 @@ def fit_many(
             if isinstance(seen, FitError):
                 replies[index] = seen
             else:
-                stacks = isinstance(spec.model, Curve) and seen.rows.count <= curves.STACK_ROWS
+                stacks = isinstance(spec.model, Curve) and seen.rows.count <= STACK_ROWS
                 alike.setdefault((seen.names, seen.rows.count) if stacks else index, {})[index] = (
                     seen
                 )
@@ -166,7 +168,7 @@ def _solve_curves(
     spec: FitSpec, curve: Curve, group: list[Observations], budget: Budget
 ) -> list[tuple[Task, Outcome] | FitError]:
     control = _control(spec, budget)
-    tasks = [_attempt(curves.curve_task, spec, curve, data, budget, control) for data in group]
+    tasks = [_attempt(curve_tasks.curve_task, spec, curve, data, budget, control) for data in group]
     usable = [task for task in tasks if isinstance(task, Task)]
     found = iter(curves.fit_curves(usable) if usable else ())
     return [next(found) if isinstance(task, Task) else task for task in tasks]
@@ -175,7 +177,7 @@ def _solve_curves(
 def _solve(spec: FitSpec, data: Observations, budget: Budget) -> Result:
     model, control = spec.model, _control(spec, budget)
     if isinstance(model, Curve):
-        task = curves.curve_task(spec, model, data, budget, control)
+        task = curve_tasks.curve_task(spec, model, data, budget, control)
         return selection.choose_for_curve(task) if spec.chooses else (*curves.fit_curve(task), None)
     if spec.chooses or model.degree is None:
         return selection.choose_for_polynomial(spec, model, data, budget.limits, control)

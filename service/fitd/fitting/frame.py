@@ -11,7 +11,7 @@ from scipy.linalg import lu
 
 from fitd.arrays import Flags, Floats, Ints
 from fitd.errors import FitError
-from fitd.fitting.task import Model, Restraints
+from fitd.fitting.task import Model, Restraints, Task
 from fitd.solvers.reduced import LeastSquares
 
 
@@ -118,3 +118,7 @@ class Frame(NamedTuple):
         # A second, tiny step removes what rounding the first left in the pinned parameters.
         missed = np.where(self.pinned >= 0, coordinates - self.origin(model.scaled(params)), 0.0)
         return model.moved(params, self.directions @ missed)
+
+
+def frame_for(task: Task) -> Frame | None:
+    return None if task.restraints is None else Frame.build(task.model, task.restraints)

@@ -78,7 +78,7 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
         reduced.objective(_coordinates(model, own, point)[own.movable])
         for point in (params, best.solution.params)
     )
-    return outcome._replace(solution=_judged(task, outcome.solution, here - there, outcome.sums[3]))
+    return judged(task, outcome, here - there)
 
 
 def _coordinates(model: PolynomialModel, frame: Frame, params: Floats) -> Floats:
@@ -131,19 +131,14 @@ def descend_curve(task: Task, linearise: Linearise, start: Floats, bounds: Float
     return found
 
 
-def judge_curve(task: Task, outcome: Outcome, lowest: float) -> Outcome:
-    gap = outcome.objective - lowest
-    return outcome._replace(solution=_judged(task, outcome.solution, gap, outcome.sums[3]))
-
-
-def _judged(task: Task, solution: Solution, gap: float, variation: float) -> Solution:
-    """Short steps do not prove a minimum, so compare with the real one."""
-    choice = task.spec.method
+def judged(task: Task, outcome: Outcome, gap: float) -> Outcome:
+    """Short steps do not prove a minimum. `gap` is how far the objective lies above the real one."""
+    choice, variation = task.spec.method, outcome.sums[3]
     allowed = 1e-9 if choice.learning_rate is None and choice.tolerance is None else 0.01
     floor = (1e-22 if variation else allowed**2) * task.data.survey.weight
-    if solution.stop == Stop.CONVERGED and gap > allowed * variation + floor:
-        return solution._replace(stop=Stop.STALLED)
-    return solution
+    if outcome.solution.stop == Stop.CONVERGED and gap > allowed * variation + floor:
+        return outcome._replace(solution=outcome.solution._replace(stop=Stop.STALLED))
+    return outcome
 
 
 def _divergence(task: Task, stable: float) -> FitError:

@@ -1,63 +1,54 @@
 """From a least-squares fit to the fit under another loss."""
 
 import functools
-import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from fitd.arrays import Floats
 from fitd.fitting import norms, robust
-from fitd.fitting.frame import Frame
+from fitd.fitting.frame import frame_for
 from fitd.fitting.linear.least_squares import best_factor
 from fitd.fitting.methods import Method
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
-from fitd.fitting.task import Model, Outcome, Task
-from fitd.solvers.rows import Block
+from fitd.fitting.sandwich import quantile_covariance
+from fitd.fitting.task import Held, Outcome, Task, with_residuals
+from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Solution
 from fitd.solvers.survey import merge_sums, sums_of
 
 
 def refit(task: Task, start: Outcome, method: Method, improve: robust.Improve) -> Outcome:
-    spec, params = task.spec, start.solution.params
     if method.solver is None:
-        found = robust.reweight(
-            task, params, start.precision.factor, start.precision.estimated, improve
-        )
-        outcome = _outcome(task, start, method, found.solution, found.held, found.loss)
+        found = robust.reweight(task, start, improve)
+        outcome = _outcome(task, start, found.solution, found.held, found.residuals, found.loss)
         root = outcome.precision.root * found.noise
-        return outcome._replace(covariance_root=root, scale=found.scale)
+        return outcome._replace(method=method.name, covariance_root=root, scale=found.scale)
 
     solution, held = norms.minimise_norm(task, start, method.solver)
-    outcome = _outcome(task, start, method, solution, held, norms.loss_at(task, solution.params))
-    if spec.loss.name == "linf" or spec.is_penalised:
-        return outcome
-    sandwich, spread = norms.quantile_covariance(task, solution.params, held)
-    return outcome._replace(covariance_root=sandwich, scale=spread)
+    residuals = task.data.rows.derive(with_residuals, task.model, solution.params)
+    outcome = _outcome(task, start, solution, held, residuals, norms.loss_of(task, residuals))
+    if task.spec.loss.name == "linf" or task.spec.is_penalised:
+        return outcome._replace(method=method.name)
+    sandwich, spread = quantile_covariance(task, outcome, norms.costed(task, residuals))
+    return outcome._replace(method=method.name, covariance_root=sandwich, scale=spread)
 
 
 def _outcome(
-    task: Task,
-    start: Outcome,
-    method: Method,
-    solution: Solution,
-    held: Mapping[int, float],
-    loss: float,
+    task: Task, start: Outcome, solution: Solution, held: Held, residuals: Rows, loss: float
 ) -> Outcome:
-    model, params, data, precision = task.model, solution.params, task.data, start.precision
+    model, params, precision = task.model, solution.params, start.precision
     if not model.is_linear or held.keys() != start.held.keys():
         factor = precision.factor
         if not model.is_linear:
-            factor = best_factor(task, data.rows, functools.partial(model.columns, params=params))
-        frame = None if task.restraints is None else Frame.build(model, task.restraints)
+            factor = best_factor(task, residuals, functools.partial(model.design, params=params))
         factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
-        precision = assess(task, factor, invert_free(task, frame, factor, params, held), held)
-    sums = data.rows.reduce(_sums, merge_sums, model, params, data.y_scale, data.survey.y_mean)
+        inverse = invert_free(task, frame_for(task), factor, params, held)
+        precision = assess(task, factor, inverse, held)
+    sums = residuals.reduce(_sums, merge_sums).tolist()
+    sums[3] = start.sums[3]
     values, objective = reported_values(task, params, held), loss + penalty_at(task, params, held)
-    return Outcome(
-        solution, method.name, values, held, sums.tolist(), precision, objective, None, math.nan
-    )
+    return Outcome(solution, start.method, values, held, sums, precision, objective)
 
 
-def _sums(block: Block, model: Model, params: Floats, y_scale: float, y_mean: float) -> Floats:
-    return sums_of(model.residuals(block, params), block.y, block.weights, y_scale, y_mean)
+def _sums(residuals: Block) -> Floats:
+    return sums_of(residuals.y, residuals.weights)

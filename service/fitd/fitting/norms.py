@@ -3,65 +3,57 @@
 import functools
 import math
 import operator
-from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import ndtri
 
 from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
-from fitd.fitting.linear.least_squares import best_factor
-from fitd.fitting.precision import invert_free, lengths, penalty_at
+from fitd.fitting.precision import lengths, penalty_at
 from fitd.fitting.spec import Loss
-from fitd.fitting.task import Model, Outcome, Task
+from fitd.fitting.task import Held, Model, Outcome, Task, linearised, with_residuals
 from fitd.solvers import factors
-from fitd.solvers.order_statistics import weighted_quantile
 from fitd.solvers.piecewise import Piecewise
 from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Control, Solution, Stop
 from fitd.solvers.working_set import Solver, solve_minimax, solve_quantile
-
-Held = Mapping[int, float]
 
 
 def _root_weights(block: Block) -> Block:
     return block._replace(weights=np.sqrt(block.weights))
 
 
-def _costed_rows(task: Task) -> Rows:
-    """The rows with the weights that multiply |r|: w, or 1/σ."""
-    rows = task.data.rows
+def costed(task: Task, rows: Rows) -> Rows:
+    """The rows with the weights that the loss has: for these norms, 1/σ and not its square."""
     by_sigma = task.data.weights.kind == "sigma" and task.spec.loss.is_piecewise
     return rows.derive(_root_weights) if by_sigma else rows
 
 
-def _linearised(block: Block, model: Model, params: Floats, directions: Floats) -> Block:
-    columns = model.columns(block._replace(weights=np.ones(len(block.y))), params)
+def _linear_rows(block: Block, model: Model, params: Floats, directions: Floats) -> Block:
+    columns = linearised(block._replace(weights=np.ones(len(block.y))), model, params)
     return Block((directions.T @ columns[:-1]).T, columns[-1].copy(), block.weights, block.start)
 
 
-def _block_loss(
-    block: Block, loss: Loss, model: Model, params: Floats, about: Floats | None
-) -> float:
-    if about is None:
-        residuals = model.residuals(block, params)
-    else:
-        tangent = _linearised(block, model, about, (params - about)[:, None])
-        residuals = tangent.y - tangent.x[:, 0]
+def _tangent_residuals(block: Block, model: Model, params: Floats, step: Floats) -> Block:
+    tangent = _linear_rows(block, model, params, step[:, None])
+    return tangent._replace(y=tangent.y - tangent.x[:, 0])
+
+
+def _block_loss(residuals: Block, loss: Loss) -> float:
+    _, r, weights, _ = residuals
     if loss.name == "l2":
-        return float(block.weights @ residuals**2)
+        return float(weights @ r**2)
     if loss.name == "linf":
-        return float((block.weights * np.abs(residuals)).max())
-    if loss.name == "l1":
-        return float(block.weights @ np.abs(residuals))
-    return float(block.weights @ (residuals * (loss.tau - (residuals < 0))))
+        return float((weights * np.abs(r)).max())
+    return float(weights @ (np.abs(r) if loss.name == "l1" else r * (loss.tau - (r < 0))))
 
 
-def loss_at(task: Task, params: Floats, about: Floats | None = None) -> float:
-    """With `about`, the loss of the model's linearisation at that point."""
-    loss = task.spec.loss
-    merge = np.maximum if loss.name == "linf" else operator.add
-    return _costed_rows(task).reduce(_block_loss, merge, loss, task.model, params, about)
+def loss_of(task: Task, residuals: Rows) -> float:
+    merge = np.maximum if task.spec.loss.name == "linf" else operator.add
+    return costed(task, residuals).reduce(_block_loss, merge, task.spec.loss)
+
+
+def loss_at(task: Task, params: Floats) -> float:
+    return loss_of(task, task.data.rows.derive(with_residuals, task.model, params))
 
 
 class _Subproblem:
@@ -69,14 +61,14 @@ class _Subproblem:
 
     def __init__(self, task: Task, frame: Frame, directions: Floats, scales: Floats | None) -> None:
         self.task, self.frame, self.directions, self.scales = task, frame, directions, scales
-        self.rows = _costed_rows(task)
+        self.rows = costed(task, task.data.rows)
 
     def solve(
         self, params: Floats, radius: float, solver: Solver, control: Control
     ) -> tuple[Solution, Held, Floats]:
         """The best params within the radius, those held there, and the step to them."""
         task, frame, loss = self.task, self.frame, self.task.spec.loss
-        rows = self.rows.derive(_linearised, task.model, params, self.directions)
+        rows = self.rows.derive(_linear_rows, task.model, params, self.directions)
         # The 1-norm is twice the loss at the median.
         worth = 2.0 if loss.name == "l1" else 1.0
         extra = self._restraints(params, radius, worth)
@@ -188,11 +180,12 @@ def _trust_region(
         problem = _subproblem(task, frame, np.append(sizes, 0.0)[None])
         found, trial_held, step = problem.solve(params, radius, solver, Control(control.deadline))
         penalty = penalty_at(task, found.params, trial_held)
-        predicted = value - penalty - loss_at(task, found.params, params)
+        tangent = task.data.rows.derive(_tangent_residuals, model, params, found.params - params)
+        predicted = value - penalty - loss_of(task, tangent)
         fall = value - penalty - loss_at(task, found.params)
         if fall > 0:
             params, held, value = found.params, trial_held, value - fall
-            columns = functools.partial(model.columns, params=params)
+            columns = functools.partial(model.design, params=params)
             sizes = np.maximum(
                 sizes,
                 np.sqrt(task.data.rows.reduce(factors.gram, operator.add, columns).diagonal()[:-1]),
@@ -207,51 +200,3 @@ def _trust_region(
         ratio = fall / predicted
         radius = max(radius, 2.5 * length) if ratio > 0.6 else radius if ratio > 0.2 else length / 3
     return Solution(params, stop, len(history), history), held
-
-
-def _weighted_residuals(block: Block, model: Model, params: Floats) -> Block:
-    residuals = block.weights * model.residuals(block, params)
-    return Block(block.x, residuals, np.sign(block.weights), block.start)
-
-
-def _moments(block: Block) -> Floats:
-    return np.array([block.y.sum(), block.y @ block.y])
-
-
-def _sandwich_rows(block: Block, model: Model, params: Floats, width: float | None) -> Floats:
-    weights = block.weights**2
-    if width is not None:
-        u = np.minimum(np.abs(block.weights * model.residuals(block, params)) / width, 30.0)
-        weights = weights * np.exp(-0.5 * u * u)
-    return model.columns(block._replace(weights=weights), params)
-
-
-def quantile_covariance(task: Task, params: Floats, held: Held) -> tuple[Floats | None, float]:
-    """A root of Powell's kernel sandwich, with Hall and Sheather's bandwidth, as R's
-    `summary.rq(se = "ker")`; and the spread of the weighted residuals."""
-    model, tau, rows = task.model, task.spec.loss.tau, _costed_rows(task)
-    residuals, count = rows.derive(_weighted_residuals, model, params), rows.count
-    total, squares = residuals.reduce(_moments, operator.add)
-    deviation = math.sqrt(max(squares - total**2 / count, 0.0) / max(count - 1, 1))
-    quartiles = weighted_quantile(residuals, 0.75) - weighted_quantile(residuals, 0.25)
-    spread = min(deviation, quartiles / 1.34) if quartiles > 1e-12 * deviation else deviation
-
-    z = float(ndtri(tau))
-    share = (
-        1.5 * ndtri(0.975) ** 2 * math.exp(-z * z) / (2 * math.pi * (2 * z * z + 1) * count)
-    ) ** (1 / 3)
-    while share and not share < tau < 1 - share:
-        share /= 2
-    width = float(ndtri(tau + share) - ndtri(tau - share)) * spread
-    if not width > 0:
-        return None, spread
-    meat, bread = (
-        best_factor(
-            task, rows, functools.partial(_sandwich_rows, model=model, params=params, width=w)
-        )
-        for w in (None, width)
-    )
-    frame = None if task.restraints is None else Frame.build(model, task.restraints)
-    root = invert_free(task, frame, bread, params, held).root
-    size = math.sqrt(tau * (1 - tau) * 2 * math.pi) * width
-    return size * root @ factors.triangle(meat[:, :-1] @ root).T, spread

@@ -1,7 +1,7 @@
 """What the Jacobian at a fit says of its parameters: rank, covariance and which are identified."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
-from fitd.fitting.task import Model, Precision, Task
+from fitd.fitting.task import Held, Model, Precision, Task
 from fitd.solvers.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.factors import squared, triangle
 
@@ -21,7 +21,7 @@ def invert_free(
     frame: Frame | None,
     factor: Floats,
     params: Floats,
-    held: Mapping[int, float],
+    held: Held,
     invert: Invert = solve_any_rank,
 ) -> Inverse:
     """Solve the linearised problem with the `held` parameters left where they are.
@@ -64,7 +64,7 @@ def spreads_of(model: Model, root: Floats) -> list[float]:
     return in_callers_units(model, [math.hypot(*row) for row in rows])
 
 
-def assess(task: Task, factor: Floats, inverse: Inverse, held: Mapping[int, float]) -> Precision:
+def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precision:
     model, root = task.model, inverse.root
     if task.spec.is_penalised:
         effective = float(((factor[:, :-1] @ root) ** 2).sum())
@@ -85,7 +85,7 @@ def assess(task: Task, factor: Floats, inverse: Inverse, held: Mapping[int, floa
     return Precision(factor, root, spreads, root.shape[1], root.shape[1], condition, unidentified)
 
 
-def reported_values(task: Task, params: Floats, held: Mapping[int, float]) -> list[float]:
+def reported_values(task: Task, params: Floats, held: Held) -> list[float]:
     scaled = task.model.scaled(params)
     if task.restraints is not None:
         scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
@@ -93,7 +93,7 @@ def reported_values(task: Task, params: Floats, held: Mapping[int, float]) -> li
     return in_callers_units(task.model, scaled.tolist())
 
 
-def penalty_at(task: Task, params: Floats, held: Mapping[int, float]) -> float:
+def penalty_at(task: Task, params: Floats, held: Held) -> float:
     if task.restraints is None:
         return 0.0
     scaled = task.model.scaled(params).copy()

@@ -27,6 +27,8 @@ def check_names(rules: Mapping[str, ParameterRule], names: Sequence[str]) -> Non
 
 
 def check_enough_rows(spec: FitSpec, rows: int, parameters: int) -> None:
+    if rows >= parameters:
+        return
     free = parameters - sum(rule.is_fixed for rule in spec.parameters.values())
     if rows < free and not spec.is_penalised:
         raise FitError(

@@ -2,19 +2,21 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fitd.arrays import EPSILON, Floats
-from fitd.fitting.task import Model, Task
+from fitd.fitting.precision import penalty_at
+from fitd.fitting.task import Held, Outcome, Task, with_residuals
+from fitd.solvers.anderson import Anderson
 from fitd.solvers.order_statistics import weighted_quantile
 from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Solution, Stop
 
-#: Solves weighted least squares on some rows from some params; gives params and those held.
-Improve = Callable[[Rows, Floats], tuple[Floats, Mapping[int, float]]]
+#: Weighted least squares from some params, on rows whose y are the residuals there.
+Improve = Callable[[Rows, Floats], tuple[Floats, Held]]
 
 
 class Psi(NamedTuple):
@@ -46,23 +48,17 @@ PSI = {
 }
 
 
-def residual_sizes(block: Block, model: Model, params: Floats, by_sigma: bool) -> Block:
+def sizes_of(residuals: Block, by_sigma: bool) -> Block:
     """y becomes |r|, or |r|/σ. Under `sigma` the rows then count equally."""
-    sizes = np.abs(model.residuals(block, params))
+    x, sizes, weights, start = residuals
     if by_sigma:
-        return Block(block.x, sizes * np.sqrt(block.weights), np.sign(block.weights), block.start)
-    return Block(block.x, sizes, block.weights, block.start)
+        sizes, weights = sizes * np.sqrt(weights), np.sign(weights)
+    return Block(x[:, :0], np.abs(sizes), weights, start)
 
 
-def median_scale(sizes: Rows) -> float:
-    return weighted_quantile(sizes, 0.5) / 0.6745
-
-
-def _reweighted(
-    block: Block, model: Model, params: Floats, by_sigma: bool, loss: str, cut: float
-) -> Block:
-    sizes = residual_sizes(block, model, params, by_sigma).y
-    return Block(block.x, block.y, block.weights * PSI[loss].weight(sizes / cut), block.start)
+def _reweighted(residuals: Block, by_sigma: bool, loss: str, cut: float) -> Block:
+    kept = PSI[loss].weight(sizes_of(residuals, by_sigma).y / cut)
+    return Block(residuals.x, residuals.y, residuals.weights * kept, residuals.start)
 
 
 def _totals(sizes: Block, loss: str, cut: float) -> Floats:
@@ -75,52 +71,53 @@ def _totals(sizes: Block, loss: str, cut: float) -> Floats:
 
 class Robust(NamedTuple):
     solution: Solution
-    held: Mapping[int, float]
+    held: Held
+    residuals: Rows
     scale: float
     loss: float
     #: What multiplies √diag((XᵀWX)⁻¹) to give the standard errors.
     noise: float
 
 
-def reweight(task: Task, start: Floats, factor: Floats, free: float, improve: Improve) -> Robust:
-    """`factor` is that of the least-squares fit `start`, which has `free` parameters."""
+def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
     model, rows, loss, control = task.model, task.data.rows, task.spec.loss, task.control
     by_sigma, weight = task.data.weights.kind == "sigma", task.data.survey.weight
     unit = task.data.unit if by_sigma else 1 / task.data.y_scale
-    params, design, history, iterations = start, factor[:, :-1], list[float](), 0
-    held: Mapping[int, float] = {}
-    stop = Stop.RUNNING
+    params, held, design = start.solution.params, start.held, start.precision.factor[:, :-1]
+    stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
     while True:
-        sizes = rows.derive(residual_sizes, model, params, by_sigma)
+        residuals = rows.derive(with_residuals, model, params)
+        sizes = residuals.derive(sizes_of, by_sigma)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         rounding = EPSILON * float(np.linalg.norm(design * np.atleast_2d(params)[0])) + 1e-150
-        scale = loss.scale / unit if loss.scale else median_scale(sizes)
+        scale = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5) / 0.6745
         scale = min(max(scale, rounding / math.sqrt(weight)), 1e150)
         cut = max(loss.tuning * scale, 1e-300)
         if stop or control.keep_history:
             totals = sizes.reduce(_totals, operator.add, loss.name, cut)
-            history.append(
-                totals[1]
-                + (task.restraints.penalty(model.scaled(params)) if task.restraints else 0)
-            )
+            history.append(totals[1] + penalty_at(task, params, held))
         if stop:
             break
-        before = params
-        params, held = improve(
-            rows.derive(_reweighted, model, params, by_sigma, loss.name, cut), params
-        )
-        iterations += 1
-        change = np.linalg.norm(design @ np.atleast_2d(params - before).sum(axis=0))
+        before, iterations = params, iterations + 1
+        params, held = improve(residuals.derive(_reweighted, by_sigma, loss.name, cut), params)
+        step = np.atleast_2d(params - before).sum(axis=0)
+        change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
-        size = min(
-            scale * math.sqrt(rows.count if by_sigma else weight),
-            float(np.linalg.norm(factor[:, -1])),
-        )
-        settled = change <= control.tolerance_or(1e-9) * size + rounding
+        size = min(scale * math.sqrt(rows.count if by_sigma else weight), math.sqrt(start.sums[2]))
+        length = float(np.linalg.norm(change))
+        settled = length <= control.tolerance_or(1e-9) * size + rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
+        # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
+        if not stop and not held:
+            params = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
 
-    count, (_, _, squares, mean, mean_square) = rows.count, totals / totals[0]
+    count, free, (_, _, squares, mean, mean_square) = (
+        rows.count,
+        start.precision.rank,
+        totals / totals[0],
+    )
+    free += len(start.held) - len(held)
     kappa = 1 + free * (mean_square - mean**2) / ((count - 1) * mean**2)
     noise = np.sqrt(squares * totals[0] / (count - free)) * kappa / mean if mean > 0 else math.nan
     solution = Solution(params, stop, iterations, history[1:])
-    return Robust(solution, held, scale, float(totals[1]), float(noise))
+    return Robust(solution, held, residuals, scale, float(totals[1]), float(noise))

@@ -1,6 +1,5 @@
 """Choosing λ and the degree by cross-validation."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -112,13 +111,13 @@ def choose_for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
 def _with_strength(task: Task, strength: float | None) -> Task:
     if strength is None or task.spec.penalty is None:
         return task
-    penalty = dataclasses.replace(task.spec.penalty, strength=strength)
-    return task._replace(spec=dataclasses.replace(task.spec, penalty=penalty))
+    penalty = task.spec.penalty._replace(strength=strength)
+    return task._replace(spec=task.spec._replace(penalty=penalty))
 
 
 def _quietly(task: Task) -> Task:
     """The caller's method and its limits are for the final fit alone."""
-    spec = dataclasses.replace(task.spec, method=MethodChoice())
+    spec = task.spec._replace(method=MethodChoice())
     return task._replace(spec=spec, control=Control(task.control.deadline))
 
 
@@ -167,9 +166,7 @@ def _score_polynomial(task: Task, sizes: Floats | None) -> _Scored:
     if not simple or not spec.chooses or sizes is None:
         start = None
         if spec.chooses:
-            plain = dataclasses.replace(
-                spec, loss=Loss(), penalty=None, parameters={}, method=MethodChoice()
-            )
+            plain = spec._replace(loss=Loss(), penalty=None, parameters={}, method=MethodChoice())
             start = linear.fit_polynomial(_quietly(task)._replace(spec=plain))
         return _score_by_refitting(task, sizes, start, linear.fit_polynomial)
     if not penalty.l1_ratio:
@@ -231,7 +228,7 @@ def _search_path(scorer: Scorer, largest: float) -> tuple[list[float | None], li
 def _scoring(spec: FitSpec) -> FitSpec:
     """Robust fits are scored by absolute error, which needs no scale."""
     robust = spec.loss.name != "l2" and not spec.loss.is_piecewise
-    return dataclasses.replace(spec, loss=Loss("l1")) if robust else spec
+    return spec._replace(loss=Loss("l1")) if robust else spec
 
 
 def _in_fold(block: Block, folds: int, seed: int, fold: int, inside: bool) -> Block:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fitd.fitting.data import NewPoints
 
 
-@dataclass(frozen=True, slots=True)
-class Polynomial:
+class Polynomial(NamedTuple):
     """All terms up to a total degree. The linear model has degree 1; `None` asks for a choice."""
 
     degree: int | None = 1
@@ -16,16 +15,14 @@ class Polynomial:
     max_degree: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Curve:
+class Curve(NamedTuple):
     """A named curve, or `formula` with its text."""
 
     name: str
     formula: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Loss:
+class Loss(NamedTuple):
     name: str = "l2"
     tau: float = 0.5
     tuning: float = math.nan
@@ -36,8 +33,7 @@ class Loss:
         return self.name in ("l1", "quantile", "linf")
 
 
-@dataclass(frozen=True, slots=True)
-class Penalty:
+class Penalty(NamedTuple):
     """strength · (l1_ratio Σ|β| + (1 − l1_ratio) Σβ²). A strength of `None` asks for a choice."""
 
     strength: float | None
@@ -48,8 +44,7 @@ class Penalty:
     seed: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class MethodChoice:
+class MethodChoice(NamedTuple):
     name: str = "auto"
     max_iterations: int | None = None
     tolerance: float | None = None
@@ -59,8 +54,7 @@ class MethodChoice:
     batch_size: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ParameterRule:
+class ParameterRule(NamedTuple):
     start: float | None = None
     min: float | None = None
     max: float | None = None
@@ -75,13 +69,12 @@ class ParameterRule:
         return not self.is_fixed and (self.min is not None or self.max is not None)
 
 
-@dataclass(frozen=True, slots=True)
-class FitSpec:
+class FitSpec(NamedTuple):
     model: Polynomial | Curve = Polynomial()
     loss: Loss = Loss()
     penalty: Penalty | None = None
     method: MethodChoice = MethodChoice()
-    parameters: Mapping[str, ParameterRule] = field(default_factory=dict)
+    parameters: Mapping[str, ParameterRule] = {}
     drop_missing: bool = False
     confidence: float = 0.95
     predict: NewPoints | None = None

@@ -46,13 +46,26 @@ class Model(Protocol):
     def residuals(self, block: Block, params: Floats) -> Floats:
         """(y − model) · y_scale."""
 
-    def columns(self, block: Block, params: Floats) -> Floats:
-        """√w · [Jacobian; residuals], as (params + 1, rows)."""
+    def design(self, block: Block, params: Floats) -> Floats:
+        """√w · [Jacobian; the block's y as it is], shaped (params + 1, rows)."""
 
     def equation(self, task: "Task", outcome: "Outcome", warnings: list[Notice]) -> str: ...
 
     def store(self, params: Floats, root: Floats | None, stored: FittedModel) -> None:
         """Fill in the curve, its values and their covariance's root."""
+
+
+#: The scaled parameters that are fixed, on a bound, or set to zero by the lasso, by index.
+Held = Mapping[int, float]
+
+
+def with_residuals(block: Block, model: Model, params: Floats) -> Block:
+    return Block(block.x, model.residuals(block, params), block.weights, block.start)
+
+
+def linearised(block: Block, model: Model, params: Floats) -> Floats:
+    """√w · [Jacobian; residuals]."""
+    return model.design(with_residuals(block, model, params), params)
 
 
 class Restraints(NamedTuple):
@@ -94,9 +107,9 @@ class Precision(NamedTuple):
 class Outcome(NamedTuple):
     solution: Solution
     method: str
-    #: The caller's parameters, and the indexes of those fixed, on a bound or set to zero.
+    #: The caller's parameters.
     values: list[float]
-    held: Mapping[int, float]
+    held: Held
     #: Laid out as `Sums`.
     sums: Sequence[float]
     precision: Precision

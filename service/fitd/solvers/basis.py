@@ -39,20 +39,24 @@ def expand(
     """√w · [terms; y · y_scale − y_shift], as (terms + 1, rows)."""
     terms, rows = len(links), len(y)
     out = np.empty((terms + 1, rows))
-    root = np.empty(rows)
-    for i in range(rows):
-        root[i] = np.sqrt(weights[i])
-        out[terms, i] = root[i] * (y[i] * y_scale - y_shift)
-    for k in range(terms):
-        parent, column = links[k, 0], links[k, 1]
-        scale, shift = affine[k, 0], affine[k, 1]
-        term, factor = out[k], root if parent < 0 else out[parent]
-        if column < 0:
-            for i in range(rows):
-                term[i] = factor[i]
-        else:
-            for i in range(rows):
-                term[i] = factor[i] * (x[i, column] * scale - shift)
+    root = np.empty(min(rows, _CHUNK))
+    # By chunks, so that rows of x stay in the nearest cache until every column has been read.
+    for first in range(0, rows, _CHUNK):
+        size, part = min(_CHUNK, rows - first), x[first:]
+        last, target, weight = out[terms, first:], y[first:], weights[first:]
+        for i in range(size):
+            root[i] = np.sqrt(weight[i])
+            last[i] = root[i] * (target[i] * y_scale - y_shift)
+        for k in range(terms):
+            parent, column = links[k, 0], links[k, 1]
+            scale, shift = affine[k, 0], affine[k, 1]
+            term, factor = out[k, first:], root if parent < 0 else out[parent, first:]
+            if column < 0:
+                for i in range(size):
+                    term[i] = factor[i]
+            else:
+                for i in range(size):
+                    term[i] = factor[i] * (part[i, column] * scale - shift)
     return out
 
 

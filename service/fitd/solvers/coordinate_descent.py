@@ -5,15 +5,15 @@ between sweeps the others are solved for at once, as in Lawson and Hanson's NNLS
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fitd.arrays import EPSILON, Floats
 from fitd.solvers.compiled import FLOAT, INT, kernel, read, write
-from fitd.solvers.factors import triangle
+from fitd.solvers.direct import solve_triangular
+from fitd.solvers.factors import cholesky, triangle
 from fitd.solvers.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
 
-_SWEEPS = 30
+_SWEEPS = 15
 
 
 @kernel(read(2), read(1), read(1), read(1), read(1), read(1), write(1), FLOAT, INT, reorder=True)
@@ -108,17 +108,9 @@ def _solve_free(problem: LeastSquares, ridge: Floats, params: Floats, control: C
     while not control.deadline.expired():
         free = np.flatnonzero((params > lower) & (params < upper) & ((params != 0) | (lasso == 0)))
         part, values = design[:, free], params[free]
-        # A trace of damping turns dependent columns into a long step, which a bound cuts short.
-        damping = ridge[free] + (64 * EPSILON) ** 2 * (part**2).sum(axis=0) + 1e-300
-        root = np.sqrt(damping)
         pull = ridge[free] * values + lasso[free] * np.sign(values) / 2
-        stacked = np.block(
-            [[part, (target - design @ params)[:, None]], [np.diag(root), np.zeros((len(free), 1))]]
-        )
-        factor = triangle(stacked)[: len(free)]
-        square, projected = factor[:, :-1], factor[:, -1]
-        projected = projected - solve_triangular(square, pull, trans="T", check_finite=False)
-        step = solve_triangular(square, projected, check_finite=False)
+        root = _inverse_root(part, ridge[free])
+        step = root @ (((target - design @ params) @ part - pull) @ root)
 
         wall = np.where(step > 0, upper[free], lower[free])
         crosses_zero = (lasso[free] > 0) & (values * step < 0) & (wall * values <= 0)
@@ -128,3 +120,19 @@ def _solve_free(problem: LeastSquares, ridge: Floats, params: Floats, control: C
         params[free] = np.where(room <= length, wall, values + length * step)
         if not length < 1.0:
             return
+
+
+def _inverse_root(design: Floats, ridge: Floats) -> Floats:
+    """K with K Kᵀ = (designᵀ design + ridge)⁻¹, by QR unless the normal equations will do."""
+    size = len(ridge)
+    moments = np.zeros((size + 1, size + 1))
+    moments[:size, :size] = design.T @ design
+    squares = moments.diagonal()[:size].copy()
+    moments.flat[: size * (size + 2) : size + 2] += ridge
+    found = solve_triangular(cholesky(moments), np.zeros(size), 0.0)
+    if found.condition < 100:
+        return found.root
+    # A trace of damping turns dependent columns into a long step, which a wall cuts short.
+    damping = np.diag(np.sqrt(ridge + (64 * EPSILON) ** 2 * squares + 1e-300))
+    factor = np.pad(triangle(np.vstack([design, damping])), (0, 1))
+    return solve_triangular(factor, np.zeros(size), 0.0).root

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.solvers.compiled import fma, inner
+from fitd.solvers.compiled import fma, inner, kernel, read
 
 #: Adding this rounds to a whole number, which then stands in the low bits.
 _ROUNDER = 1.5 * 2.0**52
@@ -106,3 +106,27 @@ def sines(x: Floats, out: Floats, size: int, turn: float) -> None:
     for i in range(size if ordinary < size else 0):
         if not abs(x[i]) < 1e13:
             out[i] = math.cos(x[i]) if turn else math.sin(x[i])
+
+
+@kernel(read(2), read(2), read(3), reorder=True)
+def overlaps(x: Floats, y: Floats, waves: Floats) -> Floats:
+    """Σ y · exp(−decay · x) · [sin, cos](frequency · x), for each fit and each of its waves.
+
+    Shapes: x and y (fits, rows), and waves (fits, waves, [frequency, decay]).
+    """
+    rows, out = x.shape[1], np.zeros(waves.shape)
+    inputs, envelope, wave = np.empty(rows), np.empty(rows), np.empty(rows)
+    for fit in range(len(x)):
+        for k in range(waves.shape[1]):
+            for i in range(rows):
+                inputs[i] = -waves[fit, k, 1] * x[fit, i]
+            exponentials(inputs, envelope, rows)
+            for i in range(rows):
+                inputs[i] = waves[fit, k, 0] * x[fit, i]
+            for part in range(2):
+                sines(inputs, wave, rows, part / 2)
+                total = 0.0
+                for i in range(rows):
+                    total += y[fit, i] * envelope[i] * wave[i]
+                out[fit, k, part] = total
+    return out

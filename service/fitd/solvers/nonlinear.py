@@ -26,9 +26,13 @@ from fitd.solvers.program import (
     new_registers,
     run,
 )
-from fitd.solvers.solution import Control, Stop
+from fitd.solvers.solution import Control, Solution, Stop
 from fitd.solvers.survey import add_sums
+from fitd.solvers.threads import spread
 
+#: Values evaluated, beyond which one fit's starts are shared among threads.
+_WORTH_SHARING = 200_000
+_STOPS = list(Stop)
 _TIME_LIMIT = int(Stop.TIME_LIMIT)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
@@ -38,7 +42,8 @@ class Stack(NamedTuple):
     """Fits of one program to data sets of one size.
 
     Each minimises Σ w (y_scale · (y − model))² + Σ (ridge · params)² between its bounds.
-    Shapes: x (fits, rows, columns); y, weights (fits, rows); y_scale (fits); and
+    Shapes: x (fits, rows, columns); y, weights (fits, rows); units (fits, [y_scale, mean of y]);
+    and
     restraints (fits, [lower, upper, ridge], params).
     """
 
@@ -46,7 +51,7 @@ class Stack(NamedTuple):
     x: Floats
     y: Floats
     weights: Floats
-    y_scale: Floats
+    units: Floats
     restraints: Floats
 
     def take(self, chosen: Ints | slice) -> "Stack":
@@ -66,8 +71,30 @@ class Minima(NamedTuple):
     def take(self, fits: Ints) -> "Minima":
         return Minima._make(array[fits] for array in self)
 
+    def replacing(self, fits: Ints, other: "Minima") -> "Minima":
+        """These minima, with the others in place of some fits'."""
+        longer = max(0, other.history.shape[2] - self.history.shape[2])
+        result = self._replace(
+            history=np.pad(self.history, ((0, 0), (0, 0), (0, longer))) if longer else self.history
+        )
+        for mine, theirs in zip(result, other, strict=True):
+            mine[fits, ..., : theirs.shape[-1]] = theirs
+        return result
 
-_STACK = (PROGRAM, read(3), read(2), read(2), read(1))
+    def solutions(self) -> list[Solution]:
+        """Of each fit's first start."""
+        stops, counts = self.stop[:, 0].tolist(), self.iterations[:, 0].tolist()
+        histories = (
+            [own[0, :count] for own, count in zip(self.history, counts, strict=True)]
+            if self.history.size
+            else [()] * len(stops)
+        )
+        return list(
+            map(Solution, self.params[:, 0], map(_STOPS.__getitem__, stops), counts, histories)
+        )
+
+
+_STACK = (PROGRAM, read(3), read(2), read(2), read(2))
 
 
 @inner(reorder=True)
@@ -166,7 +193,7 @@ def _minimise(
     x: Floats,
     y: Floats,
     weights: Floats,
-    y_scale: Floats,
+    units: Floats,
     restraints: Floats,
     params: Floats,
     solved: Flags,
@@ -199,7 +226,7 @@ def _minimise(
     for fit in range(fits):
         data, target, ridge = x[fit], y[fit], restraints[fit, 2]
         for i in range(rows):
-            root[i] = math.sqrt(weights[fit, i]) * y_scale[fit]
+            root[i] = math.sqrt(weights[fit, i]) * units[fit, 0]
         if rows <= CHUNK:
             load(registers, data, trial)
             run(program.code, registers, rows, ON_X_ALONE)
@@ -210,6 +237,8 @@ def _minimise(
             for k in range(len(numbers)):
                 numbers[k] = 0.0
             status, screened = 0, 0.0
+            if halt[0] and start:
+                status, numbers[COST] = _TIME_LIMIT, math.inf
             while not status:
                 if projecting or max_iterations == 0:
                     for k in linear[:-1]:
@@ -247,35 +276,45 @@ def _minimise(
 
 
 def minimise(
-    stack: Stack, starts: Floats, solved: Flags, control: Control, boldness: float = 1.0
+    stack: Stack,
+    starts: Floats,
+    solved: Flags,
+    control: Control,
+    boldness: float = 1.0,
+    best_only: bool = False,
 ) -> Minima:
     """Run Levenberg–Marquardt from each start, solving for the `solved` parameters at each trial.
 
-    With a limit of 0 iterations, it only solves for those and gives the cost.
+    With a limit of 0 iterations, it only solves for those and gives the cost. With `best_only`, it
+    does that first, and goes on from each fit's best start alone.
     """
+    limit, halt = control.iterations_or(marquardt.MAX_ITERATIONS), control.deadline.flag
+    history = min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0
+    tolerance = control.tolerance_or(marquardt.TOLERANCE)
+
+    def run_from(params: Floats) -> Minima:
+        return Minima(
+            params, *_minimise(*stack, params, solved, boldness, tolerance, limit, history, halt)
+        )
+
     params = np.array(starts, order="C")
-    limit = control.iterations_or(marquardt.MAX_ITERATIONS)
-    found = _minimise(
-        *stack,
-        params,
-        solved,
-        boldness,
-        control.tolerance_or(marquardt.TOLERANCE),
-        limit,
-        min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0,
-        control.deadline.flag,
-    )
-    return Minima(params, *found)
+    if best_only:
+        cost = _minimise(*stack, params, solved, boldness, tolerance, 0, 0, halt)[0]
+        return run_from(params[np.arange(len(params)), cost.argmin(axis=1), None])
+    work = params.size * (stack.y.shape[1] + 50) * (1 + min(limit, 20))
+    if len(params) > 1 or work < _WORTH_SHARING:
+        return run_from(params)
+    parts = spread(run_from, np.array_split(params, min(8, params.shape[1]), axis=1))
+    return Minima._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
 
 
-@kernel(*_STACK, read(1), read(2))
+@kernel(*_STACK, read(2))
 def linearise(
     program: Program,
     x: Floats,
     y: Floats,
     weights: Floats,
-    y_scale: Floats,
-    y_mean: Floats,
+    units: Floats,
     params: Floats,
 ) -> tuple[Floats, Floats]:
     """For each fit, the factor of [Jacobian | residual] and the residuals' `Sums`."""
@@ -287,7 +326,7 @@ def linearise(
     for k in range(size + 1):
         every[k] = k
     for fit in range(fits):
-        scale = y_scale[fit]
+        scale = units[fit, 0]
         for first in range(0, rows, CHUNK):
             count = min(CHUNK, rows - first)
             target, weight = y[fit, first : first + count], weights[fit, first : first + count]
@@ -301,22 +340,22 @@ def linearise(
                 source, column = registers[program.outputs[k]], columns[k]
                 for i in range(count):
                     column[i] = root[i] * scale * source[i]
-            add_sums(sums[fit], residual, target, weight, scale, y_mean[fit])
+            add_sums(sums[fit], residual, target, weight, scale, units[fit, 1])
             _absorb(factors[fit], columns, count, every)
     return factors, sums
 
 
 @kernel(read(3))
-def invert_factors(factors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each factor: the inverse of its design, the lengths of that inverse's rows and of the
-    design's columns, and the condition number."""
+def invert_factors(factors: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each factor: the inverse of its design, the lengths of that inverse's rows, and the
+    condition number."""
     fits, size = len(factors), factors.shape[1] - 1
     roots, conditions = np.empty((fits, size, size)), np.empty(fits)
-    spreads, lengths = np.zeros((fits, size)), np.empty((fits, size))
+    spreads, lengths = np.zeros((fits, size)), np.empty(size)
     for fit in range(fits):
-        conditions[fit] = invert_triangle(factors[fit], roots[fit], lengths[fit])
+        conditions[fit] = invert_triangle(factors[fit], roots[fit], lengths)
         for k in range(size):
             for j in range(size):
                 spreads[fit, k] += roots[fit, k, j] ** 2
             spreads[fit, k] = math.sqrt(spreads[fit, k])
-    return roots, spreads, lengths, conditions
+    return roots, spreads, conditions

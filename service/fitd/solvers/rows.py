@@ -14,7 +14,7 @@ from fitd.solvers.threads import spread
 Summary = TypeVar("Summary")
 
 #: Large enough to hide the cost of a call, and small enough to stay in the cache.
-BLOCK_CELLS = 2**17
+BLOCK_CELLS = 2**18
 #: Time to summarise the answer that a solve has when its deadline passes.
 _GRACE_SECONDS = 3.0
 
@@ -66,7 +66,7 @@ class HeldRows(Rows):
         """Split for work on `width` values a row."""
         x, y, weights, start = whole
         # A block's factor has width² cells, so a block must be taller than that is.
-        size = max(BLOCK_CELLS // max(width, 8), 4 * width)
+        size = max(BLOCK_CELLS // max(width, 4), 4 * width)
         if len(y) <= size:
             return cls([whole], len(y), deadline)
         parts = [slice(first, first + size) for first in range(0, len(y), size)]
@@ -149,7 +149,11 @@ def _pick(block: Block, stride: int) -> list[Block]:
     """One row at random from each run of `stride`. A regular pick would alias periodic data."""
     if stride == 1:
         return [block]
-    size = len(block.y)
-    runs = np.arange(block.start // stride, (block.start + size) // stride + 1)
-    chosen = runs * stride + scramble(runs) % stride - block.start
-    return [block.take(chosen[(chosen >= 0) & (chosen < size)])]
+    return [block.take(_picked(block.start, len(block.y), stride))]
+
+
+@functools.lru_cache(256)
+def _picked(start: int, size: int, stride: int) -> Ints:
+    runs = np.arange(start // stride, (start + size) // stride + 1)
+    chosen = runs * stride + scramble(runs) % stride - start
+    return chosen[(chosen >= 0) & (chosen < size)]

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.solvers.compiled import FLOAT, inner, kernel, larger, read
+from fitd.solvers.compiled import inner, kernel, larger, read
 from fitd.solvers.rows import Block
+
+_CHUNK = 256
 
 
 class Survey(NamedTuple):
@@ -23,43 +25,47 @@ class Survey(NamedTuple):
     weight: float
 
 
-@inner(reorder=True)
-def _extent(values: Floats, shares: Floats) -> tuple[float, float, float]:
-    negated_low, high, mean = -np.inf, -np.inf, 0.0
-    for i in range(len(values)):
+@inner(reorder=True, inline=True)
+def _extend(out: Floats, values: Floats, shares: Floats, size: int) -> None:
+    """Widen [−low, high, mean]. Each value is shrunk before it is added, so none can overflow."""
+    negated_low, high, mean = out[0], out[1], 0.0
+    for i in range(size):
         negated_low, high = larger(negated_low, -values[i]), larger(high, values[i])
         mean += shares[i] * values[i]
-    return -negated_low, high, mean
+    out[0], out[1], out[2] = negated_low, high, out[2] + mean
 
 
 @kernel(read(2, layout="A"), read(1), read(1), reorder=True)
 def _extents(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """[low, high, mean] for each column and for y, and then the total weight."""
     rows, columns = x.shape
-    out = np.empty(3 * columns + 4)
-    # Each value is shrunk before it is added, so that the sum cannot overflow.
-    shares = np.empty(rows)
-    weight = 0.0
+    out, weight = np.zeros((columns + 2, 3)), 0.0
+    column, shares = np.empty(min(rows, _CHUNK)), np.empty(min(rows, _CHUNK))
+    for j in range(columns + 1):
+        out[j, 0] = out[j, 1] = -np.inf
     for i in range(rows):
         weight += weights[i]
-    for i in range(rows):
-        shares[i] = weights[i] / weight
-    out[-4], out[-3], out[-2] = _extent(y, shares)
-    out[-1] = weight
-    shares[:] = 1.0 / rows
-    column = np.empty(rows)
-    for j in range(columns):
-        for i in range(rows):
-            column[i] = x[i, j]
-        out[j], out[columns + j], out[2 * columns + j] = _extent(column, shares)
+    for first in range(0, rows, _CHUNK):
+        size, part, weighted = min(_CHUNK, rows - first), x[first:], weights[first:]
+        for i in range(size):
+            shares[i] = weighted[i] / weight
+        _extend(out[columns], y[first:], shares, size)
+        for i in range(size):
+            shares[i] = 1 / rows
+        for j in range(columns):
+            for i in range(size):
+                column[i] = part[i, j]
+            _extend(out[j], column, shares, size)
+    for j in range(columns + 1):
+        out[j, 0] = -out[j, 0]
+    out[columns + 1, 0] = weight
     return out
 
 
 def survey(block: Block) -> Survey:
-    found = _extents(block.x, block.y, block.weights).tolist()
-    width = block.x.shape[1]
-    return Survey(
-        len(block.y), found[:width], found[width : 2 * width], found[2 * width : -4], *found[-4:]
-    )
+    low, high, mean = _extents(block.x, block.y, block.weights).T.tolist()
+    weight, _, _ = low.pop(), high.pop(), mean.pop()
+    return Survey(len(block.y), low, high, mean, low.pop(), high.pop(), mean.pop(), weight)
 
 
 def merge_surveys(a: Survey, b: Survey) -> Survey:
@@ -108,10 +114,11 @@ def add_sums(
     sums[4] = largest
 
 
-@kernel(read(1), read(1), read(1), FLOAT, FLOAT)
-def sums_of(residual: Floats, y: Floats, weights: Floats, y_scale: float, y_mean: float) -> Floats:
+@kernel(read(1), read(1))
+def sums_of(residual: Floats, weights: Floats) -> Floats:
+    """The `Sums` that need no y."""
     sums = np.zeros(5)
-    add_sums(sums, residual, y, weights, y_scale, y_mean)
+    add_sums(sums, residual, residual, weights, 0.0, 0.0)
     return sums
 
 

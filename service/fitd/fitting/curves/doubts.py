@@ -12,7 +12,7 @@ from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.precision import lengths
 from fitd.fitting.results import Notice
-from fitd.fitting.task import Outcome, Task
+from fitd.fitting.task import Outcome, Task, linearised
 from fitd.solvers.program import evaluate
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Stop
@@ -91,7 +91,7 @@ def _profile(
     solved = model.formula.linear & np.isfinite(errors)
 
     def lowest_at(point: Floats) -> tuple[Floats, float]:
-        columns = model.columns(sample, np.where(solved, 0.0, point))
+        columns = linearised(sample, model, np.where(solved, 0.0, point))
         if not np.isfinite(columns).all():
             return params[solved], math.inf
         design = columns[:-1][solved]
@@ -99,7 +99,7 @@ def _profile(
         best = np.linalg.lstsq(design.T / sizes, columns[-1], rcond=None)[0] / sizes
         return best, float(((columns[-1] - best @ design) ** 2).sum())
 
-    jacobian, lowest = model.columns(sample, params)[:-1], lowest_at(params)[1]
+    jacobian, lowest = model.design(sample, params)[:-1], lowest_at(params)[1]
     irregular, flips = np.zeros((2, len(params)), bool)
     for index in np.flatnonzero(tested):
         step = 2 * errors[index] * (root @ root[index]) / (root[index] @ root[index])

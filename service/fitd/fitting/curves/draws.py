@@ -31,26 +31,39 @@ def named_draws(
     return candidates
 
 
+@functools.lru_cache(64)
+def _random_draws(count: int, size: int, turn: int) -> Floats:
+    """Shaped (count, size): the log of a share of x's span; where to look among the rows, or NaN
+    to use the span; the log of a scatter; whether to heed the dimensions; and a sign."""
+    random, shape = np.random.default_rng([turn, 1]), (count, size)
+    kind, place = random.random(shape), random.random(shape)
+    scatter = np.select([kind < 0.6, kind < 0.88], [0.8, 2.5], 6.0) * random.standard_normal(shape)
+    share, signs = random.uniform(-4.2, 1.2, shape), np.where(random.random(shape) < 0.7, 1, -1)
+    return np.array(
+        [share, np.where(place < 0.3, place / 0.3, np.nan), scatter, kind < 0.98, signs]
+    )
+
+
 def formula_draws(
     formula: Formula, x: Floats, marks: list[Landmarks], count: int, turn: int
 ) -> Floats:
     """Sizes come from dimensional analysis. Then, in most draws, a wave gets a frequency that is
     in the data, and an offset puts its feature at one of the points."""
     random, structure = np.random.default_rng(turn), structure_of(formula)
-    (fits, rows, _), size = x.shape, len(formula.names)
-    shape = (count, size)
+    (fits, rows, _), unknown = x.shape, np.flatnonzero(~formula.linear)
+    share, place, scatter, heeded, signs = _random_draws(count, len(unknown), turn)
+    dimensions, at_row = structure.dimensions[unknown], (np.fmax(place, 0) * rows).astype(int)
 
     y_size = np.abs(marks[0].y).max(axis=1)[:, None, None] + 1e-300
-    logs = structure.dimensions[:, -1] + structure.dimensions[:, -2] * np.log(y_size / 2)
+    logs = dimensions[:, -1] + dimensions[:, -2] * np.log(y_size / 2)
     for column, data in enumerate(marks):
-        across = data.span[:, :, None] * 10 ** random.uniform(-1.8, 0.5, shape)
-        somewhere = np.abs(data.x[:, random.integers(rows, size=shape)])
-        x_size = np.where((random.random(shape) < 0.7) | (somewhere == 0), across, somewhere)
-        logs = logs + structure.dimensions[:, column] * np.log(x_size)
-    kind = random.random(shape)
-    scatter = np.select([kind < 0.6, kind < 0.88], [0.8, 2.5], 6.0)
-    logs = np.where(kind < 0.98, logs, 0.0) + scatter * random.standard_normal(shape)
-    candidates = np.exp(np.clip(logs, -690, 690)) * np.where(random.random(shape) < 0.7, 1, -1)
+        if dimensions[:, column].any():
+            there, across = np.log(np.abs(data.x))[:, at_row], np.log(data.span)[:, :, None] + share
+            logs = logs + dimensions[:, column] * np.where(
+                np.isfinite(there + place), there, across
+            )
+    candidates = np.ones((fits, count, len(formula.names)))
+    candidates[:, :, unknown] = np.exp((logs * heeded + scatter).clip(-690, 690)) * signs
 
     for wave in structure.waves:
         wanted = marks[wave.column].frequency(random.random(count))
@@ -80,3 +93,13 @@ def frequencies(wave: Part, x: Floats, params: Floats) -> Floats:
     low, high = (x[fits, ends][:, None] for ends in (column.argmin(axis=1), column.argmax(axis=1)))
     span = (high - low)[:, :, wave.column]
     return np.abs(wave.value(high, params) - wave.value(low, params)) / span
+
+
+def within_bounds(candidates: Floats, restraints: Floats, turn: int) -> Floats:
+    """Candidates outside their bounds are mirrored in zero, or else spread between the bounds."""
+    lower, upper = restraints[:, None, 0], restraints[:, None, 1]
+    u = np.random.default_rng(turn).random(candidates.shape[1:])
+    candidates = np.where((candidates < lower) | (candidates > upper), -candidates, candidates)
+    beyond = np.where(np.isfinite(lower), lower + np.abs(candidates), upper - np.abs(candidates))
+    between = np.where(np.isfinite(upper - lower), lower + u * (upper - lower), beyond)
+    return np.where((candidates < lower) | (candidates > upper), between, candidates)

@@ -4,11 +4,10 @@ Each method turns draws u in [0, 1), shaped (draws), into values shaped (fits, d
 of that range gives the likeliest value.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from fitd.arrays import Floats, Ints
+from fitd.solvers.elementary import overlaps
 
 _PEAKS = 8
 
@@ -18,46 +17,46 @@ class Landmarks:
 
     def __init__(self, x: Floats, y: Floats, weights: Floats) -> None:
         self.x, self.y, self.weights = x, y, weights
-        self.ordered = np.sort(x, axis=1)
-        self.low, self.high = self.ordered[:, :1], self.ordered[:, -1:]
+        ordered = np.sort(x, axis=1)
+        self.low, self.high = ordered[:, :1], ordered[:, -1:]
+        self._logs: tuple[Floats, Floats] | None = None
+        self._spectrum: tuple[Floats, Floats] | None = None
 
-    @cached_property
+    @property
     def span(self) -> Floats:
         span = self.high - self.low
-        return np.where(span > 0, span, np.abs(self.high) + (self.high == 0))
+        return (
+            span if span.all() else np.where(span > 0, span, np.abs(self.high) + (self.high == 0))
+        )
 
-    @cached_property
-    def _logs(self) -> tuple[Floats, Floats]:
+    def _log_range(self) -> tuple[Floats, Floats]:
         """The logarithm of the smallest x that is not zero, and the span from there up."""
-        logs = np.log(np.abs(self.ordered))
-        top = logs.max(axis=1, keepdims=True)
-        low = np.where(logs > -np.inf, logs, top).min(axis=1, keepdims=True)
-        return low, top - low + 0.1
-
-    def at(self, values: Floats, rows: Ints) -> Floats:
-        return np.take_along_axis(values, rows, axis=1)
+        if self._logs is None:
+            low, high = self.low, self.high
+            if min(low.ravel().tolist()) <= 0:
+                sizes = np.abs(self.x)
+                high = sizes.max(axis=1, keepdims=True) + 1e-300
+                low = np.where(sizes > 0, sizes, high).min(axis=1, keepdims=True)
+            self._logs = np.log(low), np.log(1.1 * high / low)
+        return self._logs
 
     def position(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside."""
         return self.low + self.span * (1.2 * u - 0.1)
 
-    @cached_property
-    def _by_height(self) -> Ints:
-        return np.argsort(self.y, axis=1)
-
     def extreme_rows(self, u: Floats) -> Ints:
         """Rows whose y is among the highest or the lowest, more often than the others."""
         rows = self.x.shape[1]
         ranks = (np.abs(2 * u - 1) ** 5 * (rows / 2)).astype(np.int64)
-        return self._by_height[:, np.where(u < 0.5, ranks, rows - 1 - ranks)]
+        return self.y.argsort(axis=1)[:, np.where(u < 0.5, ranks, rows - 1 - ranks)]
 
     def peak(self, u: Floats) -> Floats:
-        return self.at(self.x, self.extreme_rows(u))
+        return self.x[np.arange(len(self.x))[:, None], self.extreme_rows(u)]
 
     def width(self, u: Floats) -> Floats:
         """From the span of x down to the gap between points, or below that for a sample."""
         rows = self.x.shape[1]
-        return self.span * (0.25 / rows if rows < 1000 else 1e-5) ** u
+        return self.span * (0.25 / rows if rows < 500 else 1e-5) ** u
 
     def rate(self, u: Floats) -> Floats:
         """Of either sign, from a barely bent curve to a sudden one."""
@@ -65,15 +64,21 @@ class Landmarks:
 
     def dose(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside, on a log scale."""
-        low, span = self._logs
+        low, span = self._log_range()
         return np.exp(low + span * (1.2 * u - 0.1))
 
     def exponent(self, u: Floats) -> Floats:
         """A positive power of x that changes it by a factor of e to e⁵⁰ across the data."""
-        return 50.0**u / self._logs[1]
+        return 50.0**u / self._log_range()[1]
 
     def frequency(self, u: Floats) -> Floats:
         """Angular. Mostly the strongest in the data, and otherwise any that they can show."""
+        if self._spectrum is None:
+            found = [periodogram(*data) for data in zip(self.x, self.y, self.weights, strict=True)]
+            self._spectrum = (
+                np.array([own for own, _ in found]),
+                np.array([[top] for _, top in found]),
+            )
         peaks, top = self._spectrum
         ranks = (np.abs(u - 0.5) * 4) ** 2 * _PEAKS
         anywhere = top * np.where(u < 0.5, 4 * u, (4 - 4 * u) ** 3)
@@ -83,21 +88,16 @@ class Landmarks:
 
     def phase(self, frequency: Floats, decay: Floats | float = 0.0) -> Floats:
         """The phase at which a sine of each frequency best matches the data."""
-        offset = (self.x - self.low)[:, None]
-        wave = np.exp(offset * (1j * frequency - decay)[..., None])
-        level = np.average(self.y, axis=1, weights=self.weights, keepdims=True)
-        match = np.einsum("fdr,fr->fd", wave, self.weights * (self.y - level))
-        return np.pi / 2 - np.angle(match) - frequency * self.low
-
-    @cached_property
-    def _spectrum(self) -> tuple[Floats, Floats]:
-        found = [periodogram(*data) for data in zip(self.x, self.y, self.weights, strict=True)]
-        return np.array([peaks for peaks, _ in found]), np.array([[top] for _, top in found])
+        level = (self.weights * self.y).sum(axis=1) / self.weights.sum(axis=1)
+        waves = np.zeros((*frequency.shape, 2))
+        waves[:, :, 0], waves[:, :, 1] = frequency, decay
+        match = overlaps(self.x - self.low, self.weights * (self.y - level[:, None]), waves)
+        return np.arctan2(match[:, :, 1], match[:, :, 0]) - frequency * self.low
 
     def use_spectrum_of(self, x: Floats, y: Floats, weights: Floats) -> None:
         """Take frequencies from more rows than these, which are a sample of one data set."""
         peaks, top = periodogram(x, y, weights)
-        self.__dict__["_spectrum"] = peaks[None], np.array([[top]])
+        self._spectrum = peaks[None], np.array([[top]])
 
 
 def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:

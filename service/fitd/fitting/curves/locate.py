@@ -6,35 +6,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Flags, Floats, Ints
-from fitd.fitting.curves.draws import formula_draws, named_draws
+from fitd.arrays import Floats, Ints
+from fitd.fitting.curves.draws import formula_draws, named_draws, within_bounds
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.landmarks import Landmarks
 from fitd.fitting.curves.named import NamedCurve
-from fitd.fitting.curves.search import effort_for, screen, search, solvable
+from fitd.fitting.curves.search import effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.symmetry import nearest_equivalent
 from fitd.solvers.nonlinear import Minima, Stack, invert_factors, linearise, minimise
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Stop
 
+#: A quick attempt that needs more steps than this has gone astray.
+_QUICK_ITERATIONS = 40
 
-class Linearised(NamedTuple):
-    """A stack at its params. `roots` and `spreads` mean something only where `conditions` do."""
 
+class Located(NamedTuple):
+    """A minimum for each fit, and the linearisation there. A cost is infinite if the curve is not
+    finite. `roots` and `spreads` mean something only where the condition number is finite."""
+
+    minima: Minima
+    values: list[list[float]]
+    costs: list[float]
+    sums: list[list[float]]
     factors: Floats
-    sums: Floats
     roots: Floats
-    spreads: Floats
-    lengths: Floats
-    conditions: Floats
+    spreads: list[list[float]]
+    conditions: list[float]
 
 
 class Locator(NamedTuple):
     formula: Formula
     named: NamedCurve | None
     stack: Stack
-    y_means: Floats
     #: The caller's start or fixed value for each parameter, or NaN; `None` if there is none.
     given: Floats | None
     restrained: bool
@@ -42,30 +47,42 @@ class Locator(NamedTuple):
     #: More rows of the one data set that the stack is a sample of, if the curve has a wave.
     more: Block | None = None
 
-    def locate(self) -> tuple[Minima, Linearised]:
-        """One minimum for each fit, in canonical form. Its cost is infinite if none is finite."""
-        if self.given is not None and not np.isnan(self.given[~self.formula.linear]).any():
-            return self._from_starts(self.given)
-        everyone, size = np.arange(len(self.y_means)), len(self.formula.names)
-        if self.named is None or self.given is not None or self.restrained or not self.named.tries:
-            start = self.searched(everyone, np.empty((len(everyone), 0, size)))
-            return self._finish(self._polish(self.stack, start))
+    def locate(self) -> Located:
+        if (start := self._given_start()) is not None:
+            return self._from_starts(start)
+        named, stack, deadline = self.named, self.stack, self.control.deadline
+        if named is None or self.given is not None or self.restrained or not named.tries:
+            return self._finish(self._polish(stack, self._search(np.arange(len(stack.y)))))
 
-        candidates = named_draws(
-            self.named, self.formula, self._marks(self.stack)[0], self.named.tries, 0
+        # Most fits of a named curve are settled by the best of a few candidates.
+        candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
+        _, limit, tolerance, history = self.control
+        quick = Control(deadline, limit or _QUICK_ITERATIONS, tolerance, history)
+        found = self._finish(
+            minimise(stack, candidates, self.formula.linear, quick, best_only=True)
         )
-        candidates, cost = screen(self.formula, self.stack, candidates, self.control.deadline)
-        start = candidates[everyone, cost.argmin(axis=1)]
-        quick = self.control._replace(max_iterations=self.control.iterations_or(40))
-        found, there = self._finish(
-            minimise(self.stack, start[:, None], self.formula.linear, quick)
-        )
-        doubtful = np.flatnonzero(self._in_doubt(found, there))
-        if not len(doubtful) or self.formula.linear.all():
-            return found, there
-        part = self.stack.take(doubtful)
-        again = self._polish(part, self.searched(doubtful, found.params[doubtful]))
-        return self._finish(_with(found, doubtful, again))
+        doubtful = self._in_doubt(found)
+        if not doubtful or named.tries == 1:
+            return found
+        fits = np.array(doubtful)
+        again = self._polish(stack.take(fits), self._search(fits, found.minima.params[fits]))
+        return self._finish(found.minima.replacing(fits, again))
+
+    def rough_start(self) -> Floats:
+        """For one fit by another method: the caller's start, or else a loose find of the search."""
+        start = self._given_start()
+        return self._search(np.arange(1), tolerance=0.1)[0] if start is None else start[0, 0]
+
+    def _in_doubt(self, found: Located) -> list[int]:
+        """A close, sharply determined fit leaves no room for a better one elsewhere."""
+        freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
+        stops = found.minima.stop.ravel().tolist()
+        return [
+            fit
+            for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
+            if stops[fit] != Stop.CONVERGED
+            or not sums[2] * max(1, 0.6 * condition * condition / freedom) <= 0.03 * sums[3]
+        ]
 
     def _marks(self, stack: Stack) -> list[Landmarks]:
         marks = [
@@ -78,17 +95,18 @@ class Locator(NamedTuple):
                 )
         return marks
 
-    def searched(self, fits: Ints, known: Floats, tolerance: float | None = None) -> Floats:
-        """The search's starts for some of the stack's fits."""
+    def _search(
+        self, fits: Ints, known: Floats | None = None, tolerance: float | None = None
+    ) -> Floats:
+        """Starts for some of the stack's fits."""
         formula, named, given, stack = self.formula, self.named, self.given, self.stack.take(fits)
-        control = Control(self.control.deadline, None, tolerance)
-        if formula.linear.all():
-            return np.zeros((len(fits), len(formula.names)))
-
+        sought = ~formula.linear
         if given is not None:
             # The others are sought with the given ones held, so that the start is honoured.
-            held = np.flatnonzero(~np.isnan(given) & ~formula.linear)
-            stack.restraints[:, :2, held] = given[held]
+            held = np.flatnonzero(sought & ~np.isnan(given))
+            stack.restraints[:, :2, held], sought[held] = given[held], False
+        if not sought.any():
+            return np.zeros((len(fits), len(formula.names)))
 
         @functools.cache
         def marks(chosen: tuple[int, ...]) -> list[Landmarks]:
@@ -97,59 +115,53 @@ class Locator(NamedTuple):
         def draw(chosen: Ints, count: int, turn: int) -> Floats:
             data = marks(tuple(chosen.tolist()))
             if named and not self.restrained:
-                candidates = named_draws(named, formula, data[0], count, turn)
-            else:
-                candidates = formula_draws(formula, stack.x[chosen], data, count, turn)
-                if named:
-                    candidates[:, ::2] = named_draws(named, formula, data[0], count, turn)[:, ::2]
-                candidates = _within_bounds(candidates, stack.restraints[chosen], turn)
-            return candidates if given is None else np.where(np.isnan(given), candidates, given)
+                return named_draws(named, formula, data[0], count, turn)
+            candidates = formula_draws(formula, stack.x[chosen], data, count, turn)
+            if named:
+                candidates[:, ::2] = named_draws(named, formula, data[0], (count + 1) // 2, turn)
+            return (
+                within_bounds(candidates, stack.restraints[chosen], turn)
+                if self.restrained
+                else candidates
+            )
 
-        unknown = ~formula.linear if given is None else ~formula.linear & np.isnan(given)
-        effort = effort_for(max(1, int(unknown.sum())), named is not None and not self.restrained)
-        return search(formula, stack, draw, effort, known, control)[0]
+        effort = effort_for(int(sought.sum()), named is not None and not self.restrained)
+        return search(
+            formula, stack, draw, effort, known, Control(self.control.deadline, None, tolerance)
+        )
 
     def _polish(self, stack: Stack, start: Floats) -> Minima:
         return minimise(stack, start[:, None], solvable(self.formula, stack, False), self.control)
 
-    def starts_from(self, given: Floats) -> Floats:
-        """The given starts, with the best values for linear parameters that have none."""
-        start = np.tile(np.nan_to_num(given), (len(self.y_means), 1, 1))
-        missing = np.isnan(given)
+    def _given_start(self) -> Floats | None:
+        """The caller's starts, if only linear parameters lack one. Those get their best values."""
+        if self.given is None or (missing := np.isnan(self.given))[~self.formula.linear].any():
+            return None
+        start = np.where(missing, 0.0, self.given)[None, None].repeat(len(self.stack.y), axis=0)
         if not missing.any():
             return start
         return minimise(self.stack, start, missing, Control(self.control.deadline, 0)).params
 
-    def _from_starts(self, given: Floats) -> tuple[Minima, Linearised]:
+    def _from_starts(self, start: Floats) -> Located:
         """Iterate on all the parameters. Where that runs onto a plateau or off to infinity, go
         again from the same start, in two more careful ways."""
-        start, nothing = self.starts_from(given), np.zeros(len(given), bool)
-        found, there = self._finish(minimise(self.stack, start, nothing, self.control))
-        lost = (found.stop[:, 0] == Stop.STALLED) | ~(there.conditions < 1e8)
-        lost |= (self._errors(found, there) > np.abs(found.params[:, 0]).T).any(axis=0)
+        nothing = np.zeros(start.shape[2], bool)
+        found = self._finish(minimise(self.stack, start, nothing, self.control))
+        minima, freedom = found.minima, max(1, self.stack.y.shape[1] - start.shape[2])
+        errors = found.spreads * np.sqrt(minima.cost / freedom)
+        lost = ~(errors < np.abs(found.values)).all(axis=1) | ~np.less(found.conditions, 1e8)
+        lost |= minima.stop[:, 0] == Stop.STALLED
         if self.control.max_iterations is None:
-            lost |= found.stop[:, 0] == Stop.ITERATION_LIMIT
+            lost |= minima.stop[:, 0] == Stop.ITERATION_LIMIT
+        if not lost.any():
+            return found
         again = np.flatnonzero(lost)
-        if not len(again):
-            return found, there
         part = self.stack.take(again)
         for solved, boldness in ((solvable(self.formula, part, False), 1.0), (nothing, 0.01)):
             other = minimise(part, start[again], solved, self.control, boldness)
-            better = np.flatnonzero(other.cost[:, 0] < found.cost[again, 0] * (1 - 1e-9))
-            found = _with(found, again[better], other.take(better))
-        return self._finish(found)
-
-    def _errors(self, found: Minima, there: Linearised) -> Floats:
-        """Standard errors, as (params, fits)."""
-        freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
-        return there.spreads.T * np.sqrt(found.cost[:, 0] / freedom)
-
-    def _in_doubt(self, found: Minima, there: Linearised) -> Flags:
-        """A close, sharply determined fit leaves no room for a better one elsewhere."""
-        variation = there.sums[:, 3]
-        swing = (self._errors(found, there) * there.lengths.T).max(axis=0)
-        sure = (found.cost[:, 0] <= 0.03 * variation) & (swing * swing <= 0.05 * variation)
-        return ~(sure & (found.stop[:, 0] == Stop.CONVERGED))
+            better = np.flatnonzero(other.cost[:, 0] < minima.cost[again, 0] * (1 - 1e-9))
+            minima = minima.replacing(again[better], other.take(better))
+        return self._finish(minima)
 
     def canonical(self, params: Floats) -> Floats:
         """Shapes: (fits, params)."""
@@ -173,34 +185,25 @@ class Locator(NamedTuple):
         )
         return np.where(allowed[:, None], usual, params)
 
-    def _finish(self, found: Minima) -> tuple[Minima, Linearised]:
-        params = self.canonical(found.params[:, 0])
-        factors, sums = linearise(*self.stack[:5], self.y_means, params)
+    def _finish(self, found: Minima) -> Located:
+        params, costs = self.canonical(found.params[:, 0]), found.cost.ravel().tolist()
+        factors, totals = linearise(*self.stack[:5], params)
+        sums = totals.tolist()
         # Far out towards infinity, the usual signs can make huge terms cancel and lose the curve.
-        spoilt = sums[:, 2] > found.cost[:, 0] * 1.0001 + 1e-20 * sums[:, 3]
-        if spoilt.any():
-            params = np.where(spoilt[:, None], found.params[:, 0], params)
-            factors, sums = linearise(*self.stack[:5], self.y_means, params)
-        return Minima(params[:, None], *found[1:]), Linearised(
-            factors, sums, *invert_factors(factors)
+        spoilt = [k for k, own in enumerate(sums) if own[2] > 1.0001 * costs[k] + 1e-20 * own[3]]
+        if spoilt:
+            params[spoilt] = found.params[spoilt, 0]
+            factors, totals = linearise(*self.stack[:5], params)
+            sums = totals.tolist()
+        roots, spreads, conditions = invert_factors(factors)
+        minima = Minima(params[:, None], *found[1:])
+        return Located(
+            minima,
+            params.tolist(),
+            costs,
+            sums,
+            factors,
+            roots,
+            spreads.tolist(),
+            conditions.tolist(),
         )
-
-
-def _with(found: Minima, fits: Ints, other: Minima) -> Minima:
-    """The minima, with those of some fits replaced."""
-    history = np.zeros((*found.cost.shape, max(found.history.shape[2], other.history.shape[2])))
-    history[:, :, : found.history.shape[2]] = found.history
-    history[fits, :, : other.history.shape[2]] = other.history
-    for mine, theirs in zip(found[:4], other[:4], strict=True):
-        mine[fits] = theirs
-    return found._replace(history=history)
-
-
-def _within_bounds(candidates: Floats, restraints: Floats, turn: int) -> Floats:
-    """Candidates outside their bounds are mirrored in zero, or else spread between the bounds."""
-    lower, upper = restraints[:, None, 0], restraints[:, None, 1]
-    u = np.random.default_rng(turn).random(candidates.shape[1:])
-    candidates = np.where((candidates < lower) | (candidates > upper), -candidates, candidates)
-    beyond = np.where(np.isfinite(lower), lower + np.abs(candidates), upper - np.abs(candidates))
-    between = np.where(np.isfinite(upper - lower), lower + u * (upper - lower), beyond)
-    return np.where((candidates < lower) | (candidates > upper), between, candidates)

@@ -52,13 +52,15 @@ class CurveModel(NamedTuple):
     def shifted(self, x: Floats) -> Floats:
         return x - self.x_origin if self.x_origin else x
 
-    def residuals(self, block: Block, params: Floats) -> Floats:
-        values = evaluate(self.formula.program, self.shifted(block.x), params, False)[0]
-        return (block.y - values) * self.y_scale
+    def values(self, x: Floats, params: Floats) -> Floats:
+        return evaluate(self.formula.program, self.shifted(x), params, False)[0]
 
-    def columns(self, block: Block, params: Floats) -> Floats:
+    def residuals(self, block: Block, params: Floats) -> Floats:
+        return (block.y - self.values(block.x, params)) * self.y_scale
+
+    def design(self, block: Block, params: Floats) -> Floats:
         columns = evaluate(self.formula.program, self.shifted(block.x), params, True)
-        columns[-1] = block.y - columns[-1]
+        columns[-1] = block.y / self.y_scale
         columns *= np.sqrt(block.weights) * self.y_scale
         return columns
 

@@ -1,12 +1,9 @@
 """Passes of a curve over rows in blocks."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fitd.arrays import Floats
 from fitd.fitting.curves.model import CurveModel
-from fitd.fitting.observations import Observations
 from fitd.fitting.task import Task
 from fitd.solvers.factors import merge_factors
 from fitd.solvers.nonlinear import linearise
@@ -17,19 +14,14 @@ _EXTREMES = 128
 
 
 def _measure(
-    block: Block, model: CurveModel, params: Floats, y_mean: float
+    block: Block, model: CurveModel, params: Floats, units: Floats
 ) -> tuple[Floats, Floats]:
-    x = np.ascontiguousarray(model.shifted(block.x))
-    scale, mean = np.array([[model.y_scale], [y_mean]])
-    factors, sums = linearise(
-        model.formula.program,
-        x[None],
+    x, y, weights = (
+        np.ascontiguousarray(model.shifted(block.x))[None],
         block.y[None],
         block.weights[None],
-        scale,
-        mean,
-        params[None],
     )
+    factors, sums = linearise(model.formula.program, x, y, weights, units, params[None])
     return factors[0], sums[0]
 
 
@@ -37,26 +29,28 @@ def _merge(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> tuple[Floats, 
     return merge_factors(a[0], b[0]), merge_sums(a[1], b[1])
 
 
-def measure(
-    data: Observations, model: CurveModel, rows: Rows, params: Floats
-) -> tuple[Floats, Floats]:
-    """The factor of [Jacobian | residual], and the residuals' `Sums`."""
-    return rows.reduce(_measure, _merge, model, np.ascontiguousarray(params), data.survey.y_mean)
+class Passes:
+    def __init__(self, task: Task, rows: Rows) -> None:
+        self.task, self.rows = task, rows
+        self.units = np.array([[task.data.y_scale, task.data.survey.y_mean]])
+        # A solver ends at one of its last two trials, which need not be measured again.
+        self.recent: dict[bytes, tuple[Floats, Floats]] = {}
 
+    def measure(self, params: Floats) -> tuple[Floats, Floats]:
+        """The factor of [Jacobian | residual], and the residuals' `Sums`."""
+        key = params.tobytes()
+        if key not in self.recent:
+            found = self.rows.reduce(_measure, _merge, self.task.model, params.copy(), self.units)
+            self.recent = dict([*self.recent.items(), (key, found)][-2:])
+        return self.recent[key]
 
-def factor_by_passes(task: Task, rows: Rows) -> Callable[[Floats], Floats]:
-    """The function that gives the factor, with the ridge, at any params."""
-    model, restraints = task.model, task.restraints
-    assert isinstance(model, CurveModel)
-
-    def factor_at(params: Floats) -> Floats:
-        factor = measure(task.data, model, rows, params)[0]
+    def factor(self, params: Floats) -> Floats:
+        """The factor with the ridge in it."""
+        factor, restraints = self.measure(params)[0], self.task.restraints
         if restraints is None or not restraints.ridge.any():
             return factor
         ridge = np.column_stack([np.diag(restraints.ridge), -restraints.ridge * params])
         return merge_factors(factor, ridge)
-
-    return factor_at
 
 
 def _beyond(block: Block, low: float, high: float) -> list[Block]:

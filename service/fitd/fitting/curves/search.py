@@ -17,6 +17,7 @@ from fitd.fitting.curves.draws import frequencies
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.structure import structure_of
 from fitd.solvers.nonlinear import Stack, minimise
+from fitd.solvers.program import evaluate
 from fitd.solvers.solution import Control
 
 #: Candidates for these fits of the stack: so many, for this round.
@@ -34,9 +35,9 @@ class Effort(NamedTuple):
 def effort_for(unknown: int, named: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
-        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, unknown // 3)
+        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 2 * (unknown // 3))
     size = min(unknown, 5)
-    return Effort(60 * size**2, 6 * size + 2, 2 + size, max(1, size - 1))
+    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1)
 
 
 def solvable(formula: Formula, stack: Stack, bounded: bool) -> Flags:
@@ -54,58 +55,89 @@ def screen(
 
 
 def search(
-    formula: Formula, stack: Stack, draw: Draw, effort: Effort, known: Floats, control: Control
-) -> tuple[Floats, Floats]:
-    """Params near each fit's lowest minimum, and their costs. `known` are earlier finds."""
-    deadline, solved = control.deadline, solvable(formula, stack, False)
-    brief, thorough = (
-        Control(deadline, 12, 1e-6),
-        Control(deadline, 300, control.tolerance_or(1e-6)),
-    )
-    unknown = np.flatnonzero(~formula.linear)
-    size = len(formula.names)
-    pool, costs = (
-        np.zeros((len(stack.y), effort.followed, size)),
-        np.full((len(stack.y), effort.followed), np.inf),
-    )
-    if known.shape[1]:
+    formula: Formula,
+    stack: Stack,
+    draw: Draw,
+    effort: Effort,
+    known: Floats | None,
+    control: Control,
+) -> Floats:
+    """Params near each fit's lowest minimum. `known` are earlier finds, one for each fit."""
+    deadline, solved, fits = control.deadline, solvable(formula, stack, False), len(stack.y)
+    tolerance = control.tolerance_or(1e-5)
+    pool = np.zeros((fits, effort.followed, len(formula.names)))
+    costs = np.full((fits, effort.followed), np.inf)
+    if known is not None:
         pool[:, :1], costs[:, :1] = screen(formula, stack, known, deadline)
-    active, idle = np.arange(len(stack.y)), np.zeros(len(stack.y), int)
-    for turn in range(4 * effort.patience + 1):
-        part, random = stack.take(active), np.random.default_rng(turn)
-        candidates = draw(active, effort.draws, turn + 1)
-        if turn and len(unknown) > 1:
-            parents = (random.random(effort.draws) ** 2 * effort.followed).astype(int)
-            kept = np.ones((effort.draws, size), bool)
-            kept[np.arange(effort.draws), random.choice(unknown, (2, effort.draws))] = False
-            kept[::3] = False
-            candidates = np.where(kept, pool[active][:, parents], candidates)
+    active, idle = np.arange(fits), np.zeros(fits, int)
+    for turn in range(1, 3 * effort.patience + 2):
+        part, candidates = stack.take(active), draw(active, effort.draws, turn)
+        if turn > 1:
+            candidates = _crossed(formula, pool[active], candidates, turn)
         candidates, cost = screen(formula, part, candidates, deadline)
-
-        # The best candidates are often alike, so half come from further down.
-        order = _ranked(formula, part, candidates, cost)
-        usable = np.isfinite(cost).sum(axis=1, keepdims=True)
-        half = effort.tried // 2
-        further = half + (np.arange(1, half + 1) / (half + 1)) ** 2 * np.maximum(
-            0.8 * usable - half, 0
-        )
-        ranks = np.hstack([np.tile(np.arange(half), (len(active), 1)), further.astype(int)])
-        tried = minimise(part, _take(candidates, _take(order, ranks)), solved, brief)
-
+        chosen = _promising(formula, part, candidates, cost, effort.tried)
+        tried = minimise(part, chosen, solved, Control(deadline, 10, tolerance))
         best = _ranked(formula, part, tried.params, tried.cost)[:, : effort.followed]
-        followed = minimise(part, _take(tried.params, best), solved, thorough)
-        params, cost = (
-            np.hstack([pool[active], followed.params]),
-            np.hstack([costs[active], followed.cost]),
+        followed = minimise(
+            part, _take(tried.params, best), solved, Control(deadline, 200, tolerance)
         )
+
+        params = np.concatenate([pool[active], followed.params], axis=1)
+        cost = np.concatenate([costs[active], followed.cost], axis=1)
         best = _ranked(formula, part, params, cost)[:, : effort.followed]
         gained = _take(cost, best)[:, 0] < costs[active, 0] * (1 - 1e-6) - _floor(part)[:, 0]
         pool[active], costs[active] = _take(params, best), _take(cost, best)
         idle[active] = np.where(gained, 0, idle[active] + 1)
-        active = active[idle[active] < effort.patience + np.isinf(costs[active, 0])]
-        if not len(active) or deadline.expired():
+        if not effort.patience or deadline.expired():
             break
-    return pool[:, 0], costs[:, 0]
+        # A fit that leaves only noise needs little more proof, and none if several starts found it.
+        agreeing = (tried.cost <= costs[active, :1] * 1.001 + _floor(part)).sum(axis=1)
+        patience = np.where(_leaves_noise(part, pool[active, 0]), agreeing < 3, effort.patience)
+        active = active[idle[active] < patience]
+        if not len(active):
+            break
+    return pool[:, 0]
+
+
+def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats:
+    """Two in three candidates are good fits so far, with one or two fresh parameters."""
+    random, unknown, count = (
+        np.random.default_rng(turn),
+        np.flatnonzero(~formula.linear),
+        fresh.shape[1],
+    )
+    parents = (random.random(count) ** 2 * pool.shape[1]).astype(int)
+    kept = np.ones(fresh.shape[1:], bool)
+    kept[np.arange(count), random.choice(unknown, (2, count))] = False
+    kept[::3] = False
+    return np.where(kept, pool[:, parents], fresh)
+
+
+def _promising(
+    formula: Formula, stack: Stack, candidates: Floats, cost: Floats, count: int
+) -> Floats:
+    """The best candidates are often alike, so half come from further down."""
+    half, usable = count // 2, np.isfinite(cost).sum(axis=1, keepdims=True)
+    depth = (np.arange(-half + 1, half + 1).clip(0) / (half + 1)) ** 2
+    ranks = np.arange(2 * half) + (depth * np.maximum(0.8 * usable - count, 0)).astype(int)
+    return _take(candidates, _take(_ranked(formula, stack, candidates, cost), ranks))
+
+
+def _leaves_noise(stack: Stack, params: Floats) -> list[bool]:
+    """Whether each fit explains most of y, and its residuals show no pattern along the first
+    column (by von Neumann's ratio of successive differences)."""
+    verdicts = []
+    for x, y, weights, scale, own in zip(*stack[1:5], params, strict=True):
+        residuals = ((y - evaluate(stack.program, x, own, False)[0]) * np.sqrt(weights))[
+            x[:, 0].argsort()
+        ]
+        squares, variation = residuals @ residuals, weights @ (y - scale[1]) ** 2
+        correlation = residuals[1:] @ residuals[:-1] / squares
+        verdicts.append(
+            squares < 1e-20 * variation
+            or (squares < 0.1 * variation and correlation < 1.5 / len(y) ** 0.5)
+        )
+    return verdicts
 
 
 def _take(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
@@ -124,8 +156,9 @@ def _ranked(formula: Formula, stack: Stack, params: Floats, cost: Floats) -> Int
         turns = (
             frequencies(wave, stack.x, params) * np.ptp(stack.x[:, :, wave.column], axis=1)[:, None]
         )
-        score = score * (1 + 1e-6 * np.log1p(np.nan_to_num(turns, nan=0.0)))
-    order = np.argsort(score, axis=1, kind="stable")
+        score = score * (1 + 1e-6 * np.log1p(np.fmax(turns, 0.0)))
+    order = score.argsort(axis=1, kind="stable")
     ordered = _take(cost, order)
-    repeat = np.abs(np.diff(ordered, axis=1, prepend=-1.0)) <= 1e-7 * ordered
-    return _take(order, np.argsort(repeat | np.isinf(ordered), axis=1, kind="stable"))
+    repeat = np.isinf(ordered)
+    repeat[:, 1:] |= np.abs(ordered[:, 1:] - ordered[:, :-1]) <= 1e-7 * ordered[:, 1:]
+    return _take(order, repeat.argsort(axis=1, kind="stable"))

@@ -26,8 +26,8 @@ class Part(NamedTuple):
 
     def value(self, x: Floats, params: Floats) -> Floats:
         """At x (fits, draws or 1, columns), for params (fits, draws, params)."""
-        x = np.broadcast_to(x, (*params.shape[:2], x.shape[2]))
-        inputs = np.concatenate([x, params], axis=2)
+        inputs = np.empty((*params.shape[:2], x.shape[2] + params.shape[2]))
+        inputs[:, :, : x.shape[2]], inputs[:, :, x.shape[2] :] = x, params
         flat = evaluate(self.program, inputs.reshape(-1, inputs.shape[2]), np.empty(0), False)
         return flat.reshape(params.shape[:2])
 

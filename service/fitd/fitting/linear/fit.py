@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Mapping
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -10,7 +9,7 @@ from scipy.linalg import solve_triangular
 from fitd.arrays import Floats
 from fitd.budget import Limits
 from fitd.fitting import gradient_descent, losses
-from fitd.fitting.frame import Frame
+from fitd.fitting.frame import Frame, frame_for
 from fitd.fitting.linear import least_squares
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.linear.terms import check_size, count_terms
@@ -19,7 +18,7 @@ from fitd.fitting.observations import Observations
 from fitd.fitting.precision import lengths
 from fitd.fitting.restraints import check_enough_rows, check_names, penalty_sizes, restrain
 from fitd.fitting.spec import FitSpec
-from fitd.fitting.task import Outcome, Task
+from fitd.fitting.task import Held, Outcome, Task
 from fitd.solvers.rows import Rows
 from fitd.solvers.solution import Control
 
@@ -87,7 +86,7 @@ def fit_polynomial(task: Task) -> Outcome:
     plain = task._replace(control=Control(task.control.deadline))
     inner = _least_squares_methods(task)
     start = least_squares.fit_least_squares(plain, model, inner)
-    frame = None if task.restraints is None else Frame.build(model, task.restraints)
+    frame = frame_for(task)
     return losses.refit(task, start, methods[0], functools.partial(_improve, plain, frame, inner))
 
 
@@ -100,7 +99,7 @@ def _least_squares_methods(task: Task) -> list[Method]:
 
 def _improve(
     task: Task, frame: Frame | None, methods: list[Method], rows: Rows, params: Floats
-) -> tuple[Floats, Mapping[int, float]]:
-    columns = functools.partial(task.model.columns, params=params)
+) -> tuple[Floats, Held]:
+    columns = functools.partial(task.model.design, params=params)
     solved = least_squares.solve(task, frame, methods, rows, columns, params)
     return solved.solution.params, solved.held

@@ -1,18 +1,17 @@
 """Linear least squares: reduce the rows to a factor, solve, and refine in double-double."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.fitting.frame import Frame
+from fitd.fitting.frame import Frame, frame_for
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import Method, refusal
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
 from fitd.fitting.restraints import rule_values
-from fitd.fitting.task import Outcome, Task
+from fitd.fitting.task import Held, Outcome, Task
 from fitd.solvers import exact, factors
 from fitd.solvers.direct import Inverse, solve_triangular
 from fitd.solvers.rows import Block, Rows
@@ -29,7 +28,7 @@ class Solved(NamedTuple):
 
     solution: Solution
     method: str
-    held: Mapping[int, float]
+    held: Held
     factor: Floats
     inverse: Inverse
 
@@ -127,7 +126,7 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
 
 
 def fit_least_squares(task: Task, model: PolynomialModel, methods: list[Method]) -> Outcome:
-    frame = None if task.restraints is None else Frame.build(model, task.restraints)
+    frame = frame_for(task)
     params, columns = model.origin(), model.columns_at_origin
     if methods[0].iterative and any(r.start is not None for r in task.spec.parameters.values()):
         factor = best_factor(task, task.data.rows, columns)

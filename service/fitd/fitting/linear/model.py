@@ -70,9 +70,8 @@ class PolynomialModel:
     def columns_at_origin(self, block: Block) -> Floats:
         return basis.expand(*self.basis, *block[:3], self.y_scale, self._y_shift)
 
-    def columns(self, block: Block, params: Floats) -> Floats:
-        residuals = self.residuals(block, params)
-        return basis.expand(*self.basis, block.x, residuals, block.weights, 1.0, 0.0)
+    def design(self, block: Block, params: Floats) -> Floats:
+        return basis.expand(*self.basis, *block[:3], 1.0, 0.0)
 
     def exact_pass(
         self, block: Block, params: Floats, with_gradient: bool

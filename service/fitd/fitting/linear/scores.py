@@ -159,7 +159,8 @@ def path_scorer(
     pull = sum(target[exempt:] @ design[exempt:, exempt:] for (design, target), _ in pairs) / (
         folds - 1
     )
-    unbounded, starts = np.full(size, np.inf), [np.zeros(size) for _ in pairs]
+    unbounded = np.full(size, np.inf)
+    trails = [((-2.0, np.zeros(size)), (-1.0, np.zeros(size)))] * folds
 
     def errors_in_fold(k: int, strengths: Floats) -> Floats:
         (design, target), (test, wanted) = pairs[k]
@@ -173,9 +174,12 @@ def path_scorer(
                 np.full(size, strength * share * w) for w in (ratio * y_scale, 1 - ratio)
             )
             problem = LeastSquares(body, rest, -unbounded, unbounded, lasso)
-            starts[k] = path[step] = solve_coordinate_descent(
-                problem, starts[k], control, ridge, rough
-            ).params
+            # The path is straight in λ until a coefficient enters or leaves.
+            (earlier, before), (last, params) = trails[k]
+            start = params + (params - before) * ((strength - last) / (last - earlier))
+            start[start * params <= 0] = 0.0
+            path[step] = solve_coordinate_descent(problem, start, control, ridge, rough).params
+            trails[k] = (last, params), (strength, path[step])
         head = (target[:exempt] - path @ design[:exempt, exempt:].T) / design[:exempt, 0]
         return ((np.hstack([head, path]) @ test.T - wanted) ** 2).sum(axis=1)
 

@@ -1,0 +1,48 @@
+"""Measuring x from its smallest value, where an exponential would overflow from zero."""
+
+from collections.abc import Callable, Sequence
+
+from fitd.errors import FitError
+from fitd.fitting.curves.tasks import model_of
+from fitd.fitting.restraints import restrain
+from fitd.fitting.task import Outcome, Task
+
+#: x gets an origin if an exponential changes by more than e to this power before the data begin.
+_FAR = 30.0
+
+
+def _gap(task: Task) -> float:
+    return max(task.data.survey.low[0], -task.data.survey.high[0], 0.0)
+
+
+def _from_smallest(task: Task) -> Task:
+    return task._replace(model=model_of(task)._replace(x_origin=task.data.survey.low[0]))
+
+
+def fit_with_origins(
+    tasks: Sequence[Task],
+    rates: tuple[str, ...],
+    fit: Callable[[list[Task]], list[Outcome | FitError]],
+) -> tuple[list[Task], list[Outcome | FitError]]:
+    """Fit from the origin that looks right, and again wherever the rates show that it was not."""
+    spec, indexes = tasks[0].spec, [tasks[0].model.names.index(rate) for rate in rates]
+    far = [_gap(t) > 3 * (t.data.survey.high[0] - t.data.survey.low[0]) for t in tasks]
+    probes = [_from_smallest(t) if is_far else t for t, is_far in zip(tasks, far, strict=True)]
+    # What the caller says of an amplitude or a phase holds for one origin only.
+    uncertain = any(far) and bool(spec.parameters or spec.penalty)
+    if uncertain:
+        rules = {name: rule for name, rule in spec.parameters.items() if name in rates}
+        spec = spec._replace(parameters=rules, penalty=None)
+        probes = [t._replace(spec=spec, restraints=restrain(spec, t.data, t.model)) for t in probes]
+    outcomes, placed, again = fit(probes), [], []
+    for index, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True)):
+        wanted = far[index]
+        if isinstance(outcome, Outcome) and _gap(task):
+            wanted = max([abs(outcome.values[rate]) for rate in indexes]) * _gap(task) > _FAR
+        placed.append(_from_smallest(task) if wanted else task)
+        if uncertain or wanted != far[index]:
+            again.append(index)
+    if again:
+        for index, outcome in zip(again, fit([placed[index] for index in again]), strict=True):
+            outcomes[index] = outcome
+    return placed, outcomes

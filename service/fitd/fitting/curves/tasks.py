@@ -1,0 +1,78 @@
+"""From a curve's spec and data to its task, with the refusals on the way."""
+
+from fitd.budget import Budget, Limits
+from fitd.errors import FitError, listed
+from fitd.fitting.curves.formula import bind
+from fitd.fitting.curves.model import CurveModel
+from fitd.fitting.curves.named import NAMED_CURVES
+from fitd.fitting.curves.syntax import formula_error, names_in
+from fitd.fitting.linear.terms import check_size
+from fitd.fitting.observations import Observations, row_error
+from fitd.fitting.restraints import check_enough_rows, check_names, restrain
+from fitd.fitting.spec import Curve, FitSpec
+from fitd.fitting.task import Task
+from fitd.solvers.solution import Control
+
+
+def curve_task(
+    spec: FitSpec, curve: Curve, data: Observations, budget: Budget, control: Control
+) -> Task:
+    named = NAMED_CURVES.get(curve.name)
+    if named is None:
+        check_size(len(data.names), 0, budget.limits)
+        formula = bind(curve.formula or "", data.names)
+    else:
+        if len(data.names) > 1:
+            raise FitError(
+                f"{curve.name} takes one column, but x has {listed(data.names)}. Send one, or "
+                "write a formula.",
+                "/x",
+                "more than one column",
+            )
+        formula = bind(named.formula, ("x",), named.names)
+        low = data.survey.low[0]
+        if named.domain != "any" and (low < 0 or (low == 0 and named.domain == "positive")):
+            bad = None if data.whole is None else data.whole.x[:, 0] <= (0 if low == 0 else -5e-324)
+            remedy = (
+                f"{curve.name} needs {named.domain} x: remove the row, or choose another model."
+            )
+            raise row_error(data, bad, "is negative" if low < 0 else "is 0", remedy)
+    found = data.survey
+    x_size = max(max(found.high), -min(found.low)) or 1.0
+    if not (1e-100 < x_size < 1e100 and 1e-100 < data.y_scale < 1e100):
+        raise FitError(
+            "A curve needs the largest x and y between 1e-100 and 1e100 in size, or its "
+            "derivatives overflow. Use other units."
+        )
+    if spec.parameters:
+        check_names(spec.parameters, formula.names)
+    check_size(len(formula.names), data.rows.count, budget.limits)
+    check_enough_rows(spec, data.rows.count, len(formula.names))
+    model = CurveModel(formula.names, formula, named, data.y_scale)
+    restrained = (spec.penalty or spec.parameters) and not spec.chooses
+    return Task(spec, data, model, restrain(spec, data, model) if restrained else None, control)
+
+
+def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
+    if curve.formula is not None:
+        if len(curve.formula) > limits.max_formula_length:
+            raise formula_error(
+                f"The formula has {len(curve.formula)} characters, and the limit is "
+                f"{limits.max_formula_length} (FITD_MAX_FORMULA_LENGTH). Shorten it."
+            )
+        names_in(curve.formula)
+    if not spec.penalty and spec.method.name != "gradient_descent":
+        return
+    for pointer, unfit, remedy in (
+        ("/penalty/standardize", spec.penalty and spec.penalty.standardize, "Leave it out."),
+        ("/method/batch_size", spec.method.batch_size, "Leave it out."),
+        ("/method/initial", spec.method.initial != "zeros", "Give starts in `parameters`."),
+    ):
+        if unfit:
+            key = pointer[1:].replace("/", ".")
+            raise FitError(f"{key} is for linear and polynomial models only. {remedy}", pointer)
+
+
+def model_of(task: Task) -> CurveModel:
+    assert isinstance(task.model, CurveModel)
+    return task.model
