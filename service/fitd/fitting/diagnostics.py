@@ -12,7 +12,7 @@ from fitd.fitting.statistics import critical_value
 from fitd.fitting.task import Model, Outcome, Task
 from fitd.solvers.rows import Block, concatenate
 
-#: The chance that data with normal noise have any row marked as an outlier.
+#: The chance that least squares marks any row of data with normal noise as an outlier.
 _FALSE_ALARM = 0.05
 
 
@@ -63,7 +63,7 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
         else:
             weights = robust.PSI[loss.name].weight(sizes / (loss.tuning * scale))
             diagnostics["robust_weights"] = spread_over_sent(data, weights)
-        outlier = sizes > scale * max(3.0, critical_value(math.inf, level))
+        outlier = sizes > scale * max(3.0, critical_value(float(freedom), level))
     marks = (outlier & visible).tolist()
     if data.kept is not None:
         marks = [

@@ -7,7 +7,6 @@ import numpy as np
 
 from fitd.budget import Budget
 from fitd.errors import FitError, NumericalError
-from fitd.fitting import selection
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.curves import tasks as curve_tasks
 from fitd.fitting.curves.stacks import STACK_ROWS
@@ -18,6 +17,7 @@ from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.observations import Observations, observe
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply, Selection
+from fitd.fitting.selection import choose
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.statistics import corrected_aic
 from fitd.fitting.task import Outcome, Task
@@ -178,9 +178,9 @@ def _solve(spec: FitSpec, data: Observations, budget: Budget) -> Result:
     model, control = spec.model, _control(spec, budget)
     if isinstance(model, Curve):
         task = curve_tasks.curve_task(spec, model, data, budget, control)
-        return selection.choose_for_curve(task) if spec.chooses else (*curves.fit_curve(task), None)
+        return choose.for_curve(task) if spec.chooses else (*curves.fit_curve(task), None)
     if spec.chooses or model.degree is None:
-        return selection.choose_for_polynomial(spec, model, data, budget.limits, control)
+        return choose.for_polynomial(spec, model, data, budget.limits, control)
     task = linear.polynomial_task(spec, model.degree, model.intercept, data, budget.limits, control)
     task = linear.restrained(task)
     return task, linear.fit_polynomial(task), None

@@ -132,7 +132,7 @@ def descend_curve(task: Task, linearise: Linearise, start: Floats, bounds: Float
 
 
 def judged(task: Task, outcome: Outcome, gap: float) -> Outcome:
-    """Short steps do not prove a minimum. `gap` is how far the objective lies above the real one."""
+    """Short steps do not prove a minimum. `gap` is the objective's excess over the real one."""
     choice, variation = task.spec.method, outcome.sums[3]
     allowed = 1e-9 if choice.learning_rate is None and choice.tolerance is None else 0.01
     floor = (1e-22 if variation else allowed**2) * task.data.survey.weight

@@ -53,16 +53,16 @@ def report(task: Task, outcome: Outcome, limits: Limits) -> FitReply:
             "near the data, or lower the degree."
         )
     noise, freedom = _noise(task, outcome)
-    errors = plain_errors = [spread * noise for spread in outcome.precision.spreads]
+    errors = [spread * noise for spread in outcome.precision.spreads]
     if spec.loss.name != "l2":
         root = _covariance_root(task, outcome, noise)
         found = [math.nan] * len(errors) if root is None else spreads_of(model, root)
-        errors = [plain * 0 + error for plain, error in zip(plain_errors, found, strict=True)]
+        errors = [plain * 0 + error for plain, error in zip(errors, found, strict=True)]
 
     warnings = notices_for(task, outcome)
     positive: tuple[str, ...] = ()
     if isinstance(model, CurveModel):
-        warnings += doubts(task, model, outcome, plain_errors)
+        warnings += doubts(task, model, outcome, noise)
         positive = model.named.positive if model.named else ()
 
     critical = critical_value(freedom, spec.confidence)

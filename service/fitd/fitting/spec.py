@@ -32,6 +32,10 @@ class Loss(NamedTuple):
     def is_piecewise(self) -> bool:
         return self.name in ("l1", "quantile", "linf")
 
+    @property
+    def is_robust(self) -> bool:
+        return self.name in ("huber", "bisquare")
+
 
 class Penalty(NamedTuple):
     """strength · (l1_ratio Σ|β| + (1 − l1_ratio) Σβ²). A strength of `None` asks for a choice."""

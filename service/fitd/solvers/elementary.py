@@ -4,6 +4,7 @@ They take most of a curve's time. Each is within about one unit in the last plac
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _horner(coefficients: tuple[float, ...], x: float) -> float:
 
 
 @inner(inline=True)
-def _from_bits(bits: int) -> float:
+def _from_bits(bits: Any) -> float:
     return np.int64(bits).view(np.float64)
 
 

@@ -17,11 +17,13 @@ from fitd.solvers.program import evaluate
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Stop
 
+#: Exact data do not pin down a parameter whose effect is at the level of rounding.
+_LEAST_NOISE = 1e-10
 _REMEDY = "fix a parameter whose value you know"
 
 
-def doubts(task: Task, model: CurveModel, outcome: Outcome, errors: list[float]) -> list[Notice]:
-    """`errors` are the parameters' standard errors by least squares."""
+def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> list[Notice]:
+    """`noise` is the scaled residuals' standard deviation, or NaN."""
     notices: list[Notice] = []
     found, named, values = task.data.survey, model.named, outcome.values
     if model.formula.unused_columns:
@@ -35,9 +37,11 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, errors: list[float])
     suspect = outcome.solution.stop == Stop.STALLED or precision.condition > 1e5
     # No standard error swings the curve by more than the noise times the condition number.
     can_swing = outcome.sums[2] * precision.condition**2 > outcome.sums[3]
-    for value, error in zip(values, errors, strict=True):
-        suspect = suspect or error * (4 if can_swing else 1) > abs(value)
-    if suspect and (vague := _vague(task, model, outcome, np.array(errors))):
+    noise = noise if noise > _LEAST_NOISE else _LEAST_NOISE
+    reach = 4 * noise if can_swing else noise
+    for value, spread in zip(values, precision.spreads, strict=True):
+        suspect = suspect or spread * reach > abs(value)
+    if suspect and (vague := _vague(task, model, outcome, np.multiply(precision.spreads, noise))):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
             f"densely, {_REMEDY}, or choose a simpler model."

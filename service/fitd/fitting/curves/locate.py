@@ -76,12 +76,14 @@ class Locator(NamedTuple):
     def _in_doubt(self, found: Located) -> list[int]:
         """A close, sharply determined fit leaves no room for a better one elsewhere."""
         freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
+        # With few rows to spare, a wrong curve comes close by chance.
+        close = min(0.03, 0.001 * freedom)
         stops = found.minima.stop.ravel().tolist()
         return [
             fit
             for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
             if stops[fit] != Stop.CONVERGED
-            or not sums[2] * max(1, 0.6 * condition * condition / freedom) <= 0.03 * sums[3]
+            or not sums[2] * max(1, 0.6 * condition * condition / freedom) <= close * sums[3]
         ]
 
     def _marks(self, stack: Stack) -> list[Landmarks]:

@@ -30,12 +30,14 @@ class Effort(NamedTuple):
     followed: int
     #: How many rounds in a row may find nothing better.
     patience: int
+    #: Whether one round can never be enough.
+    cautious: bool = False
 
 
 def effort_for(unknown: int, named: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
-        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 2 * (unknown // 3))
+        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 2 * (unknown // 3), True)
     size = min(unknown, 5)
     return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1)
 
@@ -92,7 +94,8 @@ def search(
             break
         # A fit that leaves only noise needs little more proof, and none if several starts found it.
         agreeing = (tried.cost <= costs[active, :1] * 1.001 + _floor(part)).sum(axis=1)
-        patience = np.where(_leaves_noise(part, pool[active, 0]), agreeing < 3, effort.patience)
+        unproven = (agreeing < 3) | effort.cautious
+        patience = np.where(_leaves_noise(part, pool[active, 0]), unproven, effort.patience)
         active = active[idle[active] < patience]
         if not len(active):
             break

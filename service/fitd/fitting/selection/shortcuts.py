@@ -1,47 +1,24 @@
-"""Cross-validation of linear least squares, with no refitting from the rows."""
+"""Cross-validation of ridge and the lasso from factors, with no refitting from the rows."""
 
-import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints, finite
-from fitd.fitting.diagnostics import leverages
+from fitd.arrays import Floats, finite
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.least_squares import best_factor, condition_limit
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.precision import lengths
-from fitd.fitting.task import Model, Outcome, Task
+from fitd.fitting.selection.folds import fold_of
+from fitd.fitting.selection.grids import Scorer
+from fitd.fitting.task import Task
 from fitd.solvers import factors
 from fitd.solvers.coordinate_descent import solve_coordinate_descent
 from fitd.solvers.direct import solve_triangular
 from fitd.solvers.reduced import LeastSquares
-from fitd.solvers.rows import Block, scramble
+from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control
 from fitd.solvers.threads import spread
-
-#: Σ w (error on left-out rows)², in scaled units, for each λ of a descending list.
-Scorer = Callable[[Floats], Floats]
-
-
-def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
-    """The fold of each of these rows. Each run of `folds` rows is dealt out from a random place,
-    so folds are even in size and spread, and do not depend on how the rows are split."""
-    rows = np.arange(start, start + count)
-    return (rows + scramble(rows // folds, seed)) % folds
-
-
-def _press(block: Block, model: Model, params: Floats, root: Floats) -> float:
-    rest = 1 - leverages(block, model, params, root)
-    errors = model.residuals(block, params) / np.where(rest > 1e-12, rest, math.nan)
-    return float(block.weights @ errors**2)
-
-
-def leave_one_out(task: Task, outcome: Outcome) -> float:
-    """Exact for least squares and ridge: a left-out error is r / (1 − leverage)."""
-    params, root = outcome.solution.params, outcome.precision.root
-    return task.data.rows.reduce(_press, operator.add, task.model, params, root)
 
 
 def _penalised(task: Task, model: PolynomialModel, sizes: Floats) -> tuple[Floats, Floats, int]:

@@ -1,0 +1,1 @@
+"""Choosing λ and the degree by cross-validation."""

@@ -1,0 +1,147 @@
+"""From candidates' scores to the choice, and the fit with it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.arrays import EPSILON, Floats
+from fitd.budget import Limits
+from fitd.errors import FitError, OutOfTimeError
+from fitd.fitting.curves import fit as curves
+from fitd.fitting.linear import fit as linear
+from fitd.fitting.observations import Observations
+from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
+from fitd.fitting.results import Selection, Trial
+from fitd.fitting.selection import grids, refits, shortcuts
+from fitd.fitting.selection.folds import count_folds
+from fitd.fitting.spec import FitSpec, Polynomial
+from fitd.fitting.task import Outcome, Task
+from fitd.solvers.solution import Control
+
+_DEFAULT_MAX_DEGREE = 10
+
+
+class _Candidate(NamedTuple):
+    degree: int
+    strength: float
+    score: float
+
+
+def for_polynomial(
+    spec: FitSpec, model: Polynomial, data: Observations, limits: Limits, control: Control
+) -> tuple[Task, Outcome, Selection]:
+    penalty = spec.penalty
+    standardize = bool(
+        penalty and (spec.chooses if penalty.standardize is None else penalty.standardize)
+    )
+    top = model.max_degree or min(_DEFAULT_MAX_DEGREE, limits.max_degree)
+    # With several columns the terms multiply, and under other losses each score takes many fits.
+    patience = 2 if len(data.names) > 1 else 4 if spec.chooses and spec.loss.name != "l2" else top
+    tasks: dict[int, tuple[Task, Floats | None]] = {}
+    candidates, refusals = list[_Candidate](), list[FitError]()
+    for degree in range(1, top + 1) if model.degree is None else [model.degree]:
+        try:
+            task = linear.polynomial_task(spec, degree, model.intercept, data, limits, control)
+            sizes = linear.penalised_sizes(task, standardize) if penalty else None
+            candidates += _candidates(degree, _score_polynomial(task, sizes))
+            tasks[degree] = task, sizes
+        except OutOfTimeError:
+            raise
+        except FitError as error:
+            # A low degree may lack a parameter that is named, and a high one may be too large.
+            refusals.append(error)
+        if candidates and _best(spec, data, candidates).degree <= degree - patience:
+            break
+    if not candidates:
+        raise refusals[0]
+    best = _best(spec, data, candidates)
+    task, sizes = tasks[best.degree]
+    task = linear.restrained(task._replace(spec=refits.with_strength(spec, best.strength)), sizes)
+    selection = _selection(spec, data, candidates, best, standardize)
+    return task, linear.fit_polynomial(task), selection
+
+
+def _score_polynomial(task: Task, sizes: Floats | None) -> grids.Scores:
+    spec, model, penalty = task.spec, linear.model_of(task), task.spec.penalty
+    if penalty is None or sizes is None or penalty.strength is not None:
+        strength = penalty.strength or 0.0 if penalty else 0.0
+        scorer = refits.refit_scorer(task, sizes, linear.fit_polynomial)
+        return {strength: float(scorer(np.array([strength]))[0])}
+    if spec.loss.name != "l2" or spec._replace(penalty=None).is_restrained:
+        plain = Task(FitSpec(spec.model), task.data, model, None, Control(task.control.deadline))
+        low, high = refits.strength_range(task, sizes, linear.fit_polynomial(plain))
+        return grids.search_by_halving(
+            refits.refit_scorer(task, sizes, linear.fit_polynomial), low, high
+        )
+    if not penalty.l1_ratio:
+        return grids.search_all_at_once(*shortcuts.ridge_scorer(task, model, sizes))
+    folds = count_folds(task.data.rows.count, penalty.folds)
+    return grids.search_path(
+        *shortcuts.path_scorer(task, model, sizes, penalty.l1_ratio, folds, penalty.seed)
+    )
+
+
+def for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
+    """Each trial starts from the unpenalised fit, so that all stay at the same minimum."""
+    spec, data, sizes = task.spec, task.data, penalty_sizes(task.spec, task.model)
+    placed, plain = curves.fit_curve(refits.trial(task, 0.0, sizes))
+
+    def refit(part: Task) -> Outcome:
+        control = Control(part.control.deadline, 200, 1e-7)
+        found = curves.outcome_at(
+            part, curves.descend_from(part, part.data.rows, plain.solution.params, control)
+        )
+        return found if spec.loss.name == "l2" else curves.under_loss(part, found)
+
+    placed = task._replace(model=placed.model)
+    scorer = refits.refit_scorer(placed, sizes, refit)
+    candidates = _candidates(
+        0, grids.search_by_halving(scorer, *refits.strength_range(placed, sizes, plain))
+    )
+    best = _best(spec, data, candidates)
+    chosen = refits.with_strength(spec, best.strength)
+    task, outcome = curves.fit_curve(
+        task._replace(spec=chosen, restraints=restrain(chosen, data, task.model))
+    )
+    return task, outcome, _selection(spec, data, candidates, best, False)
+
+
+def _candidates(degree: int, scores: grids.Scores) -> list[_Candidate]:
+    return [
+        _Candidate(degree, strength, scores[strength]) for strength in sorted(scores, reverse=True)
+    ]
+
+
+def _best(spec: FitSpec, data: Observations, candidates: list[_Candidate]) -> _Candidate:
+    """The lowest score. Ties, to rounding, go to the lower degree and then the larger λ."""
+    lowest = min((each.score for each in candidates if each.score < math.inf), default=math.inf)
+    floor = (16 * EPSILON) ** (2 if spec.loss.name == "l2" else 1) * data.survey.weight
+    tied = (each for each in candidates if each.score <= lowest * (1 + 1e-10) + floor)
+    return next(tied, candidates[0])
+
+
+def _selection(
+    spec: FitSpec,
+    data: Observations,
+    candidates: list[_Candidate],
+    best: _Candidate,
+    standardize: bool,
+) -> Selection:
+    unit = objective_root(refits.scoring(spec), data)
+    trials: list[Trial] = [
+        {"score": each.score / data.rows.count * unit * unit} for each in candidates
+    ]
+    criterion = "leave_one_out" if refits.leaves_one_out(spec) else "k_fold"
+    selection: Selection = {"criterion": criterion, "candidates": trials}
+    if isinstance(spec.model, Polynomial) and spec.model.degree is None:
+        selection["degree"] = best.degree
+        for trial, each in zip(trials, candidates, strict=True):
+            trial["degree"] = each.degree
+    if spec.chooses:
+        if not all(0 < each.strength < math.inf for each in candidates):
+            raise FitError("λ would overflow in these units. Rescale x or y.", "/penalty/lambda")
+        selection["lambda"], selection["standardize"] = best.strength, standardize
+        for trial, each in zip(trials, candidates, strict=True):
+            trial["lambda"] = each.strength
+    return selection

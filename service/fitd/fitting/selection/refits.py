@@ -1,0 +1,112 @@
+"""Cross-validation by fitting again, for any model, loss and restraints."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting import norms
+from fitd.fitting.diagnostics import leverages
+from fitd.fitting.precision import lengths
+from fitd.fitting.restraints import objective_root, restrain
+from fitd.fitting.selection.folds import count_folds, fold_of
+from fitd.fitting.selection.grids import Scorer
+from fitd.fitting.spec import FitSpec, Loss, MethodChoice, Penalty
+from fitd.fitting.task import Model, Outcome, Task
+from fitd.solvers.rows import Block
+from fitd.solvers.solution import Control
+
+#: Up to this many rows, a curve or a bounded fit is refitted without each row in turn. With more,
+#: one row changes little, and the leverages of the linearised fit serve.
+_REFIT_EACH_ROW = 60
+
+
+def trial(task: Task, strength: float | None, sizes: Floats | None) -> Task:
+    """The task with this λ. The caller's method and its limits are for the final fit alone."""
+    spec = with_strength(task.spec, strength)._replace(method=MethodChoice())
+    control = Control(task.control.deadline)
+    if spec.loss.is_robust or not (task.model.is_linear or spec.loss.name == "l2"):
+        control = Control(control.deadline, 30, 1e-3)
+    return Task(spec, task.data, task.model, restrain(spec, task.data, task.model, sizes), control)
+
+
+def with_strength(spec: FitSpec, strength: float | None) -> FitSpec:
+    if strength is None or spec.penalty is None:
+        return spec
+    return spec._replace(penalty=spec.penalty._replace(strength=strength))
+
+
+def scoring(spec: FitSpec) -> FitSpec:
+    """Robust fits are scored by absolute error, which needs no scale."""
+    return spec._replace(loss=Loss("l1")) if spec.loss.is_robust else spec
+
+
+def leaves_one_out(spec: FitSpec) -> bool:
+    return not (
+        spec.loss.is_piecewise or (spec.is_penalised and spec.penalty and spec.penalty.l1_ratio)
+    )
+
+
+def _left_out(block: Block, model: Model, params: Floats, root: Floats) -> Block:
+    """A left-out row's error is r / (1 − leverage), exactly so for least squares and ridge."""
+    rest = 1 - leverages(block, model, params, root)
+    return block._replace(y=model.residuals(block, params) / np.where(rest > 1e-12, rest, math.nan))
+
+
+def _in_fold(block: Block, folds: int, seed: int, fold: int, inside: bool) -> Block:
+    chosen = (fold_of(block.start, len(block.y), folds, seed) == fold) == inside
+    return block._replace(weights=block.weights * chosen)
+
+
+def refit_scorer(task: Task, sizes: Floats | None, refit: Callable[[Task], Outcome]) -> Scorer:
+    spec, rows = task.spec, task.data.rows
+    penalty, judge = spec.penalty or Penalty(0.0, 0.0), task._replace(spec=scoring(spec))
+
+    def by_leverage(strength: float) -> float:
+        task.control.deadline.check()
+        found = refit(trial(task, strength, sizes))
+        errors = rows.derive(_left_out, task.model, found.solution.params, found.precision.root)
+        return norms.loss_of(judge, errors)
+
+    exact = task.model.is_linear and not any(rule.is_bounded for rule in spec.parameters.values())
+    if leaves_one_out(spec) and (exact or spec.loss.is_robust or rows.count > _REFIT_EACH_ROW):
+        return lambda strengths: np.array(
+            [by_leverage(strength) for strength in strengths.tolist()]
+        )
+
+    folds = count_folds(rows.count, rows.count if leaves_one_out(spec) else penalty.folds)
+    # A fold's fit has fewer rows, so the same balance needs a smaller λ.
+    share = 1.0 if leaves_one_out(spec) or spec.loss.name == "linf" else (folds - 1) / folds
+
+    def by_folds(strengths: Floats) -> Floats:
+        trials = [trial(task, strength * share, sizes) for strength in strengths.tolist()]
+        totals = np.zeros(len(trials))
+        for fold in range(folds):
+            rest, own = (
+                task.data._replace(rows=rows.derive(_in_fold, folds, penalty.seed, fold, inside))
+                for inside in (False, True)
+            )
+            for index, part in enumerate(trials):
+                task.control.deadline.check()
+                params = refit(part._replace(data=rest)).solution.params
+                totals[index] += norms.loss_at(judge._replace(data=own), params)
+        return totals
+
+    return by_folds
+
+
+def strength_range(task: Task, sizes: Floats, plain: Outcome) -> tuple[float, float]:
+    """λ matters from where it rivals the softest coefficient of the unpenalised least-squares fit
+    up to where it rivals the stiffest."""
+    spec, transform, factor = task.spec, task.model.transform, plain.precision.factor
+    centred = np.linalg.solve(transform.T, factor[int(task.model.has_intercept) :, :-1].T)
+    stiffest = (lengths(centred) / sizes)[sizes > 0].max(initial=0.0)
+    reach = np.array([1 / (lengths(transform @ plain.precision.root) * sizes).max(), stiffest])
+    strengths = reach * objective_root(spec, task.data) ** 2
+    strengths *= math.sqrt(plain.sums[3]) if spec.penalty and spec.penalty.l1_ratio else reach
+    if spec.loss.is_piecewise:
+        strengths /= math.sqrt(plain.sums[3] / task.data.survey.weight) or 1.0
+    low, high = strengths.tolist()
+    high = high if 1e-250 < high < 1e250 else 1.0
+    return max(1e-30 * high, low if low < high else high) / 100, high
