@@ -10,7 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fitd.budget import Budget
+from fitd.errors import FitError
+from fitd.schema.requests import FitOptions
 from fitd.sources import groups
+from fitd.sources.jobs import source_job
+from fitd.tables.choice import Wanted
 from tests.serving import ENDLESS, SOURCE, in_process
 from tests.sources import FITS, answer, assert_agree, from_source, nist, posted, readings, write
 
@@ -83,7 +88,7 @@ def test_typed_columns_and_defaults_are_those_of_an_upload(client, folder):
     }
     pq.write_table(pa.table(columns), folder / "a.parquet", row_group_size=2)
     upload = client.post("/v1/fit/file", files={"file": (folder / "a.parquet").read_bytes()})
-    found = answer(from_source(client, f"{folder.name}/a.parquet"))
+    found = answer(from_source(client, f"{folder.name}/a.parquet", {"x": []}))
     assert list(found["parameters"]) == ["intercept", "Day", "dose"]
     assert_agree(found, answer(upload))
 
@@ -147,6 +152,13 @@ def test_nothing_outside_the_root_is_read_or_shown(client, folder, tmp_path):
     for end in ("", "*", "*/*", "**/part*", "file.parquet", "out/../private", "\0"):
         detail = refusal(client, f"{folder.name}/{end}")
         assert not any(word in detail for word in ("private", "part-00", str(folder.parent)))
+
+
+def test_a_file_that_changes_between_passes_is_named(folder):
+    write(folder, LINE, [2])
+    job = source_job(".", folder, Wanted(), FitOptions(), Budget())
+    with pytest.raises(FitError, match=r'"part-00\.parquet" changed'):
+        job.run(Budget(), watcher=lambda _, share: share == 1 and write(folder, LINE, [3]))
 
 
 def test_the_endpoint_is_off_without_a_root():

@@ -3,16 +3,24 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from fitd.errors import FitError, OutOfTimeError
 from fitd.fitting.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import RefusedError
+from fitd.schema.decode_cells import Cells
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.tables.choice import Wanted
+
+
+def _as_names(value: Any) -> Any:
+    """One name stands for a list of it. The decoder takes an empty list for numbers."""
+    if isinstance(value, str):
+        return [value]
+    return [] if value is None or (isinstance(value, Cells) and not len(value)) else value
 
 
 class SourceRequest(Strict):
@@ -20,7 +28,7 @@ class SourceRequest(Strict):
 
     source: str = Field(min_length=1, max_length=1024)
     """A file, a folder or a glob, within the operator's data root."""
-    x: Annotated[list[str], Field(fail_fast=True)] | str | None = None
+    x: Annotated[list[str], Field(fail_fast=True), BeforeValidator(_as_names)] = Field([])
     """By default the columns that a formula names, or else the other number and date columns."""
     y: str | None = None
     """The column to fit. By default the last column of numbers."""
@@ -58,8 +66,7 @@ def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply
     root, scheduler = call.settings.data_root, call.settings.scheduler
     if root is None:
         raise FitError("Sources are off. Ask the operator to set FITD_DATA_ROOT.", "/source")
-    x = [request.x] if isinstance(request.x, str) else request.x or []
-    wanted = Wanted(tuple(x), request.y, request.weights, request.sigma, request.group_by)
+    wanted = Wanted(tuple(request.x), request.y, request.weights, request.sigma, request.group_by)
     yield Cost(math.inf, 2**24)
     from fitd.sources.jobs import source_job
     from fitd.sources.workers import ClusterError

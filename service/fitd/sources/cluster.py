@@ -48,7 +48,10 @@ class Cluster(Workers):
             ) from None
 
     def _results(
-        self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
+        self,
+        function: Callable[[Item, Clock], Result],
+        items: Sequence[Item],
+        tick: Callable[[], None],
     ) -> Iterator[Result | FitError]:
         # As bytes, the work passes through the scheduler without its loading the solvers.
         shared = {
@@ -64,7 +67,9 @@ class Cluster(Workers):
             futures = self._client.map(_run, packed, key=keys, **shared)[::-1]
             while futures:
                 # A future that is dropped frees its result on the worker.
-                yield self._result(futures.pop())
+                result = self._result(futures.pop())
+                tick()
+                yield result
 
     def _result(self, future: distributed.Future[Any]) -> Any:
         staffed = time.monotonic()

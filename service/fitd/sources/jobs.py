@@ -42,7 +42,9 @@ class SourceJob:
         spec, columns = self.options.to_spec(), len(self.stream.reading.names)
         held = min(self.row_count, HELD_CELLS // max(columns, 4))
         size = expected_cost(spec, held, len(self.stream.reading.choice.x)).bytes
-        return Cost(math.inf, size + 32 * held * columns)
+        # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
+        pages = columns * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))
+        return Cost(math.inf, size + 32 * held * columns + pages)
 
     def run(
         self, budget: Budget, scheduler: str | None = None, watcher: Watcher | None = None

@@ -1,5 +1,6 @@
 """Who does a source's tasks, and for how long. By default it is this process's threads."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -43,22 +44,32 @@ class Workers:
     ) -> Iterator[Result]:
         """One pass: `function` of each item, in order."""
         self._passes += 1
-        for done, result in enumerate(self._results(function, items), 1):
+        number, finished = self._passes, itertools.count(1)
+
+        def tick() -> None:
+            if self._watcher:
+                self._watcher(number, next(finished) / len(items))
+
+        for result in self._results(function, items, tick):
             if isinstance(result, FitError):
                 raise result
-            if self._watcher:
-                self._watcher(self._passes, done / len(items))
             yield result
 
     def _results(
-        self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
+        self,
+        function: Callable[[Item, Clock], Result],
+        items: Sequence[Item],
+        tick: Callable[[], None],
     ) -> Iterator[Result | FitError]:
+        def one(item: Item) -> Result | FitError:
+            result = attempt(function, item, self.clock)
+            tick()
+            return result
+
         # A few at a time, so that their summaries are merged before more are made.
         step = 4 * (os.cpu_count() or 1)
         for first in range(0, len(items), step):
-            yield from spread(
-                lambda item: attempt(function, item, self.clock), items[first : first + step]
-            )
+            yield from spread(one, items[first : first + step])
 
     def count(self) -> int:
         """How many tasks it takes to keep all busy. Here, a batch spreads itself."""
