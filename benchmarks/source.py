@@ -88,7 +88,7 @@ def source(run):
 
 
 def cluster(run):
-    rows, losses = run.size(10_000_000), ("l2", "linf", "l1", "huber")
+    rows, losses = run.size(5_000_000), ("l2", "linf", "l1", "huber")
     heading(f"`fitd fit` on {rows:,} × 10 as Parquet", "Where", *(f"`{loss}`" for loss in losses))
     with _parquet(run, rows) as path:
 
