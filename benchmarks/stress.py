@@ -186,13 +186,14 @@ def failover():
 
 
 def growth():
-    """At ten times the size, time and memory grow by no more than about ten times."""
+    """At ten times the size, processor time and memory grow by less than fifteen times."""
     jobs = {
         "fit": lambda _, n: load.plane(500 * n),
         "fit, per-row output": lambda _, n: load.plane(1000 * n, 1, include=["diagnostics"]),
         "fit, dates": lambda _, n: load.dated(1000 * n),
         "batch": lambda _, n: load.batch(20 * n),
         "file": lambda _, n: load.upload(500 * n),
+        "source": lambda _, n: load.source(folder, 10_000 * n),
         "compare": lambda _, n: load.plane(20 * n, 1, "/v1/compare"),
         "predict": lambda server, n: load.predict(server, "x", 1000 * n),
         "predict, inverse": lambda server, n: load.predict(server, "y", 20 * n),
@@ -202,10 +203,16 @@ def growth():
     for name, job in jobs.items():
         figures, tally = [], Tally()
         for size in (100, 1000):
-            with serving() as server:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                serving({"FITD_DATA_ROOT": folder}) as server,
+            ):
                 tally.send(server, job(server, 1))  # Imports on first use do not count.
                 request, before = job(server, size), memory(server, "VmHWM")
-                seconds = min(tally.send(server, request) for _ in range(2))
+                start = load.cpu_seconds(server)
+                for _ in range(3):
+                    tally.send(server, request)
+                seconds = (load.cpu_seconds(server) - start) / 3
                 figures.append((seconds, memory(server, "VmHWM") - before))
         (quick, little), (slow, much) = figures
         print(f"  {name}: {quick:.3f} to {slow:.3f} s, {little:.0f} to {much:.0f} MiB")

@@ -14,6 +14,7 @@ import orjson
 import psutil
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 MIB = 2**20
 DOSES = np.geomspace(0.01, 100, 24)
@@ -67,6 +68,10 @@ def memory(server, field="VmRSS"):
         Path(f"/proc/{p.pid}/status").read_text() for p in [supervisor, *supervisor.children()]
     ]
     return sum(int(re.search(rf"{field}:\s+(\d+)", text)[1]) for text in texts) / 1024
+
+
+def cpu_seconds(server):
+    return sum(sum(worker.cpu_times()[:2]) for worker in server.workers())
 
 
 def _dumps(document):
@@ -123,6 +128,13 @@ def upload(rows):
     head = b'--cut\r\ncontent-disposition: form-data; name="file"; filename="plane.csv"\r\n\r\n'
     body = head + text.getvalue() + b"\r\n--cut--\r\n"
     return Request("/v1/fit/file", body, is_right, "multipart/form-data; boundary=cut")
+
+
+def source(folder, rows):
+    x, y, is_right = plane_data(rows, 2)
+    table = pa.table([*x.T, y], names=list("aby"))
+    pyarrow.parquet.write_table(table, Path(folder, "plane.parquet"))
+    return Request("/v1/fit/source", _dumps({"source": "plane.parquet"}), is_right)
 
 
 def predict(server, key, values):
