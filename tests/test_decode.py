@@ -77,7 +77,7 @@ def test_gzip_of_several_members(client):
         (b'{"x":[1, 2],   "y":[1,2] "a"}', 400, "line 1, byte 26"),
         (b'{"x":{"\xe9":[1,2]},"y":[1,2]}', 400, "UTF-8"),
         (b'{"x":{"\\ud83d":[1,2]},"y":[1,2]}', 400, "surrogate"),
-        (gzip.compress(LINE.encode())[:-9], 400, "gzip"),
+        (gzip.compress(LINE.encode(), mtime=0)[:-9], 400, "gzip"),
         (b'{"x":' + b"[" * 100_000, 400, "nested"),
         (b'{"a":' * 100_000, 400, "nested"),
         (b"[1, 2]", 422, "should be an object"),
