@@ -1,1 +1,1 @@
-"""Seeded statistical studies: `python -m benchmarks.studies [curves|coverage|sines]`."""
+"""Seeded statistical studies."""

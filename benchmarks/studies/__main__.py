@@ -1,0 +1,20 @@
+"""Print the studies' tables of docs/accuracy.md."""
+
+import argparse
+import sys
+import warnings
+
+from benchmarks.studies.coverage import coverage
+from benchmarks.studies.sines import sines
+from benchmarks.studies.starts import starts
+
+#: Each takes a seed, prints a table, and gives whether it met its target.
+STUDIES = {"starts": starts, "coverage": coverage, "sines": sines}
+
+parser = argparse.ArgumentParser("python -m benchmarks.studies", description=__doc__)
+parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of: {' '.join(STUDIES)}")
+parser.add_argument("--seed", type=int, default=0)
+arguments = parser.parse_args()
+# The peers warn of every overflow on their way.
+warnings.simplefilter("ignore")
+sys.exit(not all([STUDIES[name](arguments.seed) for name in arguments.studies or STUDIES]))

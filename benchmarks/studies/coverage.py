@@ -1,0 +1,66 @@
+"""How often 95% intervals cover the truth, on well-determined problems."""
+
+import numpy as np
+
+from benchmarks.studies.calls import fit, predict
+from benchmarks.studies.truths import FUNCTIONS
+from benchmarks.tables import heading, line, verdict
+
+_REPEATS = 3_000
+_EVEN, _DOSES = np.linspace(0, 10, 30), np.geomspace(0.03, 300, 30)
+#: Options, x, the true parameters, and the x at which to predict and invert.
+_PROBLEMS = {
+    "line": ({"model": "linear"}, _EVEN, [1, 0.5], 7),
+    "line, `huber`": ({"model": "linear", "loss": "huber"}, np.linspace(0, 10, 100), [1, 0.5], 7),
+    "line, `l1`": ({"model": "linear", "loss": "l1"}, np.linspace(0, 10, 2000), [1, 0.5], 7),
+    "`exponential`": ({"model": "exponential"}, _EVEN, [5, -0.4, 1], 2),
+    "`gaussian`": ({"model": "gaussian"}, _EVEN, [5, 4, 1.2, 1], 5),
+    "`logistic`": ({"model": "logistic"}, _EVEN, [5, 1.2, 5, 1], 5.5),
+    "`four_pl`": ({"model": "four_pl"}, _DOSES, [1, 6, 3, 1.1], 5),
+    "`michaelis_menten`": ({"model": "michaelis_menten"}, _EVEN, [6, 2], 2.5),
+    "`damped_sine`": ({"model": "damped_sine"}, _EVEN, [5, 0.2, 1.5, 0.4, 1], 1.8),
+}
+
+
+def _covers(interval, value):
+    low, high = interval
+    return not (value < low or value > high)  # An open end is NaN.
+
+
+def coverage(seed):
+    heading("Coverage of 95% intervals", "Problem", "Parameters", "Curve", "New reading", "Inverse")
+    met = True
+    for title, (options, x, truth, new) in _PROBLEMS.items():
+        function = FUNCTIONS.get(options["model"], lambda x, a, b: a + b * x)
+        random, curve, there, hits = (
+            np.random.default_rng(seed),
+            function(x, *truth),
+            function(new, *truth),
+            [],
+        )
+        noise = 0.02 * np.ptp(curve)
+        for _ in range(_REPEATS):
+            y, reading = (
+                curve + noise * random.standard_normal(len(x)),
+                there + noise * random.standard_normal(),
+            )
+            reply = fit(x, y, predict={"x": [new]}, include=["fitted_model"], **options)
+            inverse = predict(fitted_model=reply["fitted_model"], y=[float(reading)])
+            bands, parameters = reply["predictions"], reply["parameters"].values()
+            hits.append(
+                [
+                    *(_covers(p["interval"], v) for p, v in zip(parameters, truth, strict=True)),
+                    _covers(bands["confidence"][0], there),
+                    _covers(bands["prediction"][0], reading),
+                    any(_covers(interval, new) for interval in inverse["intervals"][0]),
+                ]
+            )
+        shares = np.mean(hits, axis=0)
+        met &= bool((np.abs(shares - 0.95) <= 0.02).all())
+        line(
+            title,
+            f"{shares[:-3].min():.1%} to {shares[:-3].max():.1%}",
+            *(f"{s:.1%}" for s in shares[-3:]),
+        )
+    print(f"\nAll from 93% to 97%: {verdict(met)}.")
+    return met
