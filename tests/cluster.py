@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from typing import NamedTuple
 
 from distributed import Client
 
-from tests.serving import SOURCE, free_port
+from tests.serving import SOURCE
 
 
 class Cluster(NamedTuple):
@@ -23,15 +24,15 @@ class Cluster(NamedTuple):
 @contextlib.contextmanager
 def dask_cluster(workers=2):
     """Each worker has one thread, and nothing restarts it."""
-    port = free_port()
-    address = f"tcp://127.0.0.1:{port}"
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        # The scheduler takes a free port itself, and writes its address here.
+        file = f"{folder}/scheduler.json"
 
         def start(*arguments):
             local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
             process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *arguments, *local],
+                [sys.executable, "-m", "dask", *arguments, *local, f"--scheduler-file={file}"],
                 env=os.environ | {"PYTHONPATH": str(SOURCE), "TMPDIR": folder},
                 cwd=folder,
                 stderr=subprocess.DEVNULL,
@@ -40,9 +41,12 @@ def dask_cluster(workers=2):
             stack.callback(process.kill)
             return process
 
-        scheduler = start("scheduler", f"--port={port}")
-        started = [start("worker", address, "--nthreads=1", "--no-nanny") for _ in range(workers)]
-        client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
+        scheduler = start("scheduler", "--port=0")
+        started = [start("worker", "--nthreads=1", "--no-nanny") for _ in range(workers)]
+        while not os.path.exists(file):
+            assert scheduler.poll() is None, "The Dask scheduler did not start."
+            time.sleep(0.05)
+        client = stack.enter_context(Client(scheduler_file=file, timeout=60, set_as_default=False))
         if workers:
             client.wait_for_workers(workers, timeout=60)
-        yield Cluster(address, scheduler, started, client)
+        yield Cluster(client.scheduler.address, scheduler, started, client)
