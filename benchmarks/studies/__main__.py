@@ -17,4 +17,5 @@ parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 # The peers warn of every overflow on their way.
 warnings.simplefilter("ignore")
-sys.exit(not all([STUDIES[name](arguments.seed) for name in arguments.studies or STUDIES]))
+met = [STUDIES[name](arguments.seed) for name in arguments.studies or STUDIES]
+sys.exit(not all(met))

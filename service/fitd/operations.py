@@ -9,6 +9,7 @@ import numpy as np
 from fitd.budget import Budget
 from fitd.errors import FitError, TooLargeError
 from fitd.fitting import fit as fitting
+from fitd.fitting.batch import fit_many
 from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Dataset, NewPoints
 from fitd.fitting.inverse import invert
@@ -38,7 +39,7 @@ def fit_batch(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
-    fits = fitting.fit_many(options.to_spec(), [data for _, data in members], budget)
+    fits = fit_many(options.to_spec(), [data for _, data in members], budget)
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
@@ -58,7 +59,7 @@ def compare(request: CompareRequest, budget: Budget) -> CompareReply:
     widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
-    ranked_all = spread(lambda spec: fitting.rank_one(spec, seen, budget), specs)
+    ranked_all = spread(lambda spec: fitting.attempt(fitting.rank, spec, seen, budget), specs)
     for candidate, found in zip(candidates, ranked_all, strict=True):
         model = (
             candidate.model.model_dump(exclude_unset=True)

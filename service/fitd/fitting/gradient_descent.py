@@ -21,7 +21,7 @@ from fitd.solvers.solution import Control, Solution, Stop
 
 def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
     choice, size = task.spec.method, len(model.names)
-    factor = least_squares.best_factor(task, task.data.rows, model.columns_at_origin)
+    factor = least_squares.origin_factor(task, model)
     own = Frame.build(model, task.restraints)
     exact_task = task._replace(control=Control(task.control.deadline))
     best = least_squares.iterate(

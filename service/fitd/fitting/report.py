@@ -17,7 +17,7 @@ from fitd.fitting.observations import spread_over_sent
 from fitd.fitting.precision import spreads_of
 from fitd.fitting.predictor import Predictor
 from fitd.fitting.restraints import objective_root
-from fitd.fitting.results import FitReply, FittedModel, Parameter, StopReason
+from fitd.fitting.results import FitReply, FittedModel, Parameter, Selection, StopReason
 from fitd.fitting.statistics import critical_value, statistics_of
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Stop
@@ -45,7 +45,7 @@ def _covariance_root(task: Task, outcome: Outcome, noise: float) -> Floats | Non
     return root
 
 
-def report(task: Task, outcome: Outcome, limits: Limits) -> FitReply:
+def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limits) -> FitReply:
     spec, model, solution, sums = task.spec, task.model, outcome.solution, outcome.sums
     if not all(map(math.isfinite, outcome.values)):
         raise FitError(
@@ -104,6 +104,8 @@ def report(task: Task, outcome: Outcome, limits: Limits) -> FitReply:
     }
     if isinstance(model, CurveModel) and model.x_origin:
         reply["x_origin"] = model.x_origin
+    if chosen is not None:
+        reply["selection"] = chosen
     if spec.include or spec.predict:
         _add_extras(reply, task, outcome, errors, limits)
     return reply

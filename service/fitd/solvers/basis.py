@@ -1,26 +1,22 @@
-"""Polynomial terms in well-conditioned coordinates, and exact residuals in them."""
+"""Polynomial terms in well-conditioned coordinates, and exact residuals in them.
 
-from typing import NamedTuple
+Term k is term[parent] · (x[column] · scale − shift), where a parent or a column of −1 stands for
+the factor 1. Scales are powers of two, so scaling is exact. A basis is two tables: `links`
+(terms, [parent, column]) and `affine` (terms, [scale, shift]).
+"""
+
+import math
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
+from fitd.arrays import EPSILON, Floats, Ints
 from fitd.solvers import exact
 from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read
 from fitd.solvers.survey import add_sums
 
 _CHUNK = 128
-
-
-class Basis(NamedTuple):
-    """Term k is term[parent] · (x[column] · scale − shift).
-
-    A parent or a column of −1 stands for the factor 1. Scales are powers of two, so scaling is
-    exact. Shapes: links (terms, [parent, column]), affine (terms, [scale, shift]).
-    """
-
-    links: Ints
-    affine: Floats
+#: Nodes that stand for the column's mean, and for x = 0.
+AT_MEAN, AT_ZERO = 2.0, 3.0
 
 
 _BASIS = (read(2, INT), read(2))
@@ -134,8 +130,8 @@ def exact_residuals(
     return residual, sums, gradient
 
 
-@kernel(*_BASIS, read(2, INT))
-def monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
+@inner(allocates=True)
+def _monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
     """The change of basis, (2, monomials, terms) in double-double, to powers of the scaled x.
 
     Monomial k leads term k, and `raised[k, column]` is that monomial times the column.
@@ -156,6 +152,41 @@ def monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
                 )
                 out[0, row, k], out[1, row, k] = exact.two_sum(total, error)
     return out
+
+
+@kernel(read(2, INT), read(1), read(2, INT), read(2), FLOAT)
+def place(
+    links: Ints, nodes: Floats, raised: Ints, extents: Floats, weight: float
+) -> tuple[Floats, Floats, Floats]:
+    """Fit a basis to columns with these [lows, highs, means], and this total weight.
+
+    Each term's shift is its node, from −1 to 1 across its column's range. Gives `affine`; the
+    change of basis; and rows of each term's rounding noise, its monomial's largest size, and the
+    power of two by which that monomial was scaled.
+    """
+    terms = len(links)
+    affine, facts = np.zeros((terms, 2)), np.zeros((3, terms))
+    for k in range(terms):
+        parent, column, node = links[k, 0], links[k, 1], nodes[k]
+        affine[k, 0] = facts[1, k] = 1.0
+        if column < 0:
+            continue
+        low, high, mean = extents[0, column], extents[1, column], extents[2, column]
+        size, half = max(high, -low), high / 2 - low / 2
+        constant = half <= 4 * EPSILON * size
+        exponent = min(max(-math.frexp(size if constant else half / 2)[1], -1000), 1000)
+        scale = affine[k, 0] = math.ldexp(1.0, exponent)
+        # A shift of few digits makes a tidy equation.
+        centre = mean * scale if node == AT_MEAN else (low / 2 + high / 2 + node * half) * scale
+        affine[k, 1] = (
+            0.0 if node == AT_ZERO else low * scale if constant else np.rint(centre * 1024) / 1024
+        )
+        # Rounding can hide that columns depend on each other, but powers of one never do.
+        blur = 9 if constant else extents.shape[1] > 1
+        facts[0, k] = blur * EPSILON * size * scale * math.sqrt(weight)
+        facts[1, k] = size * scale * (1.0 if parent < 0 else facts[1, parent])
+        facts[2, k] = exponent + (0.0 if parent < 0 else facts[2, parent])
+    return affine, _monomial_matrix(links, affine, raised), facts
 
 
 @kernel(read(3), read(2))

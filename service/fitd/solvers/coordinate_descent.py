@@ -77,7 +77,8 @@ def solve_coordinate_descent(
     tolerance = control.tolerance_or(1e-15)
     iterations, history = 0, list[float]()
     while not (stop := control.interruption(iterations, 100_000)):
-        most = min(_SWEEPS, control.iterations_or(100_000) - iterations)
+        # A start from a neighbouring λ needs only to find which coefficients have changed sides.
+        most = min(4 if rough else _SWEEPS, control.iterations_or(100_000) - iterations)
         settled = rough or 1e-9 * float(np.linalg.norm(target))
         done, still = sweep(columns, target, lower, upper, lasso, ridge, params, settled, most)
         iterations += done

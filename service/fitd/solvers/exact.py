@@ -41,3 +41,18 @@ def add(vector: Floats, step: Floats) -> Floats:
         total, error = two_sum(vector[0, k], step[k])
         result[0, k], result[1, k] = two_sum(total, error + vector[1, k])
     return result
+
+
+@kernel(read(2), read(2, layout="A"), read(1))
+def refine(vector: Floats, root: Floats, gradient: Floats) -> tuple[Floats, float]:
+    """vector + root @ rootᵀ @ gradient, and the length of rootᵀ @ gradient."""
+    projected, step, square = np.zeros(root.shape[1]), np.zeros(len(root)), 0.0
+    for k in range(len(root)):
+        for j in range(len(projected)):
+            projected[j] += gradient[k] * root[k, j]
+    for k in range(len(root)):
+        for j in range(len(projected)):
+            step[k] += root[k, j] * projected[j]
+    for value in projected:
+        square += value * value
+    return add(vector, step), square**0.5

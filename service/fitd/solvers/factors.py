@@ -17,10 +17,48 @@ from fitd.solvers.rows import Block, Rows
 Columns = Callable[[Block], Floats]
 Factorise = Callable[[Rows, Columns], Floats]
 
+#: Up to this many columns, BLAS spends more on packing than on multiplying.
+_NARROW = 16
+
 
 def gram(block: Block, columns: Columns) -> Floats:
     matrix = columns(block)
-    return np.dot(matrix, matrix.T)
+    return _narrow_gram(matrix) if len(matrix) <= _NARROW else np.dot(matrix, matrix.T)
+
+
+@kernel(read(2), reorder=True)
+def _narrow_gram(matrix: Floats) -> Floats:
+    """Two rows against four at a time, in pieces that stay in the nearest cache."""
+    size, rows = matrix.shape
+    last, out = size - 1, np.zeros((size + 3, size + 3))
+    for first in range(0, rows, 256):
+        for i in range(0, size, 2):
+            p, q = matrix[i, first:], matrix[min(i + 1, last), first:]
+            for j in range(i, size, 4):
+                a, b = matrix[j, first:], matrix[min(j + 1, last), first:]
+                c, d = matrix[min(j + 2, last), first:], matrix[min(j + 3, last), first:]
+                pa = pb = pc = pd = qa = qb = qc = qd = 0.0
+                for k in range(min(256, rows - first)):
+                    pa, pb, pc, pd = (
+                        pa + p[k] * a[k],
+                        pb + p[k] * b[k],
+                        pc + p[k] * c[k],
+                        pd + p[k] * d[k],
+                    )
+                    qa, qb, qc, qd = (
+                        qa + q[k] * a[k],
+                        qb + q[k] * b[k],
+                        qc + q[k] * c[k],
+                        qd + q[k] * d[k],
+                    )
+                for k, (by_p, by_q) in enumerate(((pa, qa), (pb, qb), (pc, qc), (pd, qd))):
+                    out[i, j + k] += by_p
+                    out[i + 1, j + k] += by_q
+    moments = np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            moments[i, j] = out[min(i, j), max(i, j)]
+    return moments
 
 
 @kernel(read(2), reorder=True)

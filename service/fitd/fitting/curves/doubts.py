@@ -34,13 +34,12 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
         notices.append({"code": "unused_column", "message": message})
 
     precision = outcome.precision
+    noise = noise if noise > _LEAST_NOISE else _LEAST_NOISE
     suspect = outcome.solution.stop == Stop.STALLED or precision.condition > 1e5
     # No standard error swings the curve by more than the noise times the condition number.
-    can_swing = outcome.sums[2] * precision.condition**2 > outcome.sums[3]
-    noise = noise if noise > _LEAST_NOISE else _LEAST_NOISE
-    reach = 4 * noise if can_swing else noise
-    for value, spread in zip(values, precision.spreads, strict=True):
-        suspect = suspect or spread * reach > abs(value)
+    can_swing = (noise * precision.condition) ** 2 > outcome.sums[3]
+    for k in range(len(values)) if can_swing else model.formula.nonlinear:
+        suspect = suspect or precision.spreads[k] * noise * (1 + 3 * can_swing) > abs(values[k])
     if suspect and (vague := _vague(task, model, outcome, np.multiply(precision.spreads, noise))):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "

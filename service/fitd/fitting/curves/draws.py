@@ -50,7 +50,7 @@ def formula_draws(
     """Sizes come from dimensional analysis. Then, in most draws, a wave gets a frequency that is
     in the data, and an offset puts its feature at one of the points."""
     random, structure = np.random.default_rng(turn), structure_of(formula)
-    (fits, rows, _), unknown = x.shape, np.flatnonzero(~formula.linear)
+    (fits, rows, _), unknown = x.shape, formula.nonlinear
     share, place, scatter, heeded, signs = _random_draws(count, len(unknown), turn)
     dimensions, at_row = structure.dimensions[unknown], (np.fmax(place, 0) * rows).astype(int)
 

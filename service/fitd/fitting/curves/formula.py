@@ -52,6 +52,7 @@ class Formula:
             if graph.is_affine(self.result, chosen | {index}):
                 chosen.add(index)
                 self.linear[index - len(columns)] = True
+        self.nonlinear: list[int] = np.flatnonzero(~self.linear).tolist()
         outputs = [*graph.gradient(self.result), self.result]
         self.program = graph.program(outputs, np.flatnonzero(self.linear).tolist())
 
@@ -69,7 +70,7 @@ class Formula:
 
     def spell(self, columns: Sequence[str], values: Sequence[float]) -> str:
         numbers = [
-            repr(value) if value > 0 else f"({value!r})" if value else "0.0" for value in values
+            f"{value!r}" if value > 0 else f"({value!r})" if value else "0.0" for value in values
         ]
         return self.written(columns, numbers)
 

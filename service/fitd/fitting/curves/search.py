@@ -106,7 +106,7 @@ def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats
     """Two in three candidates are good fits so far, with one or two fresh parameters."""
     random, unknown, count = (
         np.random.default_rng(turn),
-        np.flatnonzero(~formula.linear),
+        formula.nonlinear,
         fresh.shape[1],
     )
     parents = (random.random(count) ** 2 * pool.shape[1]).astype(int)

@@ -19,7 +19,7 @@ _MOST_MOVES = 600
 @functools.lru_cache(256)
 def _moves(formula: Formula) -> tuple[Ints, Floats, Floats]:
     """Changes that might leave the curve as it is: params[source] · sign + shift."""
-    size, unknown = len(formula.names), np.flatnonzero(~formula.linear).tolist()[:16]
+    size, unknown = len(formula.names), formula.nonlinear[:16]
     moves = []
 
     def add(

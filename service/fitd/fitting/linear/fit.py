@@ -52,10 +52,8 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     if not standardize:
         return sizes
     model = model_of(task)
-    centred = PolynomialModel(task.data, len(model.terms.monomials[-1]), True)
-    factor = least_squares.best_factor(
-        task._replace(model=centred), task.data.rows, centred.columns_at_origin
-    )
+    centred = model if model.has_intercept else PolynomialModel(task.data, model.degree, True)
+    factor = least_squares.origin_factor(task, centred)
     # Below the intercept's row, the factor is that of the centred columns.
     raw = solve_triangular(centred.transform, factor[:, :-1].T, trans="T", check_finite=False)
     deviations = lengths(raw[1:, 1:])

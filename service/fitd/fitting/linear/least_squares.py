@@ -47,6 +47,17 @@ def best_factor(task: Task, rows: Rows, columns: factors.Columns) -> Floats:
     return factors.by_householder(rows, columns)
 
 
+def origin_factor(task: Task, model: PolynomialModel) -> Floats:
+    """The best factor at the model's origin. Standardising, choosing λ and fitting all need it."""
+    rows = task.data.rows
+    if model.factored is None or model.factored[0] is not rows:
+        model.factored = (
+            rows,
+            best_factor(task._replace(model=model), rows, model.columns_at_origin),
+        )
+    return model.factored[1].copy()
+
+
 def solve(
     task: Task,
     frame: Frame | None,
@@ -58,20 +69,19 @@ def solve(
     """Minimise by the first method that is accurate. `columns` linearises at `params`."""
     if methods[0].iterative:
         return iterate(task, frame, methods[0], best_factor(task, rows, columns), params)
-    model, named, held = task.model, len(methods) == 1, dict[int, float]()
-    shift = None
-    if frame is not None:
-        coordinates = np.clip(frame.origin(model.scaled(params)), frame.lower, frame.upper)
-        held = frame.held(coordinates)
-        shift = frame.directions @ (coordinates - frame.origin(model.scaled(params)))
+    model, named, held, shift = task.model, len(methods) == 1, dict[int, float](), None
+    if frame is not None:  # First put the fixed parameters in their places.
+        origin = frame.origin(model.scaled(params))
+        coordinates = np.clip(origin, frame.lower, frame.upper)
+        held, shift = frame.held(coordinates), frame.directions @ (coordinates - origin)
         params = frame.move(model, params, coordinates)
     factor, made_by = params, None
-    auto_rejects_squares = rows.count < len(model.names)
     for method in methods:
         if method.factorise is None or method.solver is None:
             break
+        # "auto" tries one method that squares the condition number, and none on wide data.
         squares = method.factorise is not factors.by_householder
-        if squares and not named and (made_by or auto_rejects_squares):
+        if squares and not named and (made_by or rows.count < len(model.names)):
             continue
         if method.factorise is not made_by:
             factor, made_by = method.factorise(rows, columns), method.factorise
@@ -95,25 +105,16 @@ def iterate(
     task: Task, frame: Frame | None, method: Method, factor: Floats, params: Floats
 ) -> Solved:
     """Run an iterative solver on the factor at `params`."""
-    model = task.model
+    model, scaled = task.model, task.model.scaled(params)
     frame = frame or Frame.build(model, None)
-    scaled = model.scaled(params)
     problem = frame.reduce(factor, scaled)
     start = np.clip(frame.origin(scaled)[frame.movable], problem.lower, problem.upper)
     assert method.solver is not None
-    return settle(
-        task, frame, method.name, factor, params, method.solver(problem, start, task.control)
-    )
-
-
-def settle(
-    task: Task, frame: Frame, method: str, factor: Floats, params: Floats, found: Solution
-) -> Solved:
-    """Turn a solution in a frame's coordinates into one in the model's."""
+    found = method.solver(problem, start, task.control)
     coordinates = frame.expand(found.params)
-    held, moved = frame.held(coordinates), frame.move(task.model, params, coordinates)
+    held, moved = frame.held(coordinates), frame.move(model, params, coordinates)
     inverse = invert_free(task, frame, factor, params, held)
-    return Solved(found._replace(params=moved), method, held, factor, inverse)
+    return Solved(found._replace(params=moved), method.name, held, factor, inverse)
 
 
 def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
@@ -128,10 +129,11 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
 def fit_least_squares(task: Task, model: PolynomialModel, methods: list[Method]) -> Outcome:
     frame = frame_for(task)
     params, columns = model.origin(), model.columns_at_origin
-    if methods[0].iterative and any(r.start is not None for r in task.spec.parameters.values()):
-        factor = best_factor(task, task.data.rows, columns)
-        start = started(task, model, model.scaled(params))
-        factor[:, -1] -= factor[:, :-1] @ (start - params).sum(axis=0)
+    if methods[0].iterative:
+        factor, start = origin_factor(task, model), params
+        if any(rule.start is not None for rule in task.spec.parameters.values()):
+            start = started(task, model, model.scaled(params))
+            factor[:, -1] -= factor[:, :-1] @ (start - params).sum(axis=0)
         solved = iterate(task, frame, methods[0], factor, start)
     else:
         solved = solve(task, frame, methods, task.data.rows, columns, params)
@@ -150,11 +152,10 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
         if not refine:
             break
         pull = gradient[0] if task.restraints is None else _less_penalty(task, params, gradient)
-        projected = np.dot(pull, root)
-        change = math.hypot(*projected.tolist())
+        refined, change = exact.refine(params, root, pull)
         if not change < before / 2:
             break
-        params, before = model.moved(params, np.dot(root, projected)), change
+        params, before = refined, change
         if change <= 1e-12 * math.sqrt(sums[2]) and solved.inverse.condition < 1e6:
             break
         if change <= 1e-30 * math.sqrt(task.data.survey.weight):

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Ints
+from fitd.arrays import Floats, Ints
 from fitd.budget import Limits
 from fitd.errors import FitError, TooLargeError, pointer_to, quoted
+from fitd.fitting.curves.syntax import spell_name
+from fitd.solvers.basis import AT_MEAN, AT_ZERO
 
 #: Up to this degree, powers of a centred column are well conditioned.
 _PLAIN_DEGREE = 5
@@ -22,9 +24,8 @@ class Terms(NamedTuple):
     #: Each monomial's columns, with repeats: (0, 0, 1) is x1²·x2.
     monomials: tuple[tuple[int, ...], ...]
     links: Ints
-    #: Each term's node, from −1 to 1 across the column's range. `None` is the column's mean, and
-    #: NaN is x = 0.
-    nodes: tuple[float | None, ...]
+    #: Where each term is centred, as `basis.place` takes it.
+    nodes: Floats
     #: The index of each monomial below the top degree, times each column.
     raised: Ints
 
@@ -77,30 +78,30 @@ def terms_of(columns: int, degree: int, intercept: bool) -> Terms:
     )
     index = {monomial: k for k, monomial in enumerate(monomials)}
     links = [(index[m[:-1]] if len(m) > 1 else -1, m[-1] if m else -1) for m in monomials]
-    leja = _leja_nodes(degree) if degree > _PLAIN_DEGREE else [None] * degree
-    nodes: list[float | None] = []
+    leja = _leja_nodes(degree) if degree > _PLAIN_DEGREE else [AT_MEAN] * degree
+    nodes = []
     for monomial in monomials:
         # Without an intercept every term must vanish at zero, so its first factor is x itself.
         centred = monomial if intercept else monomial[1:]
-        nodes.append(leja[centred.count(monomial[-1]) - 1] if centred else math.nan)
+        nodes.append(leja[centred.count(monomial[-1]) - 1] if centred else AT_ZERO)
     raised = [
         [index[tuple(sorted((*monomial, column)))] for column in range(columns)]
         for monomial in monomials
         if len(monomial) < degree
     ]
     table = np.array(raised, np.int64).reshape(-1, columns)
-    return Terms(monomials, np.array(links, np.int64), tuple(nodes), table)
+    return Terms(monomials, np.array(links, np.int64), np.array(nodes), table)
 
 
-def product(factors: list[str], power: str) -> str:
+def _product(factors: list[str], power: str) -> str:
     counted = Counter(factors).items()
     return "*".join(name if times == 1 else f"{name}{power}{times}" for name, times in counted)
 
 
-def term_names(columns: tuple[str, ...], terms: Terms) -> tuple[str, ...]:
-    if len(terms.monomials[-1]) == 1 and "intercept" not in columns:
-        return columns if terms.monomials[0] else ("intercept", *columns)
-    names = tuple(product([columns[c] for c in m], "^") or "intercept" for m in terms.monomials)
+@functools.lru_cache(64)
+def term_names(columns: tuple[str, ...], degree: int, intercept: bool) -> tuple[str, ...]:
+    terms = terms_of(len(columns), degree, intercept)
+    names = tuple(_product([columns[c] for c in m], "^") or "intercept" for m in terms.monomials)
     repeated = [name for name, times in Counter(names).items() if times > 1]
     for name in ["intercept"] * ("intercept" in columns) + repeated:
         raise FitError(
@@ -110,3 +111,14 @@ def term_names(columns: tuple[str, ...], terms: Terms) -> tuple[str, ...]:
             "named like a generated term",
         )
     return names
+
+
+@functools.lru_cache(64)
+def spelt_terms(columns: tuple[str, ...], degree: int, intercept: bool) -> list[str]:
+    """Each term as a formula writes it after its coefficient."""
+    monomials = terms_of(len(columns), degree, intercept).monomials
+    return [factor_text([spell_name(columns[column]) for column in m]) for m in monomials]
+
+
+def factor_text(factors: list[str]) -> str:
+    return "*" + _product(factors, "**") if factors else ""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.arrays import Floats, finite
 from fitd.fitting.frame import Frame
-from fitd.fitting.linear.least_squares import best_factor, condition_limit
+from fitd.fitting.linear.least_squares import condition_limit, origin_factor
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.precision import lengths
 from fitd.fitting.selection.folds import fold_of
@@ -54,7 +54,7 @@ def _ridge_errors(block: Block, targets: Floats, shrunk: Floats) -> Floats:
 def ridge_scorer(task: Task, model: PolynomialModel, sizes: Floats) -> tuple[Scorer, float, float]:
     """Exact leave-one-out errors from one SVD, and the range of λ over which the fit changes."""
     directions, origin, exempt = _penalised(task, model, sizes)
-    factor = best_factor(task, task.data.rows, model.columns_at_origin)
+    factor = origin_factor(task, model)
     shift = directions @ origin
     design, target = factor[:, :-1] @ directions, factor[:, -1] + factor[:, :-1] @ shift
     body, norms = design[exempt:, exempt:], lengths(design[exempt:, exempt:].T)
