@@ -87,7 +87,7 @@ def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
     while True:
         residuals = rows.derive(with_residuals, model, params)
-        sizes = residuals.derive(sizes_of, by_sigma)
+        sizes = residuals.view(sizes_of, by_sigma)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         rounding = EPSILON * float(np.linalg.norm(design * np.atleast_2d(params)[0])) + 1e-150
         scale = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5) / 0.6745
@@ -99,7 +99,7 @@ def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
         if stop:
             break
         before, iterations = params, iterations + 1
-        params, held = improve(residuals.derive(_reweighted, by_sigma, loss.name, cut), params)
+        params, held = improve(residuals.view(_reweighted, by_sigma, loss.name, cut), params)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.

@@ -76,7 +76,8 @@ def _start_worker(settings: Settings, workers: int) -> ASGIApp:
     from fitd.http.app import create_app
     from fitd.solvers.threads import use_threads
 
-    use_threads(resources.worker_threads(workers))
+    # Twice its share, since a neighbour is often idle, and waiting threads cost nothing.
+    use_threads(min(resources.cores(), 2 * resources.worker_threads(workers)))
     app = create_app(settings, workers)
     threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     # The event loop waits this long for the GIL, each time that a busy thread holds it.

@@ -17,14 +17,14 @@ def weighted_quantile(rows: Rows, level: float) -> float:
     A sample brackets the answer, and one pass gathers what lies in the bracket.
     """
     if rows.count <= 2_000:
-        return _within(rows.reduce(_bracket, _merge, -math.inf, math.inf), level)
+        return _within(rows.reduce(_bracket, _merge, -math.inf, math.inf), level)[0]
     sample = rows.sample(int(rows.count ** (2 / 3)))
     sampled = _bracket(sample, -math.inf, math.inf)
-    margin = 2 / math.sqrt(len(sample.y))
+    margin = 1.7 / math.sqrt(len(sample.y))
     while True:
-        low = _within(sampled, level - margin) if level > margin else -math.inf
-        high = _within(sampled, level + margin) if level + margin < 1 else math.inf
-        found = _within(rows.reduce(_bracket, _merge, low, high), level)
+        low, high = _within(sampled, level - margin, level + margin)
+        low, high = low if level > margin else -math.inf, high if level + margin < 1 else math.inf
+        (found,) = _within(rows.reduce(_bracket, _merge, low, high), level)
         if not math.isnan(found) or margin >= 1:
             return found
         margin *= 4
@@ -46,14 +46,15 @@ def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
-def _within(bracketed: _Bracketed, level: float) -> float:
-    """The quantile, or NaN if it lies outside the bracket."""
+def _within(bracketed: _Bracketed, *levels: float) -> list[float]:
+    """The quantiles, with NaN for one that lies outside the bracket."""
     below, total, value_parts, weight_parts = bracketed
     values = np.concatenate(value_parts)
-    order = np.argsort(values)
-    reached = below + np.cumsum(np.concatenate(weight_parts)[order])
-    wanted, slack = level * total, 1e-12 * total
-    first, last = np.searchsorted(reached, [wanted - slack, wanted + slack])
-    if below >= wanted - slack or last == len(values):
-        return math.nan
-    return float(values[order[first]] + values[order[last]]) / 2
+    order, found = values.argsort(), []
+    reached = below + np.concatenate(weight_parts)[order].cumsum()
+    for level in levels:
+        least, most = (level - 1e-12) * total, (level + 1e-12) * total
+        first, last = reached.searchsorted([least, most])
+        inside = below < least and last < len(values)
+        found.append(float(values[order[first]] + values[order[last]]) / 2 if inside else math.nan)
+    return found

@@ -46,9 +46,13 @@ class Rows(ABC):
     ) -> Summary:
         """Merge `function(block, *arguments)` over the blocks, in order. All of it must pickle."""
 
+    def view(self, function: Callable[..., Block], *arguments: Any) -> "Rows":
+        """The rows whose blocks are `function(block, *arguments)`, worked out in each pass."""
+        return _ViewedRows(self, function, arguments)
+
     def derive(self, function: Callable[..., Block], *arguments: Any) -> "Rows":
-        """The rows whose blocks are `function(block, *arguments)`, row for row."""
-        return _DerivedRows(self, function, arguments)
+        """The same, but worked out once and kept, if the rows are in memory."""
+        return self.view(function, *arguments)
 
     def sample(self, size: int) -> Block:
         """About `size` rows, spread evenly, and the same ones however the rows are split."""
@@ -69,6 +73,8 @@ class HeldRows(Rows):
         size = max(BLOCK_CELLS // max(width, 4), 4 * width)
         if len(y) <= size:
             return cls([whole], len(y), deadline)
+        # An even number of equal blocks keeps two threads busy to the end.
+        size = -(-len(y) // (2 * -(-len(y) // (2 * size))))
         parts = [slice(first, first + size) for first in range(0, len(y), size)]
         blocks = [Block(x[part], y[part], weights[part], start + part.start) for part in parts]
         return cls(blocks, len(y), deadline)
@@ -93,10 +99,12 @@ class HeldRows(Rows):
     def derive(self, function: Callable[..., Block], *arguments: Any) -> Rows:
         return HeldRows(self._map(function, arguments), self.count, self.deadline)
 
+    def sample(self, size: int) -> Block:
+        stride = max(1, self.count // size)
+        return join([part for block in self.blocks for part in _pick(block, stride)])
 
-class _DerivedRows(Rows):
-    """Rows that are worked out again in each pass, since they are too many to keep."""
 
+class _ViewedRows(Rows):
     def __init__(self, parent: Rows, function: Callable[..., Block], arguments: tuple[Any, ...]):
         self.parent, self.count = parent, parent.count
         self.convert = functools.partial(_call, function, arguments)

@@ -110,7 +110,7 @@ def _with_y_again(residuals: Block, model: CurveModel, params: Floats) -> Block:
 
 def _improve(task: Task, residuals: Rows, params: Floats) -> tuple[Floats, Held]:
     rows, control = (
-        residuals.derive(_with_y_again, task.model, params),
+        residuals.view(_with_y_again, task.model, params),
         Control(task.control.deadline, 3, 1e-12),
     )
     solution = descend_from(task, rows, np.clip(params, *bounds_of(task)), control)
