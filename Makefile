@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint bench studies openapi
+.PHONY: serve test lint bench studies generated
 
 serve: $(VENV)/has-fitd
 	$(BIN)/fitd serve $(ARGS)
@@ -22,8 +22,9 @@ bench: $(VENV)/has-bench
 studies: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.studies $(ARGS)
 
-openapi: $(VENV)/has-fitd
+generated: $(VENV)/has-fitd
 	$(BIN)/python -m fitd.http.openapi > openapi/openapi.json
+	$(BIN)/python -m docs.make_tables
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -23,7 +23,7 @@ EXAMPLES = [
 
 def test_the_stored_copy_is_current(client):
     stored = json.loads((Path(__file__).parent.parent / "openapi/openapi.json").read_bytes())
-    stale = "Run: python -m fitd.http.openapi > openapi/openapi.json"
+    stale = "Run `make generated`."
     assert stored == client.get("/openapi.json").json(), stale
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from fitd.arrays import EPSILON, Floats
 from fitd.fitting import robust
 from fitd.fitting.observations import spread_over_sent
+from fitd.fitting.psi import PSI
 from fitd.fitting.results import Diagnostics
 from fitd.fitting.statistics import critical_value
 from fitd.fitting.task import Model, Outcome, Task
@@ -61,7 +62,7 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
             sizes = np.abs(signed - np.median(signed))
             scale = float(np.median(sizes)) / 0.6745
         else:
-            weights = robust.PSI[loss.name].weight(sizes / (loss.tuning * scale))
+            weights = PSI[loss.name].weight(sizes / (loss.tuning * scale))
             diagnostics["robust_weights"] = spread_over_sent(data, weights)
         outlier = sizes > scale * max(3.0, critical_value(float(freedom), level))
     marks = (outlier & visible).tolist()

@@ -9,6 +9,7 @@ import numpy as np
 
 from fitd.arrays import EPSILON, Floats
 from fitd.fitting.precision import penalty_at
+from fitd.fitting.psi import PSI
 from fitd.fitting.task import Held, Outcome, Task, with_residuals
 from fitd.solvers.anderson import Anderson
 from fitd.solvers.order_statistics import weighted_quantile
@@ -17,35 +18,6 @@ from fitd.solvers.solution import Solution, Stop
 
 #: Weighted least squares from some params, on rows whose y are the residuals there.
 Improve = Callable[[Rows, Floats], tuple[Floats, Held]]
-
-
-class Psi(NamedTuple):
-    """An M-estimator, as functions of u = |residual| / (tuning · scale)."""
-
-    #: ψ(u) / u.
-    weight: Callable[[Floats], Floats]
-    #: ψ′(u).
-    slope: Callable[[Floats], Floats]
-    #: ρ(u) / u², which is 1 near zero.
-    loss: Callable[[Floats], Floats]
-
-
-def _within(u: Floats) -> Floats:
-    return np.minimum(u, 1.0) ** 2
-
-
-PSI = {
-    "huber": Psi(
-        lambda u: 1 / np.maximum(u, 1.0),
-        lambda u: np.where(u <= 1, 1.0, 0.0),
-        lambda u: (2 - 1 / np.maximum(u, 1.0)) / np.maximum(u, 1.0),
-    ),
-    "bisquare": Psi(
-        lambda u: (1 - _within(u)) ** 2,
-        lambda u: (1 - _within(u)) * (1 - 5 * _within(u)),
-        lambda u: (1 - _within(u) + _within(u) ** 2 / 3) / np.maximum(u, 1.0) ** 2,
-    ),
-}
 
 
 def sizes_of(residuals: Block, by_sigma: bool) -> Block:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fitd.fitting.data import NewPoints
+from fitd.fitting.psi import PSI
 
 
 class Polynomial(NamedTuple):
@@ -34,7 +35,7 @@ class Loss(NamedTuple):
 
     @property
     def is_robust(self) -> bool:
-        return self.name in ("huber", "bisquare")
+        return self.name in PSI
 
 
 class Penalty(NamedTuple):

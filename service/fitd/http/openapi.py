@@ -1,4 +1,4 @@
-"""The OpenAPI document. `python -m fitd.http.openapi > openapi/openapi.json` renews its copy."""
+"""The OpenAPI document. `make generated` renews its copy in openapi/."""
 
 import inspect
 import json

@@ -7,12 +7,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from fitd.fitting import spec
 from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.methods import METHODS
+from fitd.fitting.psi import PSI
 
 if TYPE_CHECKING:
     CurveName = str
+    RobustName = str
     DirectName = str
     IterativeName = str
 else:
+    RobustName = Literal[tuple(PSI)]
     CurveName = Literal[tuple(NAMED_CURVES)]
     DirectName = Literal[tuple(m.name for m in METHODS if not m.iterative)]
     IterativeName = Literal[
@@ -31,7 +34,6 @@ class Strict(BaseModel):
         strict=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
-        defer_build=True,
     )
 
 
@@ -137,7 +139,7 @@ class QuantileLoss(Strict):
 class RobustLoss(Strict):
     """An M-estimate, as R's `rlm`: least squares that gives outliers less weight."""
 
-    type: Literal["huber", "bisquare"]
+    type: RobustName
     """`huber` bounds an outlier's pull, and `bisquare` removes it."""
     tuning: Positive | None = None
     """Where down-weighting sets in, in scales. By default 1.345 for huber, 4.685 for bisquare."""
@@ -145,7 +147,7 @@ class RobustLoss(Strict):
     """The residuals' scale. By default median(|r|)/0.6745, estimated again at each step."""
 
     def to_spec(self) -> spec.Loss:
-        tuning = self.tuning or {"huber": 1.345, "bisquare": 4.685}[self.type]
+        tuning = self.tuning or PSI[self.type].tuning
         return spec.Loss(self.type, tuning=tuning, scale=self.scale)
 
 
