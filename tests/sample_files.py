@@ -35,6 +35,17 @@ def parquet(table, **options):
     return file.getvalue()
 
 
+def understated_parquet():
+    """It unpacks to 2 MB, and its footer says 1 byte."""
+    content = parquet(pa.table({"note": ["a" * 2_000_000]}), compression="zstd")
+    size = pq.read_metadata(io.BytesIO(content)).row_group(0).total_byte_size
+    # Thrift doubles a number, and writes seven bits to a byte.
+    written = bytes(2 * size >> shift & 127 | 128 * (shift < 21) for shift in (0, 7, 14, 21))
+    content = content.replace(written, b"\x82\x80\x80\x00")
+    assert pq.read_metadata(io.BytesIO(content)).row_group(0).total_byte_size == 1
+    return content
+
+
 def arrow(table, open_writer=pa.ipc.new_file, compression=None):
     options = pa.ipc.IpcWriteOptions(compression=compression)
     with open_writer(file := io.BytesIO(), table.schema, options=options) as writer:
@@ -52,6 +63,7 @@ def as_bytes(content):
     return content.encode() if isinstance(content, str) else content
 
 
+DELTA_NOTE = {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}}
 CLEAN = text()
 TABLE = pa.table({"Dose": X, "Response": Y})
 ROWS = [("Dose", "Response"), *PAIRS]
@@ -91,6 +103,7 @@ NAMED = {
     "trailing separator": text("{x},{y},"),
     "text columns": text('s{i},{x},{y},"a, b\nc"', "Sample,Dose,Response,Note\n"),
     "notes left off": text(head="Dose,Response,Note\n").replace("8.0", "8.0,odd"),
+    "a number among notes": text("{x},{y},ok", "Dose,Response,Note\n").replace("ok", "2", 1),
     "pandas index": text("{i},{x},{y}", ",Dose,Response\n"),
     "pandas index saved twice": text("{i},{i},{x},{y}", ",Unnamed: 0,Dose,Response\n"),
     "r row names": text('"{n}" {x} {y}', '"Dose" "Response"\n'),
@@ -101,6 +114,7 @@ NAMED = {
     "xlsx with numbers as text": workbook([ROWS[0], *((x, str(y)) for x, y in PAIRS)]),
     "parquet": parquet(TABLE, row_group_size=4),
     "parquet with an index": parquet(INDEXED),
+    "parquet with delta text": parquet(TABLE.append_column("note", [["a"] * 6]), **DELTA_NOTE),
     "parquet with others": parquet(TABLE.append_column("list", [[[1]] * 6])),
     "arrow file": arrow(TABLE),
     "arrow file, packed": arrow(TABLE, compression="lz4"),

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.sample_files import (
     CLEAN,
+    DELTA_NOTE,
     NAMED,
     NAMELESS,
     ROWS,
@@ -21,6 +22,7 @@ from tests.sample_files import (
     as_bytes,
     parquet,
     text,
+    understated_parquet,
     upload,
     workbook,
 )
@@ -84,6 +86,17 @@ def test_sigma_and_several_x(client):
     expected = as_json(client, {"u": X, "v": [0, 1, 2, 3, 4, 5]}, sigma=[1, 2, 3, 4, 5, 6])
     assert_same(fitted(upload(client, content, sigma="s")), expected)
     assert_same(fitted(upload(client, content, x=["u", "v"], y="y", sigma="s")), expected)
+
+
+@pytest.mark.parametrize("header", ["time,450,500", "time,1,2", "time,0.1,100"])
+def test_numbers_can_be_names(client, header):
+    assert list(columns(client, f"{header}\n0,0.5,0.25\n1,0.75,1.5\n")) == header.split(",")
+
+
+@pytest.mark.parametrize("form", ["csv", "gzip", "xlsx", "parquet", "arrow file"])
+def test_reading_stops_at_the_time_limit(form):
+    with in_process(max_seconds=1e-9) as client:
+        assert "FITD_MAX_SECONDS" in refused(upload(client, NAMED[form], "/v1/table"))
 
 
 DAYS = ["2024-01-02", "2024-01-31", "2024-03-04"]
@@ -153,6 +166,9 @@ REFUSALS = {
     "word": (CLEAN.replace("8.0", "ND"), 'Row 4, column "Response" holds "ND"'),
     "word in the first row": (CLEAN.replace("0.5,", "low,"), 'Row 2, column "Dose"'),
     "word, no header": (text(head="").replace("-2.75", "oops"), "Row 1"),
+    "word first, no header": ("A,1.0,2.5\n2,2.0,4.5\n3,3.5,6.0\n4,4.0,9.5\n", "Row 1"),
+    "word for x, no header": ("low,1\n2,4.5\n3,6.5\n", "Row 1"),
+    "mostly undetected": ("t,u,y\n1,5,ND\n2,3,ND\n3,4,<LOD\n4,9,0.5\n", 'Row 2, column "y"'),
     "word far down": (LONG + "\n3,<0.1\n", 'Row 4003, column "y" holds "<0.1"'),
     "word after a mended row": ("x,y,n\n1,2\n2,3,a\n3,?\n4,5,b\n", 'Row 4, column "y"'),
     "percentages": ("w,x,y\n1,1,5%\n2,3,6%\n", 'Row 2, column "y" holds "5%"'),
@@ -269,6 +285,11 @@ TOO_LARGE = {
     "rows": lambda: ("1,2\r" * 60_000, "FITD_MAX_VALUES"),
     "blank rows": lambda: ("1," * 99 + "2" + "\n" * 5000 + "3", "FITD_MAX_VALUES"),
     "parquet": lambda: (parquet(ZEROS), "FITD_MAX_VALUES"),
+    "parquet with a false footer": lambda: (understated_parquet(), "FITD_MAX_BODY_BYTES"),
+    "parquet with shared prefixes": lambda: (
+        parquet(pa.table({"note": ["a" * 5000] * 500}), **DELTA_NOTE),
+        "FITD_MAX_BODY_BYTES",
+    ),
     "arrow file": lambda: (arrow(ZEROS, compression="zstd"), "FITD_MAX_BODY_BYTES"),
     "arrow stream": lambda: (arrow(ZEROS, pa.ipc.new_stream, "lz4"), "FITD_MAX_BODY_BYTES"),
     "far cell": lambda: (workbook([*ROWS, *[[]] * 999, {"XFD": 1}]), "FITD_MAX_VALUES"),

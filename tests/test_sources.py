@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pytest
 from fitd.budget import Budget
 from fitd.errors import FitError
 from fitd.schema.requests import FitOptions
-from fitd.sources import groups
+from fitd.sources import groups, rows
 from fitd.sources.jobs import source_job
 from fitd.tables.choice import Wanted
 from tests.serving import ENDLESS, SOURCE, in_process
@@ -70,9 +71,9 @@ def test_ill_conditioned_data_keep_their_digits(client, folder, name, cuts):
 
 @pytest.mark.parametrize("tau", [0.5, 0.8])
 def test_repeated_rows_count_like_weights(client, tau):
-    rows, counts = np.unique([DATA["step"], DATA["count"]], axis=1, return_counts=True)
+    pairs, counts = np.unique([DATA["step"], DATA["count"]], axis=1, return_counts=True)
     options = {"loss": {"type": "quantile", "tau": tau}}
-    merged = {"x": rows[0], "y": rows[1], "w": counts}
+    merged = {"x": pairs[0], "y": pairs[1], "w": counts}
     expected = posted(client, merged, {"x": ["x"], "y": "y", "weights": "w"}, options)
     found = answer(from_source(client, "ragged", FITS["ties"][0], options))
     assert found["objective"] == pytest.approx(expected["objective"], rel=1e-10)
@@ -93,8 +94,10 @@ def test_typed_columns_and_defaults_are_those_of_an_upload(client, folder):
     assert_agree(found, answer(upload))
 
 
+@pytest.mark.parametrize("most_readings", [99, 0], ids=["reread", "spilled"])
 @pytest.mark.parametrize("held_cells", [2**23, 4000], ids=["held", "streamed"])
-def test_groups_fit_like_a_batch(client, folder, monkeypatch, held_cells):
+def test_groups_fit_like_a_batch(client, folder, monkeypatch, held_cells, most_readings):
+    monkeypatch.setattr(groups, "_MOST_READINGS", most_readings)
     monkeypatch.setattr(groups, "HELD_CELLS", held_cells)
     labels = np.array(["b", "a", "b", " c", "b", "c", "d", None] * 750, object)
     labels[17] = "lonely"
@@ -115,6 +118,33 @@ def test_groups_fit_like_a_batch(client, folder, monkeypatch, held_cells):
         assert "750 of the rows" in found["fit"]["warnings"][0]["message"]
         assert_agree(found["fit"] | {"warnings": []}, expected["fit"] | {"warnings": []})
     assert "part-00.parquet" in refusal(client, source, by)
+
+
+def test_interleaved_groups_are_read_only_twice(client, folder, monkeypatch):
+    monkeypatch.setattr(groups, "HELD_CELLS", 1000)
+    y = np.where(np.arange(6000) == 4007, np.nan, DATA["plane"])
+    write(folder, {"t": DATA["t"], "site": np.arange(6000) % 40, "y": y}, [3000])
+    counts, read = [], pq.ParquetFile.iter_batches
+
+    def counted(*arguments, **options):
+        for batch in read(*arguments, **options):
+            counts.append(len(batch))
+            yield batch
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counted)
+    results = answer(from_source(client, folder.name, {"group_by": "site"}))["results"]
+    assert sum(counts) == 2 * 6000
+    assert 'Row 1008 of "' in results.pop(7)["error"]["detail"]
+    assert [result["fit"]["statistics"]["n"] for result in results] == [150] * 39
+    monkeypatch.setattr(tempfile, "tempdir", str(folder / "absent"))
+    assert "TMPDIR" in refusal(client, folder.name, {"group_by": "site"})
+
+
+def test_too_many_different_rows_on_an_l1_fit_are_refused(client, folder, monkeypatch):
+    monkeypatch.setattr(rows, "_GATHERED_BYTES", 0)
+    x = np.arange(400_000.0)
+    write(folder, {"x": x, "y": np.where(x % 5, 2 * x, x * (x % 4))}, row_group_size=10_000)
+    assert "bounded memory" in refusal(client, folder.name, options={"loss": "l1"})
 
 
 def test_folder_names_are_columns(client, folder):

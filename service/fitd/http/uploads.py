@@ -1,5 +1,6 @@
 """The endpoints that take a file."""
 
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, WithJsonSchema
@@ -90,7 +91,7 @@ def read_table(body: bytearray, call: Call) -> Work[TableReply]:
         raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
     cell_bytes = sum(200 if is_text(cells.type) else 50 for cells in content.cells)
     yield Cost(1e-8 * cell_bytes * len(content.rows), cell_bytes * len(content.rows))
-    return list_table(content)
+    return list_table(replace(content, deadline=call.budget.deadline))
 
 
 def _with_data(cost: Cost, data: Dataset) -> Cost:
@@ -123,8 +124,9 @@ def _read(form: TableForm, call: Call, labels: str | None = None) -> Work[Table 
     most = FileLimits(settings.max_body_bytes, settings.max_values)
     size = len(form.file) + 2**18
     while True:
-        limits = FileLimits(min(size, most.max_bytes), min(size // 6, most.max_values))
-        yield Cost(1e-8 * limits.max_bytes, 2 * limits.max_bytes + 24 * limits.max_values)
+        max_bytes, max_values = min(size, most.max_bytes), min(size // 6, most.max_values)
+        yield Cost(1e-8 * max_bytes, 2 * max_bytes + 24 * max_values)
+        limits = FileLimits(max_bytes, max_values, call.budget.deadline)
         try:
             return read_file(form.file, limits, form.sheet, labels)
         except TooLargeError:

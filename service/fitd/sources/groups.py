@@ -1,7 +1,9 @@
 """One fit for each group of a source. A task gathers some groups, and fits them as a batch."""
 
+import contextlib
 import functools
 import itertools
+import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,16 +19,28 @@ from fitd.schema.problems import problem_for
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, BatchResult
 from fitd.sources.parquet import Span, as_tasks, batches, runs
+from fitd.sources.paths import source_error
 from fitd.sources.reading import Reading, plain
 from fitd.sources.rows import Stream, observe_source
+from fitd.sources.spill import Spill
 from fitd.sources.workers import Clock, ClusterError, Workers
-from fitd.tables.choice import Pick
 from fitd.tables.columns import arrow_flags, distinct
-from fitd.tables.datasets import _groups, to_members
-from fitd.tables.table import Table
+from fitd.tables.datasets import group_codes, to_members
+from fitd.tables.jobs import with_notice
 
 #: The most cells that a task holds. A larger group is streamed, like a source of its own.
 HELD_CELLS = 2**23
+#: If each worker would read the source more often than this, its rows are first sorted by group.
+_MOST_READINGS = 4
+
+
+class _Share(NamedTuple):
+    """Some groups that are held together, or one that is streamed."""
+
+    ids: list[str | int]
+    is_held: bool
+    reading: Reading
+    spans: list[Span]
 
 
 class _Census(NamedTuple):
@@ -45,63 +59,80 @@ def fit_groups(
     reading, by = stream.reading, stream.reading.choice.group_by
     assert by is not None
     census = _take_census(reading.names[by.position], by.name, spans, limits, workers)
-    labels, codes = _labels(census.cells, by.name, limits)
+    labels, codes = group_codes(census.cells, by.name, limits.max_datasets)
     notice = _ungrouped(census, codes < 0, spans, by.name, stream.drop_missing and bool(labels))
     sizes = np.bincount(codes + 1, census.counts)[1:].astype(int).tolist()
 
-    def share(groups: range) -> tuple[Reading, list[Span]]:
-        own = (codes >= groups.start) & (codes < groups.stop)
+    most = HELD_CELLS // max(len(reading.names), 4)
+    bins = list(runs(sizes, min(most, sum(sizes) / workers.count())))
+    owners = np.searchsorted([groups.start for groups in bins], codes, "right") - 1
+
+    def share(index: int) -> _Share:
+        own = owners == index
         cells = census.cells.filter(arrow_flags(own)).combine_chunks()
         holding = spans[census.first[own].min() : census.last[own].max() + 1]
-        return reading._replace(groups=cells), holding
+        ids = [labels[group] for group in bins[index]]
+        return _Share(
+            ids, sizes[bins[index].start] <= most, reading._replace(groups=cells), holding
+        )
 
-    most = HELD_CELLS // max(len(reading.names), 4)
-    shares = list(runs(sizes, min(most, sum(sizes) / workers.count())))
-    held = [groups for groups in shares if sizes[groups.start] <= most]
+    shares = [*map(share, range(len(bins)))]
+    rows_read = sum(len(span.rows) for own in shares for span in own.spans)
+    with contextlib.ExitStack() as stack:
+        if rows_read > _MOST_READINGS * workers.count() * census.counts.sum():
+            # A cluster's workers have no disk in common to sort the rows on.
+            workers = workers.in_process()
+            try:
+                file = stack.enter_context(tempfile.TemporaryFile())
+                spill = Spill(file, reading, census.cells.combine_chunks(), owners)
+                list(workers.map(spill.add, spans))
+            except OSError as error:
+                raise source_error(
+                    f"The groups' rows are interleaved, and cannot be sorted in TMPDIR: "
+                    f"{error.strerror}. Give it more room, or sort the files by {quoted(by.name)}."
+                ) from None
+            shares = [own._replace(reading=spill.reading(i)) for i, own in enumerate(shares)]
+        results = list(_fit_shares(stream, shares, options, limits, workers))
+    return with_notice({"results": results}, notice)
+
+
+def _fit_shares(
+    stream: Stream, shares: list[_Share], options: FitOptions, limits: Limits, workers: Workers
+) -> Iterator[BatchResult]:
     # Tasks that are out of time answer at once, and the groups that were done keep their fits.
     workers.clock.grace = 10.0
-    fits = workers.map(functools.partial(_fit_held, options, limits), [*map(share, held)])
-    results: dict[int, BatchResult] = {}
-    for groups, found in zip(held, fits, strict=True):
-        for index, result in zip(groups, itertools.cycle(found)):
-            results[index] = {**result, "id": labels[index]}
-    for index in sorted(set(range(len(labels))) - results.keys()):
-        own, holding = share(range(index, index + 1))
+    held = [share for share in shares if share.is_held]
+    fits = iter(list(workers.map(functools.partial(_fit_held, options, limits), held)))
+    for ids, is_held, reading, spans in shares:
+        if is_held:
+            for label, result in zip(ids, next(fits), strict=True):
+                yield {**result, "id": label}
+            continue
         try:
-            seen = observe_source(stream._replace(reading=own), holding, workers)
+            seen = observe_source(stream._replace(reading=reading), spans, workers)
             fit = operations.fit(options, seen, Budget(limits, workers.clock.deadline))
-            results[index] = {"id": labels[index], "fit": fit}
+            yield {"id": ids[0], "fit": fit}
         except FitError as error:
             if isinstance(error, ClusterError) or error.pointer == "/source":
                 raise
-            results[index] = {"id": labels[index], "error": problem_for(error)}
-    for result in results.values():
-        if notice and "fit" in result:
-            result["fit"]["warnings"] = [*result["fit"]["warnings"], notice]
-    return {"results": [results[index] for index in range(len(labels))]}
+            yield {"id": ids[0], "error": problem_for(error)}
 
 
 def _fit_held(
-    options: FitOptions, limits: Limits, share: tuple[Reading, list[Span]], clock: Clock
+    options: FitOptions, limits: Limits, share: _Share, clock: Clock
 ) -> list[BatchResult]:
-    """A result for each group, or one error for them all."""
-    (reading, spans), parts = share, []
+    reading, parts = share.reading, []
     try:
-        for part in itertools.chain.from_iterable(map(reading.parts, spans)):
+        for part in itertools.chain.from_iterable(map(reading.parts, share.spans)):
             clock.deadline.check()
             parts += [part] * (len(part.rows) > 0)
     except OutOfTimeError as error:
-        return [{"id": None, "error": problem_for(error)}]
+        return [{"id": None, "error": problem_for(error)}] * len(share.ids)
     assert reading.choice.group_by is not None
     table = reading.table(parts)
     members, _ = to_members(table, reading.choice.group_by, reading.choice, limits.max_datasets)
     del table, parts
     return operations.fit_batch(options, members, Budget(limits, clock.deadline))["results"]
-
-
-def _labels(cells: pa.ChunkedArray, name: str, limits: Limits) -> tuple[list[str | int], Ints]:
-    """As for an uploaded file: the groups' labels, and each cell's group or −1."""
-    return _groups(Table([name], [cells], range(len(cells))), Pick(0, name), limits.max_datasets)
 
 
 def _ungrouped(
@@ -162,5 +193,5 @@ def _total(parts: Iterator[_Census], name: str, limits: Limits) -> _Census:
         counts = np.bincount(codes, counts).astype(int)
         total = [_Census(pa.chunked_array([different]), counts, earliest, latest)]
         if len(different) > limits.max_datasets + 100:
-            _labels(total[0].cells, name, limits)  # It refuses so many.
+            group_codes(total[0].cells, name, limits.max_datasets)  # It refuses so many.
     return total[0]

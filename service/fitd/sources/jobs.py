@@ -77,7 +77,7 @@ def source_job(
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
     if not contents.spans:
         raise source_error("The source's files have no rows.")
-    reading = plan_reading(contents, wanted, formula_names(options, budget.limits))
+    reading = plan_reading(contents, wanted, formula_names(options, budget.limits), budget.deadline)
     stream = Stream(reading, spec.drop_missing, width_of(spec, len(reading.choice.x)))
     return SourceJob(options, stream, contents.spans)
 

@@ -1,14 +1,15 @@
 """The columns that a fit uses, read from a source by the rules for an uploaded file."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fitd.arrays import Ints
+from fitd.budget import Deadline
 from fitd.errors import FitError, quoted
 from fitd.sources.parquet import Contents, File, Span, batches
 from fitd.tables.choice import Choice, Kind, Pick, Wanted, choose, column_names
@@ -26,7 +27,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class _RowNames:
-    """Stands for a table's row numbers, so that its errors name the file too."""
+    """Row numbers with their files."""
 
     parts: list[tuple[File, range | Ints]]
 
@@ -64,8 +65,13 @@ class Reading(NamedTuple):
     choice: Choice
     #: If given, only the rows whose `group_by` cell is one of these are read.
     groups: pa.Array | None = None
+    #: If given, it has those rows ready, and the files are not read.
+    spilled: Callable[[Span], Iterator[Part]] | None = None
 
     def parts(self, span: Span) -> Iterator[Part]:
+        if self.spilled:
+            yield from self.spilled(span)
+            return
         for rows, cells in batches(span, self.names):
             if self.groups is None:
                 yield Part(span.file, rows, cells)
@@ -84,7 +90,7 @@ class Reading(NamedTuple):
             for pieces in zip(*(part.cells for part in parts), strict=True)
         ]
         rows = _RowNames([(part.file, part.rows) for part in parts])
-        return _Batch(column_names(self.names), cells, cast(Any, rows), kinds=self.kinds)
+        return _Batch(column_names(self.names), cells, rows, kinds=self.kinds)
 
 
 def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,7 +102,9 @@ def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(pa.string()) if is_text(cells.type) else cells
 
 
-def plan_reading(contents: Contents, wanted: Wanted, formula_names: Sequence[str]) -> Reading:
+def plan_reading(
+    contents: Contents, wanted: Wanted, formula_names: Sequence[str], deadline: Deadline
+) -> Reading:
     schema, repeats = contents.schema, Counter(contents.schema.names)
     header = column_names(schema.names)
 
@@ -108,7 +116,8 @@ def plan_reading(contents: Contents, wanted: Wanted, formula_names: Sequence[str
             return kind_of(field.type)
         # Text may hold numbers or dates. Its first cells that are not empty show which.
         for span in contents.spans[:8]:
-            column = read_column(next(batches(span, [field.name]))[1][0], header[position])
+            _, (cells,) = next(batches(span, [field.name]))
+            column = read_column(cells, header[position], deadline)
             if column.kind != "text" or (column.stray is not None and column.stray.any()):
                 return column.kind
         return "text"

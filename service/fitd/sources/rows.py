@@ -20,6 +20,8 @@ from fitd.tables.datasets import to_dataset
 
 #: When its time is up, a solve may take about this many passes to report what it has.
 _GRACE_PASSES = 20
+#: What any pass may gather, however few the rows.
+_GATHERED_BYTES = 2**28
 
 
 class Stream(NamedTuple):
@@ -108,7 +110,7 @@ class _SourceRows(Rows):
         self._blocks = functools.partial(_blocks, stream, weight_root)
         self._samples: dict[int, Block] = {}
         # Some passes gather the rows near a quantile. This is twice what that takes without ties.
-        self._most_bytes = 2**28 + 16 * stream.width * (stream.width * count) ** (2 / 3)
+        self._most_bytes = _GATHERED_BYTES + 16 * stream.width * (stream.width * count) ** (2 / 3)
 
     def reduce(
         self,

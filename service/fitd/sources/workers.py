@@ -75,6 +75,12 @@ class Workers:
         """How many tasks it takes to keep all busy. Here, a batch spreads itself."""
         return 1
 
+    def in_process(self) -> "Workers":
+        """This process's threads, to go on with the same job."""
+        workers = Workers(self.clock.deadline, self._watcher)
+        workers.clock, workers._passes = self.clock, self._passes
+        return workers
+
     def close(self) -> None:
         """Give up whatever work is left."""
 

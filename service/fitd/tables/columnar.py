@@ -9,9 +9,20 @@ from fitd.errors import FitError, MalformedError
 from fitd.tables.choice import column_names
 from fitd.tables.columns import is_text, kind_of
 from fitd.tables.limits import FileLimits
+from fitd.tables.parquet_pages import pages
 from fitd.tables.table import Table
 
-_DAMAGE = (pa.ArrowException, OSError, EOFError, ValueError, struct.error, KeyError, TypeError)
+_DAMAGE = (
+    pa.ArrowException,
+    OSError,
+    EOFError,
+    ValueError,
+    struct.error,
+    LookupError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+)
 
 
 def read_parquet(data: memoryview, limits: FileLimits) -> Table:
@@ -20,19 +31,32 @@ def read_parquet(data: memoryview, limits: FileLimits) -> Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, schema = file.metadata, file.schema_arrow
-        # The columns' own metadata stay untouched: if they are damaged, pyarrow aborts the process.
+        # Never call a row group's `column`: if that is damaged, pyarrow aborts the process.
         groups = [about.row_group(index) for index in range(about.num_row_groups)]
         limits.check_shape(sum(abs(group.num_rows) for group in groups), about.num_columns)
-        limits.check_bytes(sum(abs(group.total_byte_size) for group in groups))
+        size, longest = 0, dict[str, int]()
+        for page in pages(data, limits):
+            limits.check_bytes(size := size + page.unpacked_size)
+            if page.is_delta_text:
+                name = about.schema.column(page.column).path
+                longest[name] = max(longest.get(name, 0), page.unpacked_size)
         # Repeated text stays a dictionary, and what can be no column of a fit stays unread.
-        texts = [field.name for field in schema if is_text(field.type)]
+        texts = [
+            field.name for field in schema if is_text(field.type) and field.name not in longest
+        ]
         flat = [field.name for field in schema if _is_flat(field.type)]
         file = pq.ParquetFile(pa.BufferReader(data), metadata=about, read_dictionary=texts)
-        batches = list(file.iter_batches(1 << 20, columns=list(dict.fromkeys(flat))))
+        # Arrow cannot keep delta text as a dictionary, and each cell may be as long as its page.
+        rows = int(min(1 << 20, 1 + limits.max_bytes / (1 + sum(longest.values()))))
+        batches, size = [], 0
+        for batch in file.iter_batches(rows, columns=list(dict.fromkeys(flat))):
+            size += sum(batch.column(name).nbytes for name in longest if name in flat)
+            limits.check_bytes(size)
+            batches.append(batch)
         table = pa.Table.from_batches(batches) if batches else schema.empty_table()
         if len(table) != about.num_rows:
             raise EOFError
-        return _table(table)
+        return _table(table, limits)
     except _DAMAGE:
         raise MalformedError("The Parquet file is damaged or cut short. Write it again.") from None
 
@@ -49,7 +73,9 @@ def read_arrow(data: memoryview, limits: FileLimits) -> Table:
             limits.check_bytes(size)
         table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(buffer).read_all()
         limits.check_shape(table.num_rows, table.num_columns)
-        return _table(table.select([i for i, f in enumerate(table.schema) if _is_flat(f.type)]))
+        return _table(
+            table.select([i for i, f in enumerate(table.schema) if _is_flat(f.type)]), limits
+        )
     except _DAMAGE:
         raise MalformedError("The Arrow file is damaged or cut short. Write it again.") from None
 
@@ -63,12 +89,13 @@ def _is_flat(kind: pa.DataType) -> bool:
     return is_sound and (labels or is_text(kind) or kind_of(kind) != "text")
 
 
-def _table(table: pa.Table) -> Table:
+def _table(table: pa.Table, limits: FileLimits) -> Table:
     table.validate(full=True)
     if not len(table) or not table.num_columns:
         raise FitError("The file has no rows of numbers, dates or text.")
     table = table.select(column_order(table.schema))
-    return Table(column_names(table.column_names), table.columns, range(1, len(table) + 1))
+    names, rows = column_names(table.column_names), range(1, len(table) + 1)
+    return Table(names, table.columns, rows, deadline=limits.deadline)
 
 
 def column_order(schema: pa.Schema) -> list[int]:

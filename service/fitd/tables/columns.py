@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from fitd.arrays import Flags, Floats
-from fitd.errors import FitError
+from fitd.budget import Deadline
+from fitd.errors import FitError, OutOfTimeError
 from fitd.tables import spelling
 from fitd.tables.choice import Kind
 from fitd.tables.dates import read_dates
@@ -49,12 +50,14 @@ def kind_of(kind: pa.DataType) -> Kind:
     return "number" if any(test(kind) for test in numeric) else "text"
 
 
-def read_column(cells: pa.ChunkedArray, name: str, mark: Mark | None = None) -> Column:
+def read_column(
+    cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark | None = None
+) -> Column:
     """`mark` is the file's decimal mark, for a column that does not show its own."""
     if cells.null_count == len(cells):
         return Column("text", [np.full(len(cells), np.nan)])
     if is_text(cells.type):
-        return _read_plain(cells, mark) or _read_text(cells, name, mark)
+        return _read_plain(cells, mark) or _read_text(cells, name, deadline, mark)
     kind = kind_of(cells.type)
     if kind == "text":
         return Column(kind, [np.full(len(cells), np.nan)], as_numpy(cells.is_valid()) > 0)
@@ -112,7 +115,7 @@ def _read_plain(cells: pa.ChunkedArray, mark: Mark | None) -> Column | None:
         return None
 
 
-def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
+def _read_text(cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark | None) -> Column:
     import pyarrow.compute as pc
 
     def matching(pattern: str) -> Flags:
@@ -129,6 +132,8 @@ def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
     meant = dates if kind == "date" else numbers
     if kind == "number" and (filled & ~numbers).any():
         meant = numbers | matching(spelling.NEARLY_NUMBER)
+        if meant.any():
+            meant |= matching(spelling.NO_READING)
     # Stray text repeats itself ("ND", "n.d."), and a column of notes has the odd number.
     count, words = uses[meant].sum(), filled & ~meant
     if count == 0 or count < (words.sum() if count > 1 else uses[words].sum()):
@@ -138,9 +143,11 @@ def _read_text(cells: pa.ChunkedArray, name: str, mark: Mark | None) -> Column:
     values, error = np.full(len(texts) + 1, np.nan), None
     try:
         if kind == "date":
-            values[:-1][dates] = _dates(_only(texts, dates), name)
+            values[:-1][dates] = _dates(_only(texts, dates), name, deadline)
         elif numbers.any():
             values[:-1][numbers] = _numbers(_only(texts, numbers), name, mark)
+    except OutOfTimeError:
+        raise
     except FitError as found:
         error = found
     stray = np.append(filled & np.isnan(values[:-1]), False)
@@ -156,11 +163,11 @@ def _only(texts: pa.Array, flags: Flags) -> pa.Array:
     return texts if flags.all() else texts.filter(arrow_flags(flags))
 
 
-def _dates(texts: pa.Array, name: str) -> Floats:
+def _dates(texts: pa.Array, name: str, deadline: Deadline) -> Floats:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             return as_numpy(texts.cast(pa.timestamp("us", zone)))
-    return read_dates(texts.to_pylist(), name)
+    return read_dates(texts.to_pylist(), name, deadline)
 
 
 def _numbers(texts: pa.Array, name: str, file_mark: Mark | None) -> Floats:

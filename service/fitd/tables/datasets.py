@@ -28,7 +28,7 @@ def to_dataset(table: Table, choice: Choice) -> Dataset:
 
 def to_members(table: Table, by: Pick, choice: Choice, most: int) -> tuple[list[Member], Ints]:
     """The groups in order of first appearance, and the rows that are in none."""
-    labels, codes = _groups(table, by, most)
+    labels, codes = group_codes(table.cells[by.position], by.name, most)
     whole = _gather(table, choice)
     order = np.argsort(codes, kind="stable")
     bounds = np.searchsorted(codes[order], np.arange(len(labels) + 1)).tolist()
@@ -118,25 +118,25 @@ def _place(table: Table, choice: Choice, rows: range | Ints) -> Callable[[str, i
     return place
 
 
-def _groups(table: Table, pick: Pick, most: int) -> tuple[list[str | int], Ints]:
+def group_codes(column: pa.ChunkedArray, name: str, most: int) -> tuple[list[str | int], Ints]:
     """Each group's label, and each row's group, which is -1 where the cell is empty."""
     try:
-        cells, codes = distinct(table.cells[pick.position])
+        cells, codes = distinct(column)
     except pa.ArrowException:
-        raise FitError(f"Column {quoted(pick.name)} cannot name groups.", "/group_by") from None
+        raise FitError(f"Column {quoted(name)} cannot name groups.", "/group_by") from None
     used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:])
     if len(used) > most + len(MISSING):
         raise TooLargeError(
-            f"Column {quoted(pick.name)} has more than {most:,} groups. Split the file, or raise "
+            f"Column {quoted(name)} has more than {most:,} groups. Split the file, or raise "
             "FITD_MAX_DATASETS."
         )
     found: dict[str, int] = {}
     merged = np.full(len(cells) + 1, -1)
     for code in used.tolist():
-        if (name := label(cells[code])) not in ("", "nan", "NA", "#N/A"):
-            merged[code] = found.setdefault(name, len(found))
-    whole = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in found)
-    return [int(name) if whole else name for name in found], merged[codes]
+        if (text := label(cells[code])) not in ("", "nan", "NA", "#N/A"):
+            merged[code] = found.setdefault(text, len(found))
+    whole = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", text) for text in found)
+    return [int(text) if whole else text for text in found], merged[codes]
 
 
 def label(cell: pa.Scalar) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.arrays import Floats
+from fitd.budget import Deadline
 from fitd.errors import FitError, quoted
 from fitd.tables.spelling import DATE
 
@@ -20,9 +21,11 @@ _MONTH_NUMBERS = {
 _ORDERS = ((0, 1, 2), (2, 1, 0), (2, 0, 1))
 
 
-def read_dates(texts: Sequence[str], column: str) -> Floats:
+def read_dates(texts: Sequence[str], column: str, deadline: Deadline) -> Floats:
     """NaN for what is no date. One order of day, month and year must serve the whole column."""
-    parts = np.fromiter(map(_parts, texts), np.dtype((np.float64, 7)), len(texts)).T
+    parts = np.fromiter(
+        (_parts(text, deadline) for text in texts), np.dtype((np.float64, 7)), len(texts)
+    ).T
     readings = [
         np.where(parts[4 + index], _midnights(*parts[list(order)]) + parts[3], np.nan)
         for index, order in enumerate(_ORDERS)
@@ -42,8 +45,9 @@ def read_dates(texts: Sequence[str], column: str) -> Floats:
     return best
 
 
-def _parts(text: str) -> tuple[float, ...]:
+def _parts(text: str, deadline: Deadline) -> tuple[float, ...]:
     """The date's three numbers, the seconds since midnight, and which of `_ORDERS` it allows."""
+    deadline.check()
     match = _DATE.fullmatch(text)
     if match is None:
         return (0,) * 7

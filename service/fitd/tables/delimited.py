@@ -71,11 +71,11 @@ def read_delimited(data: bytes | mmap, limits: FileLimits, labels: str | None) -
     sample = rows[layout.start :]
     mark = layout.mark or (_mark_among_semicolons(sample, header) if delimiter == ";" else None)
     first_row = ends[layout.start] + 1
-    grid = Grid(delimiter, width, first_row, mark, quoted=data.find(b'"', start) >= 0)
+    grid = Grid(delimiter, width, first_row, mark, data.find(b'"', start) >= 0, limits.deadline)
     names = column_names([*(header or ()), *[""] * width][:width])
     as_text = positions_of(labels, names) if labels else []
     cells = grid.read(body, sample, as_text)
-    return typed_by_hand(header, cells, first_row, mark)
+    return typed_by_hand(header, cells, first_row, mark, limits.deadline)
 
 
 def _utf8(data: bytes | mmap) -> bytes | mmap:

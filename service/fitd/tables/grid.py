@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from fitd.budget import Deadline
 from fitd.errors import FitError
 from fitd.tables.columns import as_numpy, is_text
 from fitd.tables.layout import COMMENT, Rows
@@ -30,6 +31,7 @@ class Grid:
     mark: Mark | None
     #: Whether there are quotation marks, and so cells that may hold a line break.
     quoted: bool
+    deadline: Deadline
 
     def read(self, body: pa.Buffer, sample: Rows, as_text: list[int]) -> Cells:
         try:
@@ -95,6 +97,8 @@ class Grid:
         refusals = []
 
         def mend(row: arrow_csv.InvalidRow) -> str:
+            if self.deadline.expired():
+                return "error"
             content = row.text.rstrip(PADDING + self.delimiter + "\x1a")
             length = row.actual_columns - row.text.count(self.delimiter, len(content))
             if not content or COMMENT.match(content.lstrip()):
@@ -109,6 +113,7 @@ class Grid:
         try:
             cells = parse(body, mend)
         except pa.ArrowInvalid as error:
+            self.deadline.check()
             raise (refusals[0] if refusals else error) from None
         others = parse(pa.py_buffer(mended.getvalue().encode()))
         if len(others[0]) != len(positions):

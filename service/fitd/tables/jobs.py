@@ -30,11 +30,14 @@ class Job:
     def run(self, budget: Budget) -> FitReply | BatchReply:
         if isinstance(self.data, Dataset):
             return operations.fit(self.options, self.data, budget)
-        reply = operations.fit_batch(self.options, self.data, budget)
-        for result in reply["results"]:
-            if self.notice and "fit" in result:
-                result["fit"]["warnings"] = [*result["fit"]["warnings"], self.notice]
-        return reply
+        return with_notice(operations.fit_batch(self.options, self.data, budget), self.notice)
+
+
+def with_notice(reply: BatchReply, notice: Notice | None) -> BatchReply:
+    for result in reply["results"]:
+        if notice and "fit" in result:
+            result["fit"]["warnings"] = [*result["fit"]["warnings"], notice]
+    return reply
 
 
 def decode_options(text: bytes, decode: Callable[[bytes], Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def find_layout(rows: Rows) -> Layout:
         start = header + 1 + (header + 1 < first and _is_units(rows[header + 1]))
     else:
         start = min((i for i in filled if count(i)[0] or not _is_title(rows[i])), default=first)
-        if _has_numbers_for_names(rows[start:], numeric):
+        if _has_numbers_for_names(rows[start:], numeric, width):
             header, start = start, start + 1
         elif above and above[0] < start and len(uncommented(rows[above[0]])) == width:
             header = above[0] if is_comment(rows[above[0]]) else None
@@ -111,13 +111,38 @@ def _is_units(row: list[str]) -> bool:
     return all(_UNITS.fullmatch(cell) for cell in row)
 
 
-def _has_numbers_for_names(rows: Rows, numeric: list[int]) -> bool:
+def _has_numbers_for_names(rows: Rows, numeric: list[int], width: int) -> bool:
     """Whether the top row is a header such as `time,450,500`, or pandas' default `,0,1`."""
     top = rows[0]
     lead = top[numeric[0]] if numeric and numeric[0] < len(top) else ""
     if lead[:1].isalpha() and lead not in MISSING and not is_value(lead):
-        return True
+        numbers = [column for column in numeric if column < len(top) and is_value(top[column])]
+        return len(top) > width or _are_unlike_readings(rows, numbers)
     names = top[1:] if top[:1] == [""] else top
     counts_up = len(top) > 2 and names == [str(number) for number in range(len(names))]
     below = (cell for row in rows[1:] for cell in row[-len(names) :])
     return counts_up and (not top[0] or not any(cell.isdigit() for cell in below))
+
+
+def _are_unlike_readings(rows: Rows, columns: list[int]) -> bool:
+    """Whether the top row's numbers are in order, and written unlike those below, as names are.
+
+    In doubt the row is data, so that its word is reported and no reading is lost.
+    """
+
+    def shape(cell: str) -> tuple[int, bool]:
+        whole, *fraction = re.split("[.,]", cell.lstrip("-+"))
+        return len(whole), bool(fraction)
+
+    def is_unlike(column: int) -> bool:
+        digits, has_fraction = shape(rows[0][column])
+        below = (shape(row[column]) for row in rows[1:] if column < len(row) and row[column])
+        return all(abs(digits - own) > 1 or has_fraction != fraction for own, fraction in below)
+
+    try:
+        names = [float(rows[0][column].replace(",", ".")) for column in columns]
+    except ValueError:  # Dates, say.
+        names = list(range(len(columns)))
+    in_order = sorted(set(names)) in (names, names[::-1])
+    is_series = len(names) > 1 or all(name >= 100 for name in names)
+    return not columns or (in_order and is_series and any(map(is_unlike, columns)))

@@ -1,8 +1,9 @@
-"""How large a file may be once it is unpacked."""
+"""How large a file may be once it is unpacked, and how long it may take to read."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fitd.budget import Deadline
 from fitd.errors import TooLargeError
 
 # A spreadsheet's. Each column costs some work in Python, however few rows it has.
@@ -15,8 +16,10 @@ class FileLimits:
 
     max_bytes: float = math.inf
     max_values: float = math.inf
+    deadline: Deadline = field(default_factory=Deadline, compare=False)
 
     def check_bytes(self, count: int) -> None:
+        self.deadline.check()
         if count > self.max_bytes:
             raise TooLargeError(
                 f"The file unpacks to more than {self.max_bytes:,.0f} bytes. Send less, use "
@@ -24,6 +27,7 @@ class FileLimits:
             )
 
     def check_shape(self, rows: int, columns: int) -> None:
+        self.deadline.check()
         if rows * columns > self.max_values:
             raise TooLargeError(
                 f"The file has {rows:,} rows of {columns:,} cells, more than {self.max_values:,.0f}"

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from fitd.arrays import Ints
+from fitd.budget import Deadline
 from fitd.errors import FitError, quoted
 from fitd.tables.choice import Kind, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, read_column
@@ -17,20 +19,28 @@ from fitd.tables.spelling import DATE, PADDING, Mark
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|合计|合計):?")
 
 
+class RowNames(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, row: int, /) -> object: ...
+
+
 @dataclass(frozen=True)
 class Table:
     names: Sequence[str]
     cells: Sequence[pa.ChunkedArray]
     #: Each row's number in the file, as an editor or a spreadsheet shows it.
-    rows: range | Ints
+    rows: RowNames
     #: The decimal mark of numbers that are still text, if the file shows it.
     mark: Mark | None = None
+    deadline: Deadline = field(default_factory=Deadline)
     _columns: dict[int, Column] = field(default_factory=dict)
 
     def column(self, index: int) -> Column:
         """A column is read only when it is wanted."""
         if index not in self._columns:
-            self._columns[index] = read_column(self.cells[index], self.names[index], self.mark)
+            self.deadline.check()
+            cells, name = self.cells[index], self.names[index]
+            self._columns[index] = read_column(cells, name, self.deadline, self.mark)
         return self._columns[index]
 
     def kind(self, index: int) -> Kind:
@@ -41,7 +51,11 @@ class Table:
 
 
 def typed_by_hand(
-    header: Sequence[str] | None, cells: list[pa.ChunkedArray], first_row: int, mark: Mark | None
+    header: Sequence[str] | None,
+    cells: list[pa.ChunkedArray],
+    first_row: int,
+    mark: Mark | None,
+    deadline: Deadline,
 ) -> Table:
     """The table in a grid of cells, which may have empty rows and empty columns around it."""
     rows: range | Ints = range(first_row, first_row + len(cells[0]))
@@ -60,7 +74,8 @@ def typed_by_hand(
 
     names = [*(header or ()), *[""] * len(cells)]
     kept = [i for i, column in enumerate(cells) if names[i] or column.null_count < len(column)]
-    table = Table(column_names([names[i] for i in kept]), [cells[i] for i in kept], rows, mark)
+    names = column_names([names[i] for i in kept])
+    table = Table(names, [cells[i] for i in kept], rows, mark, deadline)
     return table if header else _with_default_names(table)
 
 
@@ -90,7 +105,7 @@ def _with_default_names(table: Table) -> Table:
     used = [index for index in range(len(names)) if table.kind(index) != "text"]
     for number, index in enumerate(used, 1):
         names[index] = "y" if index == used[-1] else "x" if len(used) == 2 else f"x{number}"
-    return Table(names, table.cells, table.rows, table.mark)
+    return Table(names, table.cells, table.rows, table.mark, table.deadline)
 
 
 def _refuse_summary(cells: list[pa.ChunkedArray], rows: range | Ints) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from fitd.budget import Deadline
 from fitd.errors import FitError, MalformedError, UnsupportedFormatError, listed, quoted
 from fitd.tables.layout import SAMPLE_ROWS, NoTableError, find_layout, is_comment, uncommented
 from fitd.tables.limits import FileLimits
@@ -38,10 +39,11 @@ def read_workbook(data: bytes, limits: FileLimits, sheet: str | None) -> Table:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         refusal = NoTableError("The workbook has no visible sheet.")
         for name in _candidates(workbook, sheet):
+            limits.deadline.check()
             found = workbook.get_sheet_by_name(name, load_merged_cells=False)
             grid = found.to_python(preserve_errors=True, empty_as_none=True)
             try:
-                return _table(grid, (found.start or (0, 0))[0] + 1)
+                return _table(grid, (found.start or (0, 0))[0] + 1, limits.deadline)
             except NoTableError as error:
                 refusal = error
     except BaseException as error:
@@ -101,7 +103,8 @@ def _extent(sheet: bytes) -> tuple[int, int]:
     return rows, columns
 
 
-def _table(grid: list[list[Any]], first_row: int) -> Table:
+def _table(grid: list[list[Any]], first_row: int, deadline: Deadline) -> Table:
+    deadline.check()
     rows = [[_text(cell).strip(PADDING) for cell in row] for row in grid[:SAMPLE_ROWS]]
     layout = find_layout(rows)
     header = None if layout.header is None else uncommented(rows[layout.header])
@@ -114,7 +117,7 @@ def _table(grid: list[list[Any]], first_row: int) -> Table:
     # Only numbers that were typed as text say anything about how text is written.
     mark = decimal_mark(c.strip() for row in body[:SAMPLE_ROWS] for c in row if isinstance(c, str))
     cells = [pa.chunked_array([_cells(column)]) for column in zip(*body, strict=True)]
-    return typed_by_hand(header, cells, first_row + layout.start, mark)
+    return typed_by_hand(header, cells, first_row + layout.start, mark, deadline)
 
 
 def _cells(column: tuple[Any, ...]) -> pa.Array:
