@@ -82,10 +82,19 @@ def test_errors_go_to_standard_error(arguments, given, cause):
     assert "Traceback" not in errors
 
 
+def test_a_damaged_parquet_footer_is_named(tmp_path):
+    content = NAMED["parquet with others"].replace(b"element", b"elem\xffnt")
+    (path := tmp_path / "a.parquet").write_bytes(content)
+    assert fitd("fit", path)[::2] == (
+        1,
+        "fitd: The Parquet file is damaged or cut short. Write it again.\n",
+    )
+
+
 def test_a_failed_group_is_reported_beside_the_others():
     content = text("a,{x},{y}", "g,x,y\n") + "b,1,?\n"
     status, output, errors = fitd("fit", "-", "--group-by=g", given=content)
-    assert status == 0
+    assert status == 3
     assert "== a ==\ny = " in output
     assert 'b: Row 8, column "y"' in errors
 

@@ -148,7 +148,7 @@ def _with_flags(document: dict[str, Any], arguments: Namespace) -> dict[str, Any
 
 
 def _print(job: "Job | SourceJob", reply: Any, as_json: bool) -> int:
-    """Gives the exit status: a batch has failed only if none of its fits succeeded."""
+    """Gives the exit status, by which a script can tell that a batch is incomplete."""
     if as_json:
         flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
         output = orjson.dumps(reply, np.ascontiguousarray, flags)
@@ -160,7 +160,7 @@ def _print(job: "Job | SourceJob", reply: Any, as_json: bool) -> int:
     failed = [result for result in reply.get("results", ()) if "error" in result]
     for result in failed:
         _complain(f"{result['id']}: {result['error']['detail']}")
-    return int(bool(failed) and len(failed) == len(reply["results"]))
+    return 0 if not failed else 3 if len(failed) < len(reply["results"]) else 1
 
 
 def _complain(message: str) -> None:

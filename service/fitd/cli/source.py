@@ -29,7 +29,7 @@ def is_source(arguments: Namespace) -> bool:
 
 def _is_large_parquet(path: str) -> bool:
     """With a cluster to use, any Parquet file counts as large."""
-    with open(path, "rb") as file, contextlib.suppress(pa.ArrowException, OSError):
+    with open(path, "rb") as file, contextlib.suppress(pa.ArrowException, OSError, ValueError):
         if file.read(4) == b"PAR1":
             import pyarrow.parquet as pq
 
