@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import CHROMIUM, chromium, settle
+from tests.sample_files import ROWS, workbook
 from tests.serving import serving
 
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.getenv("CI"), reason="needs Chromium")
@@ -131,6 +132,22 @@ def test_results_follow_the_model_degree_and_penalty(page):
     assert abs(parameters(page)["t^2"]) < 1e-3
     change(page, penalty="", loss="linf", model="formula", formula="k*t^2")
     assert parameters(page) == pytest.approx({"k": 1}, abs=0.01)
+
+
+def test_more_options_and_a_sheet(page, tmp_path):
+    change(page, options='{"confidence": 0.99, "parameters": {"bottom": {"fixed": 0}}}')
+    assert parameters(page)["bottom"] == 0
+    expect(page.locator("#parameters")).to_contain_text("99% interval")
+    for text, cause in (("{", "JSON"), ('{"loss": "l1"}', "control"), ('{"level": 1}', "level")):
+        change(page, options=text)
+        expect(page.locator("#options-notes .error")).to_contain_text(cause)
+    page.fill("#options", "")
+    (tmp_path / "a.xlsx").write_bytes(workbook(ROWS, [("u", "v"), (1, 2), (2, 4), (3, 6)]))
+    page.set_input_files("#file", tmp_path / "a.xlsx")
+    change(page, sheet="2")
+    expect(page.locator("#data-notes .error")).to_contain_text('"Sheet 1", "Sheet 2"')
+    change(page, sheet="Sheet 2")
+    assert parameters(page)["u"] == pytest.approx(2)
 
 
 def test_compare_ranks_models_and_one_can_be_taken_up(page):

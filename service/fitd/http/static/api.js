@@ -8,7 +8,8 @@ export class Refusal extends Error {
   }
 }
 
-const PLACES = new Map([
+/** The controls that set each field of a request. The options box may set any other. */
+export const PLACES = new Map([
   ...["x", "y", "weights", "sigma", "missing"].map((field) => [field, "columns"]),
   ...["model", "loss", "penalty", "method"].map((field) => [field, field]),
 ]);
@@ -20,11 +21,10 @@ export const useKey = (typed) => (key = typed.trim());
 /** GET without a body; POST with a form or a JSON document. `place` takes unplaced errors. */
 export async function call(path, { body, signal, place = "output" } = {}) {
   const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  if (body && !(body instanceof FormData)) {
-    headers["Content-Type"] = "application/json";
-    body = JSON.stringify(body);
-  }
-  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+  const isJson = body && !(body instanceof FormData);
+  if (isJson) headers["Content-Type"] = "application/json";
+  const content = isJson ? JSON.stringify(body) : body;
+  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: content, signal });
   if (response.ok) return response;
   if (response.status === 401) throw new Refusal("That key was not accepted.", "key");
 
@@ -39,7 +39,8 @@ export async function call(path, { body, signal, place = "output" } = {}) {
     const remedy = 'Fill it, or tick "Skip rows with empty cells".';
     throw new Refusal(`Row ${Number(steps.at(-1)) + 1} below the header has an empty cell. ${remedy}`, "columns");
   }
-  throw new Refusal(message, PLACES.get(steps[1]) ?? place);
+  const isTyped = isJson && Object.hasOwn(body, steps[1]);
+  throw new Refusal(message, PLACES.get(steps[1]) ?? (isTyped ? "options" : place));
 }
 
 export const callForJson = async (path, options) => (await call(path, options)).json();

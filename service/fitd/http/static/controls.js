@@ -1,6 +1,6 @@
 // The form: keeps its parts consistent, and reads a request from it.
 
-import { Refusal } from "./api.js";
+import { PLACES, Refusal } from "./api.js";
 import { $, element } from "./dom.js";
 
 const hints = new Map([
@@ -101,6 +101,7 @@ export function reveal() {
   $("iterating").hidden = !method?.iterative;
   $("method-hint").textContent = method?.description ?? "";
   $("model-hint").textContent = hints.get($("model").value) ?? "";
+  $("workbook").hidden = !/\.xls[xm]$/i.test($("file").files[0]?.name);
   $("solving").disabled = $("model").value === "compare";
 }
 
@@ -123,7 +124,20 @@ export function readRequest() {
   const yName = $("y").value;
   if ($("model").value === "compare") return { path: "v1/compare", body, yName };
   const options = { model: model(), loss: loss(), penalty: penalty(), method: method() };
-  return { path: "v1/fit", body: { ...body, ...options }, yName };
+  return { path: "v1/fit", body: { ...body, ...options, ...moreOptions() }, yName };
+}
+
+function moreOptions() {
+  let options;
+  try {
+    options = JSON.parse($("options").value.trim() || "{}");
+  } catch (error) {
+    throw new Refusal(`These options are not JSON: ${error.message}`, "options");
+  }
+  if (options?.constructor !== Object) throw new Refusal("Write the options in braces.", "options");
+  const taken = Object.keys(options).find((name) => PLACES.has(name));
+  if (taken) throw new Refusal(`Set "${taken}" with its own control, above.`, "options");
+  return options;
 }
 
 function values(name, kinds = ["number"]) {

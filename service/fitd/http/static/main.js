@@ -50,20 +50,21 @@ async function update(signal) {
     if (!unread.size) throw new Refusal("Paste some cells, or choose a file that has some.", "data");
     const body = new FormData();
     body.set("file", unread);
+    if (!$("workbook").hidden) body.set("sheet", $("sheet").value);
     controls.showColumns(await current(callForJson("v1/table", { body, signal, place: "data" })));
     unread = null;
   }
   controls.reveal();
 
   const request = controls.readRequest();
-  const body = { ...request.body, include: ["history"] };
+  const body = { ...request.body, include: ["history"].concat(request.body.include ?? []) };
   const reply = await current(callForJson(request.path, { body, signal }));
   showRanking(reply, choose);
   const best = reply.ranking?.[0];
   if (reply.ranking && !best) throw new Refusal(reply.failed[0].error.detail, "model");
   const { fit, model } = best ?? { fit: reply, model: body.model };
   result = { request, reply, fit, fitBody: decided({ ...request.body, model }, fit.selection) };
-  showFit(fit);
+  showFit(fit, body.confidence);
   controls.showSelection(fit.selection);
   for (const [id, text] of Object.entries(snippets(request, hasKey()))) $(id).value = text;
 
@@ -97,7 +98,7 @@ function choose(model) {
 
 function useFile() {
   unread = $("file").files[0] ?? unread;
-  $("cells").value = "";
+  $("cells").value = $("sheet").value = "";
 }
 
 $("controls").addEventListener("input", ({ target }) => {
@@ -105,6 +106,7 @@ $("controls").addEventListener("input", ({ target }) => {
     unread = pasted();
     $("file").value = "";
   } else if (target.id === "file") useFile();
+  else if (target.id === "sheet") unread = $("file").files[0];
   else controls.follow(target);
   schedule();
 });

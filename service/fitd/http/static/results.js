@@ -30,7 +30,7 @@ export function showNotes(status, kind, notes) {
   $("status").replaceChildren(status, ...[...places].map(link));
 }
 
-export function showFit(fit) {
+export function showFit(fit, confidence) {
   const { statistics, residual_norms: norms } = fit;
   const steps = `${fit.iterations} iteration${fit.iterations === 1 ? "" : "s"}`;
   const outcome = fit.converged ? "Converged" : `Stopped (${fit.stop_reason.replace("_", " ")})`;
@@ -41,7 +41,7 @@ export function showFit(fit) {
   );
   fill(
     $("parameters"),
-    ["Name", "Value", "Standard error", "95% interval", "p"],
+    ["Name", "Value", "Standard error", `${format(100 * (confidence ?? 0.95), 10)}% interval`, "p"],
     Object.entries(fit.parameters).map(([name, { value, standard_error, interval, p_value }]) => [
       name,
       format(value, 6),
