@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from fitd.errors import FitError
-from fitd.tables.spelling import MISSING, Mark, decimal_mark, is_value
+from fitd.errors import FitError, quoted
+from fitd.tables.spelling import MISSING, NO_READING, Mark, decimal_mark, is_value
 
 #: How many rows are looked at.
 SAMPLE_ROWS = 500
@@ -65,6 +65,13 @@ def find_layout(rows: Rows) -> Layout:
     filled = [index for index in above if not is_comment(rows[index])]
     for index in filled:
         is_series = index == filled[-1] and width == 2 and not rows[index][0]
+        cells = [rows[index][column] for column in numeric if column < len(rows[index])]
+        if (
+            not _is_units(rows[index])
+            and cells
+            and all(re.fullmatch(NO_READING, cell) for cell in cells)
+        ):
+            continue
         if count(index)[0] == 0 and (_names(rows[index]) or is_series):
             header = index
             if not (_is_units(rows[index]) and index - 1 in filled and _names(rows[index - 1])):
@@ -115,13 +122,38 @@ def _has_numbers_for_names(rows: Rows, numeric: list[int], width: int) -> bool:
     """Whether the top row is a header such as `time,450,500`, or pandas' default `,0,1`."""
     top = rows[0]
     lead = top[numeric[0]] if numeric and numeric[0] < len(top) else ""
-    if lead[:1].isalpha() and lead not in MISSING and not is_value(lead):
+    is_word = lead[:1].isalpha() and not (is_value(lead) or re.fullmatch(NO_READING, lead))
+    if is_word and lead not in MISSING:
         numbers = [column for column in numeric if column < len(top) and is_value(top[column])]
         return len(top) > width or _are_unlike_readings(rows, numbers)
+    if len(rows) > 3 and _may_be_years(rows, numeric):
+        raise FitError(
+            f"The first row, with {quoted(top[numeric[0]])}, may be a header or a reading. Begin "
+            "the columns' names with a letter, or put such names above it."
+        )
     names = top[1:] if top[:1] == [""] else top
     counts_up = len(top) > 2 and names == [str(number) for number in range(len(names))]
     below = (cell for row in rows[1:] for cell in row[-len(names) :])
     return counts_up and (not top[0] or not any(cell.isdigit() for cell in below))
+
+
+def _may_be_years(rows: Rows, numeric: list[int]) -> bool:
+    """Or wavelengths: the top row has rising whole numbers, far above all that stand below."""
+    columns = [[row[column] if column < len(row) else "" for row in rows] for column in numeric]
+    names = [int(top) for top, *_ in columns if re.fullmatch("[1-9][0-9]{2,3}", top)]
+    is_series = len(names) == len(columns) > 1 and names == sorted(set(names))
+    return is_series and all(
+        _shape(cell)[0] < len(top) - 1
+        for top, *below in columns
+        for cell in below
+        if is_value(cell)
+    )
+
+
+def _shape(number: str) -> tuple[int, bool]:
+    """How many digits it has before its decimal mark, and whether it has one."""
+    whole, *fraction = re.split("[.,]", number.lstrip("-+"))
+    return len(whole), bool(fraction)
 
 
 def _are_unlike_readings(rows: Rows, columns: list[int]) -> bool:
@@ -130,13 +162,9 @@ def _are_unlike_readings(rows: Rows, columns: list[int]) -> bool:
     In doubt the row is data, so that its word is reported and no reading is lost.
     """
 
-    def shape(cell: str) -> tuple[int, bool]:
-        whole, *fraction = re.split("[.,]", cell.lstrip("-+"))
-        return len(whole), bool(fraction)
-
     def is_unlike(column: int) -> bool:
-        digits, has_fraction = shape(rows[0][column])
-        below = (shape(row[column]) for row in rows[1:] if column < len(row) and row[column])
+        digits, has_fraction = _shape(rows[0][column])
+        below = (_shape(row[column]) for row in rows[1:] if column < len(row) and row[column])
         return all(abs(digits - own) > 1 or has_fraction != fraction for own, fraction in below)
 
     try:

@@ -26,7 +26,7 @@ DATE = (
 #: Not read as a number, but a sign that its column is meant to hold numbers.
 NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9０-９][0-9０-９.,．]*|inf|infinity) ?[-)%$€£]?"
 #: What instruments and spreadsheets write in place of a number. Beside one, it is the same sign.
-NO_READING = r"(?i)n\.?d\.?|[<>] ?[a-z]{2,4}|[lu]?lo[dq]|b[dlq]{2}|over|err(?:or)?|#[a-z/0]+[!?]"
+NO_READING = r"(?i)n\.?d\.?|[<>] ?[a-z]{2,4}|[lu]?lo[dq]|b[dlq]{2}|over|err(?:or)?|#[a-z/0]+[!?]|-+"
 
 
 def number_pattern(mark: Mark) -> str:
