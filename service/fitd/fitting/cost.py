@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.curves.stacks import STACK_ROWS
+from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import width_of
-from fitd.fitting.report import PER_ROW
 from fitd.fitting.spec import Curve, FitSpec
 
 

@@ -28,6 +28,8 @@ class Frame(NamedTuple):
     lasso: Floats
     #: How the ridge terms, ridge · scaled parameters, change with the coordinates.
     ridge: Floats
+    #: How much of each coordinate's column is only the rounding of x.
+    noise: Floats
 
     @classmethod
     def build(
@@ -69,6 +71,7 @@ class Frame(NamedTuple):
             by_coordinate(upper, np.inf),
             by_coordinate(lasso, 0.0),
             (ridge[:, None] * response)[ridge > 0],
+            model.noise @ abs(directions),
         )
 
     @property
@@ -102,6 +105,7 @@ class Frame(NamedTuple):
             self.lower[movable],
             self.upper[movable],
             self.lasso[movable],
+            self.noise[movable],
         )
 
     def held(self, coordinates: Floats) -> dict[int, float]:

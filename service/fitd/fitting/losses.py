@@ -9,6 +9,7 @@ from fitd.fitting import norms, robust
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear.least_squares import best_factor
 from fitd.fitting.methods import Method
+from fitd.fitting.objective import costed, loss_of
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
 from fitd.fitting.sandwich import quantile_covariance
 from fitd.fitting.task import Held, Outcome, Task, with_residuals
@@ -26,10 +27,10 @@ def refit(task: Task, start: Outcome, method: Method, improve: robust.Improve) -
 
     solution, held = norms.minimise_norm(task, start, method.solver)
     residuals = task.data.rows.derive(with_residuals, task.model, solution.params)
-    outcome = _outcome(task, start, solution, held, residuals, norms.loss_of(task, residuals))
+    outcome = _outcome(task, start, solution, held, residuals, loss_of(task, residuals))
     if task.spec.loss.name == "linf" or task.spec.is_penalised:
         return outcome._replace(method=method.name)
-    sandwich, spread = quantile_covariance(task, outcome, norms.costed(task, residuals))
+    sandwich, spread = quantile_covariance(task, outcome, costed(task, residuals))
     return outcome._replace(method=method.name, covariance_root=sandwich, scale=spread)
 
 

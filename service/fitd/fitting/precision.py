@@ -38,9 +38,7 @@ def invert_free(
     stacked = frame.with_ridge(factor, model.scaled(params))[:, np.append(free, True)]
     directions = frame.directions[:, free]
     exempt = model.has_intercept and free[0] and frame.pinned[0] < 0
-    found = invert(
-        squared(triangle(stacked)), model.noise @ abs(directions), tolerance, int(exempt)
-    )
+    found = invert(squared(triangle(stacked)), frame.noise[free], tolerance, int(exempt))
     null = None if found.null is None else directions @ found.null
     return Inverse(directions @ found.params, directions @ found.root, found.condition, null)
 
@@ -67,7 +65,9 @@ def spreads_of(model: Model, root: Floats) -> list[float]:
 def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precision:
     model, root = task.model, inverse.root
     if task.spec.is_penalised:
-        effective = float(((factor[:, :-1] @ root) ** 2).sum())
+        effective = min(
+            round(float(((factor[:, :-1] @ root) ** 2).sum()), 12), task.data.rows.count
+        )
         return Precision(
             factor, root, [math.nan] * len(model.names), root.shape[1], effective, inverse.condition
         )

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.arrays import EPSILON, Floats
+from fitd.errors import FitError
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.psi import PSI
-from fitd.fitting.task import Held, Outcome, Task, with_residuals
+from fitd.fitting.task import Held, Model, Outcome, Task, with_residuals
 from fitd.solvers.anderson import Anderson
 from fitd.solvers.order_statistics import weighted_quantile
 from fitd.solvers.rows import Block, Rows
@@ -31,6 +32,14 @@ def sizes_of(residuals: Block, by_sigma: bool) -> Block:
 def _reweighted(residuals: Block, by_sigma: bool, loss: str, cut: float) -> Block:
     kept = PSI[loss].weight(sizes_of(residuals, by_sigma).y / cut)
     return Block(residuals.x, residuals.y, residuals.weights * kept, residuals.start)
+
+
+def _total_weight(block: Block) -> float:
+    return float(block.weights.sum())
+
+
+def _total_residual(block: Block, model: Model, params: Floats) -> float:
+    return float(model.residuals(block, params).sum())
 
 
 def _totals(sizes: Block, loss: str, cut: float) -> Floats:
@@ -71,17 +80,27 @@ def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
         if stop:
             break
         before, iterations = params, iterations + 1
-        params, held = improve(residuals.view(_reweighted, by_sigma, loss.name, cut), params)
+        reweighted = residuals.view(_reweighted, by_sigma, loss.name, cut)
+        if loss.scale and not reweighted.reduce(_total_weight, operator.add) > 1e-200:
+            raise FitError(
+                "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
+                "/loss/scale",
+            )
+        params, held = improve(reweighted, params)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
         size = min(scale * math.sqrt(rows.count if by_sigma else weight), math.sqrt(start.sums[2]))
         length = float(np.linalg.norm(change))
-        settled = length <= control.tolerance_or(1e-9) * size + rounding
+        settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
         if not stop and not held:
-            params = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
+            ahead = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
+            if model.is_linear or math.isfinite(
+                rows.reduce(_total_residual, operator.add, model, ahead)
+            ):
+                params = ahead
 
     count, free, (_, _, squares, mean, mean_square) = (
         rows.count,

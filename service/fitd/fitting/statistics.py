@@ -3,9 +3,10 @@
 import functools
 import math
 
+import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from fitd.arrays import EPSILON
+from fitd.arrays import EPSILON, Floats
 from fitd.errors import FitError
 from fitd.fitting.observations import Observations
 from fitd.fitting.results import Statistics
@@ -19,6 +20,31 @@ def critical_value(freedom: float, confidence: float) -> float:
     """The half-width of an interval, in standard errors."""
     tail = (1 - confidence) / 2
     return -float(ndtri(tail) if freedom == math.inf else stdtrit(freedom, tail))
+
+
+def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:
+    """The scaled standard deviation of a reading of weight 1, and its degrees of freedom."""
+    data = task.data
+    if data.weights.kind == "sigma":
+        return 1 / data.unit, math.inf
+    freedom = float(data.rows.count - outcome.precision.estimated)
+    if not freedom > 1e-9:
+        return math.nan, freedom
+    if math.isnan(outcome.scale):
+        return math.sqrt(outcome.sums[2] / freedom), freedom
+    # Outliers would swell the sum of squares. An M-estimate's scale is of r, a quantile's of w r.
+    typical = math.sqrt(data.survey.weight / data.rows.count)
+    return outcome.scale * (typical if task.spec.loss.is_robust else 1 / typical), freedom
+
+
+def covariance_root(task: Task, outcome: Outcome) -> Floats | None:
+    """K with K Kᵀ the covariance of the params, where there is one."""
+    noise, root = noise_of(task, outcome)[0], outcome.covariance_root
+    if task.spec.loss.name == "l2":
+        root = outcome.precision.root * noise
+    if root is None or task.spec.is_penalised or math.isnan(noise) or not np.isfinite(root).all():
+        return None
+    return root
 
 
 def deviance(data: Observations, squares: float) -> float:

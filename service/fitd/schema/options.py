@@ -22,8 +22,10 @@ else:
         ("auto", *(m.name for m in METHODS if m.iterative and m.name != "gradient_descent"))
     ]
 
+#: Some languages write every number with a point.
+_WHOLE = BeforeValidator(lambda v: int(v) if type(v) is float and v.is_integer() else v)
 Positive = Annotated[float, Field(gt=0)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), _WHOLE]
 
 
 class Strict(BaseModel):
@@ -72,9 +74,9 @@ class PolynomialModel(Strict):
 
     type: Literal["polynomial"]
     """The kind of model."""
-    degree: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
+    degree: Annotated[int, Field(ge=0), _WHOLE] | Literal["auto"] = "auto"
     """The highest total power, or "auto" to choose it by cross-validation."""
-    max_degree: Annotated[int, Field(ge=1)] | None = None
+    max_degree: Annotated[int, Field(ge=1), _WHOLE] | None = None
     """The highest degree that "auto" tries. By default 10, or as many as the data allow."""
     intercept: bool = True
     """Whether to fit a constant term."""
@@ -158,7 +160,7 @@ class _Penalty(Strict):
     """Penalise the coefficients of unit-variance columns. By default, only when λ is "auto"."""
     penalize_intercept: bool = False
     """Whether the intercept is penalised too."""
-    folds: Annotated[int, Field(ge=2, le=100)] = 10
+    folds: Annotated[int, Field(ge=2, le=100), _WHOLE] = 10
     """How many folds choose λ, where leave-one-out does not."""
     seed: Seed = 0
     """Decides which rows fall in which fold."""
@@ -203,7 +205,7 @@ class DirectMethod(Strict):
 
 
 class _Iterative(Strict):
-    max_iterations: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
+    max_iterations: Annotated[int, Field(ge=1, le=100_000_000), _WHOLE] | None = None
     """Stop after this many iterations. The default suits the method."""
     tolerance: Annotated[float, Field(ge=0)] | None = None
     """Stop once progress is smaller than this. The default gives every digit."""
@@ -230,7 +232,7 @@ class GradientDescentMethod(_Iterative):
     """Where the parameters of a linear or polynomial model begin, if they have no `start`."""
     seed: Seed = 0
     """Decides the random start, and the order of rows in mini-batches."""
-    batch_size: Annotated[int, Field(ge=1, le=10**12)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=10**12), _WHOLE] | None = None
     """Rows per update. By default all of them; 1 is stochastic gradient descent."""
 
     def to_spec(self) -> spec.MethodChoice:

@@ -30,7 +30,7 @@ class Anderson:
         changes, further = self._changes[-_MEMORY:], np.zeros(len(step))
         if landings:
             shares = np.linalg.lstsq((change - np.array(changes)).T, change, rcond=1e-10)[0]
-            further = shares @ np.array(landings)
+            further = shares @ np.array(landings) / max(1.0, np.abs(shares).max() / 100)
         self._landings = [landing - further for landing in landings] + [-further]
         self._changes = [*changes, change]
         return further

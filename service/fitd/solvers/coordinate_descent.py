@@ -6,9 +6,9 @@ between sweeps the others are solved for at once, as in Lawson and Hanson's NNLS
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
+from fitd.arrays import Floats
 from fitd.solvers.compiled import FLOAT, INT, kernel, read, write
-from fitd.solvers.direct import solve_triangular
+from fitd.solvers.direct import Inverse, rank_tolerance, solve_any_rank, solve_triangular
 from fitd.solvers.factors import cholesky, triangle
 from fitd.solvers.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
@@ -71,7 +71,7 @@ def solve_coordinate_descent(
 
     With `rough`, sweeps that move the fit by less than that are taken to have converged.
     """
-    design, target, lower, upper, lasso = problem
+    design, target, lower, upper, lasso, _ = problem
     ridge = np.zeros(len(start)) if ridge is None else ridge
     columns, params = np.ascontiguousarray(design.T), start.copy()
     tolerance = control.tolerance_or(1e-15)
@@ -95,7 +95,7 @@ def solve_coordinate_descent(
 
 def _is_optimal(problem: LeastSquares, params: Floats) -> bool:
     """Whether no coefficient at zero or on a bound is pulled away, once the rest are solved for."""
-    design, target, lower, upper, lasso = problem
+    design, target, lower, upper, lasso, _ = problem
     held = ((params == 0) & (lasso > 0)) | (params == lower) | (params == upper)
     pull = 2 * (target - design @ params) @ design
     up = (params < upper) & (pull > np.where(params < 0, -lasso, lasso))
@@ -105,35 +105,37 @@ def _is_optimal(problem: LeastSquares, params: Floats) -> bool:
 
 def _solve_free(problem: LeastSquares, ridge: Floats, params: Floats, control: Control) -> None:
     """Move the free coefficients to their joint minimum, holding each that meets a wall."""
-    design, target, lower, upper, lasso = problem
+    design, target, lower, upper, lasso, _ = problem
     while not control.deadline.expired():
         free = np.flatnonzero((params > lower) & (params < upper) & ((params != 0) | (lasso == 0)))
         part, values = design[:, free], params[free]
         pull = ridge[free] * values + lasso[free] * np.sign(values) / 2
-        root = _inverse_root(part, ridge[free])
-        step = root @ (((target - design @ params) @ part - pull) @ root)
+        _, root, _, null = _invert(part, ridge[free], problem.noise[free])
+        step, longest = root @ (((target - design @ params) @ part - pull) @ root), 1.0
+        if null is not None and np.abs(pull @ null).max() > 1e-8 * (abs(pull) @ abs(null)).max():
+            # Dependent columns can trade places at no cost to the fit, until one meets a wall.
+            step, longest = -null @ (pull @ null), np.inf
 
         wall = np.where(step > 0, upper[free], lower[free])
         crosses_zero = (lasso[free] > 0) & (values * step < 0) & (wall * values <= 0)
         wall = np.where(crosses_zero, 0.0, wall)
         room = np.where(step != 0, (wall - values) / step, np.inf)
-        length = min(1.0, room.min(initial=np.inf))
+        length = min(longest, room.min(initial=np.inf))
+        if not length < np.inf:
+            return
         params[free] = np.where(room <= length, wall, values + length * step)
-        if not length < 1.0:
+        if length == longest:
             return
 
 
-def _inverse_root(design: Floats, ridge: Floats) -> Floats:
-    """K with K Kᵀ = (designᵀ design + ridge)⁻¹, by QR unless the normal equations will do."""
+def _invert(design: Floats, ridge: Floats, noise: Floats) -> Inverse:
+    """Of designᵀ design + ridge, by QR unless the normal equations will do."""
     size = len(ridge)
     moments = np.zeros((size + 1, size + 1))
     moments[:size, :size] = design.T @ design
-    squares = moments.diagonal()[:size].copy()
     moments.flat[: size * (size + 2) : size + 2] += ridge
-    found = solve_triangular(cholesky(moments), np.zeros(size), 0.0)
+    found = solve_triangular(cholesky(moments), noise, 0.0)
     if found.condition < 100:
-        return found.root
-    # A trace of damping turns dependent columns into a long step, which a wall cuts short.
-    damping = np.diag(np.sqrt(ridge + (64 * EPSILON) ** 2 * squares + 1e-300))
-    factor = np.pad(triangle(np.vstack([design, damping])), (0, 1))
-    return solve_triangular(factor, np.zeros(size), 0.0).root
+        return found
+    factor = np.pad(triangle(np.vstack([design, np.diag(np.sqrt(ridge))])), (0, 1))
+    return solve_any_rank(factor, noise, 16 * rank_tolerance(*design.shape))

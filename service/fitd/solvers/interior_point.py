@@ -78,6 +78,8 @@ def _follow_path(problem: Piecewise, start: Floats, control: Control, tolerance:
             if not correcting:
                 left = np.vdot(parts + primal * parts_step, slack + dual_reach * slack_step)
                 wanted = (left / gap) ** 3 * gap / parts.size - parts_step * slack_step
+                if len(history) > 40:  # Mehrotra's guess can go round in circles; this cannot.
+                    wanted = np.full_like(parts, max(0.2, (left / gap) ** 3) * gap / parts.size)
         if not np.isfinite(step).all():
             stop = Stop.CONVERGED if gap <= 1e-8 * scale else Stop.STALLED
             break

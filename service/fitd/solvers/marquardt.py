@@ -261,7 +261,7 @@ def advance(
 
     cost, blur = numbers[COST], _blur(numbers)
     gain = numbers[_GAIN] = _gain(factors[_BEST_FACTOR], vectors[BEST], vectors, factors)
-    if gain <= tolerance**2 * cost + (0.25 * numbers[_NOISE]) ** 2:
+    if gain <= tolerance**2 * cost + (0.25 * numbers[_NOISE]) ** 2 and not first:
         return _CONVERGED
     if numbers[_DOUBTS] >= 8:
         return _CONVERGED if gain <= 1e-8 * cost + 4 * blur else _STALLED

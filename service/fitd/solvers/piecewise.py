@@ -23,6 +23,11 @@ class Piecewise(NamedTuple):
     ridge: Floats
     ridge_target: Floats
 
+    @classmethod
+    def empty(cls, size: int) -> "Piecewise":
+        rows, ridge = np.zeros(0), np.zeros((0, size))
+        return cls(ridge.T, rows, rows, rows, np.zeros(size), ridge, rows)
+
     def objective(self, params: Floats) -> float:
         residual = self.target - params @ self.columns
         shrunk = self.ridge @ params - self.ridge_target

@@ -18,6 +18,8 @@ class LeastSquares(NamedTuple):
     lower: Floats
     upper: Floats
     lasso: Floats
+    #: How much of each column is only rounding.
+    noise: Floats
 
     def objective(self, params: Floats) -> float:
         residual = self.target - self.design @ params

@@ -33,6 +33,12 @@ class Control(NamedTuple):
     def tolerance_or(self, default: float) -> float:
         return default if self.tolerance is None else self.tolerance
 
+    def after(self, so_far: "Solution") -> "Control":
+        """What is left, once these iterations are spent."""
+        if self.max_iterations is None:
+            return self
+        return self._replace(max_iterations=self.max_iterations - so_far.iterations)
+
     def interruption(self, iterations: int, default_limit: int) -> Stop:
         """The reason, if any, to stop before converging."""
         if iterations >= self.iterations_or(default_limit):
@@ -46,3 +52,8 @@ class Solution(NamedTuple):
     iterations: int = 0
     #: The objective after each iteration.
     history: Sequence[float] | Floats = ()
+
+    def then(self, later: "Solution") -> "Solution":
+        """A later solution, with the work of both."""
+        history = [*self.history, *later.history]
+        return later._replace(iterations=self.iterations + later.iterations, history=history)

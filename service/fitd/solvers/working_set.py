@@ -20,17 +20,6 @@ Solver = Callable[[Piecewise, Floats, Control], Solution]
 _Sorted = tuple[list[Block], int, Floats]
 
 
-def _then(before: Solution, after: Solution) -> Solution:
-    history = [*before.history, *after.history]
-    return after._replace(iterations=before.iterations + after.iterations, history=history)
-
-
-def _remaining(control: Control, so_far: Solution) -> Control:
-    if control.max_iterations is None:
-        return control
-    return control._replace(max_iterations=control.max_iterations - so_far.iterations)
-
-
 def _quantile_problem(block: Block, tau: float, extra: Piecewise) -> Piecewise:
     return extra.with_rows(block.x.T, block.y, tau * block.weights, (1 - tau) * block.weights)
 
@@ -65,7 +54,7 @@ def solve_quantile(
             continue
         groups = Block(sums[:, :-1], sums[:, -1], np.ones(2))
         problem = _quantile_problem(join([*blocks, groups]), tau, extra)
-        found = _then(found, solver(problem, points[-1], _remaining(control, found)))
+        found = found.then(solver(problem, points[-1], control.after(found)))
         points, kept = [*points, found.params], count
     return found
 
@@ -127,7 +116,7 @@ def solve_minimax(rows: Rows, extra: Piecewise, solver: Solver, control: Control
         columns = np.vstack([np.hstack([design, -design]), ones])
         problem = problem.with_rows(columns, np.append(target, -target), 2 * ones, 0 * ones)
         start = np.append(found.params[:-1], np.abs(target - found.params[:-1] @ design).max())
-        found = _then(found, solver(problem, start, _remaining(control, found)))
+        found = found.then(solver(problem, start, control.after(found)))
         if len(worst.y) == rows.count:
             break
         used = problem.columns[-1] == 1

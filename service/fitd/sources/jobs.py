@@ -9,8 +9,8 @@ from fitd import operations
 from fitd.budget import Budget
 from fitd.errors import FitError, listed
 from fitd.fitting.cost import Cost, expected_cost
+from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
-from fitd.fitting.report import PER_ROW
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.sources.groups import HELD_CELLS, fit_groups

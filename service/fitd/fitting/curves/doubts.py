@@ -77,8 +77,11 @@ def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> l
     shaping[structure_of(formula).phases] = False
     tested = shaping & np.isfinite(errors) if swings.any() else shaping & unsure
     if tested.any():
-        irregular, flips = _profile(model, outcome, task.data.rows.sample(2_000), errors, tested)
-        vague |= (irregular & unsure) | (swings & (shaping | flips | irregular.any()))
+        sample = task.data.rows.sample(2_000)
+        if task.spec.loss.name != "l2":  # Outliers would sway the least squares of the test.
+            sample = sample._replace(y=model.values(sample.x, params))
+        irregular, unstable = _profile(model, outcome, sample, errors, tested)
+        vague |= (irregular & unsure) | (swings & (shaping | unstable))
     if outcome.solution.stop == Stop.STALLED and outcome.method != "gradient_descent":
         vague |= shaping & ~vague.any()
     vague[list(outcome.held)] = False
@@ -89,28 +92,31 @@ def _profile(
     model: CurveModel, outcome: Outcome, sample: Block, errors: Floats, tested: Flags
 ) -> tuple[Flags, Flags]:
     """Move each tested parameter by two standard errors, with the others following. Gives those
-    for which the cost does not rise as a parabola would, and the linear ones that change sign."""
+    for which the cost does not rise as a parabola would, and the linear ones that are then
+    carried along, or that pass through infinity."""
     params, root = outcome.solution.params, outcome.precision.root
     solved = model.formula.linear & np.isfinite(errors)
 
     def lowest_at(point: Floats) -> tuple[Floats, float]:
         columns = linearised(sample, model, np.where(solved, 0.0, point))
         if not np.isfinite(columns).all():
-            return params[solved], math.inf
+            return params[solved] * math.nan, math.inf
         design = columns[:-1][solved]
         sizes = lengths(design).clip(1e-300)
         best = np.linalg.lstsq(design.T / sizes, columns[-1], rcond=None)[0] / sizes
         return best, float(((columns[-1] - best @ design) ** 2).sum())
 
-    jacobian, lowest = model.design(sample, params)[:-1], lowest_at(params)[1]
-    irregular, flips = np.zeros((2, len(params)), bool)
+    jacobian, (centre, lowest) = model.design(sample, params)[:-1], lowest_at(params)
+    irregular, unstable = np.zeros((2, len(params)), bool)
     for index in np.flatnonzero(tested):
         step = 2 * errors[index] * (root @ root[index]) / (root[index] @ root[index])
         (ahead, high), (behind, low) = lowest_at(params + step), lowest_at(params - step)
         rise = ((high + low) / 2 - lowest) / ((step @ jacobian) ** 2).sum()
         irregular[index] = not 0.5 < rise < 2
-        flips[solved] |= ahead * behind <= 0
-    return irregular, flips
+        carried = ~(np.abs(ahead - behind) < 2 * errors[solved])
+        turns_back = (ahead - centre) * (centre - behind) < 0
+        unstable[solved] |= (carried & irregular[index]) | (turns_back & (ahead * behind <= 0))
+    return irregular, unstable
 
 
 @functools.lru_cache(256)

@@ -16,8 +16,10 @@ from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.stacks import STACK_ROWS, bounds_of, is_stacked, locator_for, stack_of
 from fitd.fitting.curves.tasks import model_of
+from fitd.fitting.curves.trimming import trimmed_starts
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
+from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import row_error
 from fitd.fitting.precision import assess, invert_free, penalty_at
 from fitd.fitting.task import Held, Outcome, Precision, Task
@@ -39,7 +41,7 @@ def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
     return [
         found
         if isinstance(found, FitError)
-        else (task, found if plain else under_loss(task, found))
+        else (task, found if plain else under_loss(task, _unbent(task, found)))
         for task, found in zip(tasks, outcomes, strict=True)
     ]
 
@@ -90,6 +92,18 @@ def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
     lowest = outcome_at(task, descend_from(task, rows, minimum.params, locator.control)).objective
     outcome = outcome_at(task, found)._replace(method="gradient_descent")
     return gradient_descent.judged(task, outcome, outcome.objective - lowest)
+
+
+def _unbent(task: Task, plain: Outcome) -> Outcome:
+    """The least-squares fit, unless one without the wildest rows is a better start."""
+    if task.spec.loss.name == "linf":
+        return plain
+    starts = [plain.solution.params, *trimmed_starts(locator_for([task]), plain.solution.params)]
+    judge = by_absolute_error(task)
+    values = np.nan_to_num(
+        [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts], nan=np.inf
+    )
+    return outcome_at(task, Solution(starts[values.argmin()])) if values.argmin() else plain
 
 
 def under_loss(task: Task, start: Outcome) -> Outcome:
@@ -145,6 +159,7 @@ def outcome_at(task: Task, solution: Solution, passes: Passes | None = None) -> 
 
 
 def _not_finite(task: Task, params: Floats, from_starts: bool) -> FitError:
+    task.control.deadline.check()  # A search that was cut short proves nothing.
     whole, params = task.data.whole, np.nan_to_num(params, nan=1.0)
     bad = None if whole is None else ~np.isfinite(task.model.residuals(whole, params))
     tried = "at the start values" if from_starts else "for any parameters that were tried"

@@ -127,7 +127,11 @@ class Locator(NamedTuple):
                 else candidates
             )
 
-        effort = effort_for(int(sought.sum()), named is not None and not self.restrained)
+        effort = effort_for(
+            int(sought.sum()),
+            bool(named and not self.restrained),
+            bool(structure_of(formula).waves),
+        )
         return search(
             formula, stack, draw, effort, known, Control(self.control.deadline, None, tolerance)
         )

@@ -34,12 +34,12 @@ class Effort(NamedTuple):
     cautious: bool = False
 
 
-def effort_for(unknown: int, named: bool) -> Effort:
+def effort_for(unknown: int, named: bool, waves: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
         return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 2 * (unknown // 3), True)
     size = min(unknown, 5)
-    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1)
+    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1 + 4 * waves)
 
 
 def solvable(formula: Formula, stack: Stack, bounded: bool) -> Flags:
@@ -73,7 +73,9 @@ def search(
         pool[:, :1], costs[:, :1] = screen(formula, stack, known, deadline)
     active, idle = np.arange(fits), np.zeros(fits, int)
     for turn in range(1, 3 * effort.patience + 2):
-        part, candidates = stack.take(active), draw(active, effort.draws, turn)
+        # A fit that is still poor gets ever more candidates, and a wave's minima are narrow.
+        more = 2 ** min(max(0, turn - 2), 5 if structure_of(formula).waves else 2)
+        part, candidates = stack.take(active), draw(active, more * effort.draws, turn)
         if turn > 1:
             candidates = _crossed(formula, pool[active], candidates, turn)
         candidates, cost = screen(formula, part, candidates, deadline)

@@ -66,11 +66,11 @@ def nearest_equivalent(
             (candidates[:, :, phases] - centre) / math.tau
         )
         candidates = np.hstack([params[:, None], candidates])
-        if not phases and (_distance(candidates, starts, phases).argmin(axis=1) == 0).all():
+        if not phases and (_distance(formula, candidates, starts).argmin(axis=1) == 0).all():
             break
         candidates, cost = screen(formula, stack, candidates, deadline)
         same = np.abs(cost - cost[:, :1]) <= 1e-9 * cost[:, :1] + 1e-26 * stack.weights.shape[1]
-        distance = np.where(same, _distance(candidates, starts, phases), np.inf)
+        distance = np.where(same, _distance(formula, candidates, starts), np.inf)
         nearer = distance.min(axis=1) < distance[:, 0] * (1 - 1e-6)
         if not nearer.any():
             break
@@ -78,9 +78,11 @@ def nearest_equivalent(
     return params
 
 
-def _distance(candidates: Floats, starts: Floats, phases: list[int]) -> Floats:
+def _distance(formula: Formula, candidates: Floats, starts: Floats) -> Floats:
+    phases = structure_of(formula).phases
     gaps = np.abs(candidates - starts) / (np.abs(candidates) + np.abs(starts) + 1e-300)
-    gaps = np.where(np.isnan(starts), candidates < 0, gaps)
+    # A sign may move from a rate or a period to an amplitude, on its way out through a phase.
+    gaps = np.where(np.isnan(starts), (candidates < 0) * (1.5 - 0.5 * formula.linear), gaps)
     turned = np.abs(candidates[:, :, phases] - np.nan_to_num(starts[:, :, phases]))
     gaps[:, :, phases] = turned / (2 * np.pi)
     return (gaps**2).sum(axis=2)

@@ -9,7 +9,7 @@ from fitd.arrays import Floats
 from fitd.fitting.frame import Frame, frame_for
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import Method, refusal
-from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
+from fitd.fitting.precision import assess, invert_free, lengths, penalty_at, reported_values
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Held, Outcome, Task
 from fitd.solvers import exact, factors
@@ -114,7 +114,24 @@ def iterate(
     coordinates = frame.expand(found.params)
     held, moved = frame.held(coordinates), frame.move(model, params, coordinates)
     inverse = invert_free(task, frame, factor, params, held)
+    if inverse.null is not None and not frame.lasso.any():
+        moved = _shortened(task, factor, inverse.null, moved, held)
     return Solved(found._replace(params=moved), method.name, held, factor, inverse)
+
+
+def _shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: Held) -> Floats:
+    """The shortest of the equally good params, as `svd` gives it, if that is within the bounds."""
+    first = int(task.model.has_intercept)
+    sizes = lengths(factor[first:, :-1].T) + 1e-150
+    shares = np.linalg.lstsq(
+        (null * sizes[:, None])[first:], (params[0] * sizes)[first:], rcond=None
+    )[0]
+    shortest = task.model.moved(params, -null @ shares)
+    if task.restraints is None:
+        return shortest
+    scaled, (lower, upper, _, _) = task.model.scaled(shortest), task.restraints
+    scaled[list(held)] = list(held.values())
+    return shortest if ((scaled >= lower) & (scaled <= upper)).all() else params
 
 
 def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:

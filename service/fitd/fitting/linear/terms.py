@@ -101,7 +101,9 @@ def _product(factors: list[str], power: str) -> str:
 @functools.lru_cache(64)
 def term_names(columns: tuple[str, ...], degree: int, intercept: bool) -> tuple[str, ...]:
     terms = terms_of(len(columns), degree, intercept)
-    names = tuple(_product([columns[c] for c in m], "^") or "intercept" for m in terms.monomials)
+    names = tuple(
+        _product([columns[c] for c in m], "^") if m else "intercept" for m in terms.monomials
+    )
     repeated = [name for name, times in Counter(names).items() if times > 1]
     for name in ["intercept"] * ("intercept" in columns) + repeated:
         raise FitError(

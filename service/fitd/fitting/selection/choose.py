@@ -10,6 +10,7 @@ from fitd.budget import Limits
 from fitd.errors import FitError, OutOfTimeError
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
+from fitd.fitting.objective import by_absolute_error
 from fitd.fitting.observations import Observations
 from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
 from fitd.fitting.results import Selection, Trial
@@ -57,8 +58,8 @@ def for_polynomial(
         raise refusals[0]
     best = _best(spec, data, candidates)
     task, sizes = tasks[best.degree]
+    selection = _selection(task, candidates, best, standardize)
     task = linear.restrained(task._replace(spec=refits.with_strength(spec, best.strength)), sizes)
-    selection = _selection(spec, data, candidates, best, standardize)
     return task, linear.fit_polynomial(task), selection
 
 
@@ -104,7 +105,7 @@ def for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
     task, outcome = curves.fit_curve(
         task._replace(spec=chosen, restraints=restrain(chosen, data, task.model))
     )
-    return task, outcome, _selection(spec, data, candidates, best, False)
+    return task, outcome, _selection(placed, candidates, best, False)
 
 
 def _candidates(degree: int, scores: grids.Scores) -> list[_Candidate]:
@@ -122,13 +123,13 @@ def _best(spec: FitSpec, data: Observations, candidates: list[_Candidate]) -> _C
 
 
 def _selection(
-    spec: FitSpec,
-    data: Observations,
+    task: Task,
     candidates: list[_Candidate],
     best: _Candidate,
     standardize: bool,
 ) -> Selection:
-    unit = objective_root(refits.scoring(spec), data)
+    spec, data = task.spec, task.data
+    unit = objective_root(by_absolute_error(task).spec, data)
     trials: list[Trial] = [
         {"score": each.score / data.rows.count * unit * unit} for each in candidates
     ]

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.fitting import norms
 from fitd.fitting.diagnostics import leverages
+from fitd.fitting.objective import by_absolute_error, loss_at, loss_of
 from fitd.fitting.precision import lengths
 from fitd.fitting.restraints import objective_root, restrain
 from fitd.fitting.selection.folds import count_folds, fold_of
 from fitd.fitting.selection.grids import Scorer
-from fitd.fitting.spec import FitSpec, Loss, MethodChoice, Penalty
+from fitd.fitting.spec import FitSpec, MethodChoice, Penalty
 from fitd.fitting.task import Model, Outcome, Task
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control
@@ -37,11 +37,6 @@ def with_strength(spec: FitSpec, strength: float | None) -> FitSpec:
     return spec._replace(penalty=spec.penalty._replace(strength=strength))
 
 
-def scoring(spec: FitSpec) -> FitSpec:
-    """Robust fits are scored by absolute error, which needs no scale."""
-    return spec._replace(loss=Loss("l1")) if spec.loss.is_robust else spec
-
-
 def leaves_one_out(spec: FitSpec) -> bool:
     return not (
         spec.loss.is_piecewise or (spec.is_penalised and spec.penalty and spec.penalty.l1_ratio)
@@ -61,13 +56,13 @@ def _in_fold(block: Block, folds: int, seed: int, fold: int, inside: bool) -> Bl
 
 def refit_scorer(task: Task, sizes: Floats | None, refit: Callable[[Task], Outcome]) -> Scorer:
     spec, rows = task.spec, task.data.rows
-    penalty, judge = spec.penalty or Penalty(0.0, 0.0), task._replace(spec=scoring(spec))
+    penalty, judge = spec.penalty or Penalty(0.0, 0.0), by_absolute_error(task)
 
     def by_leverage(strength: float) -> float:
         task.control.deadline.check()
         found = refit(trial(task, strength, sizes))
         errors = rows.derive(_left_out, task.model, found.solution.params, found.precision.root)
-        return norms.loss_of(judge, errors)
+        return loss_of(judge, errors)
 
     exact = task.model.is_linear and not any(rule.is_bounded for rule in spec.parameters.values())
     if leaves_one_out(spec) and (exact or spec.loss.is_robust or rows.count > _REFIT_EACH_ROW):
@@ -90,7 +85,7 @@ def refit_scorer(task: Task, sizes: Floats | None, refit: Callable[[Task], Outco
             for index, part in enumerate(trials):
                 task.control.deadline.check()
                 params = refit(part._replace(data=rest)).solution.params
-                totals[index] += norms.loss_at(judge._replace(data=own), params)
+                totals[index] += loss_at(judge._replace(data=own), params)
         return totals
 
     return by_folds

@@ -136,7 +136,7 @@ def path_scorer(
     pull = sum(target[exempt:] @ design[exempt:, exempt:] for (design, target), _ in pairs) / (
         folds - 1
     )
-    unbounded = np.full(size, np.inf)
+    unbounded, noise = np.full(size, np.inf), (model.noise @ abs(directions))[exempt:]
     trails = [((-2.0, np.zeros(size)), (-1.0, np.zeros(size)))] * folds
 
     def errors_in_fold(k: int, strengths: Floats) -> Floats:
@@ -150,7 +150,7 @@ def path_scorer(
             lasso, ridge = (
                 np.full(size, strength * share * w) for w in (ratio * y_scale, 1 - ratio)
             )
-            problem = LeastSquares(body, rest, -unbounded, unbounded, lasso)
+            problem = LeastSquares(body, rest, -unbounded, unbounded, lasso, noise)
             # The path is straight in λ until a coefficient enters or leaves.
             (earlier, before), (last, params) = trails[k]
             start = params + (params - before) * ((strength - last) / (last - earlier))

@@ -1,0 +1,45 @@
+"""The value of a norm or a quantile loss, in a task's scaled units."""
+
+import operator
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting.spec import Loss
+from fitd.fitting.task import Task, with_residuals
+from fitd.solvers.rows import Block, Rows
+
+
+def _root_weights(block: Block) -> Block:
+    return block._replace(weights=np.sqrt(block.weights))
+
+
+def costed(task: Task, rows: Rows) -> Rows:
+    """The rows with the weights that the loss has: where it takes |r|, 1/σ and not its square."""
+    by_sigma = task.data.weights.kind == "sigma" and task.spec.loss.is_piecewise
+    return rows.derive(_root_weights) if by_sigma else rows
+
+
+def _block_loss(residuals: Block, loss: Loss) -> float:
+    _, r, weights, _ = residuals
+    if loss.name == "l2":
+        return float(weights @ r**2)
+    if loss.name == "linf":
+        return float((weights * np.abs(r)).max())
+    return float(weights @ (np.abs(r) if loss.name == "l1" else r * (loss.tau - (r < 0))))
+
+
+def loss_of(task: Task, residuals: Rows) -> float:
+    merge = np.maximum if task.spec.loss.name == "linf" else operator.add
+    return costed(task, residuals).reduce(_block_loss, merge, task.spec.loss)
+
+
+def loss_at(task: Task, params: Floats) -> float:
+    return loss_of(task, task.data.rows.view(with_residuals, task.model, params))
+
+
+def by_absolute_error(task: Task) -> Task:
+    """The task under a loss that can compare fits. A robust loss cannot: its scale moves."""
+    if not task.spec.loss.is_robust:
+        return task
+    return task._replace(spec=task.spec._replace(loss=Loss("l1")))
