@@ -218,3 +218,67 @@ def test_every_named_curve_is_listed(client):
     assert list(listed) == list(FUNCTIONS)
     for name, function in FUNCTIONS.items():
         assert listed[name]["parameters"] == list(function.__code__.co_varnames[1:])
+
+
+@pytest.mark.parametrize("loss", ["l1", "huber", "bisquare"])
+@pytest.mark.parametrize("name", ["four_pl", "logistic", "gaussian", "exponential"])
+@quick(5)
+@given(seed=SEEDS)
+def test_one_outlier_does_not_bend_a_robust_curve(client, name, loss, seed):
+    random = np.random.default_rng(seed)
+    truth = draw(name, random, 40, noise=0.01)
+    curve, y = FUNCTIONS[name](truth.x, *truth.params), truth.y.copy()
+    # A spike through a huge outlier is a peak's true optimum in the 1-norm.
+    sizes = [-1, 1] if (name, loss) == ("gaussian", "l1") else [-1, 1, 1e6]
+    y[random.integers(3, 37)] += random.choice(sizes) * np.ptp(curve)
+    reply = fit(client, truth.x, y, model=name, loss=loss, include=["fitted"])
+    assert np.median(np.abs(reply["fitted"] - curve)) < truth.noise
+
+
+def test_a_bound_is_not_dodged_by_the_curves_mirror_image(client):
+    y = 104 / (1 + (1 / X) ** 3) + NOISE
+    reply = fit(client, X, y, model="four_pl", parameters={"top": {"max": 100}})
+    assert (reply["coefficients"][1], codes(reply)) == (100, ["at_bound"])
+    reply = fit(
+        client, X, np.exp(-((X - 2) ** 2)), model="gaussian", parameters={"sigma": {"max": 0.6}}
+    )
+    assert reply["coefficients"][2] == 0.6
+    reply = fit(client, X, np.sin(3 * X + 1), model="sine", parameters={"a": {"max": 0}})
+    assert reply["coefficients"][:3] == pytest.approx([-1, 3, 1 - np.pi])
+
+
+@pytest.mark.parametrize("phase", [3.13, -3.13, 3.14])
+def test_rewriting_a_large_fit_keeps_it_at_the_minimum(client, phase):
+    x = np.linspace(0, 20, 5_000)
+    y = 2 * np.sin(1.3 * x + phase) + np.random.default_rng(4).standard_normal(5_000)
+    typed = fit(client, x, y, model=formula("a*sin(w*x+p)+c"))
+    assert typed["objective"] == pytest.approx(
+        fit(client, x, y, model="sine")["objective"], rel=1e-12
+    )
+
+
+def test_starts_for_amplitudes_choose_among_swapped_terms(client):
+    model, y = formula("a*exp(-j*x)+b*exp(-k*x)"), np.exp(-3 * X) + 3 * np.exp(-X / 2)
+    assert fit(client, X, y, model=model, parameters=starts(a=1, b=3))[
+        "coefficients"
+    ] == pytest.approx([1, 3, 3, 0.5])
+    assert fit(client, X, y, model=model, parameters=starts(a=3, b=1))[
+        "coefficients"
+    ] == pytest.approx([3, 1, 0.5, 3])
+
+
+@pytest.mark.parametrize("power", [60, -60])
+def test_an_amplitude_may_be_far_from_one(client, power):
+    years = np.arange(2000.0, 2040)
+    y = (years / 2000) ** power * (1 + NOISE / 100)
+    reply = fit(client, years, y, model="power", predict={"x": years})
+    assert reply["converged"]
+    assert reply["coefficients"][1] == pytest.approx(power, rel=1e-3)
+    np.testing.assert_allclose(reply["predictions"]["y"], y, rtol=1e-3)
+    np.testing.assert_allclose(evaluate(reply["equation"], x=years), y, rtol=1e-3)
+
+
+def test_a_chirp_needs_no_start(client):
+    x = np.linspace(0, 10, 200)
+    reply = fit(client, x, np.sin(3 * x + x**2 / 2), model=formula("a*sin(w*x+k*x^2)"))
+    assert reply["coefficients"] == pytest.approx([1, 0.5, 3])

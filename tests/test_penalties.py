@@ -192,3 +192,13 @@ def test_the_degree_is_chosen_and_can_be_sent_back(client, options):
 def test_exact_data_get_their_own_degree(client):
     x = np.linspace(0.1, 3, 25)
     assert fit(client, x, 0.3 * x**2 - x, model="polynomial")["selection"]["degree"] == 2
+
+
+@quick(30)
+@given(SEEDS, st.sampled_from(["coordinate_descent", "levenberg_marquardt", "gradient_descent"]))
+def test_dependent_columns_get_the_shortest_solution_under_a_slack_bound(client, seed, method):
+    x, y, _ = plane(seed, 12)
+    x[:, 2] = 1.8 * x[:, 0] + 32
+    reply = fit(client, x, y, method=method, parameters={"x2": {"max": 100}})
+    assert codes(reply) == ["rank_deficient"]
+    np.testing.assert_allclose(reply["coefficients"], fit(client, x, y)["coefficients"], rtol=1e-6)

@@ -122,3 +122,8 @@ def test_new_points_must_match_the_fit(client):
     assert "x[0][1]" in refusal(client, "/v1/predict", fitted_model=model, x=[[1, None]])
     assert "one column" in refusal(client, "/v1/predict", fitted_model=model, y=[1])
     assert "either" in refusal(client, "/v1/predict", fitted_model=model)
+
+
+def test_a_line_has_one_solution_at_its_blank(client):
+    model = stored(client, [0, 1, 2, 3, 4], [0, -1, -2, -3, -4])
+    assert predict(client, model, y=[0])["x"] == [[pytest.approx(0, abs=1e-15)]]

@@ -70,6 +70,8 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
     coordinates = frame.expand(found.params / units)
     held, params = frame.held(coordinates), frame.move(model, origin, coordinates)
     inverse = invert_free(task, own, factor, origin, held)
+    if inverse.null is not None and not textbook:
+        params = least_squares.shortened(task, factor, inverse.null, params, held)
     solved = least_squares.Solved(found._replace(params=params), choice.name, held, factor, inverse)
     outcome = least_squares.conclude(task, model, solved, refine=False)
     # The factor knows the minimum, so the gap needs no pass over the rows.
@@ -86,15 +88,25 @@ def _coordinates(model: PolynomialModel, frame: Frame, params: Floats) -> Floats
     return np.where(frame.pinned >= 0, frame.origin(model.scaled(params)), change)
 
 
+def _initial(task: Task) -> Floats:
+    choice = task.spec.method
+    drawn = np.random.default_rng(choice.seed).standard_normal(len(task.model.names))
+    return drawn if choice.initial == "random" else np.zeros(len(drawn))
+
+
+def textbook_start(task: Task) -> Floats:
+    """The scaled parameters at the caller's starts, and otherwise at `initial` in their units."""
+    given = rule_values(task.spec, task.model, "start", math.nan)
+    return np.where(
+        np.isnan(given), np.ldexp(_initial(task), np.negative(task.model.exponents)), given
+    )
+
+
 def _start(task: Task, model: PolynomialModel, frame: Frame) -> Floats:
-    choice, size = task.spec.method, len(model.names)
-    drawn = np.random.default_rng(choice.seed).standard_normal(size) * (choice.initial == "random")
-    given = rule_values(task.spec, model, "start", math.nan)
-    if choice.learning_rate is not None:
-        drawn = np.ldexp(drawn, np.negative(model.exponents))
-        return frame.origin(np.where(np.isnan(given), drawn, given))
-    params = np.array([drawn, np.zeros(size)])
-    if not np.isnan(given).all():
+    if task.spec.method.learning_rate is not None:
+        return frame.origin(textbook_start(task))
+    params = np.array([_initial(task), np.zeros(len(model.names))])
+    if task.spec.parameters:
         params = least_squares.started(task, model, model.scaled(params))
     return _coordinates(model, frame, params)
 

@@ -15,6 +15,8 @@ from fitd.fitting.results import Notice
 from fitd.fitting.statistics import critical_value
 
 _MOST_ROOTS = 2_000_000
+#: From 1 down, finely for 30 decades and then coarsely.
+_SHARES = np.append(np.geomspace(1, 1e-30, 3000), np.geomspace(1e-31, 1e-290, 260))
 
 
 def invert(
@@ -86,9 +88,9 @@ class _Inverter:
     def _grid(self, points: int) -> Floats:
         parts = [np.linspace(self.low, self.high, points)]
         if self.low >= 0 and self.high > 0:
-            parts.append(self.high * np.geomspace(1e-30, 1, 2048))
+            parts.append(self.high * _SHARES)
         if not self.predictor.is_periodic:
-            outward = self.span * np.geomspace(1e-3, 1e15, 2048)
+            outward = self.span * 1e-3 / _SHARES
             parts += [self.low - outward, self.high + outward, np.zeros(1)]
         grid = np.unique(np.concatenate(parts))
         if self.predictor.has_free_power and self.low >= 0:
@@ -117,15 +119,20 @@ class _Inverter:
         first = grid[broken & (grid < self.low)].max(initial=-np.inf)
         last = grid[broken & (grid > self.high)].min(initial=np.inf)
         kept = (grid > first) & (grid < last)
-        return grid[kept], np.where(broken, math.nan, values)[kept]
+        grid, values = grid[kept], np.where(broken, math.nan, values)[kept]
+        # Rounding makes a level stretch ripple, which would give a reading there many solutions.
+        within = np.abs(values[(grid >= self.low) & (grid <= self.high)])
+        ripple = 1e-15 * np.fmax(np.abs(values), np.fmax.reduce(within, initial=0.0))
+        kept = ~(np.abs(np.diff(values, prepend=math.nan)) <= ripple)
+        kept |= np.isnan(np.append(values[1:], math.nan))
+        return grid[kept], values[kept]
 
     def roots(self, readings: Floats) -> tuple[Ints, Floats]:
         """Each solution with the index of its reading, in order of reading and then of x."""
         order = np.argsort(readings)
         ordered = readings[order]
         before, after = self.values[:-1], self.values[1:]
-        # Rounding makes a plateau ripple, which would give a reading there many solutions.
-        moving = np.flatnonzero(np.abs(after - before) > 4e-16 * np.abs(before))
+        moving = np.flatnonzero(np.abs(after - before) > 0)
         before, after = before[moving], after[moving]
         first = np.searchsorted(ordered, np.minimum(before, after), "left")
         counts = np.searchsorted(ordered, np.maximum(before, after), "right") - first

@@ -1,6 +1,7 @@
 """From a least-squares fit to the fit under another loss."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,14 +19,23 @@ from fitd.solvers.solution import Solution
 from fitd.solvers.survey import merge_sums, sums_of
 
 
-def refit(task: Task, start: Outcome, method: Method, improve: robust.Improve) -> Outcome:
+def refit(
+    task: Task,
+    start: Outcome,
+    method: Method,
+    improve: robust.Improve,
+    rewrite: Callable[[Floats], Floats] = lambda params: params,
+) -> Outcome:
+    """`rewrite` gives the params in which to report the same curve."""
     if method.solver is None:
         found = robust.reweight(task, start, improve)
-        outcome = _outcome(task, start, found.solution, found.held, found.residuals, found.loss)
+        solution = found.solution._replace(params=rewrite(found.solution.params))
+        outcome = _outcome(task, start, solution, found.held, found.residuals, found.loss)
         root = outcome.precision.root * found.noise
         return outcome._replace(method=method.name, covariance_root=root, scale=found.scale)
 
     solution, held = norms.minimise_norm(task, start, method.solver)
+    solution = solution._replace(params=rewrite(solution.params))
     residuals = task.data.rows.derive(with_residuals, task.model, solution.params)
     outcome = _outcome(task, start, solution, held, residuals, loss_of(task, residuals))
     if task.spec.loss.name == "linf" or task.spec.is_penalised:

@@ -54,7 +54,11 @@ def quantile_covariance(
     total, squares = weighted.reduce(_moments, operator.add)
     deviation = math.sqrt(max(squares - total**2 / count, 0.0) / max(count - 1, 1))
     quartiles = weighted_quantile(weighted, 0.75) - weighted_quantile(weighted, 0.25)
-    spread = min(deviation, quartiles / 1.34) if quartiles > 1e-12 * deviation else deviation
+    # Where most rows fit exactly, the quartiles are only rounding.
+    fitted = (
+        np.linalg.norm(outcome.precision.factor[:, :-1] * np.atleast_2d(params)[0]) / count**0.5
+    )
+    spread = min(deviation, quartiles / 1.34) if quartiles > 1e-14 * fitted else deviation
     width = _bandwidth(tau, count) * spread
     if not width > 0:
         return None, spread

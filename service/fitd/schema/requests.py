@@ -113,7 +113,9 @@ def _member_or_error(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(value)
     except ValidationError as error:
-        name = value.get("id") if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None, FitError('A data set should be an object, with "y".', "")
+        name = value.get("id")
         usable = isinstance(name, str) or (type(name) is int and abs(name) < 2**63)
         return (name if usable else None), explain(error, value)
 

@@ -45,6 +45,8 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
             f"densely, {_REMEDY}, or choose a simpler model."
         )
+        if not named and found.low[0] > 4 * (found.high[0] - found.low[0]):
+            message += f" x is far from zero, so try (x - {found.low[0]:.12g}) in its place."
         notices.append({"code": "poorly_determined", "message": message})
     elif named and named.midpoint:
         index = model.names.index(named.midpoint)

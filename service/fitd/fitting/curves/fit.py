@@ -15,35 +15,42 @@ from fitd.fitting.curves.origin import fit_with_origins
 from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.stacks import STACK_ROWS, bounds_of, is_stacked, locator_for, stack_of
-from fitd.fitting.curves.tasks import model_of
+from fitd.fitting.curves.symmetry import usual_form
+from fitd.fitting.curves.tasks import model_of, with_room
 from fitd.fitting.curves.trimming import trimmed_starts
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import row_error
-from fitd.fitting.precision import assess, invert_free, penalty_at
+from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
 from fitd.fitting.task import Held, Outcome, Precision, Task
 from fitd.solvers.marquardt import solve_by_passes
 from fitd.solvers.nonlinear import minimise
 from fitd.solvers.rows import Block, Rows
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control, Solution, Stop
 
 _METHOD = "levenberg_marquardt"
 
 
 def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
-    """Fit tasks that share a spec, columns and a number of rows. A task may gain an x origin."""
-    named, plain = model_of(tasks[0]).named, tasks[0].spec.loss.name == "l2"
+    """Fit tasks that share a spec, columns and a number of rows. A task's model may gain an
+    x origin, or other units for an amplitude."""
+    named = model_of(tasks[0]).named
     if named and named.rates:
         tasks, outcomes = fit_with_origins(tasks, named.rates, _least_squares)
     else:
         outcomes = _least_squares(tasks)
-    return [
-        found
-        if isinstance(found, FitError)
-        else (task, found if plain else under_loss(task, _unbent(task, found)))
-        for task, found in zip(tasks, outcomes, strict=True)
-    ]
+    return list(map(_finished, tasks, outcomes))
+
+
+def _finished(task: Task, found: Outcome | FitError) -> tuple[Task, Outcome] | FitError:
+    if isinstance(found, Outcome) and found.solution.stop != Stop.CONVERGED:
+        roomier = with_room(task, found.values)
+        if roomier is not None:
+            task, (found,) = roomier, _least_squares([roomier])
+    if isinstance(found, FitError):
+        return found
+    return task, found if task.spec.loss.name == "l2" else under_loss(task, _unbent(task, found))
 
 
 def fit_curve(task: Task) -> tuple[Task, Outcome]:
@@ -56,6 +63,7 @@ def fit_curve(task: Task) -> tuple[Task, Outcome]:
 def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
     locator, first = locator_for(tasks), tasks[0]
     found, size = locator.locate(), len(first.model.names)
+    first_is_scaled = any(first.model.exponents)
     outcomes: list[Outcome | FitError] = []
     for k, (task, solution) in enumerate(zip(tasks, found.minima.solutions(), strict=True)):
         if not found.costs[k] < math.inf:
@@ -64,7 +72,7 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
             outcomes.append(_by_gradient_descent(task, solution))
         elif not is_stacked(first):
             outcomes.append(_by_passes(task, locator, solution))
-        elif task.restraints is not None or not found.conditions[k] < 1e10:
+        elif task.restraints is not None or first_is_scaled or not found.conditions[k] < 1e10:
             outcomes.append(outcome_at(task, solution))
         else:  # The stack's own factors say all there is to say.
             sums, condition = found.sums[k], found.conditions[k]
@@ -79,18 +87,31 @@ def _by_passes(task: Task, locator: Locator, sampled: Solution) -> Outcome:
     control = task.control if task.spec.loss.name == "l2" else Control(task.control.deadline)
     passes, (lower, upper) = Passes(task, task.data.rows), bounds_of(task)
     solution = solve_by_passes(passes.factor, sampled.params, lower, upper, control)
-    usual = solution._replace(params=locator.canonical(solution.params[None])[0])
-    return outcome_at(task, usual, passes)
+    usual = locator.canonical(solution.params[None])[0]
+    if (usual != solution.params).any():
+        # The other way to write the curve was found on the sample, so it needs every row again.
+        solution = solution.then(
+            solve_by_passes(passes.factor, usual, lower, upper, control.after(solution))
+        )
+    return outcome_at(task, solution._replace(params=_usual(task, solution.params)), passes)
+
+
+def _usual(task: Task, params: Floats) -> Floats:
+    """A named curve with its usual signs and order, where its restraints allow them."""
+    named = model_of(task).named
+    restraints = None if task.restraints is None else np.array([task.restraints[:3]])
+    return params if named is None else usual_form(named, params[None], restraints)[0]
 
 
 def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
-    """From the caller's starts, or else from a rough find of the search."""
     locator, bounds, rows = locator_for([task]), bounds_of(task), task.data.rows
-    start = np.clip(locator.rough_start(), *bounds)
-    found = gradient_descent.descend_curve(task, Passes(task, rows).factor, start, bounds)
-    found = found._replace(params=locator.canonical(found.params[None])[0])
+    passes, start = Passes(task, rows), np.clip(gradient_descent.textbook_start(task), *bounds)
+    if task.spec.method.learning_rate is None or not np.isfinite(passes.factor(start)).all():
+        start = np.clip(locator.rough_start(), *bounds)
+    found = gradient_descent.descend_curve(task, passes.factor, start, bounds)
     lowest = outcome_at(task, descend_from(task, rows, minimum.params, locator.control)).objective
-    outcome = outcome_at(task, found)._replace(method="gradient_descent")
+    outcome = outcome_at(task, found._replace(params=_usual(task, found.params)))
+    outcome = outcome._replace(method="gradient_descent")
     return gradient_descent.judged(task, outcome, outcome.objective - lowest)
 
 
@@ -99,23 +120,23 @@ def _unbent(task: Task, plain: Outcome) -> Outcome:
     if task.spec.loss.name == "linf":
         return plain
     starts = [plain.solution.params, *trimmed_starts(locator_for([task]), plain.solution.params)]
-    judge = by_absolute_error(task)
-    values = np.nan_to_num(
-        [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts], nan=np.inf
-    )
-    return outcome_at(task, Solution(starts[values.argmin()])) if values.argmin() else plain
+    judge, sample = by_absolute_error(task), task.data.rows.sample(STACK_ROWS)
+    values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
+    best = int(np.nan_to_num(values, nan=np.inf).argmin())
+    if task.spec.loss.is_robust:
+        # A spike through the outlier may have the least error, and still miss most rows.
+        typical = [np.median(np.abs(task.model.residuals(sample, start))) for start in starts]
+        closest = int(np.nan_to_num(typical, nan=np.inf).argmin())
+        best = (
+            closest if typical[closest] < typical[best] / 2 and values[closest] < np.inf else best
+        )
+    return outcome_at(task, Solution(starts[best])) if best else plain
 
 
 def under_loss(task: Task, start: Outcome) -> Outcome:
     size, improve = len(task.model.names), functools.partial(_improve, task)
     method = methods_for(formulate(task.spec, size), task.spec.method.name, size)[0]
-    outcome = losses.refit(task, start, method, improve)
-    # Another loss can carry the parameters out of their usual signs or order.
-    params = outcome.solution.params
-    usual = locator_for([task]).canonical(params[None])[0] if model_of(task).named else params
-    if (usual == params).all():
-        return outcome
-    return losses.refit(task, outcome_at(task, Solution(usual)), method, improve)
+    return losses.refit(task, start, method, improve, functools.partial(_usual, task))
 
 
 def _with_y_again(residuals: Block, model: CurveModel, params: Floats) -> Block:
@@ -138,7 +159,7 @@ def descend_from(task: Task, rows: Rows, start: Floats, control: Control) -> Sol
         return solve_by_passes(Passes(task, rows).factor, start, lower, upper, control)
     stack = stack_of([task], [rows.sample(rows.count)])
     solved = solvable(model_of(task).formula, stack, False)
-    return minimise(stack, start[None, None], solved, control).solutions()[0]
+    return minimise(stack, start[None, None], solved, control, 100.0).solutions()[0]
 
 
 def _held(task: Task, params: Floats) -> Held:
@@ -155,7 +176,15 @@ def outcome_at(task: Task, solution: Solution, passes: Passes | None = None) -> 
         raise _not_finite(task, params, False)
     precision = assess(task, factor, invert_free(task, frame_for(task), factor, params, held), held)
     objective = sums[2] + penalty_at(task, params, held)
-    return Outcome(solution, _METHOD, params.tolist(), held, sums.tolist(), precision, objective)
+    return Outcome(
+        solution,
+        _METHOD,
+        reported_values(task, params, held),
+        held,
+        sums.tolist(),
+        precision,
+        objective,
+    )
 
 
 def _not_finite(task: Task, params: Floats, from_starts: bool) -> FitError:

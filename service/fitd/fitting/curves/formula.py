@@ -27,7 +27,13 @@ def _natural(name: str) -> tuple[list[tuple[int, str]], str]:
 
 
 class Formula:
-    def __init__(self, text: str, columns: tuple[str, ...], order: tuple[str, ...] | None) -> None:
+    def __init__(
+        self,
+        text: str,
+        columns: tuple[str, ...],
+        order: tuple[str, ...] | None,
+        exponents: tuple[int, ...],
+    ) -> None:
         nodes = parse(text)
         self.text, self.columns = text, columns
         found = _parameters(nodes, columns)
@@ -39,9 +45,15 @@ class Formula:
         inputs = {name: index for index, name in enumerate((*columns, *self.names))}
 
         self.graph = graph = Graph(len(columns), len(self.names))
+        self.exponents = exponents or (0,) * len(self.names)
+        leaves = inputs | {
+            name: graph.times(2.0**power, inputs[name])
+            for name, power in zip(self.names, self.exponents, strict=True)
+            if power
+        }
         vertices: list[int] = []
         for node in nodes:
-            vertices.append(_vertex(graph, node, [vertices[k] for k in node.operands], inputs))
+            vertices.append(_vertex(graph, node, [vertices[k] for k in node.operands], leaves))
         self.result = vertices[-1]
         self.unused_columns = [c for k, c in enumerate(columns) if k not in graph.uses[self.result]]
 
@@ -76,9 +88,15 @@ class Formula:
 
 
 @functools.lru_cache(256)
-def bind(text: str, columns: tuple[str, ...], order: tuple[str, ...] | None = None) -> Formula:
-    """`order` is that of the parameters. By default they are sorted by name."""
-    return Formula(text, columns, order)
+def bind(
+    text: str,
+    columns: tuple[str, ...],
+    order: tuple[str, ...] | None = None,
+    exponents: tuple[int, ...] = (),
+) -> Formula:
+    """`order` is that of the parameters. By default they are sorted by name. With `exponents`,
+    the program takes each parameter in units of that power of two."""
+    return Formula(text, columns, order, exponents)
 
 
 def _parameters(nodes: list[Node], columns: tuple[str, ...]) -> tuple[str, ...]:

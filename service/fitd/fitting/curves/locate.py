@@ -13,7 +13,7 @@ from fitd.fitting.curves.landmarks import Landmarks
 from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.search import effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
-from fitd.fitting.curves.symmetry import nearest_equivalent
+from fitd.fitting.curves.symmetry import nearest_equivalent, usual_form
 from fitd.solvers.nonlinear import Minima, Stack, invert_factors, linearise, minimise
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Stop
@@ -52,7 +52,10 @@ class Locator(NamedTuple):
             return self._from_starts(start)
         named, stack, deadline = self.named, self.stack, self.control.deadline
         if named is None or self.given is not None or self.restrained or not named.tries:
-            return self._finish(self._polish(stack, self._search(np.arange(len(stack.y)))))
+            best = self._polish(stack, self._search(np.arange(len(stack.y))))
+            return self._finish(
+                self._unmirrored(named, best) if named and self.restrained else best
+            )
 
         # Most fits of a named curve are settled by the best of a few candidates.
         candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
@@ -71,7 +74,9 @@ class Locator(NamedTuple):
     def rough_start(self) -> Floats:
         """For one fit by another method: the caller's start, or else a loose find of the search."""
         start = self._given_start()
-        return self._search(np.arange(1), tolerance=0.1)[0] if start is None else start[0, 0]
+        if start is not None:
+            return start[0, 0]
+        return self.canonical(self._search(np.arange(1), tolerance=0.1))[0]
 
     def _in_doubt(self, found: Located) -> list[int]:
         """A close, sharply determined fit leaves no room for a better one elsewhere."""
@@ -171,25 +176,35 @@ class Locator(NamedTuple):
 
     def canonical(self, params: Floats) -> Floats:
         """Shapes: (fits, params)."""
-        if self.named is None:
-            starts = np.full_like(params, math.nan if self.given is None else self.given)
-            return nearest_equivalent(
-                self.formula, self.stack, params, starts, self.control.deadline
-            )
-        if self.named.canonical is None:
-            return params
-        form = self.named.canonical
-        usual = np.array(
-            [form(*row) if math.isfinite(sum(row)) else row for row in params.tolist()]
+        named, stack = self.named, self.stack
+        if named and not self.restrained:
+            return usual_form(named, params)
+        # Where restraints rule out a named curve's form, come as near to it as they allow.
+        starts = np.full_like(params, math.nan if named or self.given is None else self.given)
+        params = nearest_equivalent(self.formula, stack, params, starts, self.control.deadline)
+        return usual_form(named, params, stack.restraints) if named else params
+
+    def _unmirrored(self, named: NamedCurve, found: Minima) -> Minima:
+        """A bound such as top ≤ 100 can be dodged by swapping top and bottom, which nobody means.
+        The usual form is kept against its bounds, unless that loses half of the fit."""
+        stack, params = self.stack, found.params[:, 0]
+        usual = usual_form(named, params)
+        dodging = np.flatnonzero((usual != usual_form(named, params, stack.restraints)).any(axis=1))
+        if not len(dodging):
+            return found
+        part = stack.take(dodging)
+        kept = self._polish(part, usual[dodging])
+        variation = (part.weights * ((part.y - part.units[:, 1:]) * part.units[:, :1]) ** 2).sum(
+            axis=1
         )
-        if not self.restrained:
-            return usual
-        lower, upper, ridge = self.stack.restraints.transpose(1, 0, 2)
-        allowed = ((usual >= lower) & (usual <= upper)).all(axis=1)
-        allowed &= ((ridge * usual) ** 2).sum(axis=1) <= ((ridge * params) ** 2).sum(axis=1) * (
-            1 + 1e-12
+        is_usual = (
+            usual_form(named, kept.params[:, 0])
+            == usual_form(named, kept.params[:, 0], part.restraints)
+        ).all(axis=1)
+        good = np.flatnonzero(
+            is_usual & (2 * kept.cost[:, 0] <= found.cost[dodging, 0] + variation)
         )
-        return np.where(allowed[:, None], usual, params)
+        return found.replacing(dodging[good], kept.take(good))
 
     def _finish(self, found: Minima) -> Located:
         params, costs = self.canonical(found.params[:, 0]), found.cost.ravel().tolist()

@@ -21,7 +21,7 @@ def _spelt(names: tuple[str, ...]) -> list[str]:
 
 
 class CurveModel(NamedTuple):
-    """A `Model` whose params are the caller's own."""
+    """A `Model` whose params are the scaled parameters themselves."""
 
     names: tuple[str, ...]
     formula: Formula
@@ -36,8 +36,8 @@ class CurveModel(NamedTuple):
         return np.eye(len(self.names))
 
     @property
-    def exponents(self) -> list[int]:
-        return [0] * len(self.names)
+    def exponents(self) -> tuple[int, ...]:
+        return self.formula.exponents
 
     @property
     def noise(self) -> Floats:
@@ -79,5 +79,7 @@ class CurveModel(NamedTuple):
             self.formula.written(columns, names) if self.named else self.formula.text
         )
         stored["parameters"], stored["x_origin"] = names, self.x_origin
-        stored["values"] = params.tolist()
-        stored["covariance_root"] = None if root is None else root.tolist()
+        stored["values"] = np.ldexp(params, self.exponents).tolist()
+        stored["covariance_root"] = (
+            None if root is None else np.ldexp(root.T, self.exponents).T.tolist()
+        )

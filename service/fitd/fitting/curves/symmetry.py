@@ -9,6 +9,7 @@ import numpy as np
 from fitd.arrays import Floats, Ints
 from fitd.budget import Deadline
 from fitd.fitting.curves.formula import Formula
+from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.search import screen
 from fitd.fitting.curves.structure import structure_of
 from fitd.solvers.nonlinear import Stack
@@ -42,6 +43,8 @@ def _moves(formula: Formula) -> tuple[Ints, Floats, Floats]:
             add(flips=flips)
     for phase in structure_of(formula).phases:
         add(turn=phase)
+        for other in unknown:
+            add(flips=(phase, other), turn=phase)
     pairs = list(itertools.combinations(unknown, 2))
     for count in (1, 2, 3):
         for swaps in itertools.islice(itertools.combinations(pairs, count), 4 * _MOST_MOVES):
@@ -51,6 +54,20 @@ def _moves(formula: Formula) -> tuple[Ints, Floats, Floats]:
     return source, sign, shift
 
 
+def usual_form(curve: NamedCurve, params: Floats, restraints: Floats | None = None) -> Floats:
+    """Each fit with the curve's usual signs and order, unless its restraints stand in the way.
+    Shapes: params (fits, params), restraints (fits, [lower, upper, ridge], params)."""
+    if (form := curve.canonical) is None:
+        return params
+    usual = np.array([form(*row) if math.isfinite(sum(row)) else row for row in params.tolist()])
+    if restraints is None:
+        return usual
+    lower, upper, ridge = restraints.transpose(1, 0, 2)
+    penalty, before = (((ridge * values) ** 2).sum(axis=1) for values in (usual, params))
+    allowed = ((usual >= lower) & (usual <= upper)).all(axis=1) & (penalty <= before * (1 + 1e-12))
+    return np.where(allowed[:, None], usual, params)
+
+
 def nearest_equivalent(
     formula: Formula, stack: Stack, params: Floats, starts: Floats, deadline: Deadline
 ) -> Floats:
@@ -58,6 +75,8 @@ def nearest_equivalent(
     small phases are preferred. Shapes: params and starts (fits, params)."""
     source, sign, shift = _moves(formula)
     phases, fits = structure_of(formula).phases, np.arange(len(params))
+    given = ~np.isnan(starts[0])
+    amplitudes_decide = given[formula.linear].any() and not given[formula.nonlinear].all()
     starts = starts[:, None]
     for _ in range(6):
         candidates = params[:, source] * sign + shift
@@ -66,7 +85,10 @@ def nearest_equivalent(
             (candidates[:, :, phases] - centre) / math.tau
         )
         candidates = np.hstack([params[:, None], candidates])
-        if not phases and (_distance(formula, candidates, starts).argmin(axis=1) == 0).all():
+        if (
+            not (phases or amplitudes_decide)
+            and (_distance(formula, candidates, starts).argmin(axis=1) == 0).all()
+        ):
             break
         candidates, cost = screen(formula, stack, candidates, deadline)
         same = np.abs(cost - cost[:, :1]) <= 1e-9 * cost[:, :1] + 1e-26 * stack.weights.shape[1]

@@ -1,5 +1,7 @@
 """From a curve's spec and data to its task, with the refusals on the way."""
 
+import math
+
 from fitd.budget import Budget, Limits
 from fitd.errors import FitError, listed
 from fitd.fitting.curves.formula import bind
@@ -66,7 +68,11 @@ def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
     for pointer, unfit, remedy in (
         ("/penalty/standardize", spec.penalty and spec.penalty.standardize, "Leave it out."),
         ("/method/batch_size", spec.method.batch_size, "Leave it out."),
-        ("/method/initial", spec.method.initial != "zeros", "Give starts in `parameters`."),
+        (
+            "/method/initial",
+            spec.method.initial != "zeros" and not spec.method.learning_rate,
+            "Give a learning_rate, or starts.",
+        ),
     ):
         if unfit:
             key = pointer[1:].replace("/", ".")
@@ -76,3 +82,20 @@ def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
 def model_of(task: Task) -> CurveModel:
     assert isinstance(task.model, CurveModel)
     return task.model
+
+
+def with_room(task: Task, values: list[float]) -> Task | None:
+    """The task with other units for amplitudes so large or small that their squares overflow, as
+    in a power of the calendar year. `None` if there are none."""
+    model = model_of(task)
+    exponents = tuple(
+        int(math.copysign(512, abs(value) - 1))
+        if linear and value and not 1e-140 < abs(value) < 1e140
+        else 0
+        for value, linear in zip(values, model.formula.linear.tolist(), strict=True)
+    )
+    if not any(exponents) or task.spec.method.learning_rate:
+        return None
+    formula = bind(model.formula.text, model.formula.columns, model.names, exponents)
+    model = model._replace(formula=formula)
+    return task._replace(model=model, restraints=restrain(task.spec, task.data, model))

@@ -115,11 +115,11 @@ def iterate(
     held, moved = frame.held(coordinates), frame.move(model, params, coordinates)
     inverse = invert_free(task, frame, factor, params, held)
     if inverse.null is not None and not frame.lasso.any():
-        moved = _shortened(task, factor, inverse.null, moved, held)
+        moved = shortened(task, factor, inverse.null, moved, held)
     return Solved(found._replace(params=moved), method.name, held, factor, inverse)
 
 
-def _shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: Held) -> Floats:
+def shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: Held) -> Floats:
     """The shortest of the equally good params, as `svd` gives it, if that is within the bounds."""
     first = int(task.model.has_intercept)
     sizes = lengths(factor[first:, :-1].T) + 1e-150
