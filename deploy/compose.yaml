@@ -27,7 +27,10 @@ x-replica: &replica
   # Long enough for the requests in flight, which FITD_MAX_SECONDS bounds.
   stop_grace_period: 2m
   networks: [default, cluster]
+  # A source's interleaved groups are sorted through a file, which must not be in memory.
+  volumes: ["${FITD_DATA:-no-data}:/data:ro", /var/tmp]
   environment:
+    TMPDIR: /var/tmp
     FITD_API_KEY: ${FITD_API_KEY:-}
     FITD_CORS_ORIGINS: ${FITD_CORS_ORIGINS:-}
     FITD_DATA_ROOT: ${FITD_DATA:+/data}

@@ -81,4 +81,6 @@ def _stored(task: Task, outcome: Outcome, root: Floats | None) -> FittedModel:
         "confidence": task.spec.confidence,
     }
     task.model.store(outcome.solution.params, root, stored)
+    if root is not None and not np.isfinite(stored["covariance_root"] or 0).all():
+        stored["covariance_root"] = None
     return stored

@@ -59,7 +59,9 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     deviations = lengths(raw[1:, 1:])
     deviations = np.where(deviations > np.maximum(centred.noise[1:], 1e-290), deviations, 1.0)
     first = int(model.has_intercept)
-    deviations = np.ldexp(deviations, np.subtract(model.exponents[first:], centred.exponents[1:]))
+    deviations = np.ldexp(
+        deviations, np.subtract(model.exponents, centred.exponents[1 - first :])[first:]
+    )
     sizes[first:] = deviations / math.sqrt(task.data.survey.weight) / task.data.y_scale
     return sizes
 
