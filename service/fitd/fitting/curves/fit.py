@@ -127,9 +127,8 @@ def _unbent(task: Task, plain: Outcome) -> Outcome:
         # A spike through the outlier may have the least error, and still miss most rows.
         typical = [np.median(np.abs(task.model.residuals(sample, start))) for start in starts]
         closest = int(np.nan_to_num(typical, nan=np.inf).argmin())
-        best = (
-            closest if typical[closest] < typical[best] / 2 and values[closest] < np.inf else best
-        )
+        tame = values[closest] < 2 * task.data.rows.count
+        best = closest if tame and typical[closest] < typical[best] / 2 else best
     return outcome_at(task, Solution(starts[best])) if best else plain
 
 
