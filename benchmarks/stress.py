@@ -131,7 +131,9 @@ def _mix():
         load.plane(20_000, loss="l1"),
         load.plane(20_000, loss="huber", include=["residuals"]),
         load.plane(50_000),
+        # Enough solving that it is the limit, and not how fast one worker can drain its sockets.
         load.batch(1000),
+        load.batch(4000),
         load.upload(20_000),
     ]
 

@@ -46,8 +46,9 @@ def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
 def _finished(task: Task, found: Outcome | FitError) -> tuple[Task, Outcome] | FitError:
     if isinstance(found, Outcome) and found.solution.stop != Stop.CONVERGED:
         roomier = with_room(task, found.values)
-        if roomier is not None:
-            task, (found,) = roomier, _least_squares([roomier])
+        (again,) = _least_squares([roomier]) if roomier else (None,)
+        if roomier and isinstance(again, Outcome) and again.objective < found.objective:
+            task, found = roomier, again
     if isinstance(found, FitError):
         return found
     return task, found if task.spec.loss.name == "l2" else under_loss(task, _unbent(task, found))
