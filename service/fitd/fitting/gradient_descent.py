@@ -34,28 +34,14 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
     units = np.ldexp(1.0, model.exponents)[frame.pinned] if textbook else np.ones(size)
     units, origin = units[frame.movable], model.origin()
 
-    def rows_of(problem: LeastSquares) -> Floats:
-        return np.ascontiguousarray(np.column_stack([problem.design / units, problem.target]))
-
     problem = frame.reduce(factor, model.scaled(origin))
-    batches = Batches.whole(rows_of(problem))
-    if choice.batch_size is not None and choice.batch_size < task.data.rows.count:
-        if task.data.whole is None:
-            raise FitError(
-                "Mini-batches need the rows in memory. Leave out batch_size.", "/method/batch_size"
-            )
-        rows = rows_of(
-            frame.reduce(model.columns_at_origin(task.data.whole).T, model.scaled(origin))
-        )
-        count = task.data.rows.count
-        batches = Batches(rows[:count], rows[count:], choice.batch_size, batches.factor)
-
+    batches = _batches(task, model, frame, problem, units)
     bounds = np.array([problem.lower, problem.upper]) * units
     start = np.clip(_start(task, model, frame)[frame.movable] * units, *bounds)
-    variation = float(
-        factor[int(model.has_intercept) :, -1] @ factor[int(model.has_intercept) :, -1]
+    # A little of y's own size keeps the tolerance above rounding where y hardly varies.
+    length = (
+        math.hypot(*factor[int(model.has_intercept) :, -1]) + 0.1 * task.data.survey.weight**0.5
     )
-    length = math.sqrt(variation) + 0.1 * math.sqrt(task.data.survey.weight)
     if not len(start):
         found = Solution(start, Stop.CONVERGED)
     elif choice.learning_rate is not None:
@@ -81,6 +67,23 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
         for point in (params, best.solution.params)
     )
     return judged(task, outcome, here - there)
+
+
+def _batches(
+    task: Task, model: PolynomialModel, frame: Frame, problem: LeastSquares, units: Floats
+) -> Batches:
+    def rows_of(problem: LeastSquares) -> Floats:
+        return np.ascontiguousarray(np.column_stack([problem.design / units, problem.target]))
+
+    size, count, whole = task.spec.method.batch_size, task.data.rows.count, task.data.whole
+    if size is None or size >= count:
+        return Batches.whole(rows_of(problem))
+    if whole is None:
+        raise FitError(
+            "Mini-batches need the rows in memory. Leave out batch_size.", "/method/batch_size"
+        )
+    rows = rows_of(frame.reduce(model.columns_at_origin(whole).T, model.scaled(model.origin())))
+    return Batches(rows[:count], rows[count:], size, rows_of(problem))
 
 
 def _coordinates(model: PolynomialModel, frame: Frame, params: Floats) -> Floats:

@@ -198,6 +198,41 @@ def _blur(numbers: Floats) -> float:
     return 4 * numbers[_NOISE] * math.sqrt(numbers[COST]) + 1e-14 * numbers[COST]
 
 
+@inner()
+def _cost(factor: Floats, point: Floats) -> float:
+    """The sum of squares, or infinity if anything at this point is not finite."""
+    size, cost, everything = len(point), 0.0, 0.0
+    for k in range(size):
+        everything += 0 * point[k]
+    for i in range(size + 1):
+        cost += factor[i, size] ** 2
+        for j in range(i, size):
+            everything += factor[i, j] ** 2
+    return cost if math.isfinite(cost + everything) else math.inf
+
+
+@inner()
+def _judge(vectors: Floats, factors: Floats, numbers: Floats, cost: float) -> bool:
+    """Whether to accept a trial of this cost. Adjusts the radius, and counts reasons to give up."""
+    fall, gain, blur = numbers[COST] - cost, numbers[_GAIN], _blur(numbers)
+    if gain <= blur:
+        # Costs can no longer be told apart, but steps that keep shrinking still gain digits.
+        nearer = fall >= -blur and _gain(factors[FACTOR], vectors[TRIAL], vectors, factors) < gain
+        ratio = 0.5 if nearer else 0.0
+        numbers[_DOUBTS] += 0 if nearer else 4
+    else:
+        ratio = fall / numbers[_PREDICTED] if numbers[_PREDICTED] > 0 else 0.0
+        # A fit that is running off to infinity promises much and gains next to nothing.
+        creeping = abs(fall) < 1e-9 * gain + blur or 0 < fall < 1e-9 * cost < 1e-4 * gain
+        numbers[_DOUBTS] = numbers[_DOUBTS] + 1 if creeping else 0
+    if not ratio > 0.25:
+        shrink = 0.5 if cost < 2 * numbers[COST] else 0.2
+        numbers[_RADIUS] = shrink * min(numbers[_RADIUS], numbers[_LENGTH]) + 1e-300
+    elif ratio > 0.75:
+        numbers[_RADIUS] = max(numbers[_RADIUS], 2.5 * numbers[_LENGTH])
+    return ratio > 1e-4
+
+
 @kernel(write(2), write(3), write(1), read(1, BOOL), FLOAT, FLOAT, INT)
 def advance(
     vectors: Floats,
@@ -213,49 +248,17 @@ def advance(
     Before the first call, `numbers` is all zeros. The first step may move the fit by `boldness`
     times the residual. `undamped` marks parameters that the caller solves for at every trial.
     """
-    factor, size = factors[FACTOR], len(undamped)
-    cost = everything = 0.0
-    for k in range(size):
-        everything += 0 * vectors[TRIAL, k]
-    for i in range(size + 1):
-        cost += factor[i, size] ** 2
-        for j in range(i, size):
-            everything += factor[i, j] ** 2
-    if not math.isfinite(cost + everything):
-        cost = math.inf
-
+    cost = _cost(factors[FACTOR], vectors[TRIAL])
     accepted = first = numbers[_RADIUS] == 0
-    blur = _blur(numbers)
     if first:
-        for k in range(size):
+        for k in range(len(undamped)):
             vectors[_SCALE, k], vectors[BEST, k] = 0.0, vectors[TRIAL, k]
         numbers[COST], numbers[_RADIUS] = cost, boldness * math.sqrt(cost) + 1e-300
         if cost == math.inf:
             return _STALLED
     else:
         numbers[ITERATIONS] += 1
-        fall = numbers[COST] - cost
-        if numbers[_GAIN] <= blur:
-            # Costs can no longer be told apart, but steps that keep shrinking still gain digits.
-            nearer = (
-                fall >= -blur and _gain(factor, vectors[TRIAL], vectors, factors) < numbers[_GAIN]
-            )
-            ratio = 0.5 if nearer else 0.0
-            numbers[_DOUBTS] += 0 if nearer else 4
-        else:
-            ratio = fall / numbers[_PREDICTED] if numbers[_PREDICTED] > 0 else 0.0
-            # A fit that is running off to infinity promises much and gains next to nothing.
-            creeping = (
-                abs(fall) < 1e-9 * numbers[_GAIN] + blur
-                or 0 < fall < 1e-9 * cost < 1e-4 * numbers[_GAIN]
-            )
-            numbers[_DOUBTS] = numbers[_DOUBTS] + 1 if creeping else 0
-        accepted = ratio > 1e-4
-        if not ratio > 0.25:
-            shrink = 0.5 if cost < 2 * numbers[COST] else 0.2
-            numbers[_RADIUS] = shrink * min(numbers[_RADIUS], numbers[_LENGTH]) + 1e-300
-        elif ratio > 0.75:
-            numbers[_RADIUS] = max(numbers[_RADIUS], 2.5 * numbers[_LENGTH])
+        accepted = _judge(vectors, factors, numbers, cost)
     if accepted:
         _accept(vectors, factors, numbers, cost, undamped)
 

@@ -12,7 +12,7 @@ import numpy as np
 from fitd.arrays import Flags, Floats, Ints
 from fitd.solvers import marquardt
 from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read, write
-from fitd.solvers.direct import invert_triangle
+from fitd.solvers.jacobian import STACK, Stack, absorb
 from fitd.solvers.marquardt import BEST, COST, FACTOR, ITERATIONS, LOWER, TRIAL, UPPER
 from fitd.solvers.program import (
     AFTER_LINEAR_PART,
@@ -20,14 +20,12 @@ from fitd.solvers.program import (
     EVERYTHING,
     LINEAR_PART,
     ON_X_ALONE,
-    PROGRAM,
     Program,
     load,
     new_registers,
     run,
 )
 from fitd.solvers.solution import Control, Solution, Stop
-from fitd.solvers.survey import add_sums
 from fitd.solvers.threads import spread
 
 #: Values evaluated, beyond which one fit's starts are shared among threads.
@@ -36,26 +34,6 @@ _STOPS = list(Stop)
 _TIME_LIMIT = int(Stop.TIME_LIMIT)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
-
-
-class Stack(NamedTuple):
-    """Fits of one program to data sets of one size.
-
-    Each minimises Σ w (y_scale · (y − model))² + Σ (ridge · params)² between its bounds.
-    Shapes: x (fits, rows, columns); y, weights (fits, rows); units (fits, [y_scale, mean of y]);
-    and
-    restraints (fits, [lower, upper, ridge], params).
-    """
-
-    program: Program
-    x: Floats
-    y: Floats
-    weights: Floats
-    units: Floats
-    restraints: Floats
-
-    def take(self, chosen: Ints | slice) -> "Stack":
-        return Stack(self.program, *(array[chosen] for array in self[1:]))
 
 
 class Minima(NamedTuple):
@@ -94,33 +72,6 @@ class Minima(NamedTuple):
         )
 
 
-_STACK = (PROGRAM, read(3), read(2), read(2), read(2))
-
-
-@inner(reorder=True)
-def _absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
-    """Update the factor of the columns listed in `order` with more rows, by Householder's QR."""
-    for place in range(len(order)):
-        k = order[place]
-        pivot, square = columns[k], 0.0
-        for i in range(rows):
-            square += pivot[i] ** 2
-        if square < 1e-300:
-            continue
-        length = math.sqrt(factor[k, k] ** 2 + square)
-        head = factor[k, k] + length
-        factor[k, k] = length
-        for j in order[place + 1 :]:
-            other, overlap = columns[j], 0.0
-            for i in range(rows):
-                overlap += pivot[i] * other[i]
-            # The reflection gives a negative diagonal, so the row is negated as well.
-            overlap = (overlap / head + factor[k, j]) / length
-            factor[k, j] = overlap * head - factor[k, j]
-            for i in range(rows):
-                other[i] -= overlap * pivot[i]
-
-
 @inner()
 def _linearise(
     program: Program,
@@ -154,7 +105,7 @@ def _linearise(
         value, column = registers[program.outputs[size]], columns[size]
         for i in range(count):
             column[i] = scale[i] * (target[i] - value[i])
-        _absorb(factor, columns, count, order)
+        absorb(factor, columns, count, order)
 
 
 @inner()
@@ -187,7 +138,7 @@ def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats)
     return cost if terms <= _CANCELLING**2 * before else math.inf
 
 
-@kernel(*_STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, BOOL))
+@kernel(*STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, BOOL))
 def _minimise(
     program: Program,
     x: Floats,
@@ -306,56 +257,3 @@ def minimise(
         return run_from(params)
     parts = spread(run_from, np.array_split(params, min(8, params.shape[1]), axis=1))
     return Minima._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-
-
-@kernel(*_STACK, read(2))
-def linearise(
-    program: Program,
-    x: Floats,
-    y: Floats,
-    weights: Floats,
-    units: Floats,
-    params: Floats,
-) -> tuple[Floats, Floats]:
-    """For each fit, the factor of [Jacobian | residual] and the residuals' `Sums`."""
-    (fits, size), rows = params.shape, y.shape[1]
-    factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, 5))
-    registers, every = new_registers(program, x.shape[2], rows), np.empty(size + 1, np.int64)
-    width = min(rows, CHUNK)
-    columns, residual, root = np.empty((size + 1, width)), np.empty(width), np.empty(width)
-    for k in range(size + 1):
-        every[k] = k
-    for fit in range(fits):
-        scale = units[fit, 0]
-        for first in range(0, rows, CHUNK):
-            count = min(CHUNK, rows - first)
-            target, weight = y[fit, first : first + count], weights[fit, first : first + count]
-            load(registers, x[fit, first : first + count], params[fit])
-            run(program.code, registers, count, EVERYTHING)
-            value = registers[program.outputs[size]]
-            for i in range(count):
-                root[i], residual[i] = math.sqrt(weight[i]), (target[i] - value[i]) * scale
-                columns[size, i] = root[i] * residual[i]
-            for k in range(size):
-                source, column = registers[program.outputs[k]], columns[k]
-                for i in range(count):
-                    column[i] = root[i] * scale * source[i]
-            add_sums(sums[fit], residual, target, weight, scale, units[fit, 1])
-            _absorb(factors[fit], columns, count, every)
-    return factors, sums
-
-
-@kernel(read(3))
-def invert_factors(factors: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each factor: the inverse of its design, the lengths of that inverse's rows, and the
-    condition number."""
-    fits, size = len(factors), factors.shape[1] - 1
-    roots, conditions = np.empty((fits, size, size)), np.empty(fits)
-    spreads, lengths = np.zeros((fits, size)), np.empty(size)
-    for fit in range(fits):
-        conditions[fit] = invert_triangle(factors[fit], roots[fit], lengths)
-        for k in range(size):
-            for j in range(size):
-                spreads[fit, k] += roots[fit, k, j] ** 2
-            spreads[fit, k] = math.sqrt(spreads[fit, k])
-    return roots, spreads, conditions

@@ -14,7 +14,8 @@ from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.search import effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.symmetry import nearest_equivalent, usual_form
-from fitd.solvers.nonlinear import Minima, Stack, invert_factors, linearise, minimise
+from fitd.solvers.jacobian import Stack, invert_factors, linearise
+from fitd.solvers.nonlinear import Minima, minimise
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Stop
 

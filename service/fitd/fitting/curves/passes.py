@@ -6,7 +6,7 @@ from fitd.arrays import Floats
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.task import Task
 from fitd.solvers.factors import merge_factors
-from fitd.solvers.nonlinear import linearise
+from fitd.solvers.jacobian import linearise
 from fitd.solvers.rows import Block, Rows, concatenate, join
 from fitd.solvers.survey import merge_sums
 

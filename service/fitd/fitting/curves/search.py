@@ -16,7 +16,8 @@ from fitd.budget import Deadline
 from fitd.fitting.curves.draws import frequencies
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.structure import structure_of
-from fitd.solvers.nonlinear import Stack, minimise
+from fitd.solvers.jacobian import Stack
+from fitd.solvers.nonlinear import minimise
 from fitd.solvers.program import evaluate
 from fitd.solvers.solution import Control
 

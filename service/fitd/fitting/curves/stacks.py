@@ -13,7 +13,7 @@ from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.tasks import model_of
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Task
-from fitd.solvers.nonlinear import Stack
+from fitd.solvers.jacobian import Stack
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control
 

@@ -12,7 +12,7 @@ from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.search import screen
 from fitd.fitting.curves.structure import structure_of
-from fitd.solvers.nonlinear import Stack
+from fitd.solvers.jacobian import Stack
 
 _MOST_MOVES = 600
 
