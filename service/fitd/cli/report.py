@@ -35,7 +35,8 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
 
     statistics, method = fit["statistics"], fit["method"]
     if fit["iterations"]:
-        method += f", {fit['stop_reason'].replace('_', ' ')} after {fit['iterations']:,} iterations"
+        steps = f"{fit['iterations']:,} iteration{'s' * (fit['iterations'] > 1)}"
+        method += f", {fit['stop_reason'].replace('_', ' ')} after {steps}"
     quality = {label: statistics.get(key) for key, label in _STATISTICS.items()}
     facts = {
         "Rows": f"{statistics['n']:,}",

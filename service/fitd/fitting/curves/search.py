@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 def effort_for(unknown: int, named: bool, waves: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
-        return Effort(24 * unknown**2, 4 * unknown, 1 + unknown, 2 * (unknown // 3), True)
+        return Effort(24 * unknown**2, 2 * unknown**2 + 2, 2 * unknown, 2 * (unknown // 3), True)
     size = min(unknown, 5)
     return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1 + 4 * waves)
 
