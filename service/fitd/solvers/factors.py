@@ -18,7 +18,7 @@ Columns = Callable[[Block], Floats]
 Factorise = Callable[[Rows, Columns], Floats]
 
 #: Up to this many columns, BLAS spends more on packing than on multiplying.
-_NARROW = 16
+_NARROW = 32
 
 
 def gram(block: Block, columns: Columns) -> Floats:

@@ -42,7 +42,7 @@ def solve_quantile(
     sample = sample._replace(weights=sample.weights * (rows.count / len(sample.y)))
     found = solver(_quantile_problem(sample, tau, extra), np.zeros(size), control)
     distances = np.sort(np.abs(_distance(sample, found.params)))
-    share, points, kept = 1.5 * wanted / rows.count, [found.params], -1
+    share, points, kept = 2.5 * wanted / rows.count, [found.params], -1
     while found.stop == Stop.CONVERGED:
         band = distances[int(share * len(distances))] if share < 1 else math.inf
         blocks, count, sums = rows.reduce(_sort_rows, _merge_sorted, np.array(points), band)

@@ -133,11 +133,7 @@ class Locator(NamedTuple):
                 else candidates
             )
 
-        effort = effort_for(
-            int(sought.sum()),
-            bool(named and not self.restrained),
-            bool(structure_of(formula).waves),
-        )
+        effort = effort_for(int(sought.sum()), bool(named and not self.restrained))
         return search(
             formula, stack, draw, effort, known, Control(self.control.deadline, None, tolerance)
         )

@@ -23,6 +23,8 @@ from fitd.solvers.solution import Control
 
 #: Candidates for these fits of the stack: so many, for this round.
 Draw = Callable[[Ints, int, int], Floats]
+#: Further rounds for a wave that explains less than half of y.
+_WAVE_PATIENCE = 7
 
 
 class Effort(NamedTuple):
@@ -35,12 +37,12 @@ class Effort(NamedTuple):
     cautious: bool = False
 
 
-def effort_for(unknown: int, named: bool, waves: bool) -> Effort:
+def effort_for(unknown: int, named: bool) -> Effort:
     """By the number of parameters that cannot be solved for."""
     if named:
         return Effort(24 * unknown**2, 2 * unknown**2 + 2, 2 * unknown, 2 * (unknown // 3), True)
     size = min(unknown, 5)
-    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1 + 4 * waves)
+    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1)
 
 
 def solvable(formula: Formula, stack: Stack, bounded: bool) -> Flags:
@@ -73,9 +75,10 @@ def search(
     if known is not None:
         pool[:, :1], costs[:, :1] = screen(formula, stack, known, deadline)
     active, idle = np.arange(fits), np.zeros(fits, int)
-    for turn in range(1, 3 * effort.patience + 2):
+    waves = bool(structure_of(formula).waves)
+    for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * waves):
         # A fit that is still poor gets ever more candidates, and a wave's minima are narrow.
-        more = 2 ** min(max(0, turn - 2), 5 if structure_of(formula).waves else 2)
+        more = 2 ** min(max(0, turn - 4), 5 if waves else 2)
         part, candidates = stack.take(active), draw(active, more * effort.draws, turn)
         if turn > 1:
             candidates = _crossed(formula, pool[active], candidates, turn)
@@ -98,7 +101,11 @@ def search(
         # A fit that leaves only noise needs little more proof, and none if several starts found it.
         agreeing = (tried.cost <= costs[active, :1] * 1.001 + _floor(part)).sum(axis=1)
         unproven = (agreeing < 3) | effort.cautious
-        patience = np.where(_leaves_noise(part, pool[active, 0]), unproven, effort.patience)
+        unexplained, patterned = _leftovers(part, pool[active, 0])
+        patience = effort.patience + _WAVE_PATIENCE * waves * (unexplained > 0.5)
+        patience = np.where(
+            (unexplained < 1e-20) | ((unexplained < 0.1) & ~patterned), unproven, patience
+        )
         active = active[idle[active] < patience]
         if not len(active):
             break
@@ -129,21 +136,17 @@ def _promising(
     return _take(candidates, _take(_ranked(formula, stack, candidates, cost), ranks))
 
 
-def _leaves_noise(stack: Stack, params: Floats) -> list[bool]:
-    """Whether each fit explains most of y, and its residuals show no pattern along the first
-    column (by von Neumann's ratio of successive differences)."""
-    verdicts = []
-    for x, y, weights, scale, own in zip(*stack[1:5], params, strict=True):
-        residuals = ((y - evaluate(stack.program, x, own, False)[0]) * np.sqrt(weights))[
-            x[:, 0].argsort()
-        ]
-        squares, variation = residuals @ residuals, weights @ (y - scale[1]) ** 2
-        correlation = residuals[1:] @ residuals[:-1] / squares
-        verdicts.append(
-            squares < 1e-20 * variation
-            or (squares < 0.1 * variation and correlation < 1.5 / len(y) ** 0.5)
-        )
-    return verdicts
+def _leftovers(stack: Stack, params: Floats) -> tuple[Floats, Flags]:
+    """The share of y's variation that each fit leaves, and whether its residuals show a pattern
+    along the first column (by their serial correlation)."""
+    shares, patterned = np.empty(len(params)), np.empty(len(params), bool)
+    for k, (x, y, weights, (_, mean)) in enumerate(zip(*stack[1:5], strict=True)):
+        curve = evaluate(stack.program, x, params[k], False)[0]
+        residuals = ((y - curve) * np.sqrt(weights))[x[:, 0].argsort()]
+        squares = residuals @ residuals
+        shares[k] = squares / (weights @ (y - mean) ** 2)
+        patterned[k] = not residuals[1:] @ residuals[:-1] < 1.5 * squares / len(y) ** 0.5
+    return shares, patterned
 
 
 def _take(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
