@@ -42,8 +42,7 @@ def r_sides(package, design, y, expressions):
                 env=blas_environment(threads),
             )
             stack.enter_context(process)
-            if not len(_evaluate(process, "1")):
-                raise AbsentError(_ABSENT)
+            _evaluate(process, "1")
             sides += [
                 Side(named(name, threads), partial(_evaluate, process, expression))
                 for name, expression in expressions.items()
@@ -53,4 +52,7 @@ def r_sides(package, design, y, expressions):
 
 def _evaluate(process, expression):
     print(expression, file=process.stdin, flush=True)
-    return np.array(process.stdout.readline().split(), float)
+    answer = process.stdout.readline().split()
+    if not answer:
+        raise AbsentError(_ABSENT)
+    return np.array(answer, float)
