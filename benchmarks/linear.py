@@ -71,7 +71,8 @@ def l1(run):
         x, y = plane(run.random(), run.size(rows), 10, outliers=0.05)
         design = with_ones(x)
         # Without preprocessing, quantreg is several times slower on more rows than this.
-        names = ["pfn", "pfnb"] + ["fnb"] * (len(y) <= 100_000)
+        names = ["pfn"] + ["fnb"] * (len(y) <= 100_000)
+        names += ["pfnb"] * (len(y) >= 100_000)  # On fewer rows, it can crash R.
         methods = {f"quantreg {name}": f"rq.fit.{name}(x, y, 0.5)$coefficients" for name in names}
         with r_sides("quantreg", design, y, methods) as peers:
             ours = in_process(x, y, loss="l1")
