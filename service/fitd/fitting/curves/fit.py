@@ -17,10 +17,9 @@ from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.stacks import STACK_ROWS, bounds_of, is_stacked, locator_for, stack_of
 from fitd.fitting.curves.symmetry import usual_form
 from fitd.fitting.curves.tasks import model_of, with_room
-from fitd.fitting.curves.trimming import trimmed_starts
+from fitd.fitting.curves.trimming import unbent
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import row_error
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
 from fitd.fitting.task import Held, Outcome, Precision, Task
@@ -51,7 +50,10 @@ def _finished(task: Task, found: Outcome | FitError) -> tuple[Task, Outcome] | F
             task, found = roomier, again
     if isinstance(found, FitError):
         return found
-    return task, found if task.spec.loss.name == "l2" else under_loss(task, _unbent(task, found))
+    if task.spec.loss.name == "l2":
+        return task, found
+    start = unbent(task, found.solution.params)
+    return task, under_loss(task, found if start is None else outcome_at(task, Solution(start)))
 
 
 def fit_curve(task: Task) -> tuple[Task, Outcome]:
@@ -114,23 +116,6 @@ def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
     outcome = outcome_at(task, found._replace(params=_usual(task, found.params)))
     outcome = outcome._replace(method="gradient_descent")
     return gradient_descent.judged(task, outcome, outcome.objective - lowest)
-
-
-def _unbent(task: Task, plain: Outcome) -> Outcome:
-    """The least-squares fit, unless one without the wildest rows is a better start."""
-    if task.spec.loss.name == "linf":
-        return plain
-    starts = [plain.solution.params, *trimmed_starts(locator_for([task]), plain.solution.params)]
-    judge, sample = by_absolute_error(task), task.data.rows.sample(STACK_ROWS)
-    values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
-    best = int(np.nan_to_num(values, nan=np.inf).argmin())
-    if task.spec.loss.is_robust:
-        # A spike through the outlier may have the least error, and still miss most rows.
-        typical = [np.median(np.abs(task.model.residuals(sample, start))) for start in starts]
-        closest = int(np.nan_to_num(typical, nan=np.inf).argmin())
-        tame = values[closest] < 2 * task.data.rows.count
-        best = closest if tame and typical[closest] < typical[best] / 2 else best
-    return outcome_at(task, Solution(starts[best])) if best else plain
 
 
 def under_loss(task: Task, start: Outcome) -> Outcome:

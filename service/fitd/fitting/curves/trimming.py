@@ -8,11 +8,32 @@ import numpy as np
 
 from fitd.arrays import Floats
 from fitd.fitting.curves.locate import Locator
+from fitd.fitting.curves.stacks import STACK_ROWS, locator_for
+from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import power_of_two
+from fitd.fitting.precision import penalty_at
+from fitd.fitting.task import Task
 from fitd.solvers.program import evaluate
 
 
-def trimmed_starts(locator: Locator, params: Floats) -> list[Floats]:
+def unbent(task: Task, plain: Floats) -> Floats | None:
+    """A better start than the least-squares params, if a fit without the wildest rows is one."""
+    if task.spec.loss.name == "linf":
+        return None
+    starts = [plain, *_trimmed_starts(locator_for([task]), plain)]
+    judge, sample = by_absolute_error(task), task.data.rows.sample(STACK_ROWS)
+    values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
+    best = int(np.nan_to_num(values, nan=np.inf).argmin())
+    if task.spec.loss.is_robust:
+        # A spike through the outlier may have the least error, and still miss most rows.
+        typical = [np.median(np.abs(task.model.residuals(sample, start))) for start in starts]
+        closest = int(np.nan_to_num(typical, nan=np.inf).argmin())
+        tame = values[closest] < 2 * task.data.rows.count
+        best = closest if tame and typical[closest] < typical[best] / 2 else best
+    return starts[best] if best else None
+
+
+def _trimmed_starts(locator: Locator, params: Floats) -> list[Floats]:
     """For a locator of one fit, whose least-squares answer is `params`."""
     program, (x,), (y,), (weights,), units, restraints = locator.stack
     rows = len(y)
