@@ -93,6 +93,26 @@ def test_numbers_can_be_names(client, header):
     assert list(columns(client, f"{header}\n0,0.5,0.25\n1,0.75,1.5\n")) == header.split(",")
 
 
+@pytest.mark.parametrize("header", ["Sample,1,2", "Well ID,450,500", "name,10,1"])
+@pytest.mark.parametrize("above", ["", "Plate 3\n", "Operator,Kim\nWells,6\n\n"])
+def test_numbers_can_be_names_above_labelled_rows(client, above, header):
+    read = columns(client, f"{above}{header}\nA,0.5,0.25\nB,0.75,1.5\n")
+    assert read == dict(zip(header.split(","), [["A", "B"], [0.5, 0.75], [0.25, 1.5]], strict=True))
+
+
+@pytest.mark.parametrize("labels", ["a b c", "s9 s10 s11", "Mon Tue Wed", "sample blank sample"])
+def test_a_labelled_reading_is_not_taken_for_a_header(client, labels):
+    content = "{},1,2\n{},2.5,4.5\n{},3.5,6.5\n".format(*labels.split())
+    assert columns(client, content)["y"] == [2, 4.5, 6.5]
+
+
+def test_a_first_reading_of_only_labels_follows_missing(client):
+    content = text("a,b,{x},{y}", "Site,Kind,Dose,Response\nnorth,blank,,\n")
+    assert 'Row 2, column "' in refused(upload(client, content))
+    reply = fitted(upload(client, content, options={"missing": "drop"}))
+    assert_same(reply, as_json(client, {"Dose": X}))
+
+
 @pytest.mark.parametrize("form", ["csv", "gzip", "xlsx", "parquet", "arrow file"])
 def test_reading_stops_at_the_time_limit(form):
     with in_process(max_seconds=1e-9) as client:
@@ -171,6 +191,17 @@ REFUSALS = {
     "mostly undetected": ("t,u,y\n1,5,ND\n2,3,ND\n3,4,<LOD\n4,9,0.5\n", 'Row 2, column "y"'),
     "nothing detected at first": ("s,x,y\na,ND,ND\nb,1,2\nc,2,4\n", 'Row 2, column "x"'),
     "nothing detected, no header": ("ND,ND\n1,2\n2,4\n3,7\n", "Row 1"),
+    "words below the header": (text(head="x,y\nfoo,bar\n"), 'Row 2, with "foo, bar", has words'),
+    "words, double-spaced": (text(head="x,y\nfoo,bar\n", end="\n\n"), "Row 3, with"),
+    "words in a sheet": (workbook([[], ROWS[0], ("foo", "bar"), *ROWS[1:]]), "Row 3, with"),
+    "words below units": (text(head="x,y\ns,mV\nfoo,bar\n"), "Row 3, with"),
+    "words below a gap": (text(head="x,y\n1,NA\nfoo,bar\n"), "Row 3, with"),
+    "words below numbers as names": (text("{x},{y},{i}", "t,450,500\na,b,c\n"), "Row 2, with"),
+    "words for no reading": (text(head="x,y\nn.d.,below limit\n"), 'Row 2, column "x" holds'),
+    "words for no reading, no header": (text(head="n.d.,below limit\n"), 'Row 1, column "x"'),
+    "names or a labelled reading": ("Probe,1,2\nA,3,5\nB,4,8\n", "header or a reading"),
+    "names like readings": ("Sample,20,10\nA,30,50\nB,40,80\n", "header or a reading"),
+    "numbered columns": ("1,2,3\n0.5,1.5,2.5\n1.5,2.5,4.5\n", "header or a reading"),
     "years or readings": ("land,2020,2021\nA,1.5,2\nB,2.5,4\nC,3.5,7\n", "header or a reading"),
     "word far down": (LONG + "\n3,<0.1\n", 'Row 4003, column "y" holds "<0.1"'),
     "word after a mended row": ("x,y,n\n1,2\n2,3,a\n3,?\n4,5,b\n", 'Row 4, column "y"'),

@@ -50,7 +50,11 @@ def read_delimited(data: bytes | mmap, limits: FileLimits, labels: str | None) -
     texts = [line.decode(errors="replace") for line in lines]
     delimiter = max("\t;|, ", key=lambda delimiter: _merit(texts, delimiter))
     rows, ends = _split(texts, delimiter, SAMPLE_ROWS)
-    layout = find_layout(rows)
+    # A sentence has a space after its comma, where the row below it has none.
+    spaced = [delimiter == "," and ", " in texts[start] for start in ends[:-1]]
+    pairs = enumerate(itertools.pairwise(spaced))
+    prose = {i for i, (own, below) in pairs if own and not below and " " in "".join(rows[i])}
+    layout = find_layout(rows, prose=prose)
     header = None
     if layout.header is not None:
         line = "".join(texts[ends[layout.header] : ends[layout.header + 1]])

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from fitd.errors import FitError, quoted
+from fitd.tables.numeric_names import role_of_top_row
 from fitd.tables.spelling import MISSING, NO_READING, Mark, decimal_mark, is_value
 
 #: How many rows are looked at.
@@ -12,9 +14,12 @@ SAMPLE_ROWS = 500
 
 # "#N/A" and "#12" are cells, and three backticks are what a chat puts around a table.
 COMMENT = re.compile(r"#(?![0-9]|N/A|NV|[A-Z/0]+[!?])|```")
-_UNIT = r"[GMkcdmµμunpf]?(?:[smgLlAVWJNKMFΩh]|Hz|Pa|mol|eV|bar)[²³23]?|°[CF]?|%|ppm"
-_UNIT += "|min|deg|(?:sec|second|minute|hour|hr|day|year|unit|volt|meter|metre|gram|count)s?"
-_UNITS = re.compile(rf"|[-:=]+|[(\[].*[)\]]|(?:1|{_UNIT})(?:[/·*](?:{_UNIT}))+|{_UNIT}|a\.u\.")
+_UNIT = r"[GMkcdmµμunpf]?(?:[smgLlAVWJNKMFΩh]|Hz|Pa|mol|eV|bar)[²³23]?|°[CF]?|%|ppm|min|rpm|dB"
+_UNIT += r"|deg ?[CF]?|[Cc]elsius|[Kk]elvin|m?AU|a\.u\.|R[FL]U"
+_UNIT += "|(?:sec|second|minute|hour|hr|day|year|unit|volt|meter|metre|gram|count)s?"
+_UNITS = re.compile(rf"|[-:=]+|[(\[].*[)\]]|(?:1|{_UNIT})(?:[/·*](?:{_UNIT}))+|{_UNIT}")
+#: How a note such as `Operator,Kim` begins, and the name of a column of numbers does not.
+_NOTE = re.compile(r"(?i).*[:=]( .*)?|.* by|operator|user|author|instrument|device|title|notes?")
 
 Rows = list[list[str]]
 
@@ -35,56 +40,31 @@ class Layout:
     mark: Mark | None
 
 
-def find_layout(rows: Rows) -> Layout:
-    """Rows are lists of trimmed cells. Titles, comments and units are passed over."""
-    values = [[] if is_comment(row) else [is_value(cell) for cell in row] for row in rows]
-    widths = Counter((min(sum(row), 2), len(row)) for row in values if any(row))
-    if not widths:
-        raise NoTableError(
-            "The file has no rows of numbers. It should hold a table, with a column for each "
-            "quantity and a row for each reading."
-        )
-    _, width = max(widths, key=lambda key: (key[0], widths[key], key[1]))
-    numeric = _numeric_columns(rows, values, width)
+def find_layout(rows: Rows, first_row: int = 1, prose: Container[int] = ()) -> Layout:
+    """Rows are lists of trimmed cells. Titles, comments and units are passed over.
 
-    def count(index: int) -> tuple[int, int]:
-        """How many values and how many words a row has where numbers belong."""
-        filled = [c for c in numeric if c < len(values[index]) and rows[index][c] not in MISSING]
-        found = sum(values[index][column] for column in filled)
-        return found, len(filled) - found
-
-    def is_clean(index: int) -> tuple[int, bool, bool]:
-        found, words = count(index)
-        return min(found, 2), not words, len(rows[index]) >= width
-
-    first = max(range(len(rows)), key=is_clean)
-    header, start = None, first
-    # Rows with gaps or typing errors may stand between the header and the first clean row.
-    # They are data, so that they are reported and not lost.
-    above = [index for index in reversed(range(first)) if any(rows[index])]
-    filled = [index for index in above if not is_comment(rows[index])]
-    for index in filled:
-        is_series = index == filled[-1] and width == 2 and not rows[index][0]
-        cells = [rows[index][column] for column in numeric if column < len(rows[index])]
-        if (
-            not _is_units(rows[index])
-            and cells
-            and all(re.fullmatch(NO_READING, cell) for cell in cells)
-        ):
-            continue
-        if count(index)[0] == 0 and (_names(rows[index]) or is_series):
-            header = index
-            if not (_is_units(rows[index]) and index - 1 in filled and _names(rows[index - 1])):
-                break
-    if header is not None:
-        start = header + 1 + (header + 1 < first and _is_units(rows[header + 1]))
-    else:
-        start = min((i for i in filled if count(i)[0] or not _is_title(rows[i])), default=first)
-        if _has_numbers_for_names(rows[start:], numeric, width):
-            header, start = start, start + 1
-        elif above and above[0] < start and len(uncommented(rows[above[0]])) == width:
-            header = above[0] if is_comment(rows[above[0]]) else None
-    return Layout(header, start, width, decimal_mark(c for row in rows[start:] for c in row))
+    `first_row` is the number of the first in the file, and `prose` has those that read like titles.
+    """
+    sample = _Sample(rows, first_row, prose)
+    header, start = sample.header_of_words()
+    if header is None or not sample.spans(header):
+        top = next((i for i in range(start, sample.first) if sample.spans(i)), sample.first)
+        role = role_of_top_row(rows[top:], sample.numeric, sample.width)
+        if role == "header":
+            header, start = top, top + 1
+        elif role == "either" and header is None:
+            raise FitError(
+                f"Row {first_row + top}, with {quoted(', '.join(rows[top]))}, may be a header or a "
+                "reading. Begin the columns' names with a letter, or put such names above it."
+            )
+    if header is None:
+        last = next((index for index in reversed(range(start)) if any(rows[index])), None)
+        if last is not None and is_comment(rows[last]) and len(rows[last]) == sample.width:
+            header = last
+    elif start < len(rows) and sample.is_units(start):
+        start += 1
+    mark = decimal_mark(cell for row in rows[start:] for cell in row)
+    return Layout(header, start, sample.width, mark)
 
 
 def is_comment(row: list[str]) -> bool:
@@ -94,6 +74,115 @@ def is_comment(row: list[str]) -> bool:
 def uncommented(row: list[str]) -> list[str]:
     """A header as `numpy.savetxt` writes it, without its sign."""
     return [row[0].lstrip("# "), *row[1:]] if is_comment(row) else row
+
+
+class _Sample:
+    def __init__(self, rows: Rows, first_row: int, prose: Container[int]) -> None:
+        self.rows, self.first_row, self.prose = rows, first_row, prose
+        self.values = [[] if is_comment(row) else [*map(is_value, row)] for row in rows]
+        widths = Counter((min(sum(row), 2), len(row)) for row in self.values if any(row))
+        if not widths:
+            raise NoTableError(
+                "The file has no rows of numbers. It should hold a table, with a column for each "
+                "quantity and a row for each reading."
+            )
+        _, self.width = max(widths, key=lambda key: (key[0], widths[key], key[1]))
+        self.numeric = _numeric_columns(rows, self.values, self.width)
+        #: The first of the rows that look most like a reading.
+        self.first = max(range(len(rows)), key=self._cleanness)
+
+    def header_of_words(self) -> tuple[int | None, int]:
+        """Its index, if there is one, and that of the first row of data.
+
+        Rows with gaps or typing errors may stand between the header and the first clean row.
+        They are data, so that they are reported and not lost.
+        """
+        rows = self.rows
+        above = [i for i in range(self.first) if any(rows[i]) and not is_comment(rows[i])]
+        last = next((i for i in reversed(above) if self._may_name(i, i == above[0])), None)
+        if last is None:
+            data = (i for i in above if self._count(i)[0] or not _is_title(rows[i]))
+            return None, next(data, self.first)
+        header = last
+        for upper in self._run_above(last):
+            if self._is_note(upper):
+                break
+            if self.is_units(header) and self._may_name(upper):
+                header = upper
+            elif not self._is_reading(upper):
+                header = self._choose(upper, header)
+                break
+        return header, last + 1
+
+    def spans(self, index: int) -> bool:
+        """Whether a row has a cell for each column of numbers, but perhaps a row index."""
+        return all(self._cells(index)[self.numeric[:1] == [0] :])
+
+    def is_units(self, index: int) -> bool:
+        """All of them known, or one beyond doubt, as `mg/L` is and `min` is not."""
+        known = "".join(filter(_UNITS.fullmatch, self._cells(index)))
+        is_sure = re.search("[/°]", known) is not None and not any(self.values[index])
+        return is_sure or all(map(_UNITS.fullmatch, self.rows[index]))
+
+    def _cells(self, index: int) -> list[str]:
+        """Those where numbers belong."""
+        row = self.rows[index]
+        return [row[column] if column < len(row) else "" for column in self.numeric]
+
+    def _count(self, index: int) -> tuple[int, int]:
+        """How many values and how many words a row has where numbers belong."""
+        row, flags = self.rows[index], self.values[index]
+        filled = [flags[c] for c in self.numeric if c < len(flags) and row[c] not in MISSING]
+        return sum(filled), len(filled) - sum(filled)
+
+    def _cleanness(self, index: int) -> tuple[int, bool, bool]:
+        values, words = self._count(index)
+        return min(values, 2), not words, len(self.rows[index]) >= self.width
+
+    def _may_name(self, index: int, is_top: bool = False) -> bool:
+        row, (values, words) = self.rows[index], self._count(index)
+        is_series = is_top and self.width == 2 and not row[0]
+        if values or not words or not (is_series or sum(cell not in MISSING for cell in row) > 1):
+            return False
+        # "err" and "LOD" may name a column, but not all of them, and "n.d." and "<LOD" name none.
+        failed = [cell for cell in self._cells(index) if re.fullmatch(NO_READING, cell)]
+        is_reading = len(failed) == words or re.search("[.<>#]", "".join(failed))
+        return not is_reading or self.is_units(index)
+
+    def _run_above(self, index: int) -> Iterator[int]:
+        """Upwards, as far as a gap. Some files have an empty row after every row, which is none."""
+        step = next((n for n, row in enumerate(self.rows[self.first + 1 :], 1) if any(row)), 1)
+        for upper in reversed(range(index)):
+            if index - upper > step:
+                return
+            if any(self.rows[upper]):
+                index = upper
+                if not is_comment(self.rows[upper]):
+                    yield upper
+
+    def _is_note(self, index: int) -> bool:
+        key, *rest = row = self.rows[index]
+        is_setting = not is_value(key) and [is_value(cell) for cell in rest if cell] == [True]
+        return is_setting or _is_title(row) or index in self.prose or bool(_NOTE.fullmatch(key))
+
+    def _is_reading(self, index: int) -> bool:
+        lead = "".join(self._cells(index)[:1])
+        return is_value(lead) or lead in MISSING[1:] or bool(re.fullmatch(NO_READING, lead))
+
+    def _choose(self, upper: int, lower: int) -> int:
+        """Which of two rows is the header. A title may look like one, and so may a bad reading."""
+        names, words = _names(self.rows[upper]), ", ".join(filter(None, self.rows[lower]))
+        widest = max(self.width, *(len(_names(row)) for row in self.rows[lower:]))
+        # Names that repeat are those of groups of columns.
+        if not self.spans(upper) or len(set(names)) < len(names) or len(names) > widest:
+            return lower
+        if self.is_units(lower):
+            return upper
+        raise FitError(
+            f"Row {self.first_row + lower}, with {quoted(words)}, has words in place of "
+            f"numbers. If it is the header, put an empty row below row {self.first_row + upper}. "
+            "If it is a reading, write NA for what is missing. If it has units, bracket them."
+        )
 
 
 def _numeric_columns(rows: Rows, values: list[list[bool]], width: int) -> list[int]:
@@ -109,68 +198,6 @@ def _is_title(row: list[str]) -> bool:
     return sum(map(bool, row)) == 1 and row[0] not in MISSING[1:]
 
 
-def _names(row: list[str]) -> bool:
-    """Whether a row without numbers could name the columns."""
-    return sum(cell not in MISSING for cell in row) >= 2
-
-
-def _is_units(row: list[str]) -> bool:
-    return all(_UNITS.fullmatch(cell) for cell in row)
-
-
-def _has_numbers_for_names(rows: Rows, numeric: list[int], width: int) -> bool:
-    """Whether the top row is a header such as `time,450,500`, or pandas' default `,0,1`."""
-    top = rows[0]
-    lead = top[numeric[0]] if numeric and numeric[0] < len(top) else ""
-    is_word = lead[:1].isalpha() and not (is_value(lead) or re.fullmatch(NO_READING, lead))
-    if is_word and lead not in MISSING:
-        numbers = [column for column in numeric if column < len(top) and is_value(top[column])]
-        return len(top) > width or _are_unlike_readings(rows, numbers)
-    if len(rows) > 3 and _may_be_years(rows, numeric):
-        raise FitError(
-            f"The first row, with {quoted(top[numeric[0]])}, may be a header or a reading. Begin "
-            "the columns' names with a letter, or put such names above it."
-        )
-    names = top[1:] if top[:1] == [""] else top
-    counts_up = len(top) > 2 and names == [str(number) for number in range(len(names))]
-    below = (cell for row in rows[1:] for cell in row[-len(names) :])
-    return counts_up and (not top[0] or not any(cell.isdigit() for cell in below))
-
-
-def _may_be_years(rows: Rows, numeric: list[int]) -> bool:
-    """Or wavelengths: the top row has rising whole numbers, far above all that stand below."""
-    columns = [[row[column] if column < len(row) else "" for row in rows] for column in numeric]
-    names = [int(top) for top, *_ in columns if re.fullmatch("[1-9][0-9]{2,3}", top)]
-    is_series = len(names) == len(columns) > 1 and names == sorted(set(names))
-    return is_series and all(
-        _shape(cell)[0] < len(top) - 1
-        for top, *below in columns
-        for cell in below
-        if is_value(cell)
-    )
-
-
-def _shape(number: str) -> tuple[int, bool]:
-    """How many digits it has before its decimal mark, and whether it has one."""
-    whole, *fraction = re.split("[.,]", number.lstrip("-+"))
-    return len(whole), bool(fraction)
-
-
-def _are_unlike_readings(rows: Rows, columns: list[int]) -> bool:
-    """Whether the top row's numbers are in order, and written unlike those below, as names are.
-
-    In doubt the row is data, so that its word is reported and no reading is lost.
-    """
-
-    def is_unlike(column: int) -> bool:
-        digits, has_fraction = _shape(rows[0][column])
-        below = (_shape(row[column]) for row in rows[1:] if column < len(row) and row[column])
-        return all(abs(digits - own) > 1 or has_fraction != fraction for own, fraction in below)
-
-    try:
-        names = [float(rows[0][column].replace(",", ".")) for column in columns]
-    except ValueError:  # Dates, say.
-        names = list(range(len(columns)))
-    in_order = sorted(set(names)) in (names, names[::-1])
-    is_series = len(names) > 1 or all(name >= 100 for name in names)
-    return not columns or (in_order and is_series and any(map(is_unlike, columns)))
+def _names(row: list[str]) -> list[str]:
+    """Between spaces, a unit in brackets is a cell of its own."""
+    return [cell for cell in row if cell and cell[0] not in "(["]

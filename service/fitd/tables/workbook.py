@@ -106,7 +106,7 @@ def _extent(sheet: bytes) -> tuple[int, int]:
 def _table(grid: list[list[Any]], first_row: int, deadline: Deadline) -> Table:
     deadline.check()
     rows = [[_text(cell).strip(PADDING) for cell in row] for row in grid[:SAMPLE_ROWS]]
-    layout = find_layout(rows)
+    layout = find_layout(rows, first_row)
     header = None if layout.header is None else uncommented(rows[layout.header])
     body = grid[layout.start :]
     if all(sum(map(is_value, row)) < 2 for row in rows):
