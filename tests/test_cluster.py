@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from fitd.sources import cluster as cluster_module
+from fitd.sources import groups
 from tests.cluster import dask_cluster
 from tests.serving import ENDLESS, SOURCE, free_port, in_process, serving
 from tests.sources import FITS, answer, assert_agree, from_source, nist, posted, readings, write
@@ -78,6 +80,21 @@ def test_groups_and_refusals_are_as_without_a_cluster(remote, root):
                 status,
                 from_source(local, *request).json(),
             )
+
+
+@pytest.mark.parametrize("held_cells", [4000, 2000], ids=["held", "streamed"])
+def test_interleaved_groups_are_as_without_a_cluster(cluster, root, monkeypatch, held_cells):
+    monkeypatch.setattr(groups, "HELD_CELLS", held_cells)
+    monkeypatch.setattr(groups, "_MOST_READINGS", 1)
+    request = "readings", {"x": "t", "y": "decay", "group_by": "site"}, {"loss": "huber"}
+    with in_process(data_root=root) as local:
+        expected = answer(from_source(local, *request))
+    assert ["fit" in result for result in expected["results"]] == [True] * 7
+    with in_process(data_root=root, scheduler=cluster.address) as client:
+        assert answer(from_source(client, *request)) == expected
+        # Only the sorting needs this folder, so this shows that the rows were sorted.
+        monkeypatch.setattr(tempfile, "tempdir", str(root / "absent"))
+        assert "TMPDIR" in from_source(client, *request).json()["detail"]
 
 
 def test_ctrl_c_stops_tasks_that_have_begun(cluster, root):

@@ -7,6 +7,7 @@ import numpy as np
 from fitd import operations
 from fitd.arrays import Floats
 from fitd.budget import Budget, Limits
+from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Columns, Dataset
 from fitd.plots.scales import Scale, date_scale, linear_scale, log_scale
 from fitd.plots.scene import Curve, Scene
@@ -81,10 +82,8 @@ def _x_scale(options: FitOptions, columns: Columns, x: Floats) -> Scale:
     (name,) = columns.names
     if columns.dates:
         return date_scale(name, x)
-    logarithmic = {model["name"] for model in operations.list_models()["models"] if model["log_x"]}
-    if options.model and options.model.type in logarithmic:
-        return log_scale(name, x)
-    return linear_scale(name, x)
+    curve = NAMED_CURVES.get(options.model.type) if options.model else None
+    return log_scale(name, x) if curve and curve.log_x else linear_scale(name, x)
 
 
 def _curve(reply: FitReply, scale: Scale, x: Floats, limits: Limits) -> Curve:

@@ -16,17 +16,8 @@ import numpy as np
 
 from fitd import __version__
 from fitd.budget import Deadline
-from fitd.errors import FitError
 from fitd.solvers.threads import use_threads
-from fitd.sources.workers import (
-    Clock,
-    ClusterError,
-    Item,
-    Result,
-    Watcher,
-    Workers,
-    attempt,
-)
+from fitd.sources.workers import Clock, ClusterError, Item, Watcher, Workers
 
 _CONNECT_SECONDS = 5
 #: How long a cluster may be without workers, as it is while they restart.
@@ -48,14 +39,11 @@ class Cluster(Workers):
             ) from None
 
     def _results(
-        self,
-        function: Callable[[Item, Clock], Result],
-        items: Sequence[Item],
-        tick: Callable[[], None],
-    ) -> Iterator[Result | FitError]:
+        self, work: Callable[[Item, Clock], Any], items: Sequence[Item], tick: Callable[[], None]
+    ) -> Iterator[Any]:
         # As bytes, the work passes through the scheduler without its loading the solvers.
         shared = {
-            "work": cloudpickle.dumps(function),
+            "work": cloudpickle.dumps(work),
             "due": time.time() + self.clock.deadline.remaining(),
             "grace": self.clock.grace,
             "version": __version__,
@@ -140,6 +128,6 @@ def _run(item: bytes, work: bytes, due: float, grace: float, version: str) -> An
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        return attempt(function, pickle.loads(item), clock)
+        return function(pickle.loads(item), clock)
     finally:
         finished.set()

@@ -14,7 +14,6 @@ from fitd import operations
 from fitd.arrays import Ints
 from fitd.budget import Budget, Limits
 from fitd.errors import FitError, OutOfTimeError, quoted
-from fitd.fitting.results import Notice
 from fitd.schema.problems import problem_for
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, BatchResult
@@ -26,7 +25,7 @@ from fitd.sources.spill import Spill
 from fitd.sources.workers import Clock, ClusterError, Workers
 from fitd.tables.columns import arrow_flags, distinct
 from fitd.tables.datasets import group_codes, to_members
-from fitd.tables.jobs import with_notice
+from fitd.tables.jobs import with_notice, without_group
 
 #: The most cells that a task holds. A larger group is streamed, like a source of its own.
 HELD_CELLS = 2**23
@@ -53,6 +52,11 @@ class _Census(NamedTuple):
     last: Ints
 
 
+def most_held(reading: Reading) -> int:
+    """How many rows a task may hold."""
+    return HELD_CELLS // max(len(reading.names), 4)
+
+
 def fit_groups(
     stream: Stream, spans: list[Span], options: FitOptions, limits: Limits, workers: Workers
 ) -> BatchReply:
@@ -60,10 +64,16 @@ def fit_groups(
     assert by is not None
     census = _take_census(reading.names[by.position], by.name, spans, limits, workers)
     labels, codes = group_codes(census.cells, by.name, limits.max_datasets)
-    notice = _ungrouped(census, codes < 0, spans, by.name, stream.drop_missing and bool(labels))
+    notice = None
+    if (empty := codes < 0).any():
+        where = (
+            f"Column {quoted(by.name)} is missing in {census.counts[empty].sum()} of the rows, "
+            f"first in {spans[census.first[empty].min()].file.place}."
+        )
+        notice = without_group(where, stream.drop_missing and bool(labels))
     sizes = np.bincount(codes + 1, census.counts)[1:].astype(int).tolist()
 
-    most = HELD_CELLS // max(len(reading.names), 4)
+    most = most_held(reading)
     bins = list(runs(sizes, min(most, sum(sizes) / workers.count())))
     owners = np.searchsorted([groups.start for groups in bins], codes, "right") - 1
 
@@ -125,7 +135,8 @@ def _fit_held(
     try:
         for part in itertools.chain.from_iterable(map(reading.parts, share.spans)):
             clock.deadline.check()
-            parts += [part] * (len(part.rows) > 0)
+            if len(part.rows):
+                parts.append(part)
     except OutOfTimeError as error:
         return [{"id": None, "error": problem_for(error)}] * len(share.ids)
     assert reading.choice.group_by is not None
@@ -133,21 +144,6 @@ def _fit_held(
     members, _ = to_members(table, reading.choice.group_by, reading.choice, limits.max_datasets)
     del table, parts
     return operations.fit_batch(options, members, Budget(limits, clock.deadline))["results"]
-
-
-def _ungrouped(
-    census: _Census, empty: np.ndarray, spans: list[Span], name: str, may_drop: bool
-) -> Notice | None:
-    if not empty.any():
-        return None
-    where = (
-        f"Column {quoted(name)} is missing in {census.counts[empty].sum()} of the rows, first in "
-        f"{spans[census.first[empty].min()].file.place}."
-    )
-    if not may_drop:
-        remedy = 'Give each row its group, or set "missing": "drop" to skip such rows.'
-        raise FitError(f"{where} {remedy}", "/group_by")
-    return Notice(code="rows_dropped", message=f"{where} Those rows were left out.")
 
 
 def _take_census(

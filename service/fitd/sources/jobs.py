@@ -13,7 +13,7 @@ from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
-from fitd.sources.groups import HELD_CELLS, fit_groups
+from fitd.sources.groups import fit_groups, most_held
 from fitd.sources.parquet import Span, contents_of
 from fitd.sources.paths import find_files, source_error
 from fitd.sources.reading import plan_reading
@@ -40,7 +40,7 @@ class SourceJob:
     def cost(self) -> Cost:
         """The memory is that of the most rows held at once: a sample, or some groups."""
         spec, columns = self.options.to_spec(), len(self.stream.reading.names)
-        held = min(self.row_count, HELD_CELLS // max(columns, 4))
+        held = min(self.row_count, most_held(self.stream.reading))
         size = expected_cost(spec, held, len(self.stream.reading.choice.x)).bytes
         # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
         pages = columns * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))

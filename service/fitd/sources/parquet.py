@@ -99,7 +99,8 @@ def contents_of(places: list[Located], deadline: Deadline) -> Contents:
         start = 0
         for groups in runs(rows, most):
             count = sum(rows[groups.start : groups.stop])
-            spans += [Span(own, groups, range(start, start + count))] * (count > 0)
+            if count:
+                spans.append(Span(own, groups, range(start, start + count)))
             start += count
     return Contents(*first[1:], spans)
 

@@ -1,10 +1,11 @@
 """Who does a source's tasks, and for how long. By default it is this process's threads."""
 
+import functools
 import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fitd.budget import Deadline
 from fitd.errors import FitError
@@ -43,6 +44,9 @@ class Workers:
         self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         """One pass: `function` of each item, in order."""
+        # A Dask scheduler imports this file, and should not have to load the solvers.
+        from fitd.fitting.fit import attempt
+
         self._passes += 1
         number, finished = self._passes, itertools.count(1)
 
@@ -50,19 +54,17 @@ class Workers:
             if self._watcher:
                 self._watcher(number, next(finished) / len(items))
 
-        for result in self._results(function, items, tick):
+        # A refusal is a result, so that the first in the files is reported and not the quickest.
+        for result in self._results(functools.partial(attempt, function), items, tick):
             if isinstance(result, FitError):
                 raise result
             yield result
 
     def _results(
-        self,
-        function: Callable[[Item, Clock], Result],
-        items: Sequence[Item],
-        tick: Callable[[], None],
-    ) -> Iterator[Result | FitError]:
-        def one(item: Item) -> Result | FitError:
-            result = attempt(function, item, self.clock)
+        self, work: Callable[[Item, Clock], Any], items: Sequence[Item], tick: Callable[[], None]
+    ) -> Iterator[Any]:
+        def one(item: Item) -> Any:
+            result = work(item, self.clock)
             tick()
             return result
 
@@ -83,13 +85,3 @@ class Workers:
 
     def close(self) -> None:
         """Give up whatever work is left."""
-
-
-def attempt(
-    function: Callable[[Item, Clock], Result], item: Item, clock: Clock
-) -> Result | FitError:
-    """A refusal is a result, so that the first in the files is reported and not the quickest."""
-    try:
-        return function(item, clock)
-    except FitError as error:
-        return error.with_traceback(None)

@@ -14,7 +14,7 @@ from fitd.schema.options import FormulaModel
 from fitd.schema.problems import validate
 from fitd.schema.requests import BatchRequest, FitOptions, FitRequest
 from fitd.schema.responses import BatchReply
-from fitd.tables.choice import Choice, Wanted, choose
+from fitd.tables.choice import Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
 from fitd.tables.table import Table
 
@@ -62,23 +62,21 @@ def table_job(table: Table, wanted: Wanted, options: FitOptions, limits: Limits)
     choice = choose(table.names, table.kind, wanted, formula_names(options, limits))
     if choice.group_by is None:
         return Job(options, to_dataset(table, choice), choice.y.name)
-    return _grouped_job(table, choice, options, limits)
-
-
-def _grouped_job(table: Table, choice: Choice, options: FitOptions, limits: Limits) -> Job:
-    assert choice.group_by is not None
     members, ungrouped = to_members(table, choice.group_by, choice, limits.max_datasets)
-    if not len(ungrouped):
-        return Job(options, members, choice.y.name)
-    place = table.place(ungrouped[0], choice.group_by.name)
-    if options.missing != "drop" or not members:
-        raise FitError(
-            f'{place} is missing. Give each row its group, or set "missing": "drop" to skip such '
-            "rows.",
-            "/group_by",
-        )
-    message = f"{place} is missing. Rows without a group, {len(ungrouped)} in all, were left out."
-    return Job(options, members, choice.y.name, Notice(code="rows_dropped", message=message))
+    notice = None
+    if len(ungrouped):
+        place = table.place(ungrouped[0], choice.group_by.name)
+        where = f"{place} is missing. Rows without a group: {len(ungrouped)}."
+        notice = without_group(where, options.missing == "drop" and bool(members))
+    return Job(options, members, choice.y.name, notice)
+
+
+def without_group(where: str, may_drop: bool) -> Notice:
+    """Rows that are in no group follow `missing`."""
+    if not may_drop:
+        remedy = 'Give each row its group, or set "missing": "drop" to skip such rows.'
+        raise FitError(f"{where} {remedy}", "/group_by")
+    return Notice(code="rows_dropped", message=f"{where} Those rows were left out.")
 
 
 def request_job(document: Any, wanted: Wanted, options: dict[str, Any]) -> Job:
