@@ -64,8 +64,8 @@ def in_process(x, y, seconds=math.inf, **options):
     """A function that fits these arrays as a route would, and gives the whole reply."""
     names = ("x",) if x.ndim == 1 else tuple(f"x{i + 1}" for i in range(x.shape[1]))
     data = Dataset(Columns(names, x.reshape(len(y), -1)), y)
-    checked = FitOptions.model_validate(options)
-    return lambda: operations.fit(checked, data, Budget(deadline=Deadline(seconds)))
+    spec = FitOptions.model_validate(options).to_spec()
+    return lambda: operations.fit(spec, data, Budget(deadline=Deadline(seconds)))
 
 
 class Side(NamedTuple):

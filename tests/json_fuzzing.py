@@ -10,8 +10,8 @@ import numpy as np
 
 from fitd.errors import FitError, MalformedError
 from fitd.schema.decode import REPEATED, decode
-from fitd.schema.problems import validate
 from fitd.schema.requests import BatchRequest, FitRequest
+from fitd.schema.validation import validate
 
 SCRAPS = [
     *(bytes([byte]) for byte in b'[]{},:"\\ \t\n-+.0123456789eEnNI\x00\x1f\xc3\xff'),

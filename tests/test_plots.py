@@ -12,7 +12,8 @@ from PIL import Image
 from fitd import operations, plots
 from fitd.budget import Budget
 from fitd.fitting.data import Columns, Dataset
-from fitd.schema.requests import FitOptions, FitRequest
+from fitd.fitting.spec import FitSpec
+from fitd.schema.requests import FitRequest
 
 # Matplotlib warns of a glyph that it has to draw as a box.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -139,13 +140,15 @@ def test_a_million_points_make_a_small_picture():
     random = np.random.default_rng(0)
     x = random.uniform(size=1_000_000)
     data = Dataset(Columns(("x",), x[:, None]), x + random.standard_t(3, len(x)))
-    assert len(plots.plot(FitOptions(), data, Budget())[1]) < 300_000
+    assert len(plots.plot(FitSpec(), data, Budget())[1]) < 300_000
 
 
 def test_the_reply_is_the_one_asked_for():
     request = FitRequest.model_validate({**LINE, "include": ["fitted"], "predict": {"x": [99]}})
-    reply, _ = plots.plot(request, request.to_dataset(), Budget())
-    np.testing.assert_equal(reply, operations.fit(request, request.to_dataset(), Budget()))
+    reply, _ = plots.plot(request.to_spec(), request.to_dataset(), Budget())
+    np.testing.assert_equal(
+        reply, operations.fit(request.to_spec(), request.to_dataset(), Budget())
+    )
 
 
 def test_pictures_drawn_at_once_are_the_same(client):

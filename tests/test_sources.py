@@ -13,7 +13,7 @@ import pytest
 
 from fitd.budget import Budget
 from fitd.errors import FitError
-from fitd.schema.requests import FitOptions
+from fitd.fitting.spec import FitSpec
 from fitd.sources import groups, rows
 from fitd.sources.jobs import source_job
 from fitd.tables.choice import Wanted
@@ -186,7 +186,7 @@ def test_nothing_outside_the_root_is_read_or_shown(client, folder, tmp_path):
 
 def test_a_file_that_changes_between_passes_is_named(folder):
     write(folder, LINE, [2])
-    job = source_job(".", folder, Wanted(), FitOptions(), Budget())
+    job = source_job(".", folder, Wanted(), FitSpec(), Budget())
     with pytest.raises(FitError, match=r'"part-00\.parquet" changed'):
         job.run(Budget(), watcher=lambda _, share: share == 1 and write(folder, LINE, [3]))
 

@@ -2,13 +2,13 @@
 
 from fitd import operations
 from fitd.budget import Budget
-from fitd.schema.problems import validate
 from fitd.schema.requests import FitRequest, PredictRequest
+from fitd.schema.validation import validate
 
 
 def fit(x, y, **options):
     request = validate(FitRequest, {"x": x, "y": y, **options})
-    return operations.fit(request, request.to_dataset(), Budget())
+    return operations.fit(request.to_spec(), request.to_dataset(), Budget())
 
 
 def predict(**request):

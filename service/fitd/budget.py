@@ -2,11 +2,13 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec import field
 
 from fitd.errors import OutOfTimeError
+from fitd.record import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,6 @@ class Deadline:
             )
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
+class Budget(Record, frozen=True):
     limits: Limits = Limits()
     deadline: Deadline = field(default_factory=Deadline)

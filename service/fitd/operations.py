@@ -1,8 +1,8 @@
-"""What fitd does, for the routes and the command line alike: a request in, a reply out."""
+"""What fitd does, for the routes and the command line alike: a spec and data in, a reply out."""
 
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -17,20 +17,21 @@ from fitd.fitting.methods import METHODS
 from fitd.fitting.observations import Observations
 from fitd.fitting.predictor import Predictor
 from fitd.fitting.results import FitReply, Notice
+from fitd.fitting.spec import FitSpec
 from fitd.schema.problems import problem_for
-from fitd.schema.requests import Candidate, CompareRequest, FitOptions, PredictRequest
 from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
 from fitd.solvers.threads import spread
 
-_POLYNOMIALS = ["linear", *({"type": "polynomial", "degree": degree} for degree in (2, 3))]
+if TYPE_CHECKING:
+    from fitd.schema.requests import PredictRequest
 
 
-def fit(options: FitOptions, data: Dataset | Observations, budget: Budget) -> FitReply:
-    return fitting.fit_one(options.to_spec(), data, budget)
+def fit(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> FitReply:
+    return fitting.fit_one(spec, data, budget)
 
 
 def fit_batch(
-    options: FitOptions,
+    spec: FitSpec,
     members: Sequence[tuple[str | int | None, Dataset | FitError]],
     budget: Budget,
 ) -> BatchReply:
@@ -39,7 +40,7 @@ def fit_batch(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
-    fits = fit_many(options.to_spec(), [data for _, data in members], budget)
+    fits = fit_many(spec, [data for _, data in members], budget)
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
@@ -50,22 +51,16 @@ def fit_batch(
 
 
 @np.errstate(all="ignore")
-def compare(request: CompareRequest, budget: Budget) -> CompareReply:
-    data = request.to_dataset()
-    models = _POLYNOMIALS + list(NAMED_CURVES) * (len(data.x.names) == 1)
-    candidates = request.candidates or [Candidate.model_validate({"model": m}) for m in models]
-    specs = [request.options_for(candidate).to_spec() for candidate in candidates]
+def compare(
+    candidates: Sequence[tuple[dict[str, Any], FitSpec]], data: Dataset, budget: Budget
+) -> CompareReply:
+    specs = [spec for _, spec in candidates]
     # A fault in the data is the request's, not each candidate's.
     widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
     ranked_all = spread(lambda spec: fitting.attempt(fitting.rank, spec, seen, budget), specs)
-    for candidate, found in zip(candidates, ranked_all, strict=True):
-        model = (
-            candidate.model.model_dump(exclude_unset=True)
-            if candidate.model
-            else {"type": "linear"}
-        )
+    for (model, _), found in zip(candidates, ranked_all, strict=True):
         if isinstance(found, FitError):
             reply["failed"].append({"model": model, "error": problem_for(found)})
         else:
@@ -80,7 +75,7 @@ def compare(request: CompareRequest, budget: Budget) -> CompareReply:
 
 
 @np.errstate(all="ignore")
-def predict(request: PredictRequest, budget: Budget) -> PredictReply:
+def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
     predictor, warnings = Predictor(request.fitted_model, budget.limits), list[Notice]()
     confidence = request.confidence or request.fitted_model["confidence"]
     if request.x is not None and request.y is None:

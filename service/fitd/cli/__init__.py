@@ -82,7 +82,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--loss", metavar="NAME", help="l2 (default), l1, linf, quantile, huber or bisquare")
     add("--method", metavar="NAME", help="auto (default), qr, svd, gradient_descent, ...")
     add("--missing", choices=["error", "drop"], help="for rows with empty cells (default: error)")
-    add("--options", metavar="JSON", default="{}", help="the rest of a fit request")
+    add("--options", metavar="JSON", help="the rest of a fit request")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print the service's reply")

@@ -20,6 +20,7 @@ from fitd.cli.report import report
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable, start
 from fitd.errors import FitError
+from fitd.fitting.spec import FitSpec
 
 if TYPE_CHECKING:
     from fitd.sources.jobs import SourceJob
@@ -77,17 +78,17 @@ def _work(
 
     if not isinstance(job, Job):
         return job, job.run(budget, os.environ.get("FITD_SCHEDULER"), show_pass(progress))
-    single = job.data if isinstance(job.data, Dataset) else None
-    size = f"{len(single.y):,} rows" if single else f"{len(job.data):,} groups"
+    data = job.data
+    size = f"{len(data.y):,} rows" if isinstance(data, Dataset) else f"{len(data):,} groups"
     progress.stage = f"Fitting {size}"
     if arguments.plot is None:
         return job, job.run(budget)
-    if single is None:
+    if not isinstance(data, Dataset):
         raise FitError("--plot draws one fit, and this is a batch. Leave out --plot or --group-by.")
     from fitd.plots import plot
 
     is_png = arguments.plot.lower().endswith(".png")
-    reply, picture = plot(job.options, single, budget, "png" if is_png else "svg", job.y_name)
+    reply, picture = plot(job.spec, data, budget, "png" if is_png else "svg", job.y_name)
     Path(arguments.plot).write_bytes(picture)
     return job, reply
 
@@ -99,18 +100,14 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     cores = pa.cpu_count()
     pa.set_cpu_count(max(1, cores - 1))
     reading = start(lambda: None if is_source(arguments) else _read(arguments))
-    from fitd.schema.decode import decode
-    from fitd.schema.problems import validate
-    from fitd.schema.requests import FitOptions
     from fitd.solvers.threads import use_threads
-    from fitd.tables.jobs import decode_options, request_job, table_job
+    from fitd.tables.jobs import table_job
 
+    document, spec = _options(arguments)
     gc.freeze()
     gc.enable()
     pa.set_cpu_count(cores)
     use_threads(cores)
-    document = _with_flags(decode_options(os.fsencode(arguments.options), decode), arguments)
-    options = validate(FitOptions, document)
     wanted = Wanted(
         tuple(arguments.x), arguments.y, arguments.weights, arguments.sigma, arguments.group_by
     )
@@ -118,10 +115,13 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     if content is None:
         from fitd.sources.jobs import source_job
 
-        return source_job(arguments.path, None, wanted, options, budget)
+        return source_job(arguments.path, None, wanted, spec, budget)
     if isinstance(content, bytes):
+        from fitd.schema.decode import decode
+        from fitd.tables.documents import request_job
+
         return request_job(decode(content), wanted, document)
-    return table_job(content, wanted, options, budget.limits)
+    return table_job(content, wanted, spec, budget.limits)
 
 
 def _read(arguments: Namespace) -> "Table | bytes":
@@ -135,16 +135,25 @@ def _read(arguments: Namespace) -> "Table | bytes":
     return read_file(data, FileLimits(), arguments.sheet, arguments.group_by)
 
 
-def _with_flags(document: dict[str, Any], arguments: Namespace) -> dict[str, Any]:
+def _options(arguments: Namespace) -> tuple[dict[str, Any], FitSpec]:
+    """The flags and --options as one document, and what it asks for."""
     flags = {key: getattr(arguments, key) for key in ("model", "loss", "method", "missing")}
     if arguments.degree is not None:
         flags["model"] = {"type": "polynomial", "degree": arguments.degree}
     if arguments.formula is not None:
         flags["model"] = {"type": "formula", "formula": arguments.formula}
     flags = {key: value for key, value in flags.items() if value is not None}
+    if not flags and arguments.options is None:
+        return {}, FitSpec()  # With nothing to validate, Pydantic need not be loaded.
+    from fitd.schema.decode import decode
+    from fitd.schema.requests import FitOptions
+    from fitd.schema.validation import validate
+    from fitd.tables.documents import decode_options
+
+    document = decode_options(os.fsencode(arguments.options or "{}"), decode)
     for key in flags.keys() & document.keys():
         raise FitError(f'"{key}" is given by a flag and in --options. Give it once.')
-    return document | flags
+    return document | flags, validate(FitOptions, document | flags).to_spec()
 
 
 def _print(job: "Job | SourceJob", reply: Any, as_json: bool) -> int:
@@ -153,7 +162,7 @@ def _print(job: "Job | SourceJob", reply: Any, as_json: bool) -> int:
         flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
         output = orjson.dumps(reply, np.ascontiguousarray, flags)
     else:
-        text = printable(report(reply, job.y_name, job.options.confidence))
+        text = printable(report(reply, job.y_name, job.spec.confidence))
         output = text.encode(sys.stdout.encoding, "backslashreplace")
     sys.stdout.buffer.write(output)
     sys.stdout.buffer.flush()

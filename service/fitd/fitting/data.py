@@ -1,13 +1,13 @@
 """Data as the caller sent them. NaN stands for a missing value."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from fitd.arrays import Floats
+from fitd.record import Record
 
 
-class Columns(NamedTuple):
+class Columns(Record, frozen=True):
     """The explanatory columns. `values` is (rows, columns), in any memory order."""
 
     names: tuple[str, ...]
@@ -18,7 +18,7 @@ class Columns(NamedTuple):
     dates: frozenset[str] = frozenset()
 
 
-class Dataset(NamedTuple):
+class Dataset(Record, frozen=True):
     x: Columns
     y: Floats
     weights: Floats | None = None
@@ -28,8 +28,7 @@ class Dataset(NamedTuple):
     place: Callable[[str, int, int], str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class NewPoints:
+class NewPoints(Record, frozen=True):
     """Where to predict, and how noisy a new reading there is."""
 
     x: Columns

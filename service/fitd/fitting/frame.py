@@ -7,7 +7,6 @@ Each restrained coefficient takes the place of one basis coordinate, and the res
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lu
 
 from fitd.arrays import Flags, Floats, Ints
 from fitd.errors import FitError
@@ -53,6 +52,8 @@ class Frame(NamedTuple):
         if np.count_nonzero(transform[rows]) == len(rows):
             pinned[rows] = rows
         else:
+            from scipy.linalg import lu  # Slow to import, and seldom needed.
+
             # Each takes the place of the coordinate that it depends on most.
             places = np.argsort(lu(transform[rows].T, p_indices=True)[0])[: len(rows)]
             pinned[places], directions[places] = rows, transform[rows]

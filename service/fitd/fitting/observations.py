@@ -1,7 +1,7 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from fitd.arrays import Flags, Floats, Ints
 from fitd.budget import Deadline
 from fitd.errors import FitError, pointer_to, quoted
 from fitd.fitting.data import Dataset
+from fitd.record import Record
 from fitd.solvers.rows import Block, HeldRows, Rows
 from fitd.solvers.survey import Survey, merge_surveys, survey
 
@@ -18,7 +19,7 @@ _ONES = np.ones(4096)
 _ONES.flags.writeable = False
 
 
-class Weights(NamedTuple):
+class Weights(Record, frozen=True):
     """The caller's weights, or 1/σ², are the blocks' weights times root²."""
 
     kind: Weighting = "none"
@@ -27,7 +28,7 @@ class Weights(NamedTuple):
     log_sum: float = 0.0
 
 
-class Observations(NamedTuple):
+class Observations(Record, frozen=True):
     """Inside a fit, y is multiplied by `y_scale`, so that no square can overflow."""
 
     names: tuple[str, ...]

@@ -3,8 +3,6 @@
 import math
 from typing import cast
 
-from scipy.special.cython_special import stdtr
-
 from fitd.budget import Limits
 from fitd.errors import FitError
 from fitd.fitting.curves.doubts import doubts
@@ -17,6 +15,7 @@ from fitd.fitting.results import FitReply, Parameter, Selection, StopReason
 from fitd.fitting.statistics import covariance_root, critical_value, noise_of, statistics_of
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Stop
+from fitd.solvers.student import tails
 
 _REASONS = [cast(StopReason, stop.name.lower()) for stop in Stop]
 
@@ -52,7 +51,7 @@ def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limit
             if name in positive and value > 0:
                 factor = math.exp(margin / value) if margin < 700 * value else math.inf
                 interval = [value / factor, value * factor]
-            chance = 2 * stdtr(freedom, -abs(value / error)) if error else 0.0 if value else None
+            chance = tails(value / error, freedom) if error else 0.0 if value else None
         parameters[name] = {
             "value": value,
             "standard_error": error,

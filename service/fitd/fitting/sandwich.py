@@ -4,9 +4,9 @@ as R's `summary.rq(se = "ker")`."""
 import functools
 import math
 import operator
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from fitd.arrays import Floats
 from fitd.fitting.frame import frame_for
@@ -36,12 +36,13 @@ def _columns(residuals: Block, model: Model, params: Floats, width: float) -> Fl
 
 def _bandwidth(tau: float, count: int) -> float:
     """In standard deviations of the residuals."""
-    z = float(ndtri(tau))
+    quantile = NormalDist().inv_cdf
+    z = quantile(tau)
     density = math.exp(-z * z / 2) / math.sqrt(math.tau)
-    share = (1.5 * (ndtri(0.975) * density) ** 2 / (2 * z * z + 1) / count) ** (1 / 3)
+    share = (1.5 * (quantile(0.975) * density) ** 2 / (2 * z * z + 1) / count) ** (1 / 3)
     while share and not share < tau < 1 - share:
         share /= 2
-    return float(ndtri(tau + share) - ndtri(tau - share))
+    return quantile(tau + share) - quantile(tau - share)
 
 
 def quantile_covariance(

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from fitd.fitting.data import NewPoints
 from fitd.fitting.psi import PSI
+from fitd.record import Record
 
 
-class Polynomial(NamedTuple):
+class Polynomial(Record, frozen=True):
     """All terms up to a total degree. The linear model has degree 1; `None` asks for a choice."""
 
     degree: int | None = 1
@@ -16,14 +16,14 @@ class Polynomial(NamedTuple):
     max_degree: int | None = None
 
 
-class Curve(NamedTuple):
+class Curve(Record, frozen=True):
     """A named curve, or `formula` with its text."""
 
     name: str
     formula: str | None = None
 
 
-class Loss(NamedTuple):
+class Loss(Record, frozen=True):
     name: str = "l2"
     tau: float = 0.5
     tuning: float = math.nan
@@ -38,7 +38,7 @@ class Loss(NamedTuple):
         return self.name in PSI
 
 
-class Penalty(NamedTuple):
+class Penalty(Record, frozen=True):
     """strength · (l1_ratio Σ|β| + (1 − l1_ratio) Σβ²). A strength of `None` asks for a choice."""
 
     strength: float | None
@@ -49,7 +49,7 @@ class Penalty(NamedTuple):
     seed: int = 0
 
 
-class MethodChoice(NamedTuple):
+class MethodChoice(Record, frozen=True):
     name: str = "auto"
     max_iterations: int | None = None
     tolerance: float | None = None
@@ -59,7 +59,7 @@ class MethodChoice(NamedTuple):
     batch_size: int | None = None
 
 
-class ParameterRule(NamedTuple):
+class ParameterRule(Record, frozen=True):
     start: float | None = None
     min: float | None = None
     max: float | None = None
@@ -74,7 +74,7 @@ class ParameterRule(NamedTuple):
         return not self.is_fixed and (self.min is not None or self.max is not None)
 
 
-class FitSpec(NamedTuple):
+class FitSpec(Record, frozen=True):
     model: Polynomial | Curve = Polynomial()
     loss: Loss = Loss()
     penalty: Penalty | None = None

@@ -4,13 +4,13 @@ import functools
 import math
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from fitd.arrays import EPSILON, Floats
 from fitd.errors import FitError
 from fitd.fitting.observations import Observations
 from fitd.fitting.results import Statistics
 from fitd.fitting.task import Outcome, Task
+from fitd.solvers import student
 
 _LOG_TAU = math.log(math.tau)
 
@@ -18,8 +18,7 @@ _LOG_TAU = math.log(math.tau)
 @functools.lru_cache(1024)
 def critical_value(freedom: float, confidence: float) -> float:
     """The half-width of an interval, in standard errors."""
-    tail = (1 - confidence) / 2
-    return -float(ndtri(tail) if freedom == math.inf else stdtrit(freedom, tail))
+    return student.critical_value(freedom, confidence) if freedom > 0 else math.nan
 
 
 def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from fitd.arrays import Floats
 from fitd.fitting.observations import Observations
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.spec import FitSpec
+from fitd.record import Record
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Solution
 
@@ -81,7 +82,7 @@ class Restraints(NamedTuple):
         return float(shrunk @ shrunk + self.lasso @ abs(scaled))
 
 
-class Task(NamedTuple):
+class Task(Record, frozen=True):
     spec: FitSpec
     data: Observations
     model: Model
@@ -89,7 +90,7 @@ class Task(NamedTuple):
     control: Control
 
 
-class Precision(NamedTuple):
+class Precision(Record, frozen=True):
     """How well the data pin the parameters down."""
 
     #: The factor of [Jacobian | residuals], and K with K Kᵀ the params' covariance for unit noise.
@@ -104,7 +105,7 @@ class Precision(NamedTuple):
     unidentified: Sequence[int] = ()
 
 
-class Outcome(NamedTuple):
+class Outcome(Record, frozen=True):
     solution: Solution
     method: str
     #: The caller's parameters.

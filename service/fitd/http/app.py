@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
+from fitd.fitting.results import described
 from fitd.http import metrics, page, plot, resources, routes, sources, uploads
 from fitd.http.admission import Capacity
 from fitd.http.endpoint import Endpoint, Worker
@@ -19,9 +20,9 @@ from fitd.http.front import Front
 from fitd.http.logs import AccessLog
 from fitd.http.openapi import SECURITY, Api, describe, refusals
 from fitd.http.replies import RefusedError
-from fitd.schema.problems import described
 from fitd.schema.responses import ModelsReply
 from fitd.settings import Settings
+from fitd.solvers.compiled import load_kernels
 
 ENDPOINTS: list[Endpoint] = [
     routes.fit,
@@ -35,6 +36,8 @@ ENDPOINTS: list[Endpoint] = [
 ]
 
 router = APIRouter()
+
+load_kernels()  # So that no request waits for one.
 
 
 @described

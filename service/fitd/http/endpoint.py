@@ -7,7 +7,7 @@ What it returns is the reply.
     @endpoint("/v1/fit", takes=FitRequest, gives=FitReply)
     def fit(request: FitRequest, call: Call) -> Work[FitReply]:
         yield Cost(seconds=0.2, bytes=50e6)
-        return operations.fit(request, request.to_dataset(), call.budget)
+        return operations.fit(request.to_spec(), request.to_dataset(), call.budget)
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from fitd.http.admission import Capacity, Claim
 from fitd.http.exchange import Exchange
 from fitd.http.replies import Reply, encode, refusal
 from fitd.schema.decode import Scanned
-from fitd.schema.problems import validate
+from fitd.schema.validation import validate
 from fitd.settings import Settings
 
 Result = TypeVar("Result")

@@ -34,6 +34,9 @@ def describe(api: FastAPI, endpoint: Endpoint) -> None:
     def route() -> None:
         raise AssertionError("Front calls the endpoints itself.")
 
+    for model in filter(None, (endpoint.takes, endpoint.query)):
+        model.model_config["defer_build"] = False
+        model.model_rebuild()
     examples: Any = {
         name: {"summary": summary, "value": body}
         for name, (summary, body) in endpoint.examples.items()

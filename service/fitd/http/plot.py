@@ -39,8 +39,8 @@ def plot(request: FitRequest, call: Call) -> Work[Reply]:
     The picture has the points, the curve and its confidence band, with the residuals below. With
     several columns it has observed against fitted values.
     """
-    query, data = call.query(PlotQuery), request.to_dataset()
+    query, spec, data = call.query(PlotQuery), request.to_spec(), request.to_dataset()
     drawing = Cost(seconds=0.2 + 2e-7 * len(data.y), bytes=60 * query.width**2 + 150 * len(data.y))
-    yield total([fit_cost(request.to_spec(), data), drawing])
-    _, picture = plots.plot(request, data, call.budget, query.format, query.y_name, query.width)
+    yield total([fit_cost(spec, data), drawing])
+    _, picture = plots.plot(spec, data, call.budget, query.format, query.y_name, query.width)
     return Reply([picture], _MEDIA_TYPES[query.format])

@@ -1,12 +1,13 @@
 """Results and errors as the bytes of a reply."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
 
 from fitd.errors import FitError
+from fitd.record import Record
 from fitd.schema.problems import Problem, problem, problem_for
 
 PROBLEM_TYPE = "application/problem+json"
@@ -14,7 +15,7 @@ PROBLEM_TYPE = "application/problem+json"
 _ARRAY_PIECE, _LIST_PIECE = 32_768, 256
 
 
-class Reply(NamedTuple):
+class Reply(Record, frozen=True):
     """A body in one or more pieces. A handler returns one for anything but JSON."""
 
     pieces: list[bytes]

@@ -4,18 +4,15 @@ from collections.abc import Iterable
 
 from fitd import operations
 from fitd.fitting.cost import Cost, expected_cost
-from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Dataset
 from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
-from fitd.schema.requests import BatchRequest, Candidate, CompareRequest, FitRequest, PredictRequest
+from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
 
 #: A fit's reply, as Python objects and then as text.
 _FIT_REPLY_BYTES = 6000
-#: Stands in for the default candidates, when guessing their cost.
-_TYPICAL = [Candidate.model_validate({"model": name}) for name in NAMED_CURVES]
 
 
 def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
@@ -36,9 +33,9 @@ def fit(request: FitRequest, call: Call) -> Work[FitReply]:
 
     Running out of iterations or time still answers 200: read `stop_reason` and `warnings`.
     """
-    data = request.to_dataset()
-    yield fit_cost(request.to_spec(), data)
-    return operations.fit(request, data, call.budget)
+    spec, data = request.to_spec(), request.to_dataset()
+    yield fit_cost(spec, data)
+    return operations.fit(spec, data, call.budget)
 
 
 @endpoint("/v1/fit/batch", takes=BatchRequest, gives=BatchReply, examples=examples.BATCH)
@@ -51,18 +48,18 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     shapes = [data.x.values.shape for _, data in members if isinstance(data, Dataset)]
     costs = {shape: expected_cost(spec, *shape) for shape in set(shapes)}
     yield total(costs[shape] for shape in shapes)
-    return operations.fit_batch(request, members, call.budget)
+    return operations.fit_batch(spec, members, call.budget)
 
 
 @endpoint("/v1/compare", takes=CompareRequest, gives=CompareReply, examples=examples.COMPARE)
 def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
     """Rank several models on one data set by AICc."""
-    specs = [request.options_for(each).to_spec() for each in request.candidates or _TYPICAL]
-    costs = [expected_cost(spec, *request.x.values.shape) for spec in specs]
+    candidates, data = request.to_candidates(), request.to_dataset()
+    costs = [fit_cost(spec, data) for _, spec in candidates]
     # They are fitted in turn, so only what they add to the reply adds up.
     size = (sum if request.include or request.predict else max)(cost.bytes for cost in costs)
     yield Cost(total(costs).seconds, size)
-    return operations.compare(request, call.budget)
+    return operations.compare(candidates, data, call.budget)
 
 
 @endpoint("/v1/predict", takes=PredictRequest, gives=PredictReply, examples=examples.PREDICT)

@@ -71,8 +71,9 @@ def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply
     from fitd.sources.jobs import source_job
     from fitd.sources.workers import ClusterError
 
+    spec = (request.options or FitOptions()).to_spec()
     try:
-        job = source_job(request.source, root, wanted, request.options or FitOptions(), call.budget)
+        job = source_job(request.source, root, wanted, spec, call.budget)
         yield job.cost()
         reply: Any = job.run(call.budget, scheduler)
     except ClusterError as error:

@@ -13,13 +13,14 @@ from fitd.http.forms import read_form
 from fitd.http.routes import fit_cost, total
 from fitd.schema.decode import Scanned
 from fitd.schema.options import Strict
-from fitd.schema.problems import validate
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
+from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted
 from fitd.tables.columns import is_text
+from fitd.tables.documents import decode_options, request_job
 from fitd.tables.formats import read_file
-from fitd.tables.jobs import decode_options, request_job, table_job
+from fitd.tables.jobs import table_job
 from fitd.tables.limits import FileLimits
 from fitd.tables.listing import TableReply, list_table
 from fitd.tables.table import Table
@@ -67,18 +68,17 @@ def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
     form = _form(FileForm, body, call)
     wanted = Wanted(tuple(form.x), form.y, form.weights, form.sigma, form.group_by)
     document = {} if form.options is None else decode_options(bytes(form.options), decode)
-    options = validate(FitOptions, document)
+    spec = validate(FitOptions, document).to_spec()
     content = yield from _read(form, call, form.group_by)
     if isinstance(content, Table):
-        job = table_job(content, wanted, options, call.budget.limits)
+        job = table_job(content, wanted, spec, call.budget.limits)
     else:
         job = request_job(decode(content), wanted, document)
     del body, form, content
 
-    spec = job.options.to_spec()
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
     yield total(
-        _with_data(fit_cost(spec, data), data) for data in sets if isinstance(data, Dataset)
+        _with_data(fit_cost(job.spec, data), data) for data in sets if isinstance(data, Dataset)
     )
     return job.run(call.budget)
 

@@ -9,12 +9,12 @@ from fitd.arrays import Floats
 from fitd.budget import Budget, Limits
 from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Columns, Dataset
+from fitd.fitting.spec import FitSpec, Polynomial
 from fitd.plots.scales import Scale, date_scale, linear_scale, log_scale
 from fitd.plots.scene import Curve, Scene
-from fitd.schema.options import PolynomialModel
-from fitd.schema.problems import validate
-from fitd.schema.requests import Extra, FitOptions, PredictRequest
+from fitd.schema.requests import PredictRequest
 from fitd.schema.responses import FitReply
+from fitd.schema.validation import validate
 
 Format = Literal["svg", "png"]
 
@@ -23,30 +23,27 @@ _CURVE_POINTS = 2001
 
 
 def plot(
-    options: FitOptions,
+    spec: FitSpec,
     data: Dataset,
     budget: Budget,
     format: Format = "svg",
     y_name: str = "y",
     width: int = DEFAULT_WIDTH,
 ) -> tuple[FitReply, bytes]:
-    """The reply that `options` asks for, and its picture, `width` CSS pixels wide."""
+    """The reply that `spec` asks for, and its picture, `width` CSS pixels wide."""
     # Matplotlib takes half a second to load, which only those who plot should pay.
     from fitd.plots.drawing import draw
 
-    asked = set(options.include or ())
-    needed: set[Extra] = {"fitted", "residuals", "diagnostics"}
+    needed = {"fitted", "residuals", "diagnostics"}
     if len(data.x.names) == 1:
         needed.add("fitted_model")
-    reply = operations.fit(options.model_copy(update={"include": [*asked | needed]}), data, budget)
-    picture = draw(_scene(options, data, reply, y_name, budget.limits), format, width)
-    kept = {key: value for key, value in reply.items() if key not in needed - asked}
+    reply = operations.fit(spec._replace(include=spec.include | needed), data, budget)
+    picture = draw(_scene(spec, data, reply, y_name, budget.limits), format, width)
+    kept = {key: value for key, value in reply.items() if key not in needed - spec.include}
     return cast(FitReply, kept), picture
 
 
-def _scene(
-    options: FitOptions, data: Dataset, reply: FitReply, y_name: str, limits: Limits
-) -> Scene:
+def _scene(spec: FitSpec, data: Dataset, reply: FitReply, y_name: str, limits: Limits) -> Scene:
     residuals = np.asarray(reply["residuals"], np.float64)
     used = np.isfinite(residuals)
     if data.weights is not None:
@@ -55,7 +52,7 @@ def _scene(
 
     if len(data.x.names) == 1:
         x = data.x.values[used, 0]
-        scale = _x_scale(options, data.x, x)
+        scale = _x_scale(spec, data.x, x)
         curve = _curve(reply, scale, x, limits)
     else:
         x = np.asarray(reply["fitted"], np.float64)[used]
@@ -64,7 +61,7 @@ def _scene(
         curve = Curve("Observed = fitted", scale.position(ends), ends)
 
     return Scene(
-        title=_title(options, reply),
+        title=_title(spec, reply),
         warnings=[warning["code"].replace("_", " ") for warning in reply["warnings"]],
         x_scale=scale,
         y_name=y_name,
@@ -74,16 +71,16 @@ def _scene(
         residuals=residuals[used],
         outliers=np.array(reply["diagnostics"]["outlier"], np.bool_)[used],
         curve=curve,
-        confidence=options.confidence,
+        confidence=spec.confidence,
     )
 
 
-def _x_scale(options: FitOptions, columns: Columns, x: Floats) -> Scale:
+def _x_scale(spec: FitSpec, columns: Columns, x: Floats) -> Scale:
     (name,) = columns.names
     if columns.dates:
         return date_scale(name, x)
-    curve = NAMED_CURVES.get(options.model.type) if options.model else None
-    return log_scale(name, x) if curve and curve.log_x else linear_scale(name, x)
+    named = None if isinstance(spec.model, Polynomial) else NAMED_CURVES.get(spec.model.name)
+    return (log_scale if named and named.log_x else linear_scale)(name, x)
 
 
 def _curve(reply: FitReply, scale: Scale, x: Floats, limits: Limits) -> Curve:
@@ -104,12 +101,18 @@ def _curve(reply: FitReply, scale: Scale, x: Floats, limits: Limits) -> Curve:
     return Curve("Fit", positions, y, band if np.isfinite(band).any() else None)
 
 
-def _title(options: FitOptions, reply: FitReply) -> str:
-    parts = [options.model.type if options.model else "linear"]
-    if isinstance(options.model, PolynomialModel):
-        chosen = reply["selection"].get("degree") if "selection" in reply else None
-        parts.append(f"degree {options.model.degree if chosen is None else chosen}")
-    parts += [option.type for option in (options.loss, options.penalty) if option]
+def _title(spec: FitSpec, reply: FitReply) -> str:
+    if not isinstance(spec.model, Polynomial):
+        parts = [spec.model.name]
+    elif spec.model.degree == 1:
+        parts = ["linear"]
+    else:
+        degree = reply["selection"]["degree"] if spec.model.degree is None else spec.model.degree
+        parts = ["polynomial", f"degree {degree}"]
+    if spec.loss.name != "l2":
+        parts.append(spec.loss.name)
+    if spec.penalty:
+        parts.append({0.0: "ridge", 1.0: "lasso"}.get(spec.penalty.l1_ratio, "elastic_net"))
     statistics = reply["statistics"]
     parts.append(f"n = {statistics['n']:,}")
     if statistics["r_squared"] is not None and np.isfinite(statistics["r_squared"]):

@@ -36,6 +36,7 @@ class Strict(BaseModel):
         strict=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
+        defer_build=True,  # The command line needs only one of the requests.
     )
 
 

@@ -5,17 +5,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from fitd.errors import FitError
+from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.data import Dataset, NewPoints
 from fitd.fitting.results import FittedModel
 from fitd.fitting.spec import FitSpec
 from fitd.schema.arrays import Explanatory, Numbers
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
-from fitd.schema.problems import explain
+from fitd.schema.validation import explain
 
 Extra = Literal["fitted", "residuals", "covariance", "diagnostics", "history", "fitted_model"]
 Confidence = Annotated[float, Field(gt=0, lt=1)]
 
 _DEFAULT = FitSpec()
+_POLYNOMIALS: list[Any] = ["linear", *({"type": "polynomial", "degree": n} for n in (2, 3))]
 
 
 class _Noise(Strict):
@@ -150,9 +152,17 @@ class CompareRequest(_Reporting, Data):
     ) = None
     """By default, low-degree polynomials and every named curve."""
 
-    def options_for(self, candidate: Candidate) -> FitOptions:
+    def to_candidates(self) -> list[tuple[dict[str, Any], FitSpec]]:
+        """Each one's model as a fit request takes it, and its spec."""
+        defaults = _POLYNOMIALS + list(NAMED_CURVES) * (len(self.x.names) == 1)
         shared = {name: getattr(self, name) for name in _Reporting.model_fields}
-        return FitOptions.model_construct(**shared, **dict(candidate))
+        return [
+            (
+                each.model.model_dump(exclude_unset=True) if each.model else {"type": "linear"},
+                FitOptions.model_construct(**shared, **dict(each)).to_spec(),
+            )
+            for each in self.candidates or [Candidate(model=model) for model in defaults]
+        ]
 
 
 class PredictRequest(_Noise):

@@ -1,10 +1,10 @@
 """How inner loops are compiled with Numba.
 
-Kernels have fixed signatures, so they compile (or load from the cache) at import and never
-during a request. They release the GIL.
+Kernels have fixed signatures and release the GIL. The service loads them all before its first
+request; the command line loads each at its first call, since a fit needs only a few.
 """
 
-import functools
+import contextlib
 import sys
 import zlib
 from collections.abc import Callable
@@ -15,6 +15,10 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,20 +38,66 @@ def write(dimensions: int, element: Any = FLOAT) -> Any:
     return types.Array(element, dimensions, "C")
 
 
-def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Function]:
-    """Compile a function that Python calls, for these argument types."""
+def kernel(
+    *arguments: Any, reorder: bool = False, brief: bool = False
+) -> Callable[[Function], Function]:
+    """Compile a function that Python calls, for these argument types. A `brief` one keeps the GIL,
+    since another thread that took it would be slow to give it back."""
 
-    def compile_now(function: Function) -> Function:
+    def declare(function: Function) -> Any:
         # Numba's cache watches only a kernel's own file, but is named after the kernel.
         function.__qualname__ += f"_{_SHARED_CODE}"
-        compiler = functools.partial(numba.njit, [arguments], **_options(reorder))
-        with event.install_listener("numba:compile", _ANNOUNCER):
-            try:
-                return compiler(nogil=True, cache=True)(function)
-            except RuntimeError:  # No folder is writable, so compile at every start.
-                return compiler(nogil=True)(function)
+        declared = _Kernel(
+            function, {}, {"nopython": True, "nogil": not brief, **_options(reorder)}
+        )
+        _UNLOADED[declared] = arguments
+        return declared
 
-    return compile_now
+    return declare
+
+
+def load_kernels() -> None:
+    """Load or compile every kernel that has been imported."""
+    for declared in list(_UNLOADED):
+        declared.load()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that compiling needs, which takes a fifth of a second."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """Numba's dispatcher, but it takes up its one signature only when it is needed."""
+
+    @global_compiler_lock  # type: ignore[untyped-decorator]
+    def load(self) -> None:
+        if self not in _UNLOADED:
+            return
+        with contextlib.suppress(RuntimeError):  # No folder is writable, so compile at each start.
+            self._cache = _Cache(self.py_func)
+        with event.install_listener("numba:compile", _ANNOUNCER):
+            self.compile(_UNLOADED[self])
+        self.disable_compile()
+        del _UNLOADED[self]
+
+    def _compile_for_args(self, *_: Any) -> Any:
+        """At the first call from Python. If it had to compile, that is done once for all."""
+        self.load()
+        if _ANNOUNCER.said:
+            load_kernels()
+        return self
+
+    def get_call_template(self, *arguments: Any) -> Any:
+        """When another kernel calls this one."""
+        self.load()
+        return super().get_call_template(*arguments)
+
+
+_UNLOADED: dict[_Kernel, tuple[Any, ...]] = {}
 
 
 def inner(

@@ -110,7 +110,8 @@ def _solve_free(problem: LeastSquares, ridge: Floats, params: Floats, control: C
         free = np.flatnonzero((params > lower) & (params < upper) & ((params != 0) | (lasso == 0)))
         part, values = design[:, free], params[free]
         pull = ridge[free] * values + lasso[free] * np.sign(values) / 2
-        _, root, _, null = _invert(part, ridge[free], problem.noise[free])
+        inverse = _invert(part, ridge[free], problem.noise[free])
+        root, null = inverse.root, inverse.null
         step, longest = root @ (((target - design @ params) @ part - pull) @ root), 1.0
         if null is not None and np.abs(pull @ null).max() > 1e-8 * (abs(pull) @ abs(null)).max():
             # Dependent columns can trade places at no cost to the fit, until one meets a wall.

@@ -1,15 +1,15 @@
 """Least squares from a factor, without iteration."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from fitd.arrays import EPSILON, Floats, finite
+from fitd.record import Record
 from fitd.solvers.compiled import inner, kernel, read
 
 
-class Inverse(NamedTuple):
+class Inverse(Record, frozen=True):
     """The minimiser of ‖design @ params − target‖², and how well the design pins it down."""
 
     params: Floats

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 from fitd.arrays import Floats
 from fitd.budget import Deadline
+from fitd.record import Record
 
 
 class Stop(IntEnum):
@@ -19,7 +19,7 @@ class Stop(IntEnum):
     STALLED = 5
 
 
-class Control(NamedTuple):
+class Control(Record, frozen=True):
     """When to stop. `None` leaves the choice to the solver."""
 
     deadline: Deadline
@@ -46,7 +46,7 @@ class Control(NamedTuple):
         return Stop.TIME_LIMIT if self.deadline.expired() else Stop.RUNNING
 
 
-class Solution(NamedTuple):
+class Solution(Record, frozen=True):
     params: Floats
     stop: Stop = Stop.SOLVED
     iterations: int = 0

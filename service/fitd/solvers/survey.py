@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.arrays import Floats
+from fitd.record import Record
 from fitd.solvers.compiled import inner, kernel, larger, read
 from fitd.solvers.rows import Block
 
 _CHUNK = 256
 
 
-class Survey(NamedTuple):
+class Survey(Record, frozen=True):
     """The extent of each column of x. A NaN or an infinity in the data shows in the means."""
 
     size: int

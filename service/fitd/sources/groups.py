@@ -14,8 +14,8 @@ from fitd import operations
 from fitd.arrays import Ints
 from fitd.budget import Budget, Limits
 from fitd.errors import FitError, OutOfTimeError, quoted
+from fitd.fitting.spec import FitSpec
 from fitd.schema.problems import problem_for
-from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, BatchResult
 from fitd.sources.parquet import Span, as_tasks, batches, runs
 from fitd.sources.paths import source_error
@@ -58,7 +58,7 @@ def most_held(reading: Reading) -> int:
 
 
 def fit_groups(
-    stream: Stream, spans: list[Span], options: FitOptions, limits: Limits, workers: Workers
+    stream: Stream, spans: list[Span], spec: FitSpec, limits: Limits, workers: Workers
 ) -> BatchReply:
     reading, by = stream.reading, stream.reading.choice.group_by
     assert by is not None
@@ -102,17 +102,17 @@ def fit_groups(
                     f"{error.strerror}. Give it more room, or sort the files by {quoted(by.name)}."
                 ) from None
             shares = [own._replace(reading=spill.reading(i)) for i, own in enumerate(shares)]
-        results = list(_fit_shares(stream, shares, options, limits, workers))
+        results = list(_fit_shares(stream, shares, spec, limits, workers))
     return with_notice({"results": results}, notice)
 
 
 def _fit_shares(
-    stream: Stream, shares: list[_Share], options: FitOptions, limits: Limits, workers: Workers
+    stream: Stream, shares: list[_Share], spec: FitSpec, limits: Limits, workers: Workers
 ) -> Iterator[BatchResult]:
     # Tasks that are out of time answer at once, and the groups that were done keep their fits.
     workers.clock.grace = 10.0
     held = [share for share in shares if share.is_held]
-    fits = iter(list(workers.map(functools.partial(_fit_held, options, limits), held)))
+    fits = iter(list(workers.map(functools.partial(_fit_held, spec, limits), held)))
     for ids, is_held, reading, spans in shares:
         if is_held:
             for label, result in zip(ids, next(fits), strict=True):
@@ -120,7 +120,7 @@ def _fit_shares(
             continue
         try:
             seen = observe_source(stream._replace(reading=reading), spans, workers)
-            fit = operations.fit(options, seen, Budget(limits, workers.clock.deadline))
+            fit = operations.fit(spec, seen, Budget(limits, workers.clock.deadline))
             yield {"id": ids[0], "fit": fit}
         except FitError as error:
             if isinstance(error, ClusterError) or error.pointer == "/source":
@@ -128,9 +128,7 @@ def _fit_shares(
             yield {"id": ids[0], "error": problem_for(error)}
 
 
-def _fit_held(
-    options: FitOptions, limits: Limits, share: _Share, clock: Clock
-) -> list[BatchResult]:
+def _fit_held(spec: FitSpec, limits: Limits, share: _Share, clock: Clock) -> list[BatchResult]:
     reading, parts = share.reading, []
     try:
         for part in itertools.chain.from_iterable(map(reading.parts, share.spans)):
@@ -143,7 +141,7 @@ def _fit_held(
     table = reading.table(parts)
     members, _ = to_members(table, reading.choice.group_by, reading.choice, limits.max_datasets)
     del table, parts
-    return operations.fit_batch(options, members, Budget(limits, clock.deadline))["results"]
+    return operations.fit_batch(spec, members, Budget(limits, clock.deadline))["results"]
 
 
 def _take_census(

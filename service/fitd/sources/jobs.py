@@ -11,7 +11,7 @@ from fitd.errors import FitError, listed
 from fitd.fitting.cost import Cost, expected_cost
 from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
-from fitd.schema.requests import FitOptions
+from fitd.fitting.spec import FitSpec
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.sources.groups import fit_groups, most_held
 from fitd.sources.parquet import Span, contents_of
@@ -25,7 +25,7 @@ from fitd.tables.jobs import formula_names
 
 @dataclass(frozen=True, slots=True)
 class SourceJob:
-    options: FitOptions
+    spec: FitSpec
     stream: Stream
     spans: list[Span]
 
@@ -39,7 +39,7 @@ class SourceJob:
 
     def cost(self) -> Cost:
         """The memory is that of the most rows held at once: a sample, or some groups."""
-        spec, columns = self.options.to_spec(), len(self.stream.reading.names)
+        spec, columns = self.spec, len(self.stream.reading.names)
         held = min(self.row_count, most_held(self.stream.reading))
         size = expected_cost(spec, held, len(self.stream.reading.choice.x)).bytes
         # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
@@ -52,16 +52,15 @@ class SourceJob:
         limits = replace(budget.limits, max_cells=math.inf)
         with contextlib.closing(_workers(scheduler, budget, watcher)) as workers:
             if self.stream.reading.choice.group_by:
-                return fit_groups(self.stream, self.spans, self.options, limits, workers)
+                return fit_groups(self.stream, self.spans, self.spec, limits, workers)
             seen = observe_source(self.stream, self.spans, workers)
-            return operations.fit(self.options, seen, replace(budget, limits=limits))
+            return operations.fit(self.spec, seen, Budget(limits, budget.deadline))
 
 
 def source_job(
-    source: str, root: Path | None, wanted: Wanted, options: FitOptions, budget: Budget
+    source: str, root: Path | None, wanted: Wanted, spec: FitSpec, budget: Budget
 ) -> SourceJob:
     """Refuses all that can be refused without a pass over the rows."""
-    spec = options.to_spec()
     check(spec, budget)
     if per_row := sorted(spec.include & PER_ROW):
         raise FitError(
@@ -77,9 +76,9 @@ def source_job(
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
     if not contents.spans:
         raise source_error("The source's files have no rows.")
-    reading = plan_reading(contents, wanted, formula_names(options, budget.limits), budget.deadline)
+    reading = plan_reading(contents, wanted, formula_names(spec, budget.limits), budget.deadline)
     stream = Stream(reading, spec.drop_missing, width_of(spec, len(reading.choice.x)))
-    return SourceJob(options, stream, contents.spans)
+    return SourceJob(spec, stream, contents.spans)
 
 
 def _workers(scheduler: str | None, budget: Budget, watcher: Watcher | None) -> Workers:

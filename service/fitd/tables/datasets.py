@@ -33,7 +33,8 @@ def to_members(table: Table, by: Pick, choice: Choice, most: int) -> tuple[list[
     order = np.argsort(codes, kind="stable")
     bounds = np.searchsorted(codes[order], np.arange(len(labels) + 1)).tolist()
     x = whole.x.values.T[:, order].T
-    y, weights, sigma = (None if part is None else part[order] for part in whole[1:4])
+    y = whole.y[order]
+    weights, sigma = (None if v is None else v[order] for v in (whole.weights, whole.sigma))
 
     faults: dict[int, FitError] = {}
     for pick in reversed(_picks(choice)):
@@ -43,7 +44,6 @@ def to_members(table: Table, by: Pick, choice: Choice, most: int) -> tuple[list[
                 faults[int(code)] = _stray_cell(table, pick, int(rows[first]))
 
     def member(rows: slice) -> Dataset:
-        assert y is not None
         return Dataset(
             Columns(whole.x.names, x[rows], "named", whole.x.dates),
             y[rows],

@@ -1,8 +1,6 @@
 """A file, the columns wanted and the options, as a job for the service or the command line."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from fitd import operations
 from fitd.budget import Budget, Limits
@@ -10,9 +8,7 @@ from fitd.errors import FitError
 from fitd.fitting.curves.syntax import names_in
 from fitd.fitting.data import Dataset
 from fitd.fitting.results import FitReply, Notice
-from fitd.schema.options import FormulaModel
-from fitd.schema.problems import validate
-from fitd.schema.requests import BatchRequest, FitOptions, FitRequest
+from fitd.fitting.spec import Curve, FitSpec
 from fitd.schema.responses import BatchReply
 from fitd.tables.choice import Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
@@ -21,7 +17,7 @@ from fitd.tables.table import Table
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    options: FitOptions
+    spec: FitSpec
     data: Dataset | list[Member]
     y_name: str = "y"
     #: A warning for every fit of a batch.
@@ -29,8 +25,8 @@ class Job:
 
     def run(self, budget: Budget) -> FitReply | BatchReply:
         if isinstance(self.data, Dataset):
-            return operations.fit(self.options, self.data, budget)
-        return with_notice(operations.fit_batch(self.options, self.data, budget), self.notice)
+            return operations.fit(self.spec, self.data, budget)
+        return with_notice(operations.fit_batch(self.spec, self.data, budget), self.notice)
 
 
 def with_notice(reply: BatchReply, notice: Notice | None) -> BatchReply:
@@ -40,35 +36,29 @@ def with_notice(reply: BatchReply, notice: Notice | None) -> BatchReply:
     return reply
 
 
-def decode_options(text: bytes, decode: Callable[[bytes], Any]) -> dict[str, Any]:
-    try:
-        document = decode(text)
-    except FitError as error:
-        raise type(error)(error.detail.replace("The body", '"options"'), "/options") from None
-    if not isinstance(document, dict):
-        raise FitError('"options" should be a JSON object.', "/options")
-    return document
-
-
-def formula_names(options: FitOptions, limits: Limits) -> tuple[str, ...]:
-    model = options.model
+def formula_names(spec: FitSpec, limits: Limits) -> tuple[str, ...]:
+    model = spec.model
     # A formula that is too long is refused by the fit.
-    if isinstance(model, FormulaModel) and len(model.formula) <= limits.max_formula_length:
+    if (
+        isinstance(model, Curve)
+        and model.formula
+        and len(model.formula) <= limits.max_formula_length
+    ):
         return names_in(model.formula)
     return ()
 
 
-def table_job(table: Table, wanted: Wanted, options: FitOptions, limits: Limits) -> Job:
-    choice = choose(table.names, table.kind, wanted, formula_names(options, limits))
+def table_job(table: Table, wanted: Wanted, spec: FitSpec, limits: Limits) -> Job:
+    choice = choose(table.names, table.kind, wanted, formula_names(spec, limits))
     if choice.group_by is None:
-        return Job(options, to_dataset(table, choice), choice.y.name)
+        return Job(spec, to_dataset(table, choice), choice.y.name)
     members, ungrouped = to_members(table, choice.group_by, choice, limits.max_datasets)
     notice = None
     if len(ungrouped):
         place = table.place(ungrouped[0], choice.group_by.name)
         where = f"{place} is missing. Rows without a group: {len(ungrouped)}."
-        notice = without_group(where, options.missing == "drop" and bool(members))
-    return Job(options, members, choice.y.name, notice)
+        notice = without_group(where, spec.drop_missing and bool(members))
+    return Job(spec, members, choice.y.name, notice)
 
 
 def without_group(where: str, may_drop: bool) -> Notice:
@@ -77,16 +67,3 @@ def without_group(where: str, may_drop: bool) -> Notice:
         remedy = 'Give each row its group, or set "missing": "drop" to skip such rows.'
         raise FitError(f"{where} {remedy}", "/group_by")
     return Notice(code="rows_dropped", message=f"{where} Those rows were left out.")
-
-
-def request_job(document: Any, wanted: Wanted, options: dict[str, Any]) -> Job:
-    """A file that holds a fit or batch request. `options` replace those in it."""
-    if not isinstance(document, dict):
-        raise FitError('The file is JSON, but no request. Write it as {"x": [...], "y": [...]}.')
-    if wanted != Wanted():
-        raise FitError("The file is a JSON request, which has its own x and y. Name no columns.")
-    if "datasets" in document:
-        batch = validate(BatchRequest, document | options)
-        return Job(batch, [*batch.to_members()])
-    request = validate(FitRequest, document | options)
-    return Job(request, request.to_dataset())

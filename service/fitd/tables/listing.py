@@ -7,7 +7,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.errors import FitError
-from fitd.schema.problems import described
+from fitd.fitting.results import described
 from fitd.tables.choice import Kind, Pick, Wanted, choose
 from fitd.tables.columns import distinct
 from fitd.tables.datasets import label, stray_error

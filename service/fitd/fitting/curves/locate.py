@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.search import effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.symmetry import nearest_equivalent, usual_form
+from fitd.record import Record
 from fitd.solvers.jacobian import Stack, invert_factors, linearise
 from fitd.solvers.nonlinear import Minima, minimise
 from fitd.solvers.rows import Block
@@ -23,7 +23,7 @@ from fitd.solvers.solution import Control, Stop
 _QUICK_ITERATIONS = 40
 
 
-class Located(NamedTuple):
+class Located(Record, frozen=True):
     """A minimum for each fit, and the linearisation there. A cost is infinite if the curve is not
     finite. `roots` and `spreads` mean something only where the condition number is finite."""
 
@@ -37,7 +37,7 @@ class Located(NamedTuple):
     conditions: list[float]
 
 
-class Locator(NamedTuple):
+class Locator(Record, frozen=True):
     formula: Formula
     named: NamedCurve | None
     stack: Stack
@@ -51,7 +51,7 @@ class Locator(NamedTuple):
     def locate(self) -> Located:
         if (start := self._given_start()) is not None:
             return self._from_starts(start)
-        named, stack, deadline = self.named, self.stack, self.control.deadline
+        named, stack = self.named, self.stack
         if named is None or self.given is not None or self.restrained or not named.tries:
             best = self._polish(stack, self._search(np.arange(len(stack.y))))
             return self._finish(
@@ -60,8 +60,7 @@ class Locator(NamedTuple):
 
         # Most fits of a named curve are settled by the best of a few candidates.
         candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
-        _, limit, tolerance, history = self.control
-        quick = Control(deadline, limit or _QUICK_ITERATIONS, tolerance, history)
+        quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_ITERATIONS))
         found = self._finish(
             minimise(stack, candidates, self.formula.linear, quick, best_only=True)
         )

@@ -1,7 +1,6 @@
 """A formula on one data set."""
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from fitd.fitting.curves.named import NamedCurve
 from fitd.fitting.curves.syntax import spell_name
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.task import Outcome, Task
+from fitd.record import Record
 from fitd.solvers.program import evaluate
 from fitd.solvers.rows import Block
 
@@ -20,7 +20,7 @@ def _spelt(names: tuple[str, ...]) -> list[str]:
     return [spell_name(name) for name in names]
 
 
-class CurveModel(NamedTuple):
+class CurveModel(Record, frozen=True):
     """A `Model` whose params are the scaled parameters themselves."""
 
     names: tuple[str, ...]

@@ -4,7 +4,6 @@ import functools
 import math
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fitd.arrays import Floats
 from fitd.budget import Limits
@@ -51,6 +50,8 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     sizes = penalty_sizes(task.spec, task.model)
     if not standardize:
         return sizes
+    from scipy.linalg import solve_triangular  # Slow to import, and seldom needed.
+
     model = model_of(task)
     centred = model if model.has_intercept else PolynomialModel(task.data, model.degree, True)
     factor = least_squares.origin_factor(task, centred)

@@ -1,7 +1,6 @@
 """Linear least squares: reduce the rows to a factor, solve, and refine in double-double."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from fitd.fitting.methods import Method, refusal
 from fitd.fitting.precision import assess, invert_free, lengths, penalty_at, reported_values
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Held, Outcome, Task
+from fitd.record import Record
 from fitd.solvers import exact, factors
 from fitd.solvers.direct import Inverse, solve_triangular
 from fitd.solvers.rows import Block, Rows
@@ -23,7 +23,7 @@ from fitd.solvers.survey import merge_sums
 _SMALL_CONDITION, _LARGE_CONDITION, _NAMED_CONDITION = 30.0, 1e3, 1e5
 
 
-class Solved(NamedTuple):
+class Solved(Record, frozen=True):
     """The minimum of a factor's problem."""
 
     solution: Solution

@@ -1,0 +1,33 @@
+"""The JSON that comes beside a file, or in place of its table."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fitd.errors import FitError
+from fitd.schema.requests import BatchRequest, FitRequest
+from fitd.schema.validation import validate
+from fitd.tables.choice import Wanted
+from fitd.tables.jobs import Job
+
+
+def decode_options(text: bytes, decode: Callable[[bytes], Any]) -> dict[str, Any]:
+    try:
+        document = decode(text)
+    except FitError as error:
+        raise type(error)(error.detail.replace("The body", '"options"'), "/options") from None
+    if not isinstance(document, dict):
+        raise FitError('"options" should be a JSON object.', "/options")
+    return document
+
+
+def request_job(document: Any, wanted: Wanted, options: dict[str, Any]) -> Job:
+    """A file that holds a fit or batch request. `options` replace those in it."""
+    if not isinstance(document, dict):
+        raise FitError('The file is JSON, but no request. Write it as {"x": [...], "y": [...]}.')
+    if wanted != Wanted():
+        raise FitError("The file is a JSON request, which has its own x and y. Name no columns.")
+    if "datasets" in document:
+        batch = validate(BatchRequest, document | options)
+        return Job(batch.to_spec(), [*batch.to_members()])
+    request = validate(FitRequest, document | options)
+    return Job(request.to_spec(), request.to_dataset())
