@@ -282,3 +282,24 @@ def test_a_chirp_needs_no_start(client):
     x = np.linspace(0, 10, 200)
     reply = fit(client, x, np.sin(3 * x + x**2 / 2), model=formula("a*sin(w*x+k*x^2)"))
     assert reply["coefficients"] == pytest.approx([1, 0.5, 3])
+
+
+@pytest.mark.parametrize(("name", "seed"), [("biexponential", 9), ("four_pl", 39), ("five_pl", 4)])
+def test_a_row_that_pins_the_curve_is_no_reason_for_doubt(client, name, seed):
+    random = np.random.default_rng(seed)
+    truth, row = draw(name, random, 40, noise=0.03), random.integers(40)
+    truth.y[row] = FUNCTIONS[name](truth.x, *truth.params)[row]
+    weights = np.where(np.arange(40) == row, 1e12, 1)
+    assert fit(client, truth.x, truth.y, model=name, weights=weights)["warnings"] == []
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+@pytest.mark.parametrize(("seed", "rows", "row"), [(18, 100, 96), (58, 40, 37), (125, 25, 17)])
+def test_an_outlier_does_not_take_a_narrow_peaks_place(client, loss, seed, rows, row):
+    random = np.random.default_rng(seed)
+    random.integers(4)
+    truth = draw("gaussian", random, rows, noise=0.01)
+    curve = FUNCTIONS["gaussian"](truth.x, *truth.params)
+    truth.y[row] -= 1e6 * np.ptp(curve)
+    reply = fit(client, truth.x, truth.y, model="gaussian", loss=loss, include=["fitted"])
+    np.testing.assert_allclose(reply["fitted"], curve, atol=8 * truth.noise)

@@ -202,3 +202,23 @@ def test_dependent_columns_get_the_shortest_solution_under_a_slack_bound(client,
     reply = fit(client, x, y, method=method, parameters={"x2": {"max": 100}})
     assert codes(reply) == ["rank_deficient"]
     np.testing.assert_allclose(reply["coefficients"], fit(client, x, y)["coefficients"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"loss": loss} for loss in ("l2", "l1", "linf", "huber")),
+        *({"method": method} for method in ("levenberg_marquardt", "gradient_descent")),
+    ],
+)
+def test_a_bound_that_a_dependent_column_makes_up_for_holds_nothing(client, options):
+    x, y, _ = plane(6)
+    x[:, 2], y = 1.8 * x[:, 0] + 32, y - 5 * x[:, 0]
+    plain = fit(client, x, y, **options)
+    reply = fit(client, x, y, parameters={"x1": {"min": 0}}, **options)
+    assert codes(reply) == ["rank_deficient"]
+    assert reply["coefficients"][1] >= 0
+    assert reply["objective"] == pytest.approx(plain["objective"])
+    np.testing.assert_allclose(*np.array([errors(reply), errors(plain)], float), rtol=1e-5)
+    both = fit(client, x, y, parameters={"x1": {"min": 0}, "x3": {"min": 0}}, **options)
+    assert codes(both) == ["at_bound"]

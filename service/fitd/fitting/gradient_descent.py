@@ -10,7 +10,6 @@ from fitd.fitting.frame import Frame
 from fitd.fitting.linear import least_squares
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import BY_NAME
-from fitd.fitting.precision import invert_free
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers import descent
@@ -54,8 +53,8 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
         found = descent.descend_scaled(problem.linearise, start, bounds, length, task.control)
 
     coordinates = frame.expand(found.params / units)
-    held, params = frame.held(coordinates), frame.move(model, origin, coordinates)
-    inverse = invert_free(task, own, factor, origin, held)
+    params = frame.move(model, origin, coordinates)
+    held, inverse = least_squares.pressed(task, own, factor, origin, frame.held(coordinates))
     if inverse.null is not None and not textbook:
         params = least_squares.shortened(task, factor, inverse.null, params, held)
     solved = least_squares.Solved(found._replace(params=params), choice.name, held, factor, inverse)

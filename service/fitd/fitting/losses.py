@@ -8,10 +8,10 @@ import numpy as np
 from fitd.arrays import Floats
 from fitd.fitting import norms, robust
 from fitd.fitting.frame import frame_for
-from fitd.fitting.linear.least_squares import best_factor
+from fitd.fitting.linear.least_squares import best_factor, pressed
 from fitd.fitting.methods import Method
 from fitd.fitting.objective import costed, loss_of
-from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
+from fitd.fitting.precision import assess, penalty_at, reported_values
 from fitd.fitting.sandwich import quantile_covariance
 from fitd.fitting.task import Held, Outcome, Task, with_residuals
 from fitd.solvers.rows import Block, Rows
@@ -53,7 +53,7 @@ def _outcome(
         if not model.is_linear:
             factor = best_factor(task, residuals, functools.partial(model.design, params=params))
         factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
-        inverse = invert_free(task, frame_for(task), factor, params, held)
+        held, inverse = pressed(task, frame_for(task), factor, params, held)
         precision = assess(task, factor, inverse, held)
     sums = residuals.reduce(_sums, merge_sums).tolist()
     sums[3] = start.sums[3]

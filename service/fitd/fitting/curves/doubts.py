@@ -9,6 +9,7 @@ from fitd.arrays import Flags, Floats
 from fitd.errors import listed, quoted
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.model import CurveModel
+from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.precision import lengths
 from fitd.fitting.results import Notice
@@ -72,14 +73,19 @@ def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> l
     if precision.unidentified and not _is_redundant(formula):
         vague[list(precision.unidentified)] = True
 
+    sample, variation = task.data.rows.sample(2_000), outcome.sums[3]
+    if task.data.weights.kind != "none":
+        # A row that pins the curve by its weight must not stand for all the others.
+        capped = task.data.rows.view(_capped, 10 * np.median(sample.weights))
+        factor, sums = Passes(task, capped).measure(params)
+        reach, variation = lengths(factor[:, :-1].T), sums[3]
     unsure = errors > np.abs(params)
-    swings = (4 * errors > np.abs(params)) & (errors * reach > math.sqrt(outcome.sums[3]))
+    swings = (4 * errors > np.abs(params)) & (errors * reach > math.sqrt(variation))
     # An amplitude or a phase refers to x = 0 or x = 1, so it swings whenever that is far away.
     shaping = ~formula.linear
     shaping[structure_of(formula).phases] = False
     tested = shaping & np.isfinite(errors) if swings.any() else shaping & unsure
     if tested.any():
-        sample = task.data.rows.sample(2_000)
         if task.spec.loss.name != "l2":  # Outliers would sway the least squares of the test.
             sample = sample._replace(y=model.values(sample.x, params))
         irregular, unstable = _profile(model, outcome, sample, errors, tested)
@@ -88,6 +94,10 @@ def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> l
         vague |= shaping & ~vague.any()
     vague[list(outcome.held)] = False
     return [name for name, is_vague in zip(model.names, vague, strict=True) if is_vague]
+
+
+def _capped(block: Block, most: float) -> Block:
+    return block._replace(weights=np.minimum(block.weights, most))
 
 
 def _profile(

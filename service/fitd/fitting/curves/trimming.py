@@ -6,59 +6,68 @@ find its way out of. So the curve is also fitted without the rows that look wild
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.arrays import Floats, Ints
 from fitd.fitting.curves.locate import Locator
 from fitd.fitting.curves.stacks import STACK_ROWS, locator_for
 from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import power_of_two
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.task import Task
+from fitd.solvers.jacobian import Stack
 from fitd.solvers.program import evaluate
 
 
 def unbent(task: Task, plain: Floats) -> Floats | None:
     """A better start than the least-squares params, if a fit without the wildest rows is one."""
-    if task.spec.loss.name == "linf":
+    if task.spec.loss.name in ("l2", "linf"):
         return None
-    starts = [plain, *_trimmed_starts(locator_for([task]), plain)]
-    judge, sample = by_absolute_error(task), task.data.rows.sample(STACK_ROWS)
+    locator = locator_for([task])
+    starts = [plain, *(_fitted_to(locator, kept) for kept in _tame_rows(locator, plain))]
+    judge = by_absolute_error(task)
     values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
     best = int(np.nan_to_num(values, nan=np.inf).argmin())
     if task.spec.loss.is_robust:
-        # A spike through the outlier may have the least error, and still miss most rows.
-        typical = [np.median(np.abs(task.model.residuals(sample, start))) for start in starts]
-        closest = int(np.nan_to_num(typical, nan=np.inf).argmin())
-        tame = values[closest] < 2 * task.data.rows.count
-        best = closest if tame and typical[closest] < typical[best] / 2 else best
+        # A spike through an outlier has the least error, so count the rows that are missed.
+        sample = task.data.rows.sample(STACK_ROWS)
+        sizes = np.abs([task.model.residuals(sample, start) for start in starts])
+        sizes[~np.less(values, 2 * task.data.rows.count)] = np.inf
+        cap = 8 * np.median(sizes, axis=1).min() + 1e-300
+        missed = np.minimum(sizes / cap, 1.0) ** 2 @ sample.weights
+        best = int(missed.argmin()) if missed.min() < 0.9 * missed[best] else best
     return starts[best] if best else None
 
 
-def _trimmed_starts(locator: Locator, params: Floats) -> list[Floats]:
-    """For a locator of one fit, whose least-squares answer is `params`."""
-    program, (x,), (y,), (weights,), units, restraints = locator.stack
+def _tame_rows(locator: Locator, params: Floats) -> list[Ints]:
+    """Sets of rows that may hold no outlier. `params` are those of least squares."""
+    program, (x,), (y,), *_ = locator.stack
     rows = len(y)
     spare = min(rows // 5 + 1, rows - len(params) - 1)
     if spare < 1:
         return []
     # Rows may be wild by their distance from that curve, or from their neighbours' median.
-    expected = [evaluate(program, x, params, False)[0]]
+    expected = [evaluate(program, x, params, False)[0], np.full(rows, np.median(y))]
     if x.shape[1] == 1 and rows >= 7:
         order = x[:, 0].argsort(kind="stable")
         windows = np.arange(rows).clip(2, rows - 3)[:, None] + np.arange(-2, 3)
-        expected.append(np.median(y[order][windows], axis=1)[order.argsort()])
-    starts = []
-    for guess in expected:
-        distances = np.abs(y - guess)
-        kept = np.flatnonzero(distances <= np.sort(distances)[-spare - 1])
-        scale, ridge = power_of_two(np.abs(y[kept]).max()), restraints.copy()
-        ridge[:, 2] *= scale / units[0, 0]
-        own = np.array([[scale, np.average(y[kept], weights=weights[kept] + 1e-300)]])
-        stack = locator.stack._replace(
-            x=x[None, kept],
-            y=y[None, kept],
-            weights=weights[None, kept],
-            units=own,
-            restraints=ridge,
-        )
-        starts.append(locator._replace(stack=stack).locate().minima.params[0, 0])
-    return starts
+        expected[1][order] = np.sort(y[order][windows], axis=1)[:, 2]
+    sets = []
+    for distances in np.abs(y - expected):
+        widest = np.sort(distances)[-spare - 1 :]
+        # A narrow peak looks wild too, so also leave out only what lies beyond a wide gap.
+        gaps = np.flatnonzero(widest[1:] > 3 * widest[:-1])
+        sets += [np.flatnonzero(distances <= widest[cut]) for cut in sorted({0, *gaps[-2:]})]
+    return sets
+
+
+def _fitted_to(locator: Locator, kept: Ints) -> Floats:
+    program, x, y, weights, units, restraints = locator.stack
+    x, y, weights, ridge = (
+        x.take(kept, 1),
+        y.take(kept, 1),
+        weights.take(kept, 1),
+        restraints.copy(),
+    )
+    own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + 1e-300)]])
+    ridge[:, 2] *= own[0, 0] / units[0, 0]
+    stack = Stack(program, x, y, weights, own, ridge)
+    return locator._replace(stack=stack).locate().minima.params[0, 0]

@@ -112,11 +112,27 @@ def iterate(
     assert method.solver is not None
     found = method.solver(problem, start, task.control)
     coordinates = frame.expand(found.params)
-    held, moved = frame.held(coordinates), frame.move(model, params, coordinates)
-    inverse = invert_free(task, frame, factor, params, held)
+    moved = frame.move(model, params, coordinates)
+    held, inverse = pressed(task, frame, factor, params, frame.held(coordinates))
     if inverse.null is not None and not frame.lasso.any():
         moved = shortened(task, factor, inverse.null, moved, held)
     return Solved(found._replace(params=moved), method.name, held, factor, inverse)
+
+
+def pressed(
+    task: Task, frame: Frame | None, factor: Floats, params: Floats, held: Held
+) -> tuple[Held, Inverse]:
+    """The held parameters, and the inverse for the rest. A bound holds nothing if free columns can
+    stand in for its own: that parameter is not pressed against it, but unidentified."""
+    inverse = invert_free(task, frame, factor, params, held)
+    if frame is None or not held or task.spec.is_penalised:
+        return held, inverse
+    columns, basis = factor[:, :-1] @ frame.directions, factor[:, :-1] @ inverse.root
+    left = lengths((columns - basis @ (basis.T @ columns)).T)
+    idle = frame.pinned[frame.movable & (left <= 1e-7 * lengths(columns.T) + frame.noise)].tolist()
+    fewer = {index: value for index, value in held.items() if index not in idle}
+    wider = invert_free(task, frame, factor, params, fewer) if len(fewer) < len(held) else inverse
+    return (fewer, wider) if wider.root.shape == inverse.root.shape else (held, inverse)
 
 
 def shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: Held) -> Floats:
