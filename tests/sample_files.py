@@ -102,6 +102,8 @@ NAMED = {
     "units, not all known": text(head="Dose,Response\nmg/L,ticks\n"),
     "a column of units": text("{x},{y},mg/L", "Dose,Response,Unit\n"),
     "a title above spaces": text("{x} {y}", "Assay of plate three\nDose Response\n"),
+    "a narrower row of words": text("{x},{y},a", "Buffer,PBS,\nDose,Response,Site\n"),
+    "units beside labels": text("a,{x},{y}", "Device,Dose,Response\n,mg,mV\n"),
     "comments": '# a 5" tube\n# 1,2\n' + CLEAN + "# the end\n",
     "commented header": text("{x} {y}", "# made by savetxt\n# Dose Response\n"),
     "units": text(head="Dose,Response\nmg/L,(mV)\n"),

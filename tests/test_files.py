@@ -222,6 +222,7 @@ REFUSALS = {
     "point or thousands": ("x;y\n1;987\n2;2.468\n", 'ambiguous: "2.468"'),
     "same names": ("x,x,y\n1,2,3\n4,5,7\n", 'Two columns are named "x"'),
     "only an index": (",y\n0,1.5\n1,2.5\n", 'left for "x"'),
+    "numbered header only": (",0,1\n", "no rows"),
     "header only": ("x,y\n", "no rows"),
     "empty": ("", "no rows"),
 }

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from fitd.errors import FitError, quoted
 from fitd.tables.numeric_names import role_of_top_row
@@ -63,6 +64,8 @@ def find_layout(rows: Rows, first_row: int = 1, prose: Container[int] = ()) -> L
             header = last
     elif start < len(rows) and sample.is_units(start):
         start += 1
+    if start == len(rows):
+        raise NoTableError("The file has no rows of data below its header.")
     mark = decimal_mark(cell for row in rows[start:] for cell in row)
     return Layout(header, start, sample.width, mark)
 
@@ -107,7 +110,7 @@ class _Sample:
         for upper in self._run_above(last):
             if self._is_note(upper):
                 break
-            if self.is_units(header) and self._may_name(upper):
+            if self.is_units(header) and self._may_name(upper) and self.spans(upper):
                 header = upper
             elif not self._is_reading(upper):
                 header = self._choose(upper, header)
@@ -161,9 +164,11 @@ class _Sample:
                     yield upper
 
     def _is_note(self, index: int) -> bool:
+        """A title, or a key and its value."""
         key, *rest = row = self.rows[index]
-        is_setting = not is_value(key) and [is_value(cell) for cell in rest if cell] == [True]
-        return is_setting or _is_title(row) or index in self.prose or bool(_NOTE.fullmatch(key))
+        rest = [cell for cell in rest if cell]
+        is_pair = len(rest) == 1 and not is_value(key)
+        return _is_title(row) or (is_pair and (is_value(rest[0]) or bool(_NOTE.fullmatch(key))))
 
     def _is_reading(self, index: int) -> bool:
         lead = "".join(self._cells(index)[:1])
@@ -171,10 +176,13 @@ class _Sample:
 
     def _choose(self, upper: int, lower: int) -> int:
         """Which of two rows is the header. A title may look like one, and so may a bad reading."""
-        names, words = _names(self.rows[upper]), ", ".join(filter(None, self.rows[lower]))
+        top, below = self.rows[upper], self.rows[lower]
+        names, words = _names(top), ", ".join(filter(None, below))
         widest = max(self.width, *(len(_names(row)) for row in self.rows[lower:]))
+        pairs = zip_longest(top[1:], below[1 : self.width])
+        covers = self.spans(upper) and all(own or not cell for own, cell in pairs)
         # Names that repeat are those of groups of columns.
-        if not self.spans(upper) or len(set(names)) < len(names) or len(names) > widest:
+        if upper in self.prose or not covers or len(set(names)) < len(names) or len(names) > widest:
             return lower
         if self.is_units(lower):
             return upper
