@@ -23,12 +23,14 @@ def refit(
     task: Task,
     start: Outcome,
     method: Method,
-    improve: robust.Improve,
+    steps: robust.Steps | robust.Improve,
     rewrite: Callable[[Floats], Floats] = lambda params: params,
 ) -> Outcome:
     """`rewrite` gives the params in which to report the same curve."""
     if method.solver is None:
-        found = robust.reweight(task, start, improve)
+        found = robust.reweight(
+            task, start, robust.CurveSteps(task, steps) if callable(steps) else steps
+        )
         solution = found.solution._replace(params=rewrite(found.solution.params))
         outcome = _outcome(task, start, solution, found.held, found.residuals, found.loss)
         root = outcome.precision.root * found.noise

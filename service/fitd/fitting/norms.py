@@ -13,6 +13,7 @@ from fitd.fitting.precision import lengths, penalty_at
 from fitd.fitting.subproblem import Subproblem, linear_rows
 from fitd.fitting.task import Held, Model, Outcome, Task
 from fitd.solvers.factors import gram
+from fitd.solvers.order_statistics import typical_size
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Solution, Stop
 from fitd.solvers.working_set import Solver
@@ -42,7 +43,7 @@ def _recentring(problem: Subproblem, start: Outcome, solver: Solver) -> tuple[So
             so_far.params, math.inf, solver, task.control.after(so_far)
         )
         so_far = so_far.then(found)
-        typical = np.median(np.abs(task.model.residuals(task.data.rows.sample(200), found.params)))
+        typical = typical_size(task.model.residuals(task.data.rows.sample(200), found.params))
         if found.stop != Stop.CONVERGED or length <= 1e3 * typical + 1e-3 * abs(found.params).max():
             break
     return so_far, held

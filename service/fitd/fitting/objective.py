@@ -1,6 +1,6 @@
 """The value of a norm or a quantile loss, in a task's scaled units."""
 
-import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,18 +20,23 @@ def costed(task: Task, rows: Rows) -> Rows:
     return rows.derive(_root_weights) if by_sigma else rows
 
 
-def _block_loss(residuals: Block, loss: Loss) -> float:
+def block_loss(residuals: Block, loss: Loss) -> Floats:
+    """y may hold several sets of residuals, one a row."""
     _, r, weights, _ = residuals
     if loss.name == "l2":
-        return float(weights @ r**2)
+        return r**2 @ weights
     if loss.name == "linf":
-        return float((weights * np.abs(r)).max())
-    return float(weights @ (np.abs(r) if loss.name == "l1" else r * (loss.tau - (r < 0))))
+        return (weights * np.abs(r)).max(axis=-1, initial=0.0)
+    return (np.abs(r) if loss.name == "l1" else r * (loss.tau - (r < 0))) @ weights
+
+
+def merge_for(loss: Loss) -> Callable[[Floats, Floats], Floats]:
+    return np.maximum if loss.name == "linf" else np.add
 
 
 def loss_of(task: Task, residuals: Rows) -> float:
-    merge = np.maximum if task.spec.loss.name == "linf" else operator.add
-    return costed(task, residuals).reduce(_block_loss, merge, task.spec.loss)
+    loss = task.spec.loss
+    return float(costed(task, residuals).reduce(block_loss, merge_for(loss), loss))
 
 
 def loss_at(task: Task, params: Floats) -> float:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,25 @@ from fitd.solvers.solution import Solution, Stop
 Improve = Callable[[Rows, Floats], tuple[Floats, Held]]
 
 
+class Steps(Protocol):
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        """Rows whose y are the residuals, which need to be exact only beside this scale."""
+
+    def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
+        """Weighted least squares on those rows. `near` says that the last step was short."""
+
+
+class CurveSteps(NamedTuple):
+    task: Task
+    descend: Improve
+
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        return self.task.data.rows.derive(with_residuals, self.task.model, params)
+
+    def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
+        return self.descend(rows, params)
+
+
 def sizes_of(residuals: Block, by_sigma: bool) -> Block:
     """y becomes |r|, or |r|/σ. Under `sigma` the rows then count equally."""
     x, sizes, weights, start = residuals
@@ -32,6 +51,17 @@ def sizes_of(residuals: Block, by_sigma: bool) -> Block:
 def _reweighted(residuals: Block, by_sigma: bool, loss: str, cut: float) -> Block:
     kept = PSI[loss].weight(sizes_of(residuals, by_sigma).y / cut)
     return Block(residuals.x, residuals.y, residuals.weights * kept, residuals.start)
+
+
+def _with_weights(block: Block, model: Model, params: Floats, *rule: Any) -> Block:
+    return _reweighted(with_residuals(block, model, params), *rule)._replace(y=block.y)
+
+
+def weighted_rows(task: Task, outcome: Outcome) -> Rows:
+    """The task's rows, with their weights in this robust fit."""
+    rule = task.data.weights.kind == "sigma", task.spec.loss.name
+    cut, params = task.spec.loss.tuning * outcome.scale, outcome.solution.params
+    return task.data.rows.derive(_with_weights, task.model, params, *rule, cut)
 
 
 def _total_weight(block: Block) -> float:
@@ -50,6 +80,10 @@ def _totals(sizes: Block, loss: str, cut: float) -> Floats:
     return np.array([part @ sizes.weights for part in parts])
 
 
+def _length(values: Floats) -> float:
+    return math.sqrt(np.vdot(values, values))
+
+
 class Robust(NamedTuple):
     solution: Solution
     held: Held
@@ -60,19 +94,25 @@ class Robust(NamedTuple):
     noise: float
 
 
-def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
+def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
     model, rows, loss, control = task.model, task.data.rows, task.spec.loss, task.control
     by_sigma, weight = task.data.weights.kind == "sigma", task.data.survey.weight
     unit = task.data.unit if by_sigma else 1 / task.data.y_scale
     params, held, design = start.solution.params, start.held, start.precision.factor[:, :-1]
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
+    root = math.sqrt(rows.count if by_sigma else weight)
+    scale, length, near = 0.0, math.inf, False
     while True:
-        residuals = rows.derive(with_residuals, model, params)
+        residuals = steps.residuals(params, scale * root / math.sqrt(weight))
         sizes = residuals.view(sizes_of, by_sigma)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
-        rounding = EPSILON * float(np.linalg.norm(design * np.atleast_2d(params)[0])) + 1e-150
-        scale = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5) / 0.6745
-        scale = min(max(scale, rounding / math.sqrt(weight)), 1e150)
+        rounding = EPSILON * _length(design * np.atleast_2d(params)[0]) + 1e-150
+        # The median moves by less than the fit did.
+        guess = (0.6745 * scale - length / root, 0.6745 * scale + length / root) if near else None
+        found = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5, guess) / 0.6745
+        earlier, scale = scale, min(max(found, rounding / math.sqrt(weight)), 1e150)
+        if scale < earlier / 100:  # These residuals may be too rough for so fine a scale.
+            continue
         cut = max(loss.tuning * scale, 1e-300)
         if stop or control.keep_history:
             totals = sizes.reduce(_totals, operator.add, loss.name, cut)
@@ -86,17 +126,18 @@ def reweight(task: Task, start: Outcome, improve: Improve) -> Robust:
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
                 "/loss/scale",
             )
-        params, held = improve(reweighted, params)
+        params, held = steps.improve(reweighted, params, near)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
-        size = min(scale * math.sqrt(rows.count if by_sigma else weight), math.sqrt(start.sums[2]))
-        length = float(np.linalg.norm(change))
+        size = min(scale * root, math.sqrt(start.sums[2]))
+        length = _length(change)
+        near = length < 0.02 * size
         settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
         if not stop and not held:
-            ahead = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
+            ahead = model.moved(params, mixer.leap(step, change, near))
             if model.is_linear or math.isfinite(
                 rows.reduce(_total_residual, operator.add, model, ahead)
             ):

@@ -9,17 +9,20 @@ from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
 from fitd.fitting.objective import costed
 from fitd.fitting.precision import lengths
-from fitd.fitting.task import Held, Model, Task, linearised
+from fitd.fitting.task import Held, Model, Task
+from fitd.solvers.order_statistics import typical_size
 from fitd.solvers.piecewise import Piecewise
-from fitd.solvers.rows import Block
+from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Control, Solution
 from fitd.solvers.working_set import Solver, solve_minimax, solve_quantile
 
 
-def linear_rows(block: Block, model: Model, params: Floats, directions: Floats) -> Block:
-    """x becomes the model's slopes along the directions, and y its residuals."""
-    columns = linearised(block._replace(weights=np.ones(len(block.y))), model, params)
-    return Block((directions.T @ columns[:-1]).T, columns[-1].copy(), block.weights, block.start)
+def linear_rows(block: Block, model: Model, params: Floats, along: Floats | None = None) -> Block:
+    """x becomes the model's slopes, along these directions if given, and y its residuals."""
+    residuals = model.residuals(block, params)
+    slopes = model.design(Block(block.x, residuals, np.ones(len(residuals))), params)[:-1]
+    slopes = slopes if along is None else along.T @ slopes
+    return Block(slopes.T, residuals, block.weights, block.start)
 
 
 class Step(NamedTuple):
@@ -47,23 +50,30 @@ class Subproblem(NamedTuple):
         scales = np.where(visible, math.sqrt(task.data.survey.weight) / norms, 1.0)
         return cls(task, directions * scales, frame, scales)
 
+    @property
+    def _worth(self) -> float:
+        """The 1-norm is twice the loss at the median."""
+        return 2.0 if self.task.spec.loss.name == "l1" else 1.0
+
+    def linearised(self, params: Floats, radius: float) -> tuple[Rows, Piecewise]:
+        """The data's rows, and whatever else is minimised."""
+        task, extra = self.task, Piecewise.empty(self.directions.shape[1])
+        rows = costed(task, task.data.rows).derive(linear_rows, task.model, params, self.directions)
+        if self.frame is not None:
+            extra = self._restrained(extra, self.frame, task.model.scaled(params), radius)
+        return rows, extra
+
+    def minimise(self, rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:
+        if self.task.spec.loss.name == "linf":
+            return solve_minimax(rows, extra, solver, control)
+        return solve_quantile(rows, self.task.spec.loss.tau, extra, solver, control)
+
     def solve(self, params: Floats, radius: float, solver: Solver, control: Control) -> Step:
         """The best params within the radius."""
-        model, frame, loss = self.task.model, self.frame, self.task.spec.loss
-        rows = costed(self.task, self.task.data.rows).derive(
-            linear_rows, model, params, self.directions
-        )
-        # The 1-norm is twice the loss at the median.
-        worth = 2.0 if loss.name == "l1" else 1.0
-        extra = Piecewise.empty(self.directions.shape[1])
-        if frame is not None:
-            extra = self._restrained(extra, frame, model.scaled(params), radius, worth)
-        if loss.name == "linf":
-            found = solve_minimax(rows, extra, solver, control)
-        else:
-            found = solve_quantile(rows, loss.tau, extra, solver, control)
+        model, frame, (rows, extra) = self.task.model, self.frame, self.linearised(params, radius)
+        found = self.minimise(rows, extra, solver, control)
         step, length = found.params, float(np.abs(found.params).max())
-        found = found._replace(history=np.multiply(found.history, worth))
+        found = found._replace(history=np.multiply(found.history, self._worth))
         if frame is None:
             return Step(
                 found._replace(params=model.moved(params, self.directions @ step)), {}, length
@@ -72,7 +82,7 @@ class Subproblem(NamedTuple):
         # What has come within rounding of zero or of a bound is put exactly there.
         movable = frame.movable
         origin = frame.origin(model.scaled(params))[movable]
-        typical = length + min(radius, float(np.median(np.abs(rows.sample(50).y))))
+        typical = length + min(radius, typical_size(rows.sample(50).y))
         blur = (1e-9 if len(frame.ridge) else 1e-12) * typical * self.scales + 1e-14 * abs(origin)
         point = origin + step * self.scales
         for wall in (np.where(frame.lasso > 0, 0.0, np.nan), frame.lower, frame.upper):
@@ -82,10 +92,11 @@ class Subproblem(NamedTuple):
         return Step(found._replace(params=moved), frame.held(coordinates), length)
 
     def _restrained(
-        self, extra: Piecewise, frame: Frame, scaled: Floats, radius: float, worth: float
+        self, extra: Piecewise, frame: Frame, scaled: Floats, radius: float
     ) -> Piecewise:
         """With the ridge, and with rows for the bounds, the radius and the lasso."""
         movable, scales, count = frame.movable, self.scales, self.task.data.rows.count
+        worth = self._worth
         origin, lasso = frame.origin(scaled)[movable], frame.lasso[movable] * scales / worth
         stacked = frame.with_ridge(np.zeros((0, len(scaled) + 1)), scaled) / math.sqrt(worth)
         ridge, ridge_target = stacked[:, :-1][:, movable] * scales, stacked[:, -1]

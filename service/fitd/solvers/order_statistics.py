@@ -11,13 +11,22 @@ from fitd.solvers.rows import Block, Rows
 _Bracketed = tuple[float, float, list[Floats], list[Floats]]
 
 
-def weighted_quantile(rows: Rows, level: float) -> float:
+def typical_size(values: Floats) -> float:
+    """About the median of |values|, from a few of them."""
+    sizes = np.sort(np.abs(values[:: len(values) // 256 + 1]))
+    return float(sizes[len(sizes) // 2])
+
+
+def weighted_quantile(rows: Rows, level: float, guess: tuple[float, float] | None = None) -> float:
     """The quantile of the blocks' y. Where the weights split exactly there, it is a midpoint.
 
-    A sample brackets the answer, and one pass gathers what lies in the bracket.
+    The guess or a sample brackets the answer, and one pass gathers what lies in the bracket.
     """
     if rows.count <= 2_000:
-        return _within(rows.reduce(_bracket, _merge, -math.inf, math.inf), level)[0]
+        _, values, weights, _ = rows.sample(rows.count)
+        return _within((0.0, weights.sum(), [values], [weights]), level)[0]
+    if guess and not math.isnan(found := _within(rows.reduce(_bracket, _merge, *guess), level)[0]):
+        return found
     sample = rows.sample(int(rows.count ** (2 / 3)))
     sampled = _bracket(sample, -math.inf, math.inf)
     margin = 1.7 / math.sqrt(len(sample.y))

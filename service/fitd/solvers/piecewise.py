@@ -5,6 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.arrays import Floats
+from fitd.solvers.rows import Block
+
+
+def after_step(block: Block, step: Floats) -> Block:
+    """Of a block that holds a linear problem: x is the design, and y the target."""
+    return Block(block.x, block.y - block.x @ step, block.weights, block.start)
+
+
+def weighted_columns(block: Block) -> Floats:
+    """√w · [design; target] of such a block."""
+    columns, root = np.empty((block.x.shape[1] + 1, len(block.y))), np.sqrt(block.weights)
+    np.multiply(block.x.T, root, columns[:-1])
+    np.multiply(block.y, root, columns[-1])
+    return columns
 
 
 class Piecewise(NamedTuple):

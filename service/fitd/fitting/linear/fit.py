@@ -1,6 +1,5 @@
 """Linear and polynomial fits, from a spec with nothing left to choose to an outcome."""
 
-import functools
 import math
 
 import numpy as np
@@ -8,17 +7,18 @@ import numpy as np
 from fitd.arrays import Floats
 from fitd.budget import Limits
 from fitd.fitting import gradient_descent, losses
-from fitd.fitting.frame import Frame, frame_for
+from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
+from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.linear.model import PolynomialModel
+from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.linear.terms import check_size, count_terms
-from fitd.fitting.methods import Form, Method, formulate, methods_for
+from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.observations import Observations
 from fitd.fitting.precision import lengths
 from fitd.fitting.restraints import check_enough_rows, check_names, penalty_sizes, restrain
 from fitd.fitting.spec import FitSpec
-from fitd.fitting.task import Held, Outcome, Task
-from fitd.solvers.rows import Rows
+from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Control
 
 
@@ -38,11 +38,6 @@ def polynomial_task(
         check_names(spec.parameters, model.names)
     check_enough_rows(spec, data.rows.count, terms)
     return Task(spec, data, model, None, control)
-
-
-def model_of(task: Task) -> PolynomialModel:
-    assert isinstance(task.model, PolynomialModel)
-    return task.model
 
 
 def penalised_sizes(task: Task, standardize: bool) -> Floats:
@@ -83,24 +78,6 @@ def fit_polynomial(task: Task) -> Outcome:
     if spec.method.name == "gradient_descent":
         return gradient_descent.descend_polynomial(task, model)
     if spec.loss.name == "l2":
-        return least_squares.fit_least_squares(task, model, methods)
-    plain = task._replace(control=Control(task.control.deadline))
-    inner = _least_squares_methods(task)
-    start = least_squares.fit_least_squares(plain, model, inner)
-    frame = frame_for(task)
-    return losses.refit(task, start, methods[0], functools.partial(_improve, plain, frame, inner))
-
-
-def _least_squares_methods(task: Task) -> list[Method]:
-    bounded = task.restraints is not None and (
-        task.restraints.lasso.any() or any(r.is_bounded for r in task.spec.parameters.values())
-    )
-    return methods_for(Form.LASSO if bounded else Form.LEAST_SQUARES, "auto", 0)
-
-
-def _improve(
-    task: Task, frame: Frame | None, methods: list[Method], rows: Rows, params: Floats
-) -> tuple[Floats, Held]:
-    columns = functools.partial(task.model.design, params=params)
-    solved = least_squares.solve(task, frame, methods, rows, columns, params)
-    return solved.solution.params, solved.held
+        return least_squares.fit_least_squares(task, frame_for(task), methods)
+    steps = LinearSteps(task)
+    return losses.refit(task, steps.start(), methods[0], steps)

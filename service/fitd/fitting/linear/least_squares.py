@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fitd.arrays import Floats
-from fitd.fitting.frame import Frame, frame_for
+from fitd.fitting.frame import Frame
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import Method, refusal
 from fitd.fitting.precision import assess, invert_free, lengths, penalty_at, reported_values
@@ -33,16 +33,26 @@ class Solved(Record, frozen=True):
     inverse: Inverse
 
 
+def model_of(task: Task) -> PolynomialModel:
+    assert isinstance(task.model, PolynomialModel)
+    return task.model
+
+
 def condition_limit(task: Task) -> float:
     small = task.data.rows.count * len(task.model.names) ** 2 < 1e6
     return _SMALL_CONDITION if small else _LARGE_CONDITION
+
+
+def is_well_conditioned(task: Task, factor: Floats) -> bool:
+    """Whether the normal equations are accurate enough to have given this factor."""
+    return solve_triangular(factor, task.model.noise, 0.0).condition <= condition_limit(task)
 
 
 def best_factor(task: Task, rows: Rows, columns: factors.Columns) -> Floats:
     """By the normal equations where they are accurate, and otherwise by QR."""
     if rows.count > len(task.model.names):
         factor = factors.by_normal_equations(rows, columns)
-        if solve_triangular(factor, task.model.noise, 0.0).condition <= condition_limit(task):
+        if is_well_conditioned(task, factor):
             return factor
     return factors.by_householder(rows, columns)
 
@@ -159,8 +169,10 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
     return model.moved(np.zeros((2, len(scaled))), np.linalg.solve(model.transform, scaled))
 
 
-def fit_least_squares(task: Task, model: PolynomialModel, methods: list[Method]) -> Outcome:
-    frame = frame_for(task)
+def fit_least_squares(
+    task: Task, frame: Frame | None, methods: list[Method], refine: bool = True
+) -> Outcome:
+    model = model_of(task)
     params, columns = model.origin(), model.columns_at_origin
     if methods[0].iterative:
         factor, start = origin_factor(task, model), params
@@ -170,7 +182,7 @@ def fit_least_squares(task: Task, model: PolynomialModel, methods: list[Method])
         solved = iterate(task, frame, methods[0], factor, start)
     else:
         solved = solve(task, frame, methods, task.data.rows, columns, params)
-    return conclude(task, model, solved, solved.solution.stop <= Stop.CONVERGED)
+    return conclude(task, model, solved, refine and solved.solution.stop <= Stop.CONVERGED)
 
 
 def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -> Outcome:
@@ -184,8 +196,7 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
         sums, gradient = task.data.rows.reduce(_measure, _merge, model, params, refine)
         if not refine:
             break
-        pull = gradient[0] if task.restraints is None else _less_penalty(task, params, gradient)
-        refined, change = exact.refine(params, root, pull)
+        refined, change = exact.refine(params, root, less_penalty(task, params, gradient[0]))
         if not change < before / 2:
             break
         params, before = refined, change
@@ -208,13 +219,12 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
     )
 
 
-def _less_penalty(task: Task, params: Floats, gradient: Floats) -> Floats:
-    assert task.restraints is not None
+def less_penalty(task: Task, params: Floats, pull: Floats) -> Floats:
+    """The residuals' pull on the params, less the penalty's."""
+    if task.restraints is None:
+        return pull
     scaled, (_, _, ridge, lasso) = task.model.scaled(params), task.restraints
-    return (
-        gradient[0]
-        - (ridge * (ridge * scaled) + lasso * np.sign(scaled) / 2) @ task.model.transform
-    )
+    return pull - (ridge * (ridge * scaled) + lasso * np.sign(scaled) / 2) @ task.model.transform
 
 
 def _measure(

@@ -10,12 +10,14 @@ from fitd.budget import Limits
 from fitd.errors import FitError, OutOfTimeError
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
+from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.objective import by_absolute_error
 from fitd.fitting.observations import Observations
 from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
 from fitd.fitting.results import Selection, Trial
-from fitd.fitting.selection import grids, refits, shortcuts
-from fitd.fitting.selection.folds import count_folds
+from fitd.fitting.selection import grids, paths, refits
+from fitd.fitting.selection.folds import leaves_one_out
+from fitd.fitting.selection.ridge import ridge_scorer
 from fitd.fitting.spec import FitSpec, Polynomial
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Control
@@ -39,12 +41,12 @@ def for_polynomial(
     top = model.max_degree or min(_DEFAULT_MAX_DEGREE, limits.max_degree)
     # With several columns the terms multiply, and under other losses each score takes many fits.
     patience = 2 if len(data.names) > 1 else 4 if spec.chooses and spec.loss.name != "l2" else top
-    tasks: dict[int, tuple[Task, Floats | None]] = {}
+    tasks: dict[int, tuple[Task, Floats]] = {}
     candidates, refusals = list[_Candidate](), list[FitError]()
     for degree in range(1, top + 1) if model.degree is None else [model.degree]:
         try:
             task = linear.polynomial_task(spec, degree, model.intercept, data, limits, control)
-            sizes = linear.penalised_sizes(task, standardize) if penalty else None
+            sizes = linear.penalised_sizes(task, standardize) * spec.is_penalised
             candidates += _candidates(degree, _score_polynomial(task, sizes))
             tasks[degree] = task, sizes
         except OutOfTimeError:
@@ -63,23 +65,24 @@ def for_polynomial(
     return task, linear.fit_polynomial(task), selection
 
 
-def _score_polynomial(task: Task, sizes: Floats | None) -> grids.Scores:
-    spec, model, penalty = task.spec, linear.model_of(task), task.spec.penalty
-    if penalty is None or sizes is None or penalty.strength is not None:
-        strength = penalty.strength or 0.0 if penalty else 0.0
+def _score_polynomial(task: Task, sizes: Floats) -> grids.Scores:
+    spec, model, penalty = task.spec, model_of(task), task.spec.penalty
+    given = penalty.strength if penalty else 0.0
+    if spec.loss.is_piecewise:
+        scorer = paths.piecewise_scorer(task, sizes)
+    elif not leaves_one_out(spec):
+        return paths.lasso_scores(task, sizes, given)
+    elif not refits.by_leverage(task):
+        scorer = paths.Paths(task, sizes, task.data.rows).score
+    elif spec.chooses and spec.loss.name == "l2" and not spec._replace(penalty=None).is_restrained:
+        return grids.search_all_at_once(*ridge_scorer(task, model, sizes))
+    else:
         scorer = refits.refit_scorer(task, sizes, linear.fit_polynomial)
-        return {strength: float(scorer(np.array([strength]))[0])}
-    if spec.loss.name != "l2" or spec._replace(penalty=None).is_restrained:
-        plain = Task(FitSpec(spec.model), task.data, model, None, Control(task.control.deadline))
-        low, high = refits.strength_range(task, sizes, linear.fit_polynomial(plain))
-        return grids.search_by_halving(
-            refits.refit_scorer(task, sizes, linear.fit_polynomial), low, high
-        )
-    if not penalty.l1_ratio:
-        return grids.search_all_at_once(*shortcuts.ridge_scorer(task, model, sizes))
-    folds = count_folds(task.data.rows.count, penalty.folds)
-    return grids.search_path(
-        *shortcuts.path_scorer(task, model, sizes, penalty.l1_ratio, folds, penalty.seed)
+    if given is not None:
+        return grids.scored(scorer, np.array([given]))
+    plain = Task(FitSpec(spec.model), task.data, model, None, Control(task.control.deadline))
+    return grids.search_by_halving(
+        scorer, *refits.strength_range(task, sizes, linear.fit_polynomial(plain))
     )
 
 
@@ -133,7 +136,7 @@ def _selection(
     trials: list[Trial] = [
         {"score": each.score / data.rows.count * unit * unit} for each in candidates
     ]
-    criterion = "leave_one_out" if refits.leaves_one_out(spec) else "k_fold"
+    criterion = "leave_one_out" if leaves_one_out(spec) else "k_fold"
     selection: Selection = {"criterion": criterion, "candidates": trials}
     if isinstance(spec.model, Polynomial) and spec.model.degree is None:
         selection["degree"] = best.degree

@@ -1,10 +1,22 @@
-"""Which rows are left out together."""
+"""Which rows are left out together, and how well a fit without them predicts them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Ints
+from fitd.arrays import Floats, Ints
 from fitd.errors import FitError
-from fitd.solvers.rows import scramble
+from fitd.fitting.objective import block_loss, by_absolute_error, costed, merge_for
+from fitd.fitting.spec import FitSpec, Loss, Penalty
+from fitd.fitting.task import Task
+from fitd.solvers.factors import Columns
+from fitd.solvers.rows import Block, scramble
+
+
+def leaves_one_out(spec: FitSpec) -> bool:
+    return not (
+        spec.loss.is_piecewise or (spec.is_penalised and spec.penalty and spec.penalty.l1_ratio)
+    )
 
 
 def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
@@ -14,7 +26,44 @@ def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
     return (rows + scramble(rows // folds, seed)) % folds
 
 
-def count_folds(rows: int, wanted: int) -> int:
-    if rows < 2:
-        raise FitError("One row is too few for cross-validation. Give a number, not auto.", "/y")
-    return min(wanted, rows)
+class Folds(NamedTuple):
+    number: int
+    seed: int
+    #: A fold's fit has fewer rows, so the same balance needs only this share of λ.
+    share: float
+
+    @classmethod
+    def of(cls, task: Task) -> "Folds":
+        spec, rows, penalty = task.spec, task.data.rows.count, task.spec.penalty or Penalty(0, 0)
+        if rows < 2:
+            raise FitError(
+                "One row is too few for cross-validation. Give a number, not auto.", "/y"
+            )
+        if leaves_one_out(spec):
+            return cls(rows, penalty.seed, 1.0)
+        number = min(penalty.folds, rows)
+        return cls(number, penalty.seed, 1.0 if spec.loss.name == "linf" else 1 - 1 / number)
+
+    def split(self, block: Block) -> list[Block]:
+        fold = fold_of(block.start, len(block.y), self.number, self.seed)
+        return [block.take(np.flatnonzero(fold == k)) for k in range(self.number)]
+
+    def masked(self, block: Block, fold: int, inside: bool) -> Block:
+        """With weight only on the rows inside this fold, or only on those outside."""
+        chosen = (fold_of(block.start, len(block.y), self.number, self.seed) == fold) == inside
+        return block._replace(weights=block.weights * chosen)
+
+    def scores(self, task: Task, columns: Columns, changes: Floats) -> Floats:
+        """The loss on left-out rows. `changes`, (folds, candidates, params), are from the point
+        where `columns` linearises the model."""
+        judge = by_absolute_error(task)
+        rows, loss = costed(judge, task.data.rows), judge.spec.loss
+        return rows.reduce(_losses, merge_for(loss), self, columns, changes, loss).sum(axis=0)
+
+
+def _losses(block: Block, folds: Folds, columns: Columns, changes: Floats, loss: Loss) -> Floats:
+    found = np.empty(changes.shape[:2])
+    for k, (x, y, weights, _) in enumerate(folds.split(block)):
+        plain = columns(Block(x, y, np.ones(len(y))))
+        found[k] = block_loss(Block(x, plain[-1] - changes[k] @ plain[:-1], weights), loss)
+    return found

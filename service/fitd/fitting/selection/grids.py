@@ -20,12 +20,12 @@ def _descending(high: float, decades: float, per_decade: float) -> Floats:
     return high * 10 ** (-np.arange(round(decades * per_decade) + 1) / per_decade)
 
 
-def _scored(scorer: Scorer, grid: Floats) -> Scores:
+def scored(scorer: Scorer, grid: Floats) -> Scores:
     found = np.nan_to_num(scorer(grid), nan=np.inf, posinf=np.inf)
     return dict(zip(grid.tolist(), found.tolist(), strict=True))
 
 
-def _best(scores: Scores) -> float:
+def best_of(scores: Scores) -> float:
     return min(scores, key=scores.__getitem__)
 
 
@@ -35,24 +35,24 @@ def search_all_at_once(scorer: Scorer, low: float, high: float) -> Scores:
     decades = min(np.nan_to_num(np.log10(high / low), posinf=0.0), 60) + 2
     above, within = _descending(1e7 * high, 5, 1), _descending(10 * high, decades, 3)
     coarse = np.concatenate([above, within, _descending(within[-1] / 10, 12, 0.5)])
-    scores = _scored(scorer, coarse)
-    best = int(np.argmax(coarse == _best(scores)))
+    scores = scored(scorer, coarse)
+    best = int(np.argmax(coarse == best_of(scores)))
     top, bottom = coarse[max(best - 1, 0)], coarse[min(best + 1, len(coarse) - 1)]
     fine = _descending(top, np.nan_to_num(np.log10(top / bottom), posinf=0), _STEPS_PER_DECADE)[
         1:-1
     ]
-    return scores | _scored(scorer, fine[np.abs(np.log(fine / coarse[best])) > 0.01])
+    return scores | scored(scorer, fine[np.abs(np.log(fine / coarse[best])) > 0.01])
 
 
 def search_path(scorer: Scorer, largest: float) -> Scores:
     """Down from the λ that zeroes everything, and on for as long as the best is near the end."""
     grid, done = _descending(largest, 15, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
-    scores = _scored(scorer, grid[:done])
+    scores = scored(scorer, grid[:done])
     while done < len(grid):
         found = list(scores.values())
         if not min(found[-6:]) < min(found[:-6], default=0.0) * (1 - 1e-6):
             break
-        scores |= _scored(scorer, grid[done : done + _STEPS_PER_DECADE])
+        scores |= scored(scorer, grid[done : done + _STEPS_PER_DECADE])
         done += _STEPS_PER_DECADE
     return scores
 
@@ -62,7 +62,7 @@ def search_by_halving(scorer: Scorer, low: float, high: float) -> Scores:
     stride = 30.0
     count = min(math.ceil(math.log(high / low, stride)), 20) + 2
     grid = high * stride ** -np.arange(-1.0, count - 1)
-    scores = _scored(scorer, grid)
+    scores = scored(scorer, grid)
     for edge, factor in ((max, stride), (min, 1 / stride)):
         for _ in range(6):
             last = edge(scores)
@@ -70,8 +70,8 @@ def search_by_halving(scorer: Scorer, low: float, high: float) -> Scores:
                 (s for k, s in scores.items() if k != last), default=0
             ):
                 break
-            scores |= _scored(scorer, np.array([last * factor]))
+            scores |= scored(scorer, np.array([last * factor]))
     while stride > 1.3:
         stride = math.sqrt(stride)
-        scores |= _scored(scorer, _best(scores) * np.array([stride, 1 / stride]))
+        scores |= scored(scorer, best_of(scores) * np.array([stride, 1 / stride]))
     return scores

@@ -10,9 +10,9 @@ from fitd.fitting.diagnostics import leverages
 from fitd.fitting.objective import by_absolute_error, loss_at, loss_of
 from fitd.fitting.precision import lengths
 from fitd.fitting.restraints import objective_root, restrain
-from fitd.fitting.selection.folds import count_folds, fold_of
+from fitd.fitting.selection.folds import Folds, leaves_one_out
 from fitd.fitting.selection.grids import Scorer
-from fitd.fitting.spec import FitSpec, MethodChoice, Penalty
+from fitd.fitting.spec import FitSpec, MethodChoice
 from fitd.fitting.task import Model, Outcome, Task
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control
@@ -37,10 +37,12 @@ def with_strength(spec: FitSpec, strength: float | None) -> FitSpec:
     return spec._replace(penalty=spec.penalty._replace(strength=strength))
 
 
-def leaves_one_out(spec: FitSpec) -> bool:
-    return not (
-        spec.loss.is_piecewise or (spec.is_penalised and spec.penalty and spec.penalty.l1_ratio)
-    )
+def by_leverage(task: Task) -> bool:
+    """Whether one fit shows the errors that each row would have if it were left out."""
+    spec = task.spec
+    exact = task.model.is_linear and not any(rule.is_bounded for rule in spec.parameters.values())
+    near = exact or spec.loss.is_robust or task.data.rows.count > _REFIT_EACH_ROW
+    return near and leaves_one_out(spec)
 
 
 def _left_out(block: Block, model: Model, params: Floats, root: Floats) -> Block:
@@ -49,46 +51,30 @@ def _left_out(block: Block, model: Model, params: Floats, root: Floats) -> Block
     return block._replace(y=model.residuals(block, params) / np.where(rest > 1e-12, rest, math.nan))
 
 
-def _in_fold(block: Block, folds: int, seed: int, fold: int, inside: bool) -> Block:
-    chosen = (fold_of(block.start, len(block.y), folds, seed) == fold) == inside
-    return block._replace(weights=block.weights * chosen)
-
-
 def refit_scorer(task: Task, sizes: Floats | None, refit: Callable[[Task], Outcome]) -> Scorer:
-    spec, rows = task.spec, task.data.rows
-    penalty, judge = spec.penalty or Penalty(0.0, 0.0), by_absolute_error(task)
+    rows, judge = task.data.rows, by_absolute_error(task)
 
-    def by_leverage(strength: float) -> float:
+    def from_one_fit(strength: float) -> float:
         task.control.deadline.check()
         found = refit(trial(task, strength, sizes))
         errors = rows.derive(_left_out, task.model, found.solution.params, found.precision.root)
         return loss_of(judge, errors)
 
-    exact = task.model.is_linear and not any(rule.is_bounded for rule in spec.parameters.values())
-    if leaves_one_out(spec) and (exact or spec.loss.is_robust or rows.count > _REFIT_EACH_ROW):
-        return lambda strengths: np.array(
-            [by_leverage(strength) for strength in strengths.tolist()]
-        )
-
-    folds = count_folds(rows.count, rows.count if leaves_one_out(spec) else penalty.folds)
-    # A fold's fit has fewer rows, so the same balance needs a smaller λ.
-    share = 1.0 if leaves_one_out(spec) or spec.loss.name == "linf" else (folds - 1) / folds
-
-    def by_folds(strengths: Floats) -> Floats:
-        trials = [trial(task, strength * share, sizes) for strength in strengths.tolist()]
-        totals = np.zeros(len(trials))
-        for fold in range(folds):
+    def from_folds(strength: float) -> float:
+        folds, total = Folds.of(task), 0.0
+        part = trial(task, strength * folds.share, sizes)
+        for fold in range(folds.number):
+            task.control.deadline.check()
             rest, own = (
-                task.data._replace(rows=rows.derive(_in_fold, folds, penalty.seed, fold, inside))
+                task.data._replace(rows=rows.derive(folds.masked, fold, inside))
                 for inside in (False, True)
             )
-            for index, part in enumerate(trials):
-                task.control.deadline.check()
-                params = refit(part._replace(data=rest)).solution.params
-                totals[index] += loss_at(judge._replace(data=own), params)
-        return totals
+            params = refit(part._replace(data=rest)).solution.params
+            total += loss_at(judge._replace(data=own), params)
+        return total
 
-    return by_folds
+    score = from_one_fit if by_leverage(task) else from_folds
+    return lambda strengths: np.array([score(strength) for strength in strengths.tolist()])
 
 
 def strength_range(task: Task, sizes: Floats, plain: Outcome) -> tuple[float, float]:

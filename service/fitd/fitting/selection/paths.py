@@ -1,0 +1,144 @@
+"""Cross-validation of a polynomial by folds, each reduced once and then solved for every λ."""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from fitd.arrays import Floats
+from fitd.fitting import robust
+from fitd.fitting.frame import Frame
+from fitd.fitting.linear import fit as linear
+from fitd.fitting.linear.least_squares import is_well_conditioned, model_of
+from fitd.fitting.methods import formulate, methods_for
+from fitd.fitting.restraints import objective_root
+from fitd.fitting.selection.folds import Folds
+from fitd.fitting.selection.grids import Scorer, Scores, best_of, scored, search_path
+from fitd.fitting.selection.refits import trial
+from fitd.fitting.subproblem import Subproblem
+from fitd.fitting.task import Task, linearised
+from fitd.solvers import factors
+from fitd.solvers.coordinate_descent import follow_path
+from fitd.solvers.rows import Block, Rows
+from fitd.solvers.threads import spread
+
+#: With this many terms, the solves outweigh the Python between them, so threads can share them.
+_WORTH_SHARING = 30
+
+
+def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
+    return np.array([factors.gram(part, columns) for part in folds.split(block)])
+
+
+def _fold_triangles(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
+    """Each block's factor without each fold."""
+    own = [factors.block_factor(part, columns) for part in folds.split(block)]
+    others = (np.vstack(own[:k] + own[k + 1 :]) for k in range(len(own)))
+    return np.array([factors.squared(factors.triangle(rows)) for rows in others])
+
+
+def _fold_factors(task: Task, rows: Rows, folds: Folds) -> list[Floats]:
+    """For each fold, the factor of the other rows."""
+    columns = model_of(task).columns_at_origin
+    if rows.count > 2 * len(task.model.names):
+        grams = rows.reduce(_fold_grams, operator.add, folds, columns)
+        found = [factors.cholesky(rest) for rest in grams.sum(axis=0) - grams]
+        if all(is_well_conditioned(task, factor) for factor in found):
+            return found
+    return list(rows.reduce(_fold_triangles, factors.merge_factors, folds, columns))
+
+
+class Paths:
+    """Least squares within bounds and under a penalty. `rows` are the task's, or reweighted."""
+
+    def __init__(self, task: Task, sizes: Floats, rows: Rows) -> None:
+        self.task, self.sizes, self.folds = task, sizes, Folds.of(task)
+        model = model_of(task)
+        self.frame = Frame.build(model, trial(task, 0.0, sizes).restraints, sizes > 0)
+        self.origin = model.scaled(model.origin())
+        self.problems = [
+            self.frame.reduce(factor, self.origin)
+            for factor in _fold_factors(task, rows, self.folds)
+        ]
+        _, _, lower, upper, _, _ = self.problems[0]
+        self.starts = [np.clip(0.0, lower, upper)] * self.folds.number
+
+    def _by_coordinate(self, values: Floats) -> Floats:
+        return self.frame.origin(values)[self.frame.movable]
+
+    def _follow(self, penalties: Floats) -> Floats:
+        def one(k: int) -> Floats:
+            return follow_path(self.problems[k], penalties, self.starts[k], self.task.control)
+
+        share = spread if len(self.sizes) >= _WORTH_SHARING else map
+        paths = np.array(list(share(one, range(self.folds.number))))
+        self.starts = list(paths[:, -1])
+        return paths
+
+    def score(self, strengths: Floats) -> Floats:
+        frame, first = self.frame, float(strengths[0])
+        restraints = trial(self.task, first * self.folds.share, self.sizes).restraints
+        _, _, ridge, lasso = map(self._by_coordinate, restraints or frame.restraints)
+        paths = self._follow(np.multiply.outer(strengths / (first or 1.0), [lasso, ridge**2]))
+        fixed = frame.expand(np.zeros(len(lasso))) - frame.origin(self.origin)
+        changes = paths @ frame.directions[:, frame.movable].T + frame.directions @ fixed
+        return self.folds.scores(self.task, model_of(self.task).columns_at_origin, changes)
+
+    def largest(self) -> float:
+        """The λ at which the lasso holds every coefficient at zero."""
+        spec, sizes = self.task.spec, self._by_coordinate(self.sizes)
+        nulls = self._follow(np.array([[1e100 * (sizes > 0), 0 * sizes]]))[:, 0]
+        pull = sum(
+            (problem.target - problem.design @ null) @ problem.design
+            for problem, null in zip(self.problems, nulls, strict=True)
+        )
+        root = objective_root(spec, self.task.data)
+        steepest = float((2 * np.abs(pull) / (sizes / root))[sizes > 0].max(initial=0.0))
+        ratio = spec.penalty.l1_ratio if spec.penalty else 1.0
+        return steepest * root / ratio / (self.folds.number - 1) or 1.0
+
+
+def lasso_scores(task: Task, sizes: Floats, given: float | None) -> Scores:
+    """Of the given λ, or along the path. A robust fit's weights are held at those of the fit with
+    the λ that is best so far, which starts from the largest."""
+    strength = given or 1e300
+    for _ in range(3):
+        rows = task.data.rows
+        if task.spec.loss.is_robust:
+            rows = robust.weighted_rows(task, linear.fit_polynomial(trial(task, strength, sizes)))
+        paths = Paths(task, sizes, rows)
+        if given:
+            return scored(paths.score, np.array([given]))
+        scores = search_path(paths.score, paths.largest())
+        before, strength = strength, best_of(scores)
+        if rows is task.data.rows or before / 2 < strength < before * 2:
+            break
+    return scores
+
+
+def piecewise_scorer(task: Task, sizes: Floats) -> Scorer:
+    """For the 1-norm, quantiles and the ∞-norm."""
+    folds, size = Folds.of(task), len(task.model.names)
+
+    def changes_at(strength: float, params: Floats, design: Floats) -> Floats:
+        part = trial(task, strength * folds.share, sizes)
+        solver = methods_for(formulate(part.spec, size), "auto", size)[0].solver
+        assert solver is not None
+        problem = Subproblem.in_frame(part, Frame.build(task.model, part.restraints), design)
+        rows, extra = problem.linearised(params, math.inf)
+        steps = []
+        for fold in range(folds.number):
+            task.control.deadline.check()
+            rest = rows.derive(folds.masked, fold, False)
+            steps.append(problem.minimise(rest, extra, solver, part.control).params)
+        return np.array(steps) @ problem.directions.T
+
+    def score(strengths: Floats) -> Floats:
+        near = linear.fit_polynomial(trial(task, strengths[0], sizes))
+        params, design = near.solution.params, near.precision.factor[:, :-1]
+        changes = np.stack([changes_at(each, params, design) for each in strengths], axis=1)
+        columns = functools.partial(linearised, model=task.model, params=params)
+        return folds.scores(task, columns, changes)
+
+    return score
