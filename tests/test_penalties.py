@@ -189,6 +189,18 @@ def test_the_degree_is_chosen_and_can_be_sent_back(client, options):
     assert again["coefficients"] == reply["coefficients"]
 
 
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber"])
+@quick(10)
+@given(seed=SEEDS)
+def test_a_constant_column_beside_a_bounded_intercept_costs_no_digit(client, loss, seed):
+    x, y, _ = plane(seed, 200, 8)
+    x[:, 7] = 3.3
+    reply = fit(client, x + 5, y + 50, loss=loss, parameters={"intercept": {"min": 0}})
+    plain = fit(client, x[:, :7], y, loss=loss)
+    assert codes(reply) == ["rank_deficient"]
+    assert reply["objective"] == pytest.approx(plain["objective"], rel=1e-7)
+
+
 def test_exact_data_get_their_own_degree(client):
     x = np.linspace(0.1, 3, 25)
     assert fit(client, x, 0.3 * x**2 - x, model="polynomial")["selection"]["degree"] == 2

@@ -26,7 +26,8 @@ class Steps(Protocol):
         """Rows whose y are the residuals, which need to be exact only beside this scale."""
 
     def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
-        """Weighted least squares on those rows. `near` says that the last step was short."""
+        """Weighted least squares on those rows. `near` is set while the fit has hardly moved
+        since the last call without it."""
 
 
 class CurveSteps(NamedTuple):
@@ -44,7 +45,7 @@ def sizes_of(residuals: Block, by_sigma: bool) -> Block:
     """y becomes |r|, or |r|/σ. Under `sigma` the rows then count equally."""
     x, sizes, weights, start = residuals
     if by_sigma:
-        sizes, weights = sizes * np.sqrt(weights), np.sign(weights)
+        sizes, weights = sizes * np.sqrt(weights), (weights > 0).astype(float)
     return Block(x[:, :0], np.abs(sizes), weights, start)
 
 
@@ -101,14 +102,14 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
     params, held, design = start.solution.params, start.held, start.precision.factor[:, :-1]
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
     root = math.sqrt(rows.count if by_sigma else weight)
-    scale, length, near = 0.0, math.inf, False
+    scale, length, drift = 0.0, math.inf, math.inf
     while True:
         residuals = steps.residuals(params, scale * root / math.sqrt(weight))
         sizes = residuals.view(sizes_of, by_sigma)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         rounding = EPSILON * _length(design * np.atleast_2d(params)[0]) + 1e-150
-        # The median moves by less than the fit did.
-        guess = (0.6745 * scale - length / root, 0.6745 * scale + length / root) if near else None
+        shift = length / root / 2 + 1e-3 * scale  # The median moves by less than the fit did.
+        guess = (0.6745 * scale - shift, 0.6745 * scale + shift) if shift < 0.04 * scale else None
         found = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5, guess) / 0.6745
         earlier, scale = scale, min(max(found, rounding / math.sqrt(weight)), 1e150)
         if scale < earlier / 100:  # These residuals may be too rough for so fine a scale.
@@ -126,18 +127,18 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
                 "/loss/scale",
             )
-        params, held = steps.improve(reweighted, params, near)
+        params, held = steps.improve(reweighted, params, drift < 0.2 * scale * root)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
         size = min(scale * root, math.sqrt(start.sums[2]))
         length = _length(change)
-        near = length < 0.02 * size
+        drift = length + (drift if drift < 0.2 * scale * root else 0.0)
         settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
         if not stop and not held:
-            ahead = model.moved(params, mixer.leap(step, change, near))
+            ahead = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
             if model.is_linear or math.isfinite(
                 rows.reduce(_total_residual, operator.add, model, ahead)
             ):

@@ -20,7 +20,7 @@ from fitd.solvers.rows import Block, Rows
 
 def _weighted(residuals: Block) -> Block:
     x, y, weights, start = residuals
-    return Block(x[:, :0], weights * y, np.sign(weights), start)
+    return Block(x[:, :0], weights * y, (weights > 0).astype(float), start)
 
 
 def _moments(block: Block) -> Floats:
@@ -51,7 +51,7 @@ def quantile_covariance(
     """A root of the params' covariance, and the spread of the weighted residuals. The rows'
     weights are those that multiply |r|."""
     params, tau, count = outcome.solution.params, task.spec.loss.tau, residuals.count
-    weighted = residuals.view(_weighted)
+    weighted = residuals.derive(_weighted)
     total, squares = weighted.reduce(_moments, operator.add)
     deviation = math.sqrt(max(squares - total**2 / count, 0.0) / max(count - 1, 1))
     quartiles = weighted_quantile(weighted, 0.75) - weighted_quantile(weighted, 0.25)

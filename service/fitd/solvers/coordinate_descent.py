@@ -53,7 +53,8 @@ def _sweep(columns: Floats, state: Floats, residual: Floats) -> bool:
             pull += columns[k, i] * residual[i]
         pull += state[_SQUARES, k] * old
         excess, curvature = abs(pull) - state[_LASSO, k], state[_SQUARES, k] + state[_RIDGE, k]
-        new = math.copysign(excess, pull) / curvature if excess > 0 else 0.0
+        felt = excess > 0 and curvature > state[_BLUR, k] ** 2
+        new = math.copysign(excess, pull) / curvature if felt else 0.0
         new = state[_PARAMS, k] = min(max(new, state[_LOWER, k]), state[_UPPER, k])
         if new != old:
             changed |= not (was_free and _is_free(state, k)) or old * new * state[_LASSO, k] < 0
@@ -67,15 +68,15 @@ def _reflect(rows: Floats, place: int, k: int, length: float, sums: Floats) -> N
     """Gather column k's entries from this row down, which have this length, into this row."""
     pivot = -math.copysign(length, rows[place, k])
     rows[place, k] -= pivot
+    by_pivot, by_head = 1 / pivot, 1 / rows[place, k]
     for j in range(len(sums)):
         sums[j] = 0.0
     for i in range(place, len(rows)):
-        share = rows[i, k] / pivot
+        share = rows[i, k] * by_pivot
         for j in range(len(sums) if share else 0):
             sums[j] += share * rows[i, j]
-    head = rows[place, k]
     for i in range(place, len(rows)):
-        share = rows[i, k] / head
+        share = rows[i, k] * by_head
         for j in range(len(sums) if share else 0):
             rows[i, j] += share * sums[j]
         rows[i, k] = 0.0
@@ -181,8 +182,9 @@ def _descend(
     ridges = 0
     for k in range(size):
         ridges += penalties[0, 1, k] > 0
-    rows, residual = np.empty((count + ridges + 1, size + 1)), np.empty(count)
-    order, basis, work = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size + 1)
+    width = size // 16 * 16 + 16  # Whole vectors leave no slow remainder.
+    rows, residual = np.zeros((count + ridges + 1, width)), np.empty(count)
+    order, basis, work = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(width)
     sweeps, converged = 0, False
     for point in range(len(path)):
         for k in range(size):

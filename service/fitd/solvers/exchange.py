@@ -5,16 +5,23 @@ iteration releases one row of this reference, goes to the lowest point on that e
 the row that it meets there. The first reference is artificial: it pins each parameter to its start.
 """
 
+import contextlib
+
 import numpy as np
 
 from fitd.arrays import Flags, Floats, Ints
 from fitd.solvers.compiled import INT, inner, kernel, read, write
+from fitd.solvers.order_statistics import typical_size
 from fitd.solvers.piecewise import Piecewise
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: Ties would stall the method, so they are broken by this share of a typical residual.
-_NUDGE = 1e-11
-_NUDGES = np.random.default_rng(0).uniform(-1, 1, 4099)
+
+def _nudges(count: int) -> Floats:
+    """Ties would stall the method, so they are broken by these shares of a typical residual."""
+    return np.random.default_rng(0).uniform(-1.5e-11, 1.5e-11, count)
+
+
+_NUDGES = _nudges(4_096)
 
 
 @inner()
@@ -155,16 +162,28 @@ def _exchange(
     return step
 
 
-def solve_exchange(problem: Piecewise, start: Floats, control: Control) -> Solution:
-    """Find a minimising vertex exactly. The problem must have no ridge."""
+def _nearest_vertex(columns: Floats, residual: Floats) -> tuple[Ints, Floats] | None:
+    """The reference of the smallest residuals, and its edges, if those rows are independent."""
+    reference = np.abs(residual).argsort()[: len(columns)].astype(np.int64)
+    with contextlib.suppress(np.linalg.LinAlgError):
+        edges = np.linalg.inv(columns[:, reference]).astype(float)
+        if np.abs(edges).max() * np.abs(columns[:, reference]).max() < 1e6:
+            return reference, edges
+    return None
+
+
+def solve_exchange(
+    problem: Piecewise, start: Floats, control: Control, near: bool = False
+) -> Solution:
+    """Find a minimising vertex exactly. The problem must have no ridge. `near` says that the start
+    is all but a vertex."""
     columns, target = np.ascontiguousarray(problem.columns), problem.target
     size, count = columns.shape
-    sizes = np.sort(np.abs(target[:: count // 256 + 1]))
-    typical = sizes[len(sizes) // 2] + np.abs(start).max() or sizes.mean() or 1e-100
-    nudges = np.resize(_NUDGES, count) * np.linspace(1, 2, count)
-    nudged = target + _NUDGE * (typical + 0.01 * np.abs(target)) * nudges
-
-    reference, edges = np.full(size, -1), np.eye(size)
+    typical = typical_size(target) + np.abs(start).max() or np.abs(target).mean() or 1e-100
+    nudges = _NUDGES[:count] if count <= len(_NUDGES) else _nudges(count)
+    nudged = target + (typical + 0.01 * np.abs(target)) * nudges
+    nearest = _nearest_vertex(columns, target - start @ columns) if near else None
+    reference, edges = nearest or (np.full(size, -1), np.eye(size))
 
     def vertex(of: Floats) -> Floats:
         return np.where(reference < 0, start, of[reference]) @ edges

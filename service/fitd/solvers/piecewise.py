@@ -4,13 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.arrays import Flags, Floats
 from fitd.solvers.rows import Block
 
 
 def after_step(block: Block, step: Floats) -> Block:
     """Of a block that holds a linear problem: x is the design, and y the target."""
     return Block(block.x, block.y - block.x @ step, block.weights, block.start)
+
+
+def rows_where(block: Block, chosen: Flags) -> Block:
+    """Some rows of such a block, still stored by column, as its passes are fastest."""
+    rows = np.flatnonzero(chosen)
+    x = block.x.T.take(rows, axis=1).T if block.x.flags.f_contiguous else block.x[rows]
+    return Block(x, block.y[rows], block.weights[rows])
 
 
 def weighted_columns(block: Block) -> Floats:

@@ -5,19 +5,20 @@ Blocks hold a linear problem: x is the design, y the target, and weights multipl
 """
 
 import functools
-import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.solvers.piecewise import Piecewise
-from fitd.solvers.rows import Block, Rows, concatenate, join
+from fitd.arrays import Flags, Floats
+from fitd.solvers.piecewise import Piecewise, rows_where
+from fitd.solvers.rows import Block, HeldRows, Rows, concatenate, join
+from fitd.solvers.smoothing import approach, band_of, reach
 from fitd.solvers.solution import Control, Solution, Stop
 
 Solver = Callable[[Piecewise, Floats, Control], Solution]
-#: The rows kept, their count, and weighted sums of [design, target] over those above and below.
-_Sorted = tuple[list[Block], int, Floats]
+#: The rows kept, and weighted sums of [design, target] over those above and below.
+_Sorted = tuple[list[Block], Floats]
 
 
 def _quantile_problem(block: Block, tau: float, extra: Piecewise) -> Piecewise:
@@ -29,53 +30,91 @@ def solve_quantile(
 ) -> Solution:
     """Minimise Σ w r (tau − [r < 0]), with the preprocessing of Portnoy and Koenker (1997).
 
-    A fit to a sample shows which rows lie well above or below the answer. Each of those two groups
-    acts as one row, its sum. Any row that turns out to be on the wrong side is put back.
+    A fit to a sample shows which rows lie near the answer. Among those, smoothing finds the few
+    that lie very near, and only they go to the solver.
     """
-    size = len(extra.linear)
-    wanted = int((size * rows.count) ** (2 / 3) / 2) + 200
-    if 4 * wanted > rows.count:
-        whole = rows.sample(rows.count)
-        return solver(_quantile_problem(whole, tau, extra), np.zeros(size), control)
+    size, count = len(extra.linear), rows.count
+    few = 600 + 15 * size
+    wanted = few + int((size * count) ** (2 / 3) / 2)
 
-    sample = rows.sample(wanted)
-    sample = sample._replace(weights=sample.weights * (rows.count / len(sample.y)))
-    found = solver(_quantile_problem(sample, tau, extra), np.zeros(size), control)
-    distances = np.sort(np.abs(_distance(sample, found.params)))
-    share, points, kept = 2.5 * wanted / rows.count, [found.params], -1
+    def exactly(block: Block, start: Floats, control: Control) -> Solution:
+        return solver(_quantile_problem(block, tau, extra), start, control)
+
+    def narrowed(block: Block, start: Floats, control: Control) -> Solution:
+        if len(block.y) < 4 * few:
+            return exactly(block, start, control)
+        held = HeldRows.split(block, size, control.deadline)
+        point = approach(held, tau, extra, start, few, control)
+        return _in_band(held, Solution(point, Stop.CONVERGED), few, exactly, control)
+
+    if count < 4 * few:
+        return exactly(rows.sample(count), np.zeros(size), control)
+    found = exactly(_standing_for(rows, few), np.zeros(size), control)
+    if found.stop != Stop.CONVERGED:
+        return found
+    if 10 * wanted > count:
+        return found.then(narrowed(rows.sample(count), found.params, control.after(found)))
+    sample = HeldRows.split(_standing_for(rows, 2 * wanted), size, control.deadline)
+    point = approach(sample, tau, extra, found.params, few, control)
+    return _in_band(rows, found._replace(params=point), 3 * wanted, narrowed, control)
+
+
+def _standing_for(rows: Rows, size: int) -> Block:
+    sample = rows.sample(size)
+    return sample._replace(weights=sample.weights * (rows.count / len(sample.y)))
+
+
+def _in_band(
+    rows: Rows,
+    found: Solution,
+    wanted: float,
+    solve: Callable[[Block, Floats, Control], Solution],
+    control: Control,
+) -> Solution:
+    """Solve on about so many rows near what was found. Those above act as one row, their sum, and
+    so do those below. Any row that turns out to be on the wrong side is put back."""
+    share, points = wanted / rows.count, found.params[None]
     while found.stop == Stop.CONVERGED:
-        band = distances[int(share * len(distances))] if share < 1 else math.inf
-        blocks, count, sums = rows.reduce(_sort_rows, _merge_sorted, np.array(points), band)
-        if count == kept:
+        band = band_of(rows, points[0], share)
+        blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band)
+        kept = join([*blocks, Block(sums[:, :-1], sums[:, -1], np.ones(2))])
+        found = found.then(solve(kept, points[-1], control.after(found)))
+        points = np.vstack([points, found.params])
+        misplaced = rows.reduce(_misplaced, operator.add, points, band)
+        if not misplaced:
             break
-        if kept >= 0 and count > 2 * kept + wanted:
+        if misplaced > share * rows.count and share < 1:
             # The band was too narrow to hold the answer, so the last point is far off.
-            share, points, kept = 2 * share, points[:1], -1
-            continue
-        groups = Block(sums[:, :-1], sums[:, -1], np.ones(2))
-        problem = _quantile_problem(join([*blocks, groups]), tau, extra)
-        found = found.then(solver(problem, points[-1], control.after(found)))
-        points, kept = [*points, found.params], count
+            share, points = 2 * share, points[:1]
     return found
 
 
-def _distance(block: Block, params: Floats) -> Floats:
-    """Residuals, relative to how far a change in the parameters can move them."""
-    reach = np.sqrt(np.einsum("rk,rk->r", block.x, block.x))
-    return (block.y - block.x @ params) / (reach + 1e-300)
+def _sides(block: Block, points: Floats, band: float) -> tuple[Flags, Flags]:
+    """The rows that are above, or below, the band at the first point and the fit at the others."""
+    residual, widths = block.y - block.x @ points[0], band * reach(block)
+    above, below = residual > widths, residual < -widths
+    for point in points[1:]:
+        residual = block.y - block.x @ point
+        above, below = above & (residual >= 0), below & (residual <= 0)
+    return above, below
 
 
 def _sort_rows(block: Block, points: Floats, band: float) -> _Sorted:
-    distance = _distance(block, points[0])
-    sides = np.array([distance > band, distance < -band])
-    for point in points[1:]:
-        residual = block.y - block.x @ point
-        sides[0] &= residual >= 0
-        sides[1] &= residual <= 0
-    weights = sides * block.weights
-    sums = np.column_stack([weights @ block.x, weights @ block.y])
-    kept = block.take(np.flatnonzero(sides[0] == sides[1]))
-    return [_without_repeats(kept)], len(kept.y), sums
+    above, below = _sides(block, points, band)
+    groups = (side * block.weights for side in (above, below))
+    sums = np.array([np.append(weights @ block.x, weights @ block.y) for weights in groups])
+    return [_without_repeats(rows_where(block, above == below))], sums
+
+
+def _misplaced(block: Block, points: Floats, band: float) -> int:
+    """How many rows the last point has on another side than the earlier ones had."""
+    first, last = (block.y - block.x @ point for point in points[[0, -1]])
+    crossed = rows_where(block, (first > 0) != (last > 0))
+    above, below = _sides(crossed, points[:-1], band)
+    # Where most rows fit exactly, their sides are only rounding.
+    residual = crossed.y - crossed.x @ points[-1]
+    blur = 1e-14 * np.abs(points[-1]).max() * reach(crossed)
+    return int((above & (residual < -blur) | below & (residual > blur)).sum())
 
 
 def _without_repeats(block: Block) -> Block:
@@ -88,7 +127,7 @@ def _without_repeats(block: Block) -> Block:
 
 
 def _merge_sorted(first: _Sorted, second: _Sorted) -> _Sorted:
-    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
+    return first[0] + second[0], first[1] + second[1]
 
 
 def solve_minimax(rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:

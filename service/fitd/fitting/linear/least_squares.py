@@ -148,7 +148,8 @@ def pressed(
 def shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: Held) -> Floats:
     """The shortest of the equally good params, as `svd` gives it, if that is within the bounds."""
     first = int(task.model.has_intercept)
-    sizes = lengths(factor[first:, :-1].T) + 1e-150
+    sizes = lengths(factor[first:, :-1].T)
+    sizes = np.where(sizes > np.maximum(task.model.noise, 1e-150), sizes, 1.0)
     shares = np.linalg.lstsq(
         (null * sizes[:, None])[first:], (params[0] * sizes)[first:], rcond=None
     )[0]
@@ -169,9 +170,7 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
     return model.moved(np.zeros((2, len(scaled))), np.linalg.solve(model.transform, scaled))
 
 
-def fit_least_squares(
-    task: Task, frame: Frame | None, methods: list[Method], refine: bool = True
-) -> Outcome:
+def fit_least_squares(task: Task, frame: Frame | None, methods: list[Method]) -> Outcome:
     model = model_of(task)
     params, columns = model.origin(), model.columns_at_origin
     if methods[0].iterative:
@@ -182,7 +181,7 @@ def fit_least_squares(
         solved = iterate(task, frame, methods[0], factor, start)
     else:
         solved = solve(task, frame, methods, task.data.rows, columns, params)
-    return conclude(task, model, solved, refine and solved.solution.stop <= Stop.CONVERGED)
+    return conclude(task, model, solved, solved.solution.stop <= Stop.CONVERGED)
 
 
 def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -> Outcome:

@@ -34,8 +34,7 @@ class LinearSteps:
         self.last: least_squares.Solved | None = None
 
     def start(self) -> Outcome:
-        """Least squares, unrefined, since every other loss goes on from its exact residuals."""
-        return least_squares.fit_least_squares(self.task, self.frame, self.methods, refine=False)
+        return least_squares.fit_least_squares(self.task, self.frame, self.methods)
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         """From exact ones at an earlier point, unless the way from there is long enough to round

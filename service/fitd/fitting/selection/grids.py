@@ -45,12 +45,14 @@ def search_all_at_once(scorer: Scorer, low: float, high: float) -> Scores:
 
 
 def search_path(scorer: Scorer, largest: float) -> Scores:
-    """Down from the λ that zeroes everything, and on for as long as the best is near the end."""
+    """Down from the λ that zeroes everything, and on for as long as the best is near the end, or
+    the scores there are close to it and still moving."""
     grid, done = _descending(largest, 15, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
     scores = scored(scorer, grid[:done])
     while done < len(grid):
         found = list(scores.values())
-        if not min(found[-6:]) < min(found[:-6], default=0.0) * (1 - 1e-6):
+        lowest, highest, best = min(found[-6:]), max(found[-6:]), min(found[:-6], default=0.0)
+        if not lowest < best * (2 if highest > 1.03 * lowest else 1 - 1e-6):
             break
         scores |= scored(scorer, grid[done : done + _STEPS_PER_DECADE])
         done += _STEPS_PER_DECADE
