@@ -104,6 +104,8 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     from fitd.tables.jobs import table_job
 
     document, spec = _options(arguments)
+    if not reading.done():
+        _load_common_kernels()
     gc.freeze()
     gc.enable()
     pa.set_cpu_count(cores)
@@ -122,6 +124,17 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
 
         return request_job(decode(content), wanted, document)
     return table_job(content, wanted, spec, budget.limits)
+
+
+def _load_common_kernels() -> None:
+    """By fitting a few points, while a large file is still being read."""
+    from fitd import operations
+    from fitd.fitting.data import Columns, Dataset
+
+    points = np.vander(np.arange(4.0), 4)
+    operations.fit(
+        FitSpec(), Dataset(Columns(("a", "b"), points[:, 1:3]), points[:, 0].copy()), Budget()
+    )
 
 
 def _read(arguments: Namespace) -> "Table | bytes":

@@ -5,7 +5,7 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,9 @@ from fitd.tables.layout import COMMENT, Rows
 from fitd.tables.spelling import MISSING, PADDING, Mark
 
 Cells = list[pa.ChunkedArray]
+
+_PIECE = 1 << 24
+_LINE_FEED = re.compile(b"\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +88,24 @@ class Grid:
             return arrow_csv.read_csv(pa.BufferReader(text), reading, parsing, conversion).columns
 
         try:
-            return parse(body)
+            parts = [parse(piece) for piece in self._pieces(body)]
+            return [
+                pa.chunked_array([chunk for part in column for chunk in part.chunks], kind)
+                for kind, *column in zip(types.values(), *parts, strict=True)
+            ]
         except pa.ArrowInvalid as error:
             if "CSV parse error" not in str(error):
                 raise
         return self._read_ragged(body, parse)
+
+    def _pieces(self, body: pa.Buffer) -> Iterator[pa.Buffer]:
+        """Arrow's threads would hold a cut-up copy of all the text before converting any of it."""
+        start = 0
+        while not self.quoted and (found := _LINE_FEED.search(body, start + _PIECE, len(body) - 1)):
+            yield body[start : found.end()]
+            start = found.end()
+            self.deadline.check()
+        yield body[start:]
 
     def _read_ragged(self, body: pa.Buffer, parse: Callable[..., Cells]) -> Cells:
         """Fills up short rows, cuts empty cells off long ones, and blanks comments."""
