@@ -15,15 +15,16 @@ from fitd.solvers.compiled import BOOL, FLOAT, INT, inner, kernel, read, write
 from fitd.solvers.factors import squared, triangle
 from fitd.solvers.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
+from fitd.solvers.triangles import add_diagonal_row, back_substitute, reduce_columns
 
 #: The Gauss–Newton step, as a share of the residual, below which a fit has converged.
 TOLERANCE = 1e-11
 MAX_ITERATIONS = 5_000
 
 # The state: rows of `vectors`, matrices of `factors`, and entries of `numbers`.
-TRIAL, BEST, LOWER, UPPER, _SCALE, _STEP, _HELD, _SCRATCH = range(8)
-FACTOR, _BEST_FACTOR, _REDUCED, _DAMPED = range(4)
-COST, ITERATIONS, _RADIUS, _DAMPING, _PREDICTED, _LENGTH, _GAIN, _NOISE, _DOUBTS = range(9)
+TRIAL, BEST, LOWER, UPPER, _SCALE, _STEP, _HELD, _SCRATCH, _PULL, _LAST_PULL, _LAST_AIM = range(11)
+FACTOR, _BEST_FACTOR, _REDUCED, _DAMPED, _CURVATURE = range(5)
+COST, ITERATIONS, _RADIUS, _DAMPING, _PREDICTED, _LENGTH, _GAIN, _NOISE, _DOUBTS, _CLOSE = range(10)
 _RUNNING, _CONVERGED, _LIMIT, _STALLED = (
     int(stop) for stop in (Stop.RUNNING, Stop.CONVERGED, Stop.ITERATION_LIMIT, Stop.STALLED)
 )
@@ -31,71 +32,7 @@ _RUNNING, _CONVERGED, _LIMIT, _STALLED = (
 
 @inner(allocates=True)
 def new_state(size: int) -> tuple[Floats, Floats, Floats]:
-    return np.zeros((8, size)), np.zeros((4, size + 1, size + 1)), np.zeros(9)
-
-
-@inner(reorder=True)
-def reduce_columns(factor: Floats, held: Floats, out: Floats, work: Floats) -> float:
-    """The factor of the columns that are not held, by Gram–Schmidt. A column that depends on
-    earlier ones is held too. Gives the part of the residual's square that the rest can remove."""
-    size = len(held)
-    for j in range(size + 1):
-        for i in range(size + 1):
-            work[j, i], out[j, i] = factor[i, j], 0.0
-    gain = 0.0
-    for k in range(size):
-        whole = left = 0.0
-        for i in range(k + 1):
-            whole += factor[i, k] ** 2
-            left += work[k, i] ** 2
-        if held[k] or not left > 1e-27 * whole:
-            held[k], out[k, k] = 1.0, 1.0
-            for i in range(k):
-                out[i, k] = 0.0
-            continue
-        out[k, k] = math.sqrt(left)
-        for j in range(k + 1, size + 1):
-            overlap = 0.0
-            for i in range(k + 1):
-                overlap += work[k, i] * work[j, i]
-            out[k, j] = overlap / out[k, k]
-            overlap /= left
-            for i in range(k + 1):
-                work[j, i] -= overlap * work[k, i]
-        gain += out[k, size] ** 2
-    return gain
-
-
-@inner()
-def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: Floats) -> None:
-    """Rotate into the factor a row that has `value` in column k, and `target` in the last."""
-    size = len(row)
-    for j in range(k, size):
-        row[j] = 0.0
-    row[k] = value
-    for i in range(k, size):
-        if row[i] != 0:
-            length = math.sqrt(factor[i, i] ** 2 + row[i] ** 2)
-            cosine, sine = factor[i, i] / length, row[i] / length
-            for j in range(i, size):
-                upper = factor[i, j]
-                factor[i, j], row[j] = (
-                    cosine * upper + sine * row[j],
-                    cosine * row[j] - sine * upper,
-                )
-            upper = factor[i, size]
-            factor[i, size], target = cosine * upper + sine * target, cosine * target - sine * upper
-    factor[size, size] = math.sqrt(factor[size, size] ** 2 + target**2)
-
-
-@inner()
-def back_substitute(factor: Floats, out: Floats) -> None:
-    size = len(out)
-    for k in range(size - 1, -1, -1):
-        rest = factor[k, size]
-        for j in range(k + 1, size):
-            rest -= factor[k, j] * out[j]
-        out[k] = rest / factor[k, k]
+    return np.zeros((11, size)), np.zeros((5, size + 1, size + 1)), np.zeros(10)
 
 
 @inner()
@@ -113,6 +50,7 @@ def _gain(factor: Floats, point: Floats, vectors: Floats, factors: Floats) -> fl
         pull = 0.0
         for i in range(k + 1):
             pull += factor[i, k] * factor[i, size]
+        vectors[_PULL, k] = pull
         at_lower, at_upper = point[k] <= vectors[LOWER, k], point[k] >= vectors[UPPER, k]
         held[k] = (at_lower and pull <= 0) or (at_upper and pull >= 0)
     return reduce_columns(factor, held, factors[_REDUCED], factors[_DAMPED])
@@ -121,7 +59,12 @@ def _gain(factor: Floats, point: Floats, vectors: Floats, factors: Floats) -> fl
 @inner()
 def _damped_step(vectors: Floats, factors: Floats, numbers: Floats) -> None:
     """The best step within the radius, by Newton's method on the damping."""
-    scale, step, scratch, damped = vectors[_SCALE], vectors[_STEP], vectors[_SCRATCH], factors[3]
+    scale, step, scratch, damped = (
+        vectors[_SCALE],
+        vectors[_STEP],
+        vectors[_SCRATCH],
+        factors[_DAMPED],
+    )
     size, radius, damping = len(step), numbers[_RADIUS], 0.0
     for _ in range(30):
         _copy(factors[_REDUCED], damped)
@@ -175,6 +118,52 @@ def _propose(vectors: Floats, factors: Floats, numbers: Floats) -> None:
 
 
 @inner()
+def _learn_curvature(vectors: Floats, learnt: Floats) -> None:
+    """Were the problem linear, every Gauss–Newton step would aim at the same point. How far that
+    point moved shows what the inverse Hessian lacks, and a symmetric rank-one update adds it."""
+    miss, change, size = vectors[_SCRATCH], vectors[_LAST_PULL], vectors.shape[1]
+    for k in range(size):
+        change[k] -= vectors[_PULL, k]
+    overlap = 0.0
+    for k in range(size):
+        miss[k] = vectors[TRIAL, k] - vectors[_LAST_AIM, k]
+        for j in range(size):
+            miss[k] -= learnt[k, j] * change[j]
+        overlap += miss[k] * change[k]
+    for k in range(size if overlap else 0):
+        for j in range(size):
+            learnt[k, j] += miss[k] * (miss[j] / overlap)
+
+
+@inner()
+def _accelerate(vectors: Floats, factors: Floats, numbers: Floats, accepted: bool) -> None:
+    """Near a minimum, plain steps ignore the residuals' own curvature, and so gain a digit each at
+    best. This corrects the trial for it. `_CLOSE` counts the steps that it has learnt from."""
+    trial, pull, held, learnt = vectors[TRIAL], vectors[_PULL], vectors[_HELD], factors[_CURVATURE]
+    size = len(trial)
+    close = accepted and numbers[_DAMPING] == 0 and numbers[_GAIN] < 1e-3 * numbers[COST]
+    for k in range(size):
+        close = close and (held[k] > 0 or vectors[LOWER, k] < trial[k] < vectors[UPPER, k])
+        pull[k] = 0.0 if held[k] else pull[k]
+    numbers[_CLOSE] = numbers[_CLOSE] + 1 if close else 0
+    if numbers[_CLOSE] > 1:
+        _learn_curvature(vectors, learnt)
+    extra, predicted = vectors[_SCRATCH], numbers[_PREDICTED]
+    for k in range(size if close else 0):
+        vectors[_LAST_AIM, k], vectors[_LAST_PULL, k], extra[k] = trial[k], pull[k], 0.0
+        for j in range(size):
+            learnt[k, j] = learnt[k, j] if numbers[_CLOSE] > 1 else 0.0
+            extra[k] += 0.0 if held[k] else learnt[k, j] * pull[j]
+        predicted += extra[k] * pull[k]
+    if not (close and 0.2 < predicted / numbers[_PREDICTED] < 20):
+        numbers[_CLOSE] = 0
+        return
+    numbers[_PREDICTED] = predicted
+    for k in range(size):
+        trial[k] = min(max(trial[k] + extra[k], vectors[LOWER, k]), vectors[UPPER, k])
+
+
+@inner()
 def _accept(
     vectors: Floats, factors: Floats, numbers: Floats, cost: float, undamped: Flags
 ) -> None:
@@ -219,12 +208,15 @@ def _judge(vectors: Floats, factors: Floats, numbers: Floats, cost: float) -> bo
         # Costs can no longer be told apart, but steps that keep shrinking still gain digits.
         nearer = fall >= -blur and _gain(factors[FACTOR], vectors[TRIAL], vectors, factors) < gain
         ratio = 0.5 if nearer else 0.0
-        numbers[_DOUBTS] += 0 if nearer else 4
+        doubts = numbers[_DOUBTS] + (0 if nearer else 4)
     else:
         ratio = fall / numbers[_PREDICTED] if numbers[_PREDICTED] > 0 else 0.0
         # A fit that is running off to infinity promises much and gains next to nothing.
         creeping = abs(fall) < 1e-9 * gain + blur or 0 < fall < 1e-9 * cost < 1e-4 * gain
-        numbers[_DOUBTS] = numbers[_DOUBTS] + 1 if creeping else 0
+        doubts = numbers[_DOUBTS] + 1 if creeping else 0
+    if numbers[_CLOSE] > 1 and not ratio > 1e-4:
+        return False  # The correction may be to blame, so the plain step gets its turn.
+    numbers[_DOUBTS] = doubts
     if not ratio > 0.25:
         shrink = 0.5 if cost < 2 * numbers[COST] else 0.2
         numbers[_RADIUS] = shrink * min(numbers[_RADIUS], numbers[_LENGTH]) + 1e-300
@@ -277,6 +269,7 @@ def advance(
             break
         numbers[_RADIUS] *= 10
         _propose(vectors, factors, numbers)
+    _accelerate(vectors, factors, numbers, accepted)
     return _RUNNING
 
 

@@ -27,6 +27,7 @@ from fitd.solvers.program import (
 )
 from fitd.solvers.solution import Control, Solution, Stop
 from fitd.solvers.threads import spread
+from fitd.solvers.triangles import add_diagonal_row, back_substitute, reduce_columns
 
 #: Values evaluated, beyond which one fit's starts are shared among threads.
 _WORTH_SHARING = 200_000
@@ -112,7 +113,7 @@ def _linearise(
 def _add_ridge(factor: Floats, params: Floats, ridge: Floats, row: Floats) -> None:
     for k in range(len(params)):
         if ridge[k]:
-            marquardt.add_diagonal_row(factor, k, ridge[k], -ridge[k] * params[k], row)
+            add_diagonal_row(factor, k, ridge[k], -ridge[k] * params[k], row)
 
 
 @inner()
@@ -122,8 +123,8 @@ def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats)
     size = len(trial)
     for k in range(size):
         held[k] = not solved[k]
-    marquardt.reduce_columns(factor, held, factors[2], factors[3])
-    marquardt.back_substitute(factors[2], step)
+    reduce_columns(factor, held, factors[2], factors[3])
+    back_substitute(factors[2], step)
     cost = terms = before = 0.0
     for k in range(size):
         if solved[k]:
