@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.studies.truths import draw
+from fitd.fitting.curves.named import NAMED_CURVES
 from tests.fits import answer, fit, formula, polynomial, post, refusal
 
 
@@ -28,6 +29,54 @@ def test_a_batch_gives_what_single_fits_give(client, options):
     results = answer(client, "/v1/fit/batch", datasets=datasets, **options)["results"]
     assert [result["id"] for result in results] == list(range(6))
     assert [result["fit"] for result in results] == [fit(client, **d, **options) for d in datasets]
+
+
+def spoilt(random, x, y):
+    """One data set, with one of the things that make a fit less than ordinary, or none."""
+    noise, rows = np.ptp(y) * random.standard_normal(len(y)), len(y)
+    gap = [None, *y[1:]]
+    changes = [
+        {},
+        {},
+        {"weights": random.uniform(0.1, 9, rows)},
+        {"sigma": np.ptp(y) * random.uniform(0.5, 2, rows) * 10 ** random.uniform(-3, 1)},
+        {"weights": np.arange(rows)},
+        {"y": y + noise * 10 ** random.uniform(-2, 1)},
+        {"y": y + np.ptp(y) * 10 ** random.uniform(0, 16)},
+        {"y": y * 10 ** random.uniform(-160, 160)},
+        {"y": np.ones(rows)},
+        {"y": 3 * np.arange(rows), "x": np.arange(rows)},
+        {"y": gap},
+        {"x": x + np.ptp(x) * 10 ** random.uniform(-1, 12)},
+        {"x": x * 10 ** random.uniform(-160, 160)},
+        {"x": x - np.median(x)},
+        {"x": np.ones(rows)},
+        {"x": x[1:]},
+        {"x": {"dose": x}},
+        {"x": np.column_stack([x, x + np.ptp(x) * random.random(rows) ** 9])},
+        {"x": np.sort(x)[: rows // 3].repeat(3), "y": y[np.argsort(x)][: rows // 3].repeat(3)},
+    ]
+    return {"x": x, "y": y, **changes[random.integers(len(changes))]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"model": name} for name in NAMED_CURVES if name not in ("five_pl", "damped_sine")),
+        *({"model": {"type": "polynomial", "degree": degree}} for degree in (0, 1, 3, 9)),
+        {"model": formula("a+b*x/(x+c)"), "parameters": {"c": {"start": 1}}, "confidence": 0.8},
+    ],
+    ids=str,
+)
+def test_members_that_stay_in_arrays_get_the_replies_of_single_fits(client, options):
+    random, model = np.random.default_rng(2), options["model"]
+    truths = [draw(model if isinstance(model, str) else "four_pl", random, 15) for _ in range(50)]
+    datasets = [spoilt(random, truth.x, truth.y) for truth in truths]
+    options = {**options, "missing": "drop"}
+    results = answer(client, "/v1/fit/batch", datasets=datasets, **options)["results"]
+    for data, result in zip(datasets, results, strict=True):
+        alone = post(client, "/v1/fit", {**data, **options}).json()
+        assert result.get("fit", result.get("error")) == alone
 
 
 @pytest.mark.parametrize("model", ["power", "linear"])

@@ -6,9 +6,14 @@ import mpmath
 import pytest
 from scipy.stats import t as student
 
-from fitd.solvers.student import critical_value, tails
+from fitd.solvers.figures import infer
+from fitd.solvers.student import critical_value
 
 FREEDOMS = [0.3, 1, 2, 3.7, 20, 59, 60, 61, 1e3, 1e6, 1e9]
+
+
+def tails(t, freedom):
+    return infer(t, 1.0, freedom, 2.0, False)[2]
 
 
 @pytest.mark.parametrize("freedom", FREEDOMS)

@@ -1,7 +1,7 @@
 """What fitd does, for the routes and the command line alike: a spec and data in, a reply out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -34,13 +34,15 @@ def fit_batch(
     spec: FitSpec,
     members: Sequence[tuple[str | int | None, Dataset | FitError]],
     budget: Budget,
+    pack: Callable[[FitReply], Any] = lambda fit: fit,
 ) -> BatchReply:
+    """`pack` is given each fit as soon as it is made, and may encode it."""
     if len(members) > budget.limits.max_datasets:
         raise TooLargeError(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
-    fits = fit_many(spec, [data for _, data in members], budget)
+    fits = fit_many(spec, [data for _, data in members], budget, pack)
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)

@@ -1,9 +1,11 @@
-"""Many data sets with one spec, by the same steps as a single fit."""
+"""Many data sets with one spec: first the ordinary ones, and then the others."""
 
 import contextlib
+import functools
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,89 +13,107 @@ from fitd.budget import Budget
 from fitd.errors import FitError
 from fitd.fitting.curves.fit import fit_curves
 from fitd.fitting.curves.stacks import STACK_ROWS
-from fitd.fitting.curves.tasks import curve_task
 from fitd.fitting.data import Dataset
-from fitd.fitting.fit import attempt, check, control_for, fit_observed, observed
+from fitd.fitting.fit import attempt, check, fit_observed, observed, task_for
+from fitd.fitting.ordinary import fit_ordinary, may_be_ordinary
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.task import Task
-from fitd.solvers.threads import spread
+from fitd.solvers.threads import spread, taking
 
 #: The rows in one share of the work. Each share must be worth its set-up.
 _SHARE_ROWS = 12_000
 
 
+Fit = TypeVar("Fit")
+Members = list[tuple[int, Dataset]]
+Results = Iterator[tuple[int, FitReply | FitError]]
+
+
 @np.errstate(all="ignore")
 def fit_many(
-    spec: FitSpec, datasets: Sequence[Dataset | FitError], budget: Budget
-) -> list[FitReply | FitError]:
-    """In the order given. An error among the data sets is passed through as its result."""
+    spec: FitSpec,
+    datasets: Sequence[Dataset | FitError],
+    budget: Budget,
+    pack: Callable[[FitReply], Fit],
+) -> list[Fit | FitError]:
+    """Each fit as `pack` makes it, in the order given. An error among the data sets is passed
+    through as its result."""
     check(spec, budget)
-    batch = _Batch(spec, datasets, budget)
-    alike = defaultdict(list)
-    for index, data in enumerate(datasets):
-        if isinstance(data, FitError):
-            batch.replies[index] = data
-        else:
-            alike[len(data.y)].append(index)
+    results: list[Any] = list(datasets)
+    turn = threading.Lock()
+
+    def fit_share(way: Callable[[FitSpec, Members, Budget], Results], share: Members) -> None:
+        with taking(turn) if _is_small(share[0][1]) else contextlib.nullcontext():
+            for index, found in way(spec, share, budget):
+                results[index] = found if isinstance(found, FitError) else pack(found)
+
+    for way in [_ordinary] * may_be_ordinary(spec) + [_others]:
+        spread(functools.partial(fit_share, way), _shares(results))
+    return results
+
+
+def _shares(items: list[Any]) -> list[Members]:
+    """The data sets among these, in lots of one shape."""
+    alike: dict[object, Members] = defaultdict(list)
+    for index, data in enumerate(items):
+        if isinstance(data, Dataset):
+            alike[data.x.names, len(data.y)].append((index, data))
     shares = []
-    for rows, indexes in alike.items():
-        size = _SHARE_ROWS // max(rows, 10) + 1
-        shares += [(rows, indexes[first : first + size]) for first in range(0, len(indexes), size)]
-    spread(lambda share: batch.fit_share(*share), shares)
-    return [batch.replies[index] for index in range(len(datasets))]
+    for members in alike.values():
+        size = _SHARE_ROWS // max(len(members[0][1].y), 10) + 1
+        shares += [members[first : first + size] for first in range(0, len(members), size)]
+    return shares
 
 
-class _Batch:
-    def __init__(
-        self, spec: FitSpec, datasets: Sequence[Dataset | FitError], budget: Budget
-    ) -> None:
-        self.spec, self.budget, self.control = spec, budget, control_for(spec, budget)
-        self.datasets = {k: data for k, data in enumerate(datasets) if isinstance(data, Dataset)}
-        self.replies: dict[int, FitReply | FitError] = {}
-        # Threads that both run Python only fight over the GIL, so they take turns at that.
-        self.turn = threading.Lock()
+def _is_small(data: Dataset) -> bool:
+    return len(data.y) <= STACK_ROWS and len(data.y) * len(data.x.names) <= 8 * STACK_ROWS
 
-    def fit_share(self, rows: int, indexes: list[int]) -> None:
-        spec, small = self.spec, rows <= STACK_ROWS
-        if small and isinstance(spec.model, Curve) and not spec.chooses:
-            indexes = self._fit_stacks(spec.model, indexes)
-        with self.turn if small else contextlib.nullcontext():
-            for index in indexes:
-                self.replies[index] = attempt(self._fit_alone, self.datasets[index])
 
-    def _fit_alone(self, data: Dataset) -> FitReply:
-        self.budget.deadline.check()
-        return fit_observed(self.spec, observed(self.spec, data, self.budget), self.budget)
+def _task(spec: FitSpec, data: Dataset, budget: Budget) -> Task:
+    budget.deadline.check()
+    return task_for(spec, observed(spec, data, budget), budget)
 
-    def _task(self, curve: Curve, data: Dataset) -> Task:
-        self.budget.deadline.check()
-        return curve_task(
-            self.spec, curve, observed(self.spec, data, self.budget), self.budget, self.control
-        )
 
-    def _fit_stacks(self, curve: Curve, indexes: list[int]) -> list[int]:
-        """Gives the members of any stack that raised. Solved alone, only the bad one will fail."""
-        stacks: dict[object, dict[int, Task]] = defaultdict(dict)
-        with self.turn:
-            for index in indexes:
-                task = attempt(self._task, curve, self.datasets[index])
-                if isinstance(task, FitError):
-                    self.replies[index] = task
-                else:
-                    stacks[task.data.names, task.data.rows.count][index] = task
-        left, limits = list[int](), self.budget.limits
-        for stack in stacks.values():
-            fits = attempt(fit_curves, list(stack.values()))
-            if isinstance(fits, FitError):
-                left += stack
-                continue
-            with self.turn:
-                for index, found in zip(stack, fits, strict=True):
-                    self.replies[index] = (
-                        found
-                        if isinstance(found, FitError)
-                        else attempt(report, *found, None, limits)
-                    )
-        return left
+def _ordinary(spec: FitSpec, members: Members, budget: Budget) -> Results:
+    """Setting up the arrays takes as long as a few fits do."""
+    for _, data in members if len(members) > 3 and _is_small(members[0][1]) else ():
+        example = attempt(_task, spec, data, budget)
+        if isinstance(example, Task) and example.data.kept is None:
+            with contextlib.suppress(ArithmeticError):  # The usual steps find whose it is.
+                yield from fit_ordinary(example, members)
+            return
+
+
+def _others(spec: FitSpec, members: Members, budget: Budget) -> Results:
+    stacks = isinstance(spec.model, Curve) and not spec.chooses and _is_small(members[0][1])
+    return (_in_stacks if stacks else _one_by_one)(spec, members, budget)
+
+
+def _one_by_one(spec: FitSpec, members: Members, budget: Budget) -> Results:
+    def fit(data: Dataset) -> FitReply:
+        budget.deadline.check()
+        return fit_observed(spec, observed(spec, data, budget), budget)
+
+    return ((index, attempt(fit, data)) for index, data in members)
+
+
+def _in_stacks(spec: FitSpec, members: Members, budget: Budget) -> Results:
+    datasets, stacks = dict(members), defaultdict[int, dict[int, Task]](dict)
+    for index, data in members:
+        task = attempt(_task, spec, data, budget)
+        if isinstance(task, FitError):
+            yield index, task
+        else:
+            stacks[task.data.rows.count][index] = task
+    for stack in stacks.values():
+        fits = attempt(fit_curves, list(stack.values()))
+        if isinstance(fits, FitError):  # Solved alone, only the bad one will fail.
+            yield from _one_by_one(spec, [(index, datasets[index]) for index in stack], budget)
+            continue
+        for index, found in zip(stack, fits, strict=True):
+            if isinstance(found, FitError):
+                yield index, found
+            else:
+                yield index, attempt(report, *found, None, budget.limits)

@@ -89,16 +89,24 @@ def rank(spec: FitSpec, data: Observations, budget: Budget) -> tuple[float, FitR
     return corrected_aic(task, outcome), report(task, outcome, chosen, budget.limits)
 
 
+def task_for(spec: FitSpec, data: Observations, budget: Budget) -> Task:
+    """For a model with no degree left to choose."""
+    model, control = spec.model, control_for(spec, budget)
+    if isinstance(model, Curve):
+        return curve_task(spec, model, data, budget, control)
+    assert model.degree is not None
+    task = linear.polynomial_task(spec, model.degree, model.intercept, data, budget.limits, control)
+    return linear.restrained(task) if spec.penalty or spec.parameters else task
+
+
 def _solve(
     spec: FitSpec, data: Observations, budget: Budget
 ) -> tuple[Task, Outcome, Selection | None]:
-    model, control = spec.model, control_for(spec, budget)
+    model = spec.model
     if isinstance(model, Curve):
-        task = curve_task(spec, model, data, budget, control)
+        task = task_for(spec, data, budget)
         return choose.for_curve(task) if spec.chooses else (*curves.fit_curve(task), None)
     if model.degree is None or spec.chooses:
-        return choose.for_polynomial(spec, model, data, budget.limits, control)
-    task = linear.polynomial_task(spec, model.degree, model.intercept, data, budget.limits, control)
-    if spec.penalty or spec.parameters:
-        task = linear.restrained(task)
+        return choose.for_polynomial(spec, model, data, budget.limits, control_for(spec, budget))
+    task = task_for(spec, data, budget)
     return task, linear.fit_polynomial(task), None

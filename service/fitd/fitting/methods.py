@@ -52,7 +52,7 @@ METHODS = (
         "slope = Sxy / Sxx, from centred sums.",
         (Form.LINE,),
         solve_triangular,
-        factors.by_closed_form,
+        factors.by_normal_equations,
     ),
     Method(
         "normal_equations",

@@ -27,6 +27,11 @@ class Weights(Record, frozen=True):
     #: Σ log of the caller's.
     log_sum: float = 0.0
 
+    @property
+    def figures(self) -> tuple[float, float, bool]:
+        """As `solvers.figures` takes them."""
+        return self.root, self.log_sum, self.kind == "sigma"
+
 
 class Observations(Record, frozen=True):
     """Inside a fit, y is multiplied by `y_scale`, so that no square can overflow."""
@@ -49,7 +54,7 @@ class Observations(Record, frozen=True):
         return self.weights.root / self.y_scale
 
 
-_UNWEIGHTED = Weights()
+UNWEIGHTED = Weights()
 
 
 def power_of_two(size: float) -> float:
@@ -64,27 +69,55 @@ def y_scale_for(found: Survey) -> float:
 def observe(data: Dataset, drop_missing: bool, width: int, deadline: Deadline) -> Observations:
     """`width` is about how many values a row becomes in the fit."""
     x, y = data.x.values, data.y
-    if data.weights is None and data.sigma is None and 0 < len(y) == len(x):
-        # Most data have no gaps, and the survey shows that without a further pass.
-        whole = Block(x, y, _ONES[: len(y)] if len(y) <= len(_ONES) else np.ones(len(y)))
+    # Most data have no gaps, and the survey shows that without a further pass.
+    if weighed := plain_weights(data):
+        whole = Block(x, y, weighed[0])
         rows = HeldRows.split(whole, width, deadline)
         found = rows.reduce(survey, merge_surveys)
         if math.isfinite(sum(found.mean, found.y_mean)):
-            return Observations(
-                data.x.names, rows, found, y_scale_for(found), _UNWEIGHTED, 0, data, whole
-            )
+            return _scaled(data, whole, rows, found, weighed[1])
     whole, weights, kept, dropped = usable_rows(data, drop_missing)
     if not len(whole.y):
         cause = "Every row is missing a value or has weight 0" if len(y) else "There are no rows"
         raise FitError(f"{cause}. Send at least as many rows as parameters.", "/y", "no rows")
     rows = HeldRows.split(whole, width, deadline)
     found = rows.reduce(survey, merge_surveys)
+    return _scaled(data, whole, rows, found, weights)._replace(dropped=dropped, kept=kept)
+
+
+def _scaled(
+    data: Dataset, whole: Block, rows: Rows, found: Survey, weights: Weights
+) -> Observations:
     scale = y_scale_for(found)
     if not 1e-305 < weights.root / scale < 1e305:
         raise FitError(
             f"y and {weights.kind} are too far apart in size for a double. Check their units.", "/y"
         )
-    return Observations(data.x.names, rows, found, scale, weights, dropped, data, whole, kept)
+    return Observations(data.x.names, rows, found, scale, weights, 0, data, whole)
+
+
+def plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
+    """The rows' scaled weights and their units, if the lengths agree and every weight counts."""
+    rows, noise = len(data.y), data.weights if data.sigma is None else data.sigma
+    if not 0 < rows == len(data.x.values):
+        return None
+    if noise is None:
+        return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows), UNWEIGHTED
+    if (data.weights is None or data.sigma is None) and len(noise) == rows and noise.min() > 0:
+        weighed = _weigh(noise, data.sigma is not None)
+        return weighed if math.isfinite(weighed[1].log_sum) else None
+    return None
+
+
+def _weigh(noise: Floats, is_sigma: bool, root: float | None = None) -> tuple[Floats, Weights]:
+    log_sum = float(np.log(noise).sum())
+    if is_sigma:
+        root = root or power_of_two(noise.min())
+        scaled, units = (1 / (noise * root)) ** 2, Weights("sigma", root, -2 * log_sum)
+    else:
+        root = root or 1 / power_of_two(math.sqrt(noise.max()))
+        scaled, units = noise / root / root, Weights("weights", root, log_sum)
+    return np.maximum(scaled, 1e-300), units
 
 
 def usable_rows(
@@ -100,7 +133,6 @@ def usable_rows(
             "/y",
             "length differs from x",
         )
-    kind: Weighting = "sigma" if data.sigma is not None else "weights"
     noise = data.weights if data.sigma is None else data.sigma
     counted = np.ones(len(y), bool) if data.weights is None else data.weights != 0
     complete = np.isfinite(y) & (np.isfinite(x).all(axis=1) if not np.isfinite(x).all() else True)
@@ -113,16 +145,9 @@ def usable_rows(
     if kept is not None:
         x, y, noise = x[kept], y[kept], None if noise is None else noise[kept]
     if noise is None or not len(y):
-        return Block(x, y, np.ones(len(y))), _UNWEIGHTED, kept, int(gaps.sum())
-
-    if kind == "sigma":
-        root = weight_root or power_of_two(noise.min())
-        scaled, log_sum = (1 / (noise * root)) ** 2, -2 * np.log(noise).sum()
-    else:
-        root = weight_root or 1 / power_of_two(math.sqrt(noise.max()))
-        scaled, log_sum = noise / root / root, np.log(noise).sum()
-    scaled = np.maximum(scaled, 1e-300)
-    return Block(x, y, scaled), Weights(kind, root, float(log_sum)), kept, int(gaps.sum())
+        return Block(x, y, np.ones(len(y))), UNWEIGHTED, kept, int(gaps.sum())
+    scaled, units = _weigh(noise, data.sigma is not None, weight_root)
+    return Block(x, y, scaled), units, kept, int(gaps.sum())
 
 
 def check_noise(data: Dataset, rows: int, beside: str, within: str = "") -> None:

@@ -1,7 +1,8 @@
 """What the Jacobian at a fit says of its parameters: rank, covariance and which are identified."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
-from fitd.fitting.task import Held, Model, Precision, Task
+from fitd.fitting.task import Held, Precision, Task
 from fitd.solvers.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.factors import squared, triangle
 
@@ -49,17 +50,17 @@ def lengths(rows: NDArray[np.floating[Any]]) -> Floats:
     return largest * np.sqrt(((rows / largest[:, None]) ** 2).sum(axis=1))
 
 
-def in_callers_units(model: Model, scaled: list[float]) -> list[float]:
+def in_callers_units(scaled: list[float], exponents: Sequence[int]) -> list[float]:
     try:
-        return list(map(math.ldexp, scaled, model.exponents))
+        return list(map(math.ldexp, scaled, exponents))
     except OverflowError:
-        return np.ldexp(scaled, model.exponents).tolist()
+        return np.ldexp(scaled, exponents).tolist()
 
 
-def spreads_of(model: Model, root: Floats) -> list[float]:
+def spreads_of(transform: Floats, root: Floats, exponents: Sequence[int]) -> list[float]:
     """The standard errors of the caller's parameters, from a root of the params' covariance."""
-    rows = np.dot(model.transform, root).tolist()
-    return in_callers_units(model, [math.hypot(*row) for row in rows])
+    rows = np.dot(transform, root).tolist()
+    return in_callers_units(list(itertools.starmap(math.hypot, rows)), exponents)
 
 
 def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precision:
@@ -71,7 +72,7 @@ def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precisio
         return Precision(
             factor, root, [math.nan] * len(model.names), root.shape[1], effective, inverse.condition
         )
-    spreads, unidentified = spreads_of(model, root), list[int]()
+    spreads, unidentified = spreads_of(model.transform, root, model.exponents), list[int]()
     if inverse.null is not None:
         # A parameter is identified if no direction that the data cannot see changes it.
         sizes = lengths(factor[:, :-1].T)
@@ -90,7 +91,7 @@ def reported_values(task: Task, params: Floats, held: Held) -> list[float]:
     if task.restraints is not None:
         scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
         scaled[list(held)] = list(held.values())
-    return in_callers_units(task.model, scaled.tolist())
+    return in_callers_units(scaled.tolist(), task.model.exponents)
 
 
 def penalty_at(task: Task, params: Floats, held: Held) -> float:

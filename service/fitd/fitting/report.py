@@ -11,17 +11,22 @@ from fitd.fitting.extras import add_extras
 from fitd.fitting.notices import notices_for
 from fitd.fitting.precision import spreads_of
 from fitd.fitting.restraints import objective_root
-from fitd.fitting.results import FitReply, Parameter, Selection, StopReason
-from fitd.fitting.statistics import covariance_root, critical_value, noise_of, statistics_of
+from fitd.fitting.results import FitReply, Selection, StopReason
+from fitd.fitting.statistics import (
+    covariance_root,
+    noise_of,
+    norms_of,
+    parameters_of,
+    statistics_of,
+)
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Stop
-from fitd.solvers.student import tails
 
-_REASONS = [cast(StopReason, stop.name.lower()) for stop in Stop]
+STOP_REASONS = [cast(StopReason, stop.name.lower()) for stop in Stop]
 
 
 def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limits) -> FitReply:
-    spec, model, solution, sums = task.spec, task.model, outcome.solution, outcome.sums
+    spec, model, solution = task.spec, task.model, outcome.solution
     if not all(map(math.isfinite, outcome.values)):
         raise FitError(
             "A coefficient overflows a double. Use other units for x or y, measure x from a point "
@@ -31,7 +36,11 @@ def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limit
     errors = [spread * noise for spread in outcome.precision.spreads]
     if spec.loss.name != "l2":
         root = covariance_root(task, outcome)
-        found = [math.nan] * len(errors) if root is None else spreads_of(model, root)
+        found = (
+            [math.nan] * len(errors)
+            if root is None
+            else spreads_of(model.transform, root, model.exponents)
+        )
         errors = [math.nan if math.isnan(e) else own for e, own in zip(errors, found, strict=True)]
 
     warnings = notices_for(task, outcome)
@@ -40,40 +49,19 @@ def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limit
         warnings += doubts(task, model, outcome, noise)
         positive = model.named.positive if model.named else ()
 
-    critical = critical_value(freedom, spec.confidence)
-    parameters: dict[str, Parameter] = {}
-    for name, value, error in zip(model.names, outcome.values, errors, strict=True):
-        interval: list[float | None] | None = None
-        chance = None
-        if error < math.inf:
-            margin = critical * error
-            interval = [value - margin, value + margin]
-            if name in positive and value > 0:
-                factor = math.exp(margin / value) if margin < 700 * value else math.inf
-                interval = [value / factor, value * factor]
-            chance = tails(value / error, freedom) if error else 0.0 if value else None
-        parameters[name] = {
-            "value": value,
-            "standard_error": error,
-            "interval": interval,
-            "p_value": chance,
-        }
-
-    y_unit, root_unit = 1 / task.data.y_scale, objective_root(spec, task.data)
+    root_unit = objective_root(spec, task.data)
     reply: FitReply = {
         "coefficients": outcome.values,
-        "residual_norms": {
-            "l1": sums[0] * y_unit,
-            "l2": math.sqrt(sums[1]) * y_unit,
-            "linf": sums[4] * y_unit,
-        },
+        "residual_norms": norms_of(outcome.sums, task.data.y_scale),
         "iterations": solution.iterations,
         "converged": solution.stop <= Stop.CONVERGED,
-        "stop_reason": _REASONS[solution.stop],
+        "stop_reason": STOP_REASONS[solution.stop],
         "method": outcome.method,
         "objective": outcome.objective * root_unit * root_unit,
         "equation": model.equation(task, outcome, warnings),
-        "parameters": parameters,
+        "parameters": parameters_of(
+            model.names, outcome.values, errors, positive, freedom, spec.confidence
+        ),
         "statistics": statistics_of(task, outcome),
         "warnings": warnings,
     }

@@ -1,18 +1,18 @@
-"""Goodness of fit, and Student's t."""
+"""The statistics of a reply: noise, intervals, norms and goodness of fit."""
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fitd.arrays import EPSILON, Floats
 from fitd.errors import FitError
-from fitd.fitting.observations import Observations
-from fitd.fitting.results import Statistics
+from fitd.fitting.observations import Observations, Weights
+from fitd.fitting.results import Parameter, ResidualNorms, Statistics
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers import student
-
-_LOG_TAU = math.log(math.tau)
+from fitd.solvers.figures import deviance, goodness, infer
 
 
 @functools.lru_cache(1024)
@@ -21,16 +21,22 @@ def critical_value(freedom: float, confidence: float) -> float:
     return student.critical_value(freedom, confidence) if freedom > 0 else math.nan
 
 
+def plain_noise(
+    sums: Sequence[float], spare_rows: float, y_scale: float, weights: Weights
+) -> tuple[float, float]:
+    """`noise_of` a least-squares fit."""
+    if weights.kind == "sigma":
+        return y_scale / weights.root, math.inf
+    return math.sqrt(sums[2] / spare_rows) if spare_rows > 1e-9 else math.nan, float(spare_rows)
+
+
 def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:
     """The scaled standard deviation of a reading of weight 1, and its degrees of freedom."""
     data = task.data
-    if data.weights.kind == "sigma":
-        return 1 / data.unit, math.inf
-    freedom = float(data.rows.count - outcome.precision.estimated)
-    if not freedom > 1e-9:
-        return math.nan, freedom
-    if math.isnan(outcome.scale):
-        return math.sqrt(outcome.sums[2] / freedom), freedom
+    spare = data.rows.count - outcome.precision.estimated
+    noise, freedom = plain_noise(outcome.sums, spare, data.y_scale, data.weights)
+    if math.isnan(outcome.scale) or not 1e-9 < freedom < math.inf:
+        return noise, freedom
     # Outliers would swell the sum of squares. An M-estimate's scale is of r, a quantile's of w r.
     typical = math.sqrt(data.survey.weight / data.rows.count)
     return outcome.scale * (typical if task.spec.loss.is_robust else 1 / typical), freedom
@@ -46,17 +52,6 @@ def covariance_root(task: Task, outcome: Outcome) -> Floats | None:
     return root
 
 
-def deviance(data: Observations, squares: float) -> float:
-    """−2 log-likelihood under normal errors, from the scaled Σ w r²."""
-    count, weights, unit = data.rows.count, data.weights, data.unit
-    if weights.kind == "sigma":
-        return squares * unit * unit + count * _LOG_TAU - weights.log_sum
-    if not squares > 0:
-        return -math.inf
-    log_unit = math.log(weights.root) - math.log(data.y_scale)
-    return count * (_LOG_TAU + 1 + math.log(squares / count) + 2 * log_unit) - weights.log_sum
-
-
 def corrected_aic(task: Task, outcome: Outcome) -> float:
     """AICc. Fits that are exact to rounding count as equally good, so the simplest wins."""
     data, size = task.data, outcome.precision.estimated
@@ -69,40 +64,76 @@ def corrected_aic(task: Task, outcome: Outcome) -> float:
         raise FitError(
             f"AICc needs more than {size + 1:.3g} rows for this model, and there are {count}.", "/y"
         )
-    if not math.isfinite(deviance(data, squares)):
+    fit = deviance(count, squares, data.y_scale, *data.weights.figures)
+    if not math.isfinite(fit):
         raise FitError("AICc overflows. Check the units of sigma.", "/sigma")
-    return deviance(data, squares) + 2 * size * count / (count - size - 1)
+    return fit + 2 * size * count / (count - size - 1)
 
 
 def is_constant(data: Observations) -> bool:
     return data.survey.y_low == data.survey.y_high
 
 
-def statistics_of(task: Task, outcome: Outcome) -> Statistics:
-    data, precision = task.data, outcome.precision
-    count, unit, squares, variation = data.rows.count, data.unit, outcome.sums[2], outcome.sums[3]
-    freedom = count - precision.estimated
-    unexplained = math.nan if is_constant(data) or not variation else squares / variation
-    per_freedom = 1 / freedom if freedom > 1e-9 else math.nan
-    # An exact interpolation leaves no variance to estimate.
-    known = data.weights.kind == "sigma"
-    fit = deviance(data, squares) if freedom > 1e-9 or known else math.nan
-    size = precision.estimated + (not known)
-    statistics: Statistics = {
+def parameters_of(
+    names: Sequence[str],
+    values: list[float],
+    errors: list[float],
+    scales: Sequence[str],
+    freedom: float,
+    confidence: float,
+) -> dict[str, Parameter]:
+    """`scales` are the parameters whose intervals are taken on the log scale."""
+    critical, parameters = critical_value(freedom, confidence), dict[str, Parameter]()
+    for name, value, error in zip(names, values, errors, strict=True):
+        interval: list[float | None] | None = None
+        chance = None
+        if error < math.inf:
+            low, high, chance = infer(value, error, freedom, critical, name in scales)
+            interval = [low, high]
+        parameters[name] = {
+            "value": value,
+            "standard_error": error,
+            "interval": interval,
+            "p_value": chance,
+        }
+    return parameters
+
+
+def norms_of(sums: Sequence[float], y_scale: float) -> ResidualNorms:
+    return {"l1": sums[0] / y_scale, "l2": math.sqrt(sums[1]) / y_scale, "linf": sums[4] / y_scale}
+
+
+def goodness_of(
+    count: int, rank: int, estimated: float, sums: Sequence[float], y_scale: float, weights: Weights
+) -> Statistics:
+    rss, rmse, deviation, r_squared, adjusted, aic, bic = goodness(
+        count, estimated, sums[2], sums[3], y_scale, *weights.figures
+    )
+    return {
         "n": count,
-        "rank": precision.rank,
-        "degrees_of_freedom": freedom,
-        "rss": squares * unit * unit,
-        "rmse": math.sqrt(squares / count) * unit,
-        "residual_sd": math.sqrt(squares * per_freedom) * unit,
-        "r_squared": 1 - unexplained,
-        "adjusted_r_squared": 1 - unexplained * (count - 1) * per_freedom,
-        "aic": fit + 2 * size,
-        "bic": fit + math.log(count) * size,
+        "rank": rank,
+        "degrees_of_freedom": count - estimated,
+        "rss": rss,
+        "rmse": rmse,
+        "residual_sd": deviation,
+        "r_squared": r_squared,
+        "adjusted_r_squared": adjusted,
+        "aic": aic,
+        "bic": bic,
     }
+
+
+def statistics_of(task: Task, outcome: Outcome) -> Statistics:
+    data, precision, sums = task.data, outcome.precision, outcome.sums
+    statistics = goodness_of(
+        data.rows.count, precision.rank, precision.estimated, sums, data.y_scale, data.weights
+    )
+    if is_constant(data):
+        statistics["r_squared"] = statistics["adjusted_r_squared"] = None
     if task.model.is_linear and not task.model.has_intercept:
-        total = variation + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
-        statistics["uncentered_r_squared"] = 1 - squares / total if total else math.nan
+        total = sums[3] + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
+        statistics["uncentered_r_squared"] = 1 - sums[2] / total if total else math.nan
     if outcome.method == "irls":
-        statistics["scale"] = outcome.scale * (unit if known else 1 / data.y_scale)
+        known = data.weights.kind == "sigma"
+        statistics["scale"] = outcome.scale * (data.unit if known else 1 / data.y_scale)
     return statistics

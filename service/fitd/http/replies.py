@@ -47,12 +47,17 @@ def encode(result: Any, *, small: bool) -> Reply:
     return Reply([_dumps(result)] if small else _gathered(_pieces(result)))
 
 
+def packed(fit: Any) -> orjson.Fragment:
+    """A batch's fit as text, which takes a third of the memory of its objects."""
+    return orjson.Fragment(orjson.dumps(fit, _nested))
+
+
 def _dumps(value: Any) -> bytes:
     # orjson hands back the arrays that are not contiguous.
     return orjson.dumps(value, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
     if isinstance(value, dict) and value:
         for index, (key, item) in enumerate(value.items()):
             yield (b"," if index else b"{") + orjson.dumps(key) + b":"
@@ -64,7 +69,8 @@ def _pieces(value: Any) -> Iterator[bytes]:
         for start in range(0, len(value), step):
             part = value[start : start + step]
             text = orjson.dumps(part, _nested) if listed else _dumps(part)
-            yield (b"," if start else b"[") + text[1:-1]
+            yield b"," if start else b"["
+            yield memoryview(text)[1:-1]
         yield b"]"
     else:
         yield _dumps(value)
@@ -75,12 +81,13 @@ def _nested(value: Any) -> orjson.Fragment:
     return orjson.Fragment(_dumps(value) if value.size < _ARRAY_PIECE else b"".join(_pieces(value)))
 
 
-def _gathered(pieces: Iterator[bytes]) -> list[bytes]:
+def _gathered(pieces: Iterator[bytes | memoryview]) -> list[bytes]:
     """Join small pieces, since each costs a write to the socket."""
-    gathered, run = [], bytearray()
+    gathered, run, size = [], [], 0
     for piece in pieces:
-        run += piece
-        if len(run) >= 2**18:
-            gathered.append(bytes(run))
-            run.clear()
-    return [*gathered, bytes(run)]
+        run.append(piece)
+        size += len(piece)
+        if size >= 2**18:
+            gathered.append(b"".join(run))
+            run, size = [], 0
+    return [*gathered, b"".join(run)]

@@ -8,6 +8,7 @@ from fitd.fitting.data import Dataset
 from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.replies import packed
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
 
@@ -48,7 +49,7 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     shapes = [data.x.values.shape for _, data in members if isinstance(data, Dataset)]
     costs = {shape: expected_cost(spec, *shape) for shape in set(shapes)}
     yield total(costs[shape] for shape in shapes)
-    return operations.fit_batch(spec, members, call.budget)
+    return operations.fit_batch(spec, members, call.budget, packed)
 
 
 @endpoint("/v1/compare", takes=CompareRequest, gives=CompareReply, examples=examples.COMPARE)

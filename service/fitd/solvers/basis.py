@@ -154,7 +154,7 @@ def _monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
     return out
 
 
-@kernel(read(2, INT), read(1), read(2, INT), read(2), FLOAT)
+@kernel(read(2, INT), read(1), read(2, INT), read(2, layout="A"), FLOAT)
 def place(
     links: Ints, nodes: Floats, raised: Ints, extents: Floats, weight: float
 ) -> tuple[Floats, Floats, Floats]:

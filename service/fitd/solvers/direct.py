@@ -49,7 +49,7 @@ def invert_triangle(factor: Floats, root: Floats, lengths: Floats) -> float:
 
 
 @kernel(read(2), read(1))
-def _back_substitute(factor: Floats, noise: Floats) -> tuple[Floats, Floats, float]:
+def solve_factor(factor: Floats, noise: Floats) -> tuple[Floats, Floats, float]:
     size = len(noise)
     params, root, lengths = np.zeros(size), np.empty((size, size)), np.empty(size)
     condition = invert_triangle(factor, root, lengths)
@@ -63,7 +63,7 @@ def _back_substitute(factor: Floats, noise: Floats) -> tuple[Floats, Floats, flo
 
 def solve_triangular(factor: Floats, noise: Floats, tolerance: float, exempt: int = 0) -> Inverse:
     """Solve by back-substitution. `noise` is the length of each column's rounding error."""
-    params, root, condition = _back_substitute(factor, noise)
+    params, root, condition = solve_factor(factor, noise)
     return Inverse(params, root, condition if condition * tolerance < 0.01 else math.inf)
 
 

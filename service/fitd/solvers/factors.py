@@ -18,16 +18,16 @@ Columns = Callable[[Block], Floats]
 Factorise = Callable[[Rows, Columns], Floats]
 
 #: Up to this many columns, BLAS spends more on packing than on multiplying.
-_NARROW = 32
+NARROW = 32
 
 
 def gram(block: Block, columns: Columns) -> Floats:
     matrix = columns(block)
-    return _narrow_gram(matrix) if len(matrix) <= _NARROW else np.dot(matrix, matrix.T)
+    return narrow_gram(matrix) if len(matrix) <= NARROW else np.dot(matrix, matrix.T)
 
 
 @kernel(read(2), reorder=True)
-def _narrow_gram(matrix: Floats) -> Floats:
+def narrow_gram(matrix: Floats) -> Floats:
     """Two rows against four at a time, in pieces that stay in the nearest cache."""
     size, rows = matrix.shape
     last, out = size - 1, np.zeros((size + 3, size + 3))
@@ -81,28 +81,11 @@ def cholesky(moments: Floats) -> Floats:
 
 
 def by_normal_equations(rows: Rows, columns: Columns) -> Floats:
-    """Cholesky's factor of MᵀM: the fastest way, but it squares the condition number."""
+    """Cholesky's factor of MᵀM: the fastest way, but it squares the condition number.
+
+    For a straight line these are the textbook's steps: centre the sums, and divide Sxy by Sxx.
+    """
     return cholesky(rows.reduce(gram, operator.add, columns))
-
-
-def by_closed_form(rows: Rows, columns: Columns) -> Floats:
-    """A straight line's factor, from the centred sums that give slope = Sxy / Sxx."""
-    moments = rows.reduce(gram, operator.add, columns).tolist()
-    if len(moments) == 2:  # Through the origin, nothing is centred.
-        (sxx, sxy), (_, syy) = moments
-        return np.array(_slope_rows(sxx, sxy, syy))
-    (weight, sx, sy), (_, sxx, sxy), (_, _, syy) = moments
-    slope, rest = _slope_rows(
-        sxx - sx * sx / weight, sxy - sx * sy / weight, syy - sy * sy / weight
-    )
-    root = math.sqrt(weight)
-    return np.array([[root, sx / root, sy / root], [0.0, *slope], [0.0, *rest]])
-
-
-def _slope_rows(sxx: float, sxy: float, syy: float) -> list[list[float]]:
-    root = math.sqrt(max(sxx, 0.0))
-    explained = sxy / root if root else 0.0
-    return [[root, explained], [0.0, math.sqrt(max(syy - explained**2, 0.0))]]
 
 
 def triangle(matrix: Floats) -> Floats:

@@ -26,10 +26,10 @@ from fitd.solvers.program import (
     run,
 )
 from fitd.solvers.solution import Control, Solution, Stop
-from fitd.solvers.threads import spread
+from fitd.solvers.threads import aside, spread
 from fitd.solvers.triangles import add_diagonal_row, back_substitute, reduce_columns
 
-#: Values evaluated, beyond which one fit's starts are shared among threads.
+#: Values evaluated, beyond which another thread is worth waking.
 _WORTH_SHARING = 200_000
 _STOPS = list(Stop)
 _TIME_LIMIT = int(Stop.TIME_LIMIT)
@@ -139,7 +139,7 @@ def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats)
     return cost if terms <= _CANCELLING**2 * before else math.inf
 
 
-@kernel(*STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, read(1, BOOL))
+@kernel(*STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, BOOL, read(1, BOOL))
 def _minimise(
     program: Program,
     x: Floats,
@@ -153,6 +153,7 @@ def _minimise(
     tolerance: float,
     max_iterations: int,
     history_length: int,
+    best_only: bool,
     halt: Flags,
 ) -> tuple[Floats, Ints, Ints, Floats]:
     fits, starts, size = params.shape
@@ -182,17 +183,22 @@ def _minimise(
         if rows <= CHUNK:
             load(registers, data, trial)
             run(program.code, registers, rows, ON_X_ALONE)
-        for start in range(starts):
+        for attempt in range(starts + best_only):
+            # With `best_only`, the starts are only compared, and then the first slot gets the best.
+            start = origin = attempt % starts
+            limit = 0 if best_only and attempt < starts else max_iterations
+            for other in range(starts if attempt == starts else 0):
+                origin = other if cost[fit, other] < cost[fit, origin] else origin
             for k in range(size):
                 vectors[LOWER, k], vectors[UPPER, k] = restraints[fit, 0, k], restraints[fit, 1, k]
-                trial[k] = min(max(params[fit, start, k], vectors[LOWER, k]), vectors[UPPER, k])
+                trial[k] = min(max(params[fit, origin, k], vectors[LOWER, k]), vectors[UPPER, k])
             for k in range(len(numbers)):
                 numbers[k] = 0.0
             status, screened = 0, 0.0
             if halt[0] and start:
                 status, numbers[COST] = _TIME_LIMIT, math.inf
             while not status:
-                if projecting or max_iterations == 0:
+                if projecting or limit == 0:
                     for k in linear[:-1]:
                         trial[k] = 0.0
                     _linearise(
@@ -201,7 +207,7 @@ def _minimise(
                     )  # fmt: skip
                     _add_ridge(factor, trial, ridge, work[0])
                     screened = _solve_linear(vectors, factors, solved, work)
-                    if max_iterations == 0:
+                    if limit == 0:
                         numbers[COST] = screened if screened < math.inf else math.inf
                         for k in range(size):
                             vectors[BEST, k] = trial[k]
@@ -214,7 +220,7 @@ def _minimise(
                 if screened == math.inf:
                     factor[size, size] = math.inf
                 status = marquardt.advance(
-                    vectors, factors, numbers, solved, boldness, tolerance, max_iterations
+                    vectors, factors, numbers, solved, boldness, tolerance, limit
                 )
                 if 0 < numbers[ITERATIONS] <= history_length:
                     history[fit, start, int(numbers[ITERATIONS]) - 1] = numbers[COST]
@@ -245,16 +251,14 @@ def minimise(
     tolerance = control.tolerance_or(marquardt.TOLERANCE)
 
     def run_from(params: Floats) -> Minima:
-        return Minima(
-            params, *_minimise(*stack, params, solved, boldness, tolerance, limit, history, halt)
-        )
+        settings = boldness, tolerance, limit, history, best_only, halt
+        found = params, *_minimise(*stack, params, solved, *settings)
+        return Minima(*[array[:, :1] for array in found] if best_only else found)
 
     params = np.array(starts, order="C")
-    if best_only:
-        cost = _minimise(*stack, params, solved, boldness, tolerance, 0, 0, halt)[0]
-        return run_from(params[np.arange(len(params)), cost.argmin(axis=1), None])
-    work = params.size * (stack.y.shape[1] + 50) * (1 + min(limit, 20))
-    if len(params) > 1 or work < _WORTH_SHARING:
+    if params.size * (stack.y.shape[1] + 50) * (1 + min(limit, 20)) < _WORTH_SHARING:
         return run_from(params)
+    if len(params) > 1 or best_only:
+        return aside(run_from, params)
     parts = spread(run_from, np.array_split(params, min(8, params.shape[1]), axis=1))
     return Minima._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))

@@ -17,7 +17,7 @@ def _log_peak(freedom: float) -> float:
     return series - math.log(2 * math.pi) / 2
 
 
-@kernel(FLOAT, FLOAT, brief=True)
+@inner()
 def tails(t: float, freedom: float) -> float:
     """The chance of a value further from zero than t. Infinite freedom gives the normal's.
 

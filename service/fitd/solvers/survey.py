@@ -27,44 +27,45 @@ class Survey(Record, frozen=True):
 
 
 @inner(reorder=True, inline=True)
-def _extend(out: Floats, values: Floats, shares: Floats, size: int) -> None:
-    """Widen [−low, high, mean]. Each value is shrunk before it is added, so none can overflow."""
-    negated_low, high, mean = out[0], out[1], 0.0
+def _extend(out: Floats, j: int, values: Floats, shares: Floats, size: int) -> None:
+    """Widen column j. Each value is shrunk before it is added, so that no mean can overflow."""
+    negated_low, high, mean = -out[0, j], out[1, j], 0.0
     for i in range(size):
         negated_low, high = larger(negated_low, -values[i]), larger(high, values[i])
         mean += shares[i] * values[i]
-    out[0], out[1], out[2] = negated_low, high, out[2] + mean
+    out[0, j], out[1, j], out[2, j] = -negated_low, high, out[2, j] + mean
 
 
-@kernel(read(2, layout="A"), read(1), read(1), reorder=True)
-def _extents(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """[low, high, mean] for each column and for y, and then the total weight."""
-    rows, columns = x.shape
-    out, weight = np.zeros((columns + 2, 3)), 0.0
+@kernel(read(3, layout="A"), read(2), read(2), reorder=True)
+def extents(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """For each data set, the rows [low, high, mean] of its columns and then of y. The total weight
+    stands after the lows."""
+    fits, rows, columns = x.shape
+    out = np.zeros((fits, 3, columns + 2))
     column, shares = np.empty(min(rows, _CHUNK)), np.empty(min(rows, _CHUNK))
-    for j in range(columns + 1):
-        out[j, 0] = out[j, 1] = -np.inf
-    for i in range(rows):
-        weight += weights[i]
-    for first in range(0, rows, _CHUNK):
-        size, part, weighted = min(_CHUNK, rows - first), x[first:], weights[first:]
-        for i in range(size):
-            shares[i] = weighted[i] / weight
-        _extend(out[columns], y[first:], shares, size)
-        for i in range(size):
-            shares[i] = 1 / rows
-        for j in range(columns):
+    for fit in range(fits):
+        own, weight = out[fit], 0.0
+        for j in range(columns + 1):
+            own[0, j], own[1, j] = np.inf, -np.inf
+        for i in range(rows):
+            weight += weights[fit, i]
+        for first in range(0, rows, _CHUNK):
+            size, part, weighted = min(_CHUNK, rows - first), x[fit, first:], weights[fit, first:]
             for i in range(size):
-                column[i] = part[i, j]
-            _extend(out[j], column, shares, size)
-    for j in range(columns + 1):
-        out[j, 0] = -out[j, 0]
-    out[columns + 1, 0] = weight
+                shares[i] = weighted[i] / weight
+            _extend(own, columns, y[fit, first:], shares, size)
+            for i in range(size):
+                shares[i] = 1 / rows
+            for j in range(columns):
+                for i in range(size):
+                    column[i] = part[i, j]
+                _extend(own, j, column, shares, size)
+        own[0, columns + 1] = weight
     return out
 
 
 def survey(block: Block) -> Survey:
-    low, high, mean = _extents(block.x, block.y, block.weights).T.tolist()
+    low, high, mean = extents(block.x[None], block.y[None], block.weights[None])[0].tolist()
     weight, _, _ = low.pop(), high.pop(), mean.pop()
     return Survey(len(block.y), low, high, mean, low.pop(), high.pop(), mean.pop(), weight)
 

@@ -4,11 +4,12 @@ BLAS gets one thread, because its own pool fights with other requests and other 
 fits are split into blocks here instead, in a way that does not depend on the number of threads.
 """
 
+import contextlib
 import contextvars
 import itertools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -21,6 +22,13 @@ Result = TypeVar("Result")
 class _Pool:
     helpers = 0
     executor = ThreadPoolExecutor(os.cpu_count(), "fitd-block")
+
+
+class _Own(threading.local):
+    turn: "threading.Lock | None" = None
+
+
+_OWN = _Own()
 
 
 def use_threads(count: int) -> None:
@@ -58,3 +66,25 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
         if not helper.cancel():
             helper.result()
     return [results[index] for index in range(len(items))]
+
+
+@contextlib.contextmanager
+def taking(turn: threading.Lock) -> Iterator[None]:
+    """Threads that all run Python only fight over the GIL, so they take turns at that."""
+    with turn:
+        _OWN.turn = turn
+        try:
+            yield
+        finally:
+            _OWN.turn = None
+
+
+def aside(kernel: Callable[..., Result], *arguments: object) -> Result:
+    """Run a long kernel, while another thread has this one's turn."""
+    if (turn := _OWN.turn) is None:
+        return kernel(*arguments)
+    turn.release()
+    try:
+        return kernel(*arguments)
+    finally:
+        turn.acquire()

@@ -18,8 +18,6 @@ from fitd.solvers.program import evaluate
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Stop
 
-#: Exact data do not pin down a parameter whose effect is at the level of rounding.
-_LEAST_NOISE = 1e-10
 _REMEDY = "fix a parameter whose value you know"
 
 
@@ -35,13 +33,12 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
         notices.append({"code": "unused_column", "message": message})
 
     precision = outcome.precision
-    noise = noise if noise > _LEAST_NOISE else _LEAST_NOISE
-    suspect = outcome.solution.stop == Stop.STALLED or precision.condition > 1e5
-    # No standard error swings the curve by more than the noise times the condition number.
-    can_swing = (noise * precision.condition) ** 2 > outcome.sums[3]
-    for k in range(len(values)) if can_swing else model.formula.nonlinear:
-        suspect = suspect or precision.spreads[k] * noise * (1 + 3 * can_swing) > abs(values[k])
-    if suspect and (vague := _vague(task, model, outcome, np.multiply(precision.spreads, noise))):
+    suspect = outcome.solution.stop == Stop.STALLED or is_suspect(
+        model.formula, values, precision.spreads, noise, precision.condition, outcome.sums[3]
+    )
+    if suspect and (
+        vague := _vague(task, model, outcome, np.multiply(precision.spreads, _audible(noise)))
+    ):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
             f"densely, {_REMEDY}, or choose a simpler model."
@@ -59,6 +56,29 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
             )
             notices.append({"code": "poorly_determined", "message": message})
     return notices
+
+
+def is_suspect(
+    formula: Formula,
+    values: list[float],
+    spreads: list[float],
+    noise: float,
+    condition: float,
+    variation: float,
+) -> bool:
+    """Whether a fit deserves the closer look that may find it poorly determined."""
+    noise = _audible(noise)
+    # No standard error swings the curve by more than the noise times the condition number.
+    can_swing = noise * condition > math.sqrt(variation)
+    for k in range(len(values)) if can_swing else formula.nonlinear:
+        if spreads[k] * noise * (1 + 3 * can_swing) > abs(values[k]):
+            return True
+    return condition > 1e5
+
+
+def _audible(noise: float) -> float:
+    """Exact data do not pin down a parameter whose effect is at the level of rounding."""
+    return noise if noise > 1e-10 else 1e-10
 
 
 def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fitd.errors import listed, quoted
 from fitd.fitting.curves.graph import Graph
-from fitd.fitting.curves.syntax import FUNCTIONS, Node, formula_error, parse
+from fitd.fitting.curves.syntax import FUNCTIONS, Node, formula_error, parse, spell_numbers
 from fitd.solvers.program import Op
 
 MAX_PARAMETERS = 100
@@ -80,10 +80,8 @@ class Formula:
         """The formula with these in place of its columns and parameters."""
         return self._template.format(*columns, *parameters)
 
-    def spell(self, columns: Sequence[str], values: Sequence[float]) -> str:
-        numbers = [
-            f"{value!r}" if value > 0 else f"({value!r})" if value else "0.0" for value in values
-        ]
+    def spell(self, columns: Sequence[str], values: list[float]) -> str:
+        numbers = [f"({text})" if text[0] == "-" else text for text in spell_numbers(values)]
         return self.written(columns, numbers)
 
 

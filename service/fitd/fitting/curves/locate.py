@@ -49,27 +49,30 @@ class Locator(Record, frozen=True):
     more: Block | None = None
 
     def locate(self) -> Located:
-        if (start := self._given_start()) is not None:
-            return self._from_starts(start)
-        named, stack = self.named, self.stack
-        if named is None or self.given is not None or self.restrained or not named.tries:
+        named, stack, found = self.named, self.stack, self.without_search()
+        if found is None:
             best = self._polish(stack, self._search(np.arange(len(stack.y))))
             return self._finish(
                 self._unmirrored(named, best) if named and self.restrained else best
             )
-
-        # Most fits of a named curve are settled by the best of a few candidates.
-        candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
-        quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_ITERATIONS))
-        found = self._finish(
-            minimise(stack, candidates, self.formula.linear, quick, best_only=True)
-        )
-        doubtful = self._in_doubt(found)
-        if not doubtful or named.tries == 1:
+        doubtful = self.in_doubt(found)
+        if not doubtful:
             return found
         fits = np.array(doubtful)
         again = self._polish(stack.take(fits), self._search(fits, found.minima.params[fits]))
         return self._finish(found.minima.replacing(fits, again))
+
+    def without_search(self) -> Located | None:
+        """From the caller's starts, or for a named curve from the best of a few candidates, which
+        settles most of its fits."""
+        named, stack = self.named, self.stack
+        if (start := self._given_start()) is not None:
+            return self._from_starts(start)
+        if named is None or self.given is not None or self.restrained or not named.tries:
+            return None
+        candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
+        quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_ITERATIONS))
+        return self._finish(minimise(stack, candidates, self.formula.linear, quick, best_only=True))
 
     def rough_start(self) -> Floats:
         """For one fit by another method: the caller's start, or else a loose find of the search."""
@@ -78,8 +81,11 @@ class Locator(Record, frozen=True):
             return start[0, 0]
         return self.canonical(self._search(np.arange(1), tolerance=0.1))[0]
 
-    def _in_doubt(self, found: Located) -> list[int]:
-        """A close, sharply determined fit leaves no room for a better one elsewhere."""
+    def in_doubt(self, found: Located) -> list[int]:
+        """The fits that need the search after all. A close, sharply determined one leaves no room
+        for a better one elsewhere."""
+        if self.given is not None or not self.formula.nonlinear:
+            return []
         freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
         # With few rows to spare, a wrong curve comes close by chance.
         close = min(0.03, 0.001 * freedom)
@@ -203,7 +209,10 @@ class Locator(Record, frozen=True):
         return found.replacing(dodging[good], kept.take(good))
 
     def _finish(self, found: Minima) -> Located:
-        params, costs = self.canonical(found.params[:, 0]), found.cost.ravel().tolist()
+        params, costs = (
+            self.canonical(np.ascontiguousarray(found.params[:, 0])),
+            found.cost.ravel().tolist(),
+        )
         factors, totals = linearise(*self.stack[:5], params)
         sums = totals.tolist()
         # Far out towards infinity, the usual signs can make huge terms cancel and lose the curve.

@@ -16,7 +16,7 @@ from fitd.solvers.rows import Block
 
 
 @functools.lru_cache(256)
-def _spelt(names: tuple[str, ...]) -> list[str]:
+def spelt(names: tuple[str, ...]) -> list[str]:
     return [spell_name(name) for name in names]
 
 
@@ -65,7 +65,7 @@ class CurveModel(Record, frozen=True):
         return columns
 
     def equation(self, task: Task, outcome: Outcome, warnings: list[Notice]) -> str:
-        columns = _spelt(task.data.names)
+        columns = spelt(task.data.names)
         if self.x_origin:
             columns = [f"({columns[0]} {'+' if self.x_origin < 0 else '-'} {abs(self.x_origin)!r})"]
         return self.formula.spell(columns, outcome.values)

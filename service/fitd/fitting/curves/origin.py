@@ -7,12 +7,18 @@ from fitd.fitting.curves.tasks import model_of
 from fitd.fitting.restraints import restrain
 from fitd.fitting.task import Outcome, Task
 
-#: x gets an origin if an exponential changes by more than e to this power before the data begin.
-_FAR = 30.0
+
+def _is_far(low: float, high: float) -> bool:
+    return max(low, -high) > 3 * (high - low)
 
 
-def _gap(task: Task) -> float:
-    return max(task.data.survey.low[0], -task.data.survey.high[0], 0.0)
+def _overflows(low: float, high: float, rates: list[float]) -> bool:
+    """Whether an exponential changes by more than e³⁰ before the data begin."""
+    return max(map(abs, rates)) * max(low, -high) > 30
+
+
+def needs_no_origin(low: float, high: float, rates: list[float]) -> bool:
+    return not (_is_far(low, high) or _overflows(low, high, rates))
 
 
 def _from_smallest(task: Task) -> Task:
@@ -26,7 +32,8 @@ def fit_with_origins(
 ) -> tuple[list[Task], list[Outcome | FitError]]:
     """Fit from the origin that looks right, and again wherever the rates show that it was not."""
     spec, indexes = tasks[0].spec, [tasks[0].model.names.index(rate) for rate in rates]
-    far = [_gap(t) > 3 * (t.data.survey.high[0] - t.data.survey.low[0]) for t in tasks]
+    ranges = [(task.data.survey.low[0], task.data.survey.high[0]) for task in tasks]
+    far = [_is_far(*own) for own in ranges]
     probes = [_from_smallest(t) if is_far else t for t, is_far in zip(tasks, far, strict=True)]
     # What the caller says of an amplitude or a phase holds for one origin only.
     uncertain = any(far) and bool(spec.parameters or spec.penalty)
@@ -37,8 +44,8 @@ def fit_with_origins(
     outcomes, placed, again = fit(probes), [], []
     for index, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True)):
         wanted = far[index]
-        if isinstance(outcome, Outcome) and _gap(task):
-            wanted = max([abs(outcome.values[rate]) for rate in indexes]) * _gap(task) > _FAR
+        if isinstance(outcome, Outcome):
+            wanted = _overflows(*ranges[index], [outcome.values[rate] for rate in indexes])
         placed.append(_from_smallest(task) if wanted else task)
         if uncertain or wanted != far[index]:
             again.append(index)

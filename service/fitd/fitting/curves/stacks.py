@@ -26,14 +26,14 @@ def is_stacked(task: Task) -> bool:
 
 
 @functools.lru_cache(16)
-def _unrestrained(size: int) -> Floats:
+def unrestrained(size: int) -> Floats:
     return np.tile([[-np.inf], [np.inf], [0.0]], (1, 1, size))
 
 
 def bounds_of(task: Task) -> Floats:
     """[lower, upper]."""
     if task.restraints is None:
-        return _unrestrained(len(task.model.names))[0, :2]
+        return unrestrained(len(task.model.names))[0, :2]
     return np.array(task.restraints[:2])
 
 
@@ -41,7 +41,7 @@ def stack_of(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
     x, y, weights, _ = zip(*blocks, strict=True)
     models = [model_of(task) for task in tasks]
     if tasks[0].restraints is None:
-        restraints = _unrestrained(len(models[0].names)).repeat(len(tasks), axis=0)
+        restraints = unrestrained(len(models[0].names)).repeat(len(tasks), axis=0)
     else:
         restraints = np.array([task.restraints[:3] for task in tasks if task.restraints])
     return Stack(

@@ -85,15 +85,14 @@ def nearest_equivalent(
             (candidates[:, :, phases] - centre) / math.tau
         )
         candidates = np.hstack([params[:, None], candidates])
-        if (
-            not (phases or amplitudes_decide)
-            and (_distance(formula, candidates, starts).argmin(axis=1) == 0).all()
-        ):
+        hopeful = _distance(formula, candidates, starts).argmin(axis=1) > 0
+        hopeful |= bool(phases or amplitudes_decide)
+        if not hopeful.any():
             break
         candidates, cost = screen(formula, stack, candidates, deadline)
         same = np.abs(cost - cost[:, :1]) <= 1e-9 * cost[:, :1] + 1e-26 * stack.weights.shape[1]
         distance = np.where(same, _distance(formula, candidates, starts), np.inf)
-        nearer = distance.min(axis=1) < distance[:, 0] * (1 - 1e-6)
+        nearer = hopeful & (distance.min(axis=1) < distance[:, 0] * (1 - 1e-6))
         if not nearer.any():
             break
         params = np.where(nearer[:, None], candidates[fits, distance.argmin(axis=1)], params)

@@ -20,7 +20,9 @@ from fitd.solvers.survey import merge_sums
 
 #: The normal equations lose condition² · ε in the standard errors; refinement mends the rest.
 #: "auto" allows 1e-13 where QR costs nothing and 1e-10 otherwise. Named, they may lose 1e-6.
-_SMALL_CONDITION, _LARGE_CONDITION, _NAMED_CONDITION = 30.0, 1e3, 1e5
+SMALL_CONDITION, _LARGE_CONDITION, _NAMED_CONDITION = 30.0, 1e3, 1e5
+#: A step of refinement this small beside the residuals leaves their sums as they are.
+REFINED = 1e-12
 
 
 class Solved(Record, frozen=True):
@@ -40,7 +42,7 @@ def model_of(task: Task) -> PolynomialModel:
 
 def condition_limit(task: Task) -> float:
     small = task.data.rows.count * len(task.model.names) ** 2 < 1e6
-    return _SMALL_CONDITION if small else _LARGE_CONDITION
+    return SMALL_CONDITION if small else _LARGE_CONDITION
 
 
 def is_well_conditioned(task: Task, factor: Floats) -> bool:
@@ -199,7 +201,7 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
         if not change < before / 2:
             break
         params, before = refined, change
-        if change <= 1e-12 * math.sqrt(sums[2]) and solved.inverse.condition < 1e6:
+        if change <= REFINED * math.sqrt(sums[2]) and solved.inverse.condition < 1e6:
             break
         if change <= 1e-30 * math.sqrt(task.data.survey.weight):
             break

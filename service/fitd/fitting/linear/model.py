@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.arrays import EPSILON, Floats
 from fitd.errors import listed
-from fitd.fitting.curves.syntax import spell_name
+from fitd.fitting.curves.syntax import spell_name, spell_numbers
 from fitd.fitting.linear.terms import factor_text, spelt_terms, term_names, terms_of
 from fitd.fitting.observations import Observations
 from fitd.fitting.results import FittedModel, Notice
@@ -92,7 +92,7 @@ class PolynomialModel:
         spread = (found.y_high / 2 - found.y_low / 2) * self.y_scale
         if error <= 1e-9 * spread + 64 * EPSILON:
             terms = spelt_terms(task.data.names, self.degree, self.has_intercept)
-            return _sum_of_terms(outcome.values, terms)
+            return sum_of_terms(outcome.values, terms)
         if not error <= 2e-6 * spread + 64 * EPSILON:
             message = (
                 f"The raw coefficients of {listed(task.data.names, 5)} cancel or overflow, so "
@@ -106,11 +106,12 @@ class PolynomialModel:
             own = [f"({centred if shift else columns[column]}/{1 / scale!r})"] * (column >= 0)
             factors.append((factors[parent] if parent >= 0 else []) + own)
         values = (outcome.solution.params[0] / self.y_scale).tolist()
-        return _sum_of_terms(values, [factor_text(own) for own in factors])
+        return sum_of_terms(values, [factor_text(own) for own in factors])
 
 
-def _sum_of_terms(values: list[float], terms: list[str]) -> str:
+def sum_of_terms(values: list[float], terms: list[str]) -> str:
     text = ""
-    for value, term in zip(values, terms, strict=True):
-        text += f" {'-' if value < 0 else '+'} {abs(value)!r}{term}" if text else f"{value!r}{term}"
+    for number, term in zip(spell_numbers(values), terms, strict=True):
+        sign = "" if not text else " - " if number[0] == "-" else " + "
+        text += f"{sign}{number.lstrip('-') if text else number}{term}"
     return text
