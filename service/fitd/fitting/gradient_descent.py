@@ -1,6 +1,7 @@
 """Gradient descent on a task: its units, its start, and whether it really arrived."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fitd.fitting.methods import BY_NAME
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers import descent
-from fitd.solvers.descent import Batches, Linearise
+from fitd.solvers.descent import Batches
 from fitd.solvers.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -50,7 +51,9 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
             batches, start, bounds, length, choice.seed, task.control
         )
     else:
-        found = descent.descend_scaled(problem.linearise, start, bounds, length, task.control)
+        found = descent.descend_scaled(
+            lambda at: (problem.design, problem.residual(at)), start, bounds, length, task.control
+        )
 
     coordinates = frame.expand(found.params / units)
     params = frame.move(model, origin, coordinates)
@@ -129,11 +132,17 @@ def _textbook(task: Task, batches: Batches, start: Floats, bounds: Floats, rate:
     return found
 
 
-def descend_curve(task: Task, linearise: Linearise, start: Floats, bounds: Floats) -> Solution:
+def descend_curve(
+    task: Task, factor_at: Callable[[Floats], Floats], start: Floats, bounds: Floats
+) -> Solution:
+    def linearise(params: Floats) -> tuple[Floats, Floats]:
+        factor = factor_at(params)
+        return factor[:, :-1], factor[:, -1]
+
     rate, length = task.spec.method.learning_rate, math.sqrt(task.data.survey.weight)
     if rate is None:
         return descent.descend_scaled(linearise, start, bounds, length, task.control)
-    scaled_rate, factor = rate * task.data.unit * task.data.unit, linearise(start)
+    scaled_rate, factor = rate * task.data.unit * task.data.unit, factor_at(start)
     found = descent.descend_textbook_by_passes(linearise, start, bounds, scaled_rate, task.control)
     stable, first = (
         descent.largest_stable_rate(Batches.whole(factor)),

@@ -13,8 +13,8 @@ from fitd.arrays import Floats, Ints, finite
 from fitd.solvers.compiled import FLOAT, INT, inner, kernel, read, write
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: The factor of [Jacobian | residual] at some parameters.
-Linearise = Callable[[Floats], Floats]
+#: A factor's Jacobian and residual at some parameters. A Jacobian that is constant is one object.
+Linearise = Callable[[Floats], tuple[Floats, Floats]]
 
 TEXTBOOK_ITERATIONS = 100_000
 TEXTBOOK_TOLERANCE = 1e-9
@@ -146,15 +146,12 @@ def descend_textbook_by_passes(
     linearise: Linearise, start: Floats, bounds: Floats, rate: float, control: Control
 ) -> Solution:
     """The textbook rule where the Jacobian changes. A start or a step may be non-finite."""
-    params, history, factor = start, list[float](), linearise(start)
+    params, history, (design, residual) = start, list[float](), linearise(start)
     while not (stop := control.interruption(len(history), TEXTBOOK_ITERATIONS)):
-        step, rows = np.zeros(len(start)), Batches.whole(factor)
-        vectors, order = np.vstack([bounds - params, step]), np.arange(len(factor))[None]
-        tolerance = control.tolerance_or(TEXTBOOK_TOLERANCE)
-        _, short = _update(*rows, order, vectors, rate, tolerance, 1, step, np.empty(0))
-        params = np.clip(params + step, *bounds)
-        factor = linearise(params)
-        history.append(float(factor[:, -1] @ factor[:, -1]))
+        before, params = params, (params + rate * residual.dot(design)).clip(*bounds)
+        design, residual = linearise(params)
+        history.append(float(residual.dot(residual)))
+        short = math.hypot(*(params - before)) < control.tolerance_or(TEXTBOOK_TOLERANCE)
         if short or not math.isfinite(history[-1]):
             stop = Stop.CONVERGED if short else Stop.STALLED
             break
@@ -166,34 +163,37 @@ def descend_scaled(
 ) -> Solution:
     """Steps in columns of unit length, with Nesterov's momentum, restarted when it stops helping
     (O'Donoghue and Candès, 2015). The tolerance is relative to `size`, the length of the target."""
-    tolerance = control.tolerance_or(_SCALED_TOLERANCE) * size
-    point = best = previous = start
+    tolerance, (lower, upper) = control.tolerance_or(_SCALED_TOLERANCE) * size, bounds
+    point = best = previous = lengths = rates = descent = start
     lowest, caution, speed, history = math.inf, 1.0, 0, list[float]()
-    factor, lengths, rate, descent = linearise(start), start, 0.0, start
+    rate, measured, bounded = 0.0, None, np.isfinite(bounds).any()
+
+    def within(params: Floats) -> Floats:
+        return np.minimum(np.maximum(params, lower), upper) if bounded else params
+
     while not (stop := control.interruption(len(history), 200_000)):
-        design, residual = factor[:, :-1], factor[:, -1]
-        cost = float(residual @ residual)
-        if (
-            cost <= lowest + 1e-14 * (lowest + size * math.sqrt(lowest))
-            and np.isfinite(design).all()
-        ):
-            best, lowest, descent = point, cost, residual @ design
-            if speed % 64 == 0:
-                lengths = _lengths(design)
-                rate = 1 / max(1.0, float(np.linalg.norm(finite(design / lengths), 2))) ** 2
-        elif speed <= 1:
-            caution, speed = caution / 2, 0
+        design, residual = linearise(point)
+        cost = float(residual.dot(residual))
+        is_finite = design is measured or np.isfinite(design).all()
+        if is_finite and cost <= lowest + 1e-14 * (lowest + size * math.sqrt(lowest)):
+            best, lowest, descent = point, cost, residual.dot(design)
+            if speed % 64 == 0 and design is not measured:
+                measured, lengths = design, _lengths(design)
+                unit = design / lengths
+                rate = 1 / max(1.0, np.linalg.eigvalsh(finite(unit.T @ unit))[-1])
+                rates = caution * rate / lengths**2
         else:
+            if speed <= 1:
+                caution, rates = caution / 2, rates / 2
             speed = 0
         history.append(lowest)
-        landed = np.clip(best + caution * rate * descent / lengths**2, *bounds)
-        if not np.abs((landed - best) * lengths).max() > tolerance * rate:
+        landed = within(best + rates * descent)
+        if not math.hypot(*((landed - best) * lengths).tolist()) > tolerance * rate:
             stop = Stop.CONVERGED
             break
-        if descent @ (landed - previous) < 0:
-            speed = 0
-        point = np.clip(landed + speed / (speed + 3) * (landed - previous), *bounds)
-        previous, speed, factor = landed, speed + 1, linearise(point)
+        way = landed - previous
+        speed = 0 if descent.dot(way) < 0 else speed
+        point, previous, speed = within(landed + speed / (speed + 3) * way), landed, speed + 1
     return Solution(best, stop, len(history), history)
 
 

@@ -22,9 +22,12 @@ class LeastSquares(NamedTuple):
     noise: Floats
 
     def objective(self, params: Floats) -> float:
-        residual = self.target - self.design @ params
+        residual = self.residual(params)
         return float(residual @ residual + self.lasso @ np.abs(params))
+
+    def residual(self, params: Floats) -> Floats:
+        return self.target - self.design.dot(params)
 
     def linearise(self, params: Floats) -> Floats:
         """[design | residual]."""
-        return np.column_stack([self.design, self.target - self.design @ params])
+        return np.column_stack([self.design, self.residual(params)])

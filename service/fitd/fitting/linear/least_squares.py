@@ -77,8 +77,10 @@ def solve(
     rows: Rows,
     columns: factors.Columns,
     params: Floats,
+    normal: Floats | None = None,
 ) -> Solved:
-    """Minimise by the first method that is accurate. `columns` linearises at `params`."""
+    """Minimise by the first method that is accurate. `columns` linearises at `params`, and `normal`
+    is the normal equations' factor there, if it is known."""
     if methods[0].iterative:
         return iterate(task, frame, methods[0], best_factor(task, rows, columns), params)
     model, named, held, shift = task.model, len(methods) == 1, dict[int, float](), None
@@ -96,7 +98,8 @@ def solve(
         if squares and not named and (made_by or rows.count < len(model.names)):
             continue
         if method.factorise is not made_by:
-            factor, made_by = method.factorise(rows, columns), method.factorise
+            made_by = method.factorise
+            factor = normal if squares and normal is not None else made_by(rows, columns)
             if shift is not None:
                 factor[:, -1] -= factor[:, :-1] @ shift
         inverse = invert_free(task, frame, factor, params, held, method.solver)
@@ -182,7 +185,9 @@ def fit_least_squares(task: Task, frame: Frame | None, methods: list[Method]) ->
             factor[:, -1] -= factor[:, :-1] @ (start - params).sum(axis=0)
         solved = iterate(task, frame, methods[0], factor, start)
     else:
-        solved = solve(task, frame, methods, task.data.rows, columns, params)
+        known = origin_factor(task, model) if model.factored else None
+        normal = known if known is not None and is_well_conditioned(task, known) else None
+        solved = solve(task, frame, methods, task.data.rows, columns, params, normal)
     return conclude(task, model, solved, solved.solution.stop <= Stop.CONVERGED)
 
 

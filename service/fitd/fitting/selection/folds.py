@@ -1,5 +1,6 @@
 """Which rows are left out together, and how well a fit without them predicts them."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ def leaves_one_out(spec: FitSpec) -> bool:
     )
 
 
+@functools.lru_cache(4)
 def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
     """The fold of each of these rows. Each run of `folds` rows is dealt out from a random place,
     so folds are even in size and spread, and do not depend on how the rows are split."""
