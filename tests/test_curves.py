@@ -303,3 +303,11 @@ def test_an_outlier_does_not_take_a_narrow_peaks_place(client, loss, seed, rows,
     truth.y[row] -= 1e6 * np.ptp(curve)
     reply = fit(client, truth.x, truth.y, model="gaussian", loss=loss, include=["fitted"])
     np.testing.assert_allclose(reply["fitted"], curve, atol=8 * truth.noise)
+
+
+def test_a_peak_that_averaging_would_blur_is_still_found(client):
+    x = np.linspace(0, 100, 1_000)
+    y = 5 * np.exp(-(((x - 30) / 15) ** 2)) + 3 * np.exp(-(((x - 77.3) / 0.15) ** 2))
+    noise = 0.05 * np.random.default_rng(5).standard_normal(len(x))
+    reply = fit(client, x, y + noise, model=formula("a*exp(-((x-m)/s)^2)+b*exp(-((x-n)/t)^2)"))
+    assert reply["objective"] <= noise @ noise

@@ -5,6 +5,8 @@ the best of those to the end. Later rounds also redraw one or two parameters of 
 far, which mends a fit that has one term in the wrong place.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ from fitd.solvers.solution import Control
 Draw = Callable[[Ints, int, int], Floats]
 #: Further rounds for a wave that explains less than half of y.
 _WAVE_PATIENCE = 7
+_BINS = 80
 
 
 class Effort(NamedTuple):
@@ -67,14 +70,61 @@ def search(
     known: Floats | None,
     control: Control,
 ) -> Floats:
-    """Params near each fit's lowest minimum. `known` are earlier finds, one for each fit."""
+    """Params near each fit's lowest minimum. `known` are earlier finds, one for each fit.
+
+    Many rows are first averaged into a few. That find stands if it leaves only noise on them all.
+    """
+    rounds = functools.partial(_rounds, formula, draw, effort, known, control)
+    (fits, rows, columns), left = stack.x.shape, np.ones(len(stack.y), bool)
+    best = np.empty((fits, len(formula.names)))
+    # Averaging could hide the fainter of a formula's waves.
+    if rows > 4 * _BINS and columns == 1 and (effort.cautious or not structure_of(formula).waves):
+        coarse = _averaged(stack)
+        smooth = np.flatnonzero(_variation(coarse) > 0.9 * _variation(stack))
+        part, solved = stack.take(smooth), solvable(formula, stack, False)
+        brief = Control(control.deadline, 12, control.tolerance_or(1e-5))
+        if len(smooth):
+            found = minimise(part, rounds(coarse, smooth), solved, brief)
+            best[smooth] = _take(found.params, _ranked(formula, part, found.params, found.cost))[
+                :, 0
+            ]
+            unexplained, patterned = _leftovers(part, best[smooth], wild=5.0)
+            left[smooth] = patterned | ~(unexplained < 0.1)
+    if left.any():
+        best[left] = rounds(stack, np.flatnonzero(left))[:, 0]
+    return best
+
+
+def _averaged(stack: Stack) -> Stack:
+    """With each run of neighbours along the one column made a single row."""
+    order = stack.x[:, :, 0].argsort(axis=1)
+    x, y, weights = (_take(values, order) for values in (stack.x[:, :, 0], stack.y, stack.weights))
+    firsts = np.arange(_BINS) * order.shape[1] // _BINS
+    x, y, weights = np.add.reduceat([x * weights, y * weights, weights], firsts, axis=2)
+    return stack._replace(x=(x / weights)[:, :, None], y=y / weights, weights=weights)
+
+
+def _variation(stack: Stack) -> Floats:
+    return (stack.weights * (stack.y - stack.units[:, 1:]) ** 2).sum(axis=1)
+
+
+def _rounds(
+    formula: Formula,
+    draw: Draw,
+    effort: Effort,
+    known: Floats | None,
+    control: Control,
+    stack: Stack,
+    wanted: Ints,
+) -> Floats:
+    """The best few finds for each of the wanted fits, best first."""
     deadline, solved, fits = control.deadline, solvable(formula, stack, False), len(stack.y)
     tolerance = control.tolerance_or(1e-5)
     pool = np.zeros((fits, effort.followed, len(formula.names)))
     costs = np.full((fits, effort.followed), np.inf)
     if known is not None:
         pool[:, :1], costs[:, :1] = screen(formula, stack, known, deadline)
-    active, idle = np.arange(fits), np.zeros(fits, int)
+    active, idle = wanted, np.zeros(fits, int)
     waves = bool(structure_of(formula).waves)
     for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * waves):
         # A fit that is still poor gets ever more candidates, and a wave's minima are narrow.
@@ -109,7 +159,7 @@ def search(
         active = active[idle[active] < patience]
         if not len(active):
             break
-    return pool[:, 0]
+    return pool[wanted]
 
 
 def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats:
@@ -136,17 +186,17 @@ def _promising(
     return _take(candidates, _take(_ranked(formula, stack, candidates, cost), ranks))
 
 
-def _leftovers(stack: Stack, params: Floats) -> tuple[Floats, Flags]:
-    """The share of y's variation that each fit leaves, and whether its residuals show a pattern
-    along the first column (by their serial correlation)."""
-    shares, patterned = np.empty(len(params)), np.empty(len(params), bool)
-    for k, (x, y, weights, (_, mean)) in enumerate(zip(*stack[1:5], strict=True)):
+def _leftovers(stack: Stack, params: Floats, wild: float = math.inf) -> tuple[Floats, Flags]:
+    """The share of y's variation that each fit leaves, and whether its residuals show a pattern:
+    a serial correlation along the first column, or one that is `wild` times the others."""
+    squares, patterned = np.empty(len(params)), np.empty(len(params), bool)
+    for k, (x, y, weights) in enumerate(zip(*stack[1:4], strict=True)):
         curve = evaluate(stack.program, x, params[k], False)[0]
         residuals = ((y - curve) * np.sqrt(weights))[x[:, 0].argsort()]
-        squares = residuals @ residuals
-        shares[k] = squares / (weights @ (y - mean) ** 2)
-        patterned[k] = not residuals[1:] @ residuals[:-1] < 1.5 * squares / len(y) ** 0.5
-    return shares, patterned
+        squares[k] = residuals @ residuals
+        patterned[k] = not residuals[1:] @ residuals[:-1] < 1.5 * squares[k] / len(y) ** 0.5
+        patterned[k] |= np.abs(residuals).max() > wild * math.sqrt(squares[k] / len(y))
+    return squares / _variation(stack), patterned
 
 
 def _take(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
