@@ -24,6 +24,8 @@ from fitd.solvers.threads import spread, taking
 
 #: The rows in one share of the work. Each share must be worth its set-up.
 _SHARE_ROWS = 12_000
+#: Setting up a stack takes as long as this many small fits.
+_FEW = 4
 
 
 Fit = TypeVar("Fit")
@@ -62,7 +64,9 @@ def _shares(items: list[Any]) -> list[Members]:
             alike[data.x.names, len(data.y)].append((index, data))
     shares = []
     for members in alike.values():
-        size = _SHARE_ROWS // max(len(members[0][1].y), 10) + 1
+        # An even number of them keeps two threads busy to the end.
+        pairs = len(members) * max(len(members[0][1].y), 10) // (2 * _SHARE_ROWS) + 1
+        size = max(-(-len(members) // (2 * pairs)), _FEW if _is_small(members[0][1]) else 1)
         shares += [members[first : first + size] for first in range(0, len(members), size)]
     return shares
 
@@ -77,8 +81,7 @@ def _task(spec: FitSpec, data: Dataset, budget: Budget) -> Task:
 
 
 def _ordinary(spec: FitSpec, members: Members, budget: Budget) -> Results:
-    """Setting up the arrays takes as long as a few fits do."""
-    for _, data in members if len(members) > 3 and _is_small(members[0][1]) else ():
+    for _, data in members if len(members) >= _FEW and _is_small(members[0][1]) else ():
         example = attempt(_task, spec, data, budget)
         if isinstance(example, Task) and example.data.kept is None:
             with contextlib.suppress(ArithmeticError):  # The usual steps find whose it is.

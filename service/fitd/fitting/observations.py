@@ -27,11 +27,6 @@ class Weights(Record, frozen=True):
     #: Σ log of the caller's.
     log_sum: float = 0.0
 
-    @property
-    def figures(self) -> tuple[float, float, bool]:
-        """As `solvers.figures` takes them."""
-        return self.root, self.log_sum, self.kind == "sigma"
-
 
 class Observations(Record, frozen=True):
     """Inside a fit, y is multiplied by `y_scale`, so that no square can overflow."""

@@ -72,7 +72,8 @@ def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precisio
         return Precision(
             factor, root, [math.nan] * len(model.names), root.shape[1], effective, inverse.condition
         )
-    spreads, unidentified = spreads_of(model.transform, root, model.exponents), list[int]()
+    spreads = spreads_of(model.transform, root, model.exponents)
+    unidentified: list[int] = []
     if inverse.null is not None:
         # A parameter is identified if no direction that the data cannot see changes it.
         sizes = lengths(factor[:, :-1].T)

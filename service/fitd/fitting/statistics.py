@@ -58,13 +58,14 @@ def corrected_aic(task: Task, outcome: Outcome) -> float:
     if not task.model.is_linear and not task.spec.is_penalised:
         # A curve that has degenerated still had all its parameters to choose.
         size = len(task.model.names) - sum(r.is_fixed for r in task.spec.parameters.values())
-    count, size = data.rows.count, size + (data.weights.kind != "sigma")
+    known = data.weights.kind == "sigma"
+    count, size = data.rows.count, size + (not known)
     squares = max(outcome.sums[2], (8 * EPSILON) ** 2 * data.survey.weight)
     if count <= size + 1:
         raise FitError(
             f"AICc needs more than {size + 1:.3g} rows for this model, and there are {count}.", "/y"
         )
-    fit = deviance(count, squares, data.y_scale, *data.weights.figures)
+    fit = deviance(count, squares, data.y_scale, data.weights.root, data.weights.log_sum, known)
     if not math.isfinite(fit):
         raise FitError("AICc overflows. Check the units of sigma.", "/sigma")
     return fit + 2 * size * count / (count - size - 1)
@@ -83,8 +84,10 @@ def parameters_of(
     confidence: float,
 ) -> dict[str, Parameter]:
     """`scales` are the parameters whose intervals are taken on the log scale."""
-    critical, parameters = critical_value(freedom, confidence), dict[str, Parameter]()
-    for name, value, error in zip(names, values, errors, strict=True):
+    critical = critical_value(freedom, confidence)
+    parameters: dict[str, Parameter] = {}
+    for k, name in enumerate(names):
+        value, error = values[k], errors[k]
         interval: list[float | None] | None = None
         chance = None
         if error < math.inf:
@@ -107,7 +110,14 @@ def goodness_of(
     count: int, rank: int, estimated: float, sums: Sequence[float], y_scale: float, weights: Weights
 ) -> Statistics:
     rss, rmse, deviation, r_squared, adjusted, aic, bic = goodness(
-        count, estimated, sums[2], sums[3], y_scale, *weights.figures
+        count,
+        estimated,
+        sums[2],
+        sums[3],
+        y_scale,
+        weights.root,
+        weights.log_sum,
+        weights.kind == "sigma",
     )
     return {
         "n": count,

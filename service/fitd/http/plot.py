@@ -6,7 +6,7 @@ from fitd import plots
 from fitd.fitting.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
-from fitd.http.routes import fit_cost, total
+from fitd.http.routes import fit_cost
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitRequest
 
@@ -40,7 +40,7 @@ def plot(request: FitRequest, call: Call) -> Work[Reply]:
     several columns it has observed against fitted values.
     """
     query, spec, data = call.query(PlotQuery), request.to_spec(), request.to_dataset()
-    drawing = Cost(seconds=0.2 + 2e-7 * len(data.y), bytes=60 * query.width**2 + 150 * len(data.y))
-    yield total([fit_cost(spec, data), drawing])
+    cost, rows = fit_cost(spec, data), len(data.y)
+    yield Cost(cost.seconds + 0.2 + 2e-7 * rows, cost.bytes + 60 * query.width**2 + 150 * rows)
     _, picture = plots.plot(spec, data, call.budget, query.format, query.y_name, query.width)
     return Reply([picture], _MEDIA_TYPES[query.format])

@@ -1,8 +1,10 @@
 """The endpoints that take JSON data."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 
 from fitd import operations
+from fitd.errors import FitError
 from fitd.fitting.cost import Cost, expected_cost
 from fitd.fitting.data import Dataset
 from fitd.fitting.spec import FitSpec
@@ -20,11 +22,15 @@ def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
     return expected_cost(spec, *data.x.values.shape)
 
 
-def total(costs: Iterable[Cost]) -> Cost:
-    """Of several fits in one reply."""
+def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
+    shapes = Counter([data.x.values.shape for data in datasets if isinstance(data, Dataset)])
     seconds, size = 0.0, 0.0
-    for cost in costs:
-        seconds, size = seconds + cost.seconds, size + cost.bytes + _FIT_REPLY_BYTES
+    for shape, count in shapes.items():
+        cost = expected_cost(spec, *shape)
+        seconds, size = (
+            seconds + count * cost.seconds,
+            size + count * (cost.bytes + _FIT_REPLY_BYTES),
+        )
     return Cost(seconds, size)
 
 
@@ -46,9 +52,7 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     A bad data set gets an `error` in place of its `fit`, and affects no other.
     """
     members, spec = request.to_members(), request.to_spec()
-    shapes = [data.x.values.shape for _, data in members if isinstance(data, Dataset)]
-    costs = {shape: expected_cost(spec, *shape) for shape in set(shapes)}
-    yield total(costs[shape] for shape in shapes)
+    yield batch_cost(spec, [data for _, data in members])
     return operations.fit_batch(spec, members, call.budget, packed)
 
 
@@ -59,7 +63,7 @@ def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
     costs = [fit_cost(spec, data) for _, spec in candidates]
     # They are fitted in turn, so only what they add to the reply adds up.
     size = (sum if request.include or request.predict else max)(cost.bytes for cost in costs)
-    yield Cost(total(costs).seconds, size)
+    yield Cost(sum(cost.seconds for cost in costs), size)
     return operations.compare(candidates, data, call.budget)
 
 

@@ -10,7 +10,8 @@ from fitd.fitting.cost import Cost
 from fitd.fitting.data import Dataset
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.forms import read_form
-from fitd.http.routes import fit_cost, total
+from fitd.http.replies import packed
+from fitd.http.routes import batch_cost
 from fitd.schema.decode import Scanned
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
@@ -77,10 +78,11 @@ def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
     del body, form, content
 
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
-    yield total(
-        _with_data(fit_cost(job.spec, data), data) for data in sets if isinstance(data, Dataset)
-    )
-    return job.run(call.budget)
+    cost = batch_cost(job.spec, sets)
+    # A packed file's numbers take more memory than its body has claimed.
+    held = sum(data.x.values.nbytes for data in sets if isinstance(data, Dataset))
+    yield Cost(cost.seconds, cost.bytes + held)
+    return job.run(call.budget, packed)
 
 
 @endpoint("/v1/table", takes=TableForm, gives=TableReply, media_type=_FORM)
@@ -92,11 +94,6 @@ def read_table(body: bytearray, call: Call) -> Work[TableReply]:
     cell_bytes = sum(200 if is_text(cells.type) else 50 for cells in content.cells)
     yield Cost(1e-8 * cell_bytes * len(content.rows), cell_bytes * len(content.rows))
     return list_table(replace(content, deadline=call.budget.deadline))
-
-
-def _with_data(cost: Cost, data: Dataset) -> Cost:
-    """A packed file's numbers take more memory than its body has claimed."""
-    return Cost(cost.seconds, cost.bytes + data.x.values.nbytes)
 
 
 def _form(model: type[Form], body: bytearray, call: Call) -> Form:

@@ -103,7 +103,10 @@ def fit_groups(
                 ) from None
             shares = [own._replace(reading=spill.reading(i)) for i, own in enumerate(shares)]
         results = list(_fit_shares(stream, shares, spec, limits, workers))
-    return with_notice({"results": results}, notice)
+    for result in results:
+        if "fit" in result:
+            result["fit"] = with_notice(result["fit"], notice)
+    return {"results": results}
 
 
 def _fit_shares(

@@ -1,6 +1,8 @@
 """A file, the columns wanted and the options, as a job for the service or the command line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fitd import operations
 from fitd.budget import Budget, Limits
@@ -23,17 +25,18 @@ class Job:
     #: A warning for every fit of a batch.
     notice: Notice | None = None
 
-    def run(self, budget: Budget) -> FitReply | BatchReply:
+    def run(
+        self, budget: Budget, pack: Callable[[FitReply], Any] = lambda fit: fit
+    ) -> FitReply | BatchReply:
         if isinstance(self.data, Dataset):
             return operations.fit(self.spec, self.data, budget)
-        return with_notice(operations.fit_batch(self.spec, self.data, budget), self.notice)
+        return operations.fit_batch(
+            self.spec, self.data, budget, lambda fit: pack(with_notice(fit, self.notice))
+        )
 
 
-def with_notice(reply: BatchReply, notice: Notice | None) -> BatchReply:
-    for result in reply["results"]:
-        if notice and "fit" in result:
-            result["fit"]["warnings"] = [*result["fit"]["warnings"], notice]
-    return reply
+def with_notice(fit: FitReply, notice: Notice | None) -> FitReply:
+    return {**fit, "warnings": [*fit["warnings"], notice]} if notice else fit
 
 
 def formula_names(spec: FitSpec, limits: Limits) -> tuple[str, ...]:

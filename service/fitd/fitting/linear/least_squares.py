@@ -83,7 +83,8 @@ def solve(
     is the normal equations' factor there, if it is known."""
     if methods[0].iterative:
         return iterate(task, frame, methods[0], best_factor(task, rows, columns), params)
-    model, named, held, shift = task.model, len(methods) == 1, dict[int, float](), None
+    model, named, shift = task.model, len(methods) == 1, None
+    held: Held = {}
     if frame is not None:  # First put the fixed parameters in their places.
         origin = frame.origin(model.scaled(params))
         coordinates = np.clip(origin, frame.lower, frame.upper)
