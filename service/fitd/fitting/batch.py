@@ -12,7 +12,6 @@ import numpy as np
 from fitd.budget import Budget
 from fitd.errors import FitError
 from fitd.fitting.curves.fit import fit_curves
-from fitd.fitting.curves.stacks import STACK_ROWS
 from fitd.fitting.data import Dataset
 from fitd.fitting.fit import attempt, check, fit_observed, observed, task_for
 from fitd.fitting.ordinary import fit_ordinary, may_be_ordinary
@@ -20,6 +19,7 @@ from fitd.fitting.report import report
 from fitd.fitting.results import FitReply
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.task import Task
+from fitd.solvers.rows import STACK_ROWS
 from fitd.solvers.threads import spread, taking
 
 #: The rows in one share of the work. Each share must be worth its set-up.

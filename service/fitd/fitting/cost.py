@@ -1,11 +1,11 @@
 """A rough, pessimistic guess at what a fit will take, before it runs."""
 
 from fitd.fitting.curves.named import NAMED_CURVES
-from fitd.fitting.curves.stacks import STACK_ROWS
 from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import width_of
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.record import Record
+from fitd.solvers.rows import STACK_ROWS
 
 
 class Cost(Record, frozen=True):

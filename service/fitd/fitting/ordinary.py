@@ -17,8 +17,7 @@ from fitd.fitting.curves.model import CurveModel, spelt
 from fitd.fitting.curves.origin import needs_no_origin
 from fitd.fitting.curves.stacks import locator_for, unrestrained
 from fitd.fitting.data import Dataset
-from fitd.fitting.linear.fit import model_of
-from fitd.fitting.linear.least_squares import REFINED, SMALL_CONDITION
+from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.linear.model import sum_of_terms
 from fitd.fitting.linear.terms import spelt_terms, terms_of
 from fitd.fitting.methods import formulate, methods_for
@@ -154,14 +153,13 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
 def _polynomials(example: Task, data: _Data) -> Iterator[_Found]:
     names, degree = example.data.names, model_of(example).degree
     terms, spelling = terms_of(len(names), degree, True), spelt_terms(names, degree, True)
-    rows, matrices, sums, checks = aside(
+    rows, matrices, sums, good = aside(
         solve_polynomials, *terms[1:], data.x, data.y, data.weights, data.extents, data.units
     )
-    (scaled, reach, powers), (condition, change) = rows.transpose(1, 0, 2), checks.T
-    good = (condition <= SMALL_CONDITION) & (change <= REFINED * np.sqrt(sums[:, 2]))
-    # The fit is not exact, and its raw coefficients carry the curve.
+    scaled, reach, powers = rows.transpose(1, 0, 2)
+    # The raw coefficients must carry the curve.
     low, high = data.extents[:, :2, -2].T * data.units[:, 0]
-    good &= (sums[:, 4] > 1e-20) & (np.abs(powers).max(axis=1) < 500)
+    good &= np.abs(powers).max(axis=1) < 500
     good &= EPSILON * (reach * np.abs(scaled)).sum(axis=1) < 1e-10 * (high - low)
     exponents = (powers - np.log2(data.units[:, :1])).astype(int)
     fits = zip(np.ldexp(scaled, exponents).tolist(), exponents.tolist(), sums.tolist(), strict=True)

@@ -8,6 +8,11 @@ from fitd.arrays import EPSILON, Floats, finite
 from fitd.record import Record
 from fitd.solvers.compiled import inner, kernel, read
 
+#: The normal equations lose condition² · ε in the standard errors. Up to this, that is 1e-13.
+SMALL_CONDITION = 30.0
+#: A step of refinement this small beside the residuals leaves their sums as they are.
+REFINED = 1e-12
+
 
 class Inverse(Record, frozen=True):
     """The minimiser of ‖design @ params − target‖², and how well the design pins it down."""

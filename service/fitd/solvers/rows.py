@@ -15,6 +15,8 @@ Summary = TypeVar("Summary")
 
 #: Large enough to hide the cost of a call, and small enough to stay in the cache.
 BLOCK_CELLS = 2**18
+#: Data of up to this many rows are solved whole by one kernel, and larger data by passes.
+STACK_ROWS = 1_024
 #: Time to summarise the answer that a solve has when its deadline passes.
 _GRACE_SECONDS = 3.0
 

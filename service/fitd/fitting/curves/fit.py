@@ -14,7 +14,7 @@ from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.origin import fit_with_origins
 from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.search import solvable
-from fitd.fitting.curves.stacks import STACK_ROWS, bounds_of, is_stacked, locator_for, stack_of
+from fitd.fitting.curves.stacks import bounds_of, is_stacked, locator_for, stack_of
 from fitd.fitting.curves.symmetry import usual_form
 from fitd.fitting.curves.tasks import model_of, with_room
 from fitd.fitting.curves.trimming import unbent
@@ -25,7 +25,7 @@ from fitd.fitting.precision import assess, invert_free, penalty_at, reported_val
 from fitd.fitting.task import Held, Outcome, Precision, Task
 from fitd.solvers.marquardt import solve_by_passes
 from fitd.solvers.nonlinear import minimise
-from fitd.solvers.rows import Block, Rows
+from fitd.solvers.rows import STACK_ROWS, Block, Rows
 from fitd.solvers.solution import Control, Solution, Stop
 
 _METHOD = "levenberg_marquardt"

@@ -14,11 +14,8 @@ from fitd.fitting.curves.tasks import model_of
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Task
 from fitd.solvers.jacobian import Stack
-from fitd.solvers.rows import Block
+from fitd.solvers.rows import STACK_ROWS, Block
 from fitd.solvers.solution import Control
-
-#: Larger data are solved on a sample, and then finished by passes over all the rows.
-STACK_ROWS = 1_024
 
 
 def is_stacked(task: Task) -> bool:

@@ -8,13 +8,14 @@ import numpy as np
 
 from fitd.arrays import Floats, Ints
 from fitd.fitting.curves.locate import Locator
-from fitd.fitting.curves.stacks import STACK_ROWS, locator_for
+from fitd.fitting.curves.stacks import locator_for
 from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.observations import power_of_two
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.task import Task
 from fitd.solvers.jacobian import Stack
 from fitd.solvers.program import evaluate
+from fitd.solvers.rows import STACK_ROWS
 
 
 def unbent(task: Task, plain: Floats) -> Floats | None:

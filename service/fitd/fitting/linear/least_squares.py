@@ -8,21 +8,27 @@ from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import Method, refusal
-from fitd.fitting.precision import assess, invert_free, lengths, penalty_at, reported_values
+from fitd.fitting.precision import (
+    assess,
+    in_callers_units,
+    invert_free,
+    lengths,
+    penalty_at,
+    reported_values,
+    spreads_of,
+)
 from fitd.fitting.restraints import rule_values
-from fitd.fitting.task import Held, Outcome, Task
+from fitd.fitting.task import Held, Outcome, Precision, Task
 from fitd.record import Record
 from fitd.solvers import exact, factors
-from fitd.solvers.direct import Inverse, solve_triangular
-from fitd.solvers.rows import Block, Rows
+from fitd.solvers.direct import REFINED, SMALL_CONDITION, Inverse, solve_triangular
+from fitd.solvers.rows import STACK_ROWS, Block, Rows
 from fitd.solvers.solution import Solution, Stop
 from fitd.solvers.survey import merge_sums
 
-#: The normal equations lose condition² · ε in the standard errors; refinement mends the rest.
-#: "auto" allows 1e-13 where QR costs nothing and 1e-10 otherwise. Named, they may lose 1e-6.
-SMALL_CONDITION, _LARGE_CONDITION, _NAMED_CONDITION = 30.0, 1e3, 1e5
-#: A step of refinement this small beside the residuals leaves their sums as they are.
-REFINED = 1e-12
+#: Where QR would be costly, "auto" lets the normal equations lose 1e-10 in the standard errors.
+#: Named, they may lose 1e-6. Refinement mends the rest.
+_LARGE_CONDITION, _NAMED_CONDITION = 1e3, 1e5
 
 
 class Solved(Record, frozen=True):
@@ -178,6 +184,8 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
 
 def fit_least_squares(task: Task, frame: Frame | None, methods: list[Method]) -> Outcome:
     model = model_of(task)
+    if frame is None and (outcome := _in_one_call(task, model, methods[0])):
+        return outcome
     params, columns = model.origin(), model.columns_at_origin
     if methods[0].iterative:
         factor, start = origin_factor(task, model), params
@@ -190,6 +198,22 @@ def fit_least_squares(task: Task, frame: Frame | None, methods: list[Method]) ->
         normal = known if known is not None and is_well_conditioned(task, known) else None
         solved = solve(task, frame, methods, task.data.rows, columns, params, normal)
     return conclude(task, model, solved, solved.solution.stop <= Stop.CONVERGED)
+
+
+def _in_one_call(task: Task, model: PolynomialModel, method: Method) -> Outcome | None:
+    """`solve` and `conclude` for small data, if their first steps are enough."""
+    whole, size = task.data.whole, len(model.names)
+    if whole is None or not size < min(len(whole.y), factors.NARROW) or len(whole.y) > STACK_ROWS:
+        return None
+    if method.factorise is not factors.by_normal_equations or not model.has_intercept:
+        return None
+    params, scaled, factor, root, sums, condition = model.solve(whole)
+    if condition == math.inf:
+        return None
+    values, totals = in_callers_units(scaled.tolist(), model.exponents), sums.tolist()
+    spreads = spreads_of(model.transform, root, model.exponents)
+    known = Precision(factor, root, spreads, size, size, condition)
+    return Outcome(Solution(params), method.name, values, {}, totals, known, totals[2])
 
 
 def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -> Outcome:

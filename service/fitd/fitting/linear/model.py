@@ -12,6 +12,7 @@ from fitd.fitting.observations import Observations
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers import basis, exact
+from fitd.solvers.polynomials import solve_polynomial
 from fitd.solvers.rows import Block, Rows
 
 
@@ -62,6 +63,11 @@ class PolynomialModel:
     ) -> tuple[Floats, Floats, Floats]:
         return basis.exact_residuals(
             *self.basis, params, *block[:3], self.y_scale, self.y_mean, with_gradient
+        )
+
+    def solve(self, block: Block) -> tuple[Floats, Floats, Floats, Floats, Floats, float]:
+        return solve_polynomial(
+            *self.basis, self._exact_transform, self.noise, *block[:3], self.y_scale, self.y_mean
         )
 
     def residuals(self, block: Block, params: Floats) -> Floats:
