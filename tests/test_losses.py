@@ -80,6 +80,22 @@ def test_tall_data_reach_the_same_optimum_from_few_rows(client, seed, shape, los
     assert reply["objective"] == pytest.approx(wanted, rel=1e-9, abs=1e-9)
 
 
+@quick(10)
+@given(SEEDS, st.sampled_from([0.02, 0.5, 0.9]), st.sampled_from([0, 300]), st.booleans())
+def test_very_tall_data_meet_the_optimality_conditions(client, seed, tau, strength, wild):
+    x, y, random = plane(seed, 40_000)
+    y += np.exp(x[:, 0]) * random.standard_cauchy(len(y)) + 1e12 * wild * (x[:, 1] > 3)
+    loss, penalty = {"type": "quantile", "tau": tau}, {"type": "ridge", "lambda": strength}
+    values = np.array(fit(client, x, y, loss=loss, penalty=penalty)["coefficients"])
+    design = with_intercept(x)
+    residuals = y - design @ values
+    on = np.abs(residuals) < 1e-8
+    pull = (tau - (residuals[~on] < 0)) @ design[~on] - 2 * strength * np.append(0, values[1:])
+    shares = np.linalg.lstsq(design[on].T, -pull)[0]
+    np.testing.assert_allclose(shares @ design[on], -pull, atol=1e-4)
+    assert ((tau - 1 - 1e-4 <= shares) & (shares <= tau + 1e-4)).all()
+
+
 @quick(20)
 @given(SEEDS, SHAPES)
 def test_each_norm_is_smallest_in_its_own_fit(client, seed, shape):
@@ -116,12 +132,19 @@ def test_ridge_combines_with_each_norm(client, seed, loss, strength):
     assert reply["objective"] <= others.min() + 1e-10
 
 
-@pytest.mark.parametrize("loss", ["l1", "huber", "bisquare"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"loss": loss} for loss in ("l1", "huber", "bisquare")),
+        {"loss": "l1", "method": "interior_point"},
+        {"loss": "l1", "penalty": {"type": "ridge", "lambda": 3}},
+    ],
+)
 @pytest.mark.parametrize("wild", [1e6, 9.9e37])
-def test_the_size_of_an_outlier_does_not_matter(client, loss, wild):
+def test_the_size_of_an_outlier_does_not_matter(client, options, wild):
     x, y, _ = plane(1, 60, 1)
-    mild = fit(client, x, np.append(y[:-1], 1e3), loss=loss)
-    reply = fit(client, x, np.append(y[:-1], wild), loss=loss, include=["diagnostics"])
+    mild = fit(client, x, np.append(y[:-1], 1e3), **options)
+    reply = fit(client, x, np.append(y[:-1], wild), include=["diagnostics"], **options)
     np.testing.assert_allclose(reply["coefficients"], mild["coefficients"], rtol=1e-7)
     assert np.flatnonzero(reply["diagnostics"]["outlier"]).tolist() == [59]
 

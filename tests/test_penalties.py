@@ -145,15 +145,36 @@ def test_automatic_ridge_minimises_the_leave_one_out_error(client, seed, shape, 
     assert score <= min(map(error, others)) * (1 + 1e-3)
 
 
-def test_the_lassos_scores_are_those_of_refitting(client):
-    x, y, _ = plane(3, 100, 6, 1.5)
-    chosen = fit(client, x, y, penalty={"type": "elastic_net", "standardize": False})["selection"]
-    trial, folds, total = chosen["candidates"][15], fold_of(0, 100, 10, 0), 0
-    for inside in (folds == fold for fold in range(10)):
-        penalty = {"type": "elastic_net", "lambda": 0.9 * trial["lambda"]}
-        reply = fit(client, x[~inside], y[~inside], penalty=penalty, predict={"x": x[inside]})
-        total += ((y[inside] - reply["predictions"]["y"]) ** 2).sum()
-    assert trial["score"] == pytest.approx(total / 100, rel=1e-5)
+@pytest.mark.parametrize("limits", [{}, {"x1": {"min": 0}, "x2": {"max": 0}, "x3": {"fixed": 1}}])
+@pytest.mark.parametrize(
+    ("loss", "kind", "folds", "share"),
+    [
+        ("l2", "lasso", 10, 0.9),
+        ("l2", "elastic_net", 10, 0.9),
+        ("l2", "ridge", 43, 1),
+        ("l1", "lasso", 10, 0.9),
+        ("linf", "ridge", 10, 1),
+    ],
+)
+def test_scores_are_those_of_refitting(client, loss, kind, folds, share, limits):
+    x, y, _ = plane(3, 43, 6, 1.5)
+    options = {"loss": loss, "parameters": limits}
+    chosen = fit(client, x, y, penalty={"type": kind, "standardize": False}, **options)["selection"]
+    (score,) = (t["score"] for t in chosen["candidates"] if t["lambda"] == chosen["lambda"])
+    penalty, total = {"type": kind, "lambda": share * chosen["lambda"]}, 0
+    for inside in (fold_of(0, 43, folds, 0) == fold for fold in range(folds)):
+        reply = fit(client, x[~inside], y[~inside], penalty=penalty, **options)
+        sizes = np.abs(y[inside] - with_intercept(x[inside]) @ reply["coefficients"])
+        total += {"l2": sizes @ sizes, "l1": sizes.sum(), "linf": sizes.max()}[loss]
+    assert score == pytest.approx(total / 43, rel=1e-6)
+
+
+def test_outliers_do_not_sway_a_robust_lassos_choice(client):
+    x, y, _ = plane(7, 200, 8)
+    clean = fit(client, x, y)["coefficients"]
+    y[::15] += 1e6
+    reply = fit(client, x, y, loss="huber", penalty="lasso")
+    assert reply["coefficients"] == pytest.approx(clean, abs=0.1)
 
 
 @pytest.mark.parametrize("loss", ["l2", "l1", "huber"])

@@ -163,31 +163,31 @@ class _Inverter:
             values, errors = self.predictor.curve(x.reshape(-1, 1), True)
             return np.abs(values - reading) - critical * np.hypot(errors, noise)
 
-        ends = np.full((len(x), 2), math.nan)
-        step = 1e-7 * np.minimum(np.abs(x) + 1e-30 * self.span, self.span) + 4 * np.spacing(
-            np.abs(x)
-        )
+        step = 1e-7 * np.minimum(np.abs(x) + 1e-30 * self.span, self.span)
+        step += 4 * np.spacing(np.abs(x))
         slope = np.abs(self.at(x + step) - self.at(x)) / step
-        first_step = np.fmin(-excess(x, readings, noise) / slope / 2, 0.01 * self.span).clip(step)
-        for side, (sign, edge) in enumerate(((-1, self.grid[0]), (1, self.grid[-1]))):
-            edge = edge + sign * self.span * self.predictor.is_periodic
-            inner, outer, length = x.copy(), x.copy(), first_step.copy()
-            open_ended = np.arange(len(x))
-            closed = np.zeros(len(x), bool)
-            while len(open_ended):
-                inner[open_ended] = outer[open_ended]
-                reached = x[open_ended] + sign * length[open_ended]
-                outer[open_ended] = sign * np.minimum(sign * reached, sign * edge)
-                closed[open_ended] = (
-                    excess(outer[open_ended], readings[open_ended], noise[open_ended]) > 0
-                )
-                length[open_ended] *= np.where(length[open_ended] < self.span, 1.7, 8.0)
-                open_ended = open_ended[~closed[open_ended] & (sign * reached < sign * edge)]
-            if closed.any():
-                bracket = np.sort([inner[closed], outer[closed]], axis=0)
-                found = _solve(excess, *bracket, readings[closed], noise[closed]).x
-                ends[closed, side] = np.where(np.isnan(found), x[closed], found)
-        return ends
+        length = np.fmin(-excess(x, readings, noise) / slope / 2, 0.01 * self.span).clip(step)
+        # From here on, each solution is there twice: once going down, and once going up.
+        sign = np.tile([-1.0, 1.0], len(x))
+        x, readings, noise, length = (each.repeat(2) for each in (x, readings, noise, length))
+        room = np.where(sign < 0, -self.grid[0], self.grid[-1])
+        room += self.span * self.predictor.is_periodic
+        inner, outer, going, closed = x.copy(), x.copy(), np.arange(len(x)), np.zeros(len(x), bool)
+        while len(going):
+            reached = sign[going] * x[going] + length[going]
+            inner[going], outer[going] = (
+                outer[going],
+                sign[going] * np.minimum(reached, room[going]),
+            )
+            closed[going] = excess(outer[going], readings[going], noise[going]) > 0
+            length[going] *= np.where(length[going] < self.span, 1.7, 8.0)
+            going = going[~closed[going] & (reached < room[going])]
+        ends = np.full(len(x), math.nan)
+        if closed.any():
+            bracket = np.sort([inner[closed], outer[closed]], axis=0)
+            found = _solve(excess, *bracket, readings[closed], noise[closed]).x
+            ends[closed] = np.where(np.isnan(found), x[closed], found)
+        return ends.reshape(-1, 2)
 
 
 def _turning_points(values: Floats) -> Ints:

@@ -127,13 +127,14 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
                 "/loss/scale",
             )
-        params, held = steps.improve(reweighted, params, drift < 0.2 * scale * root)
+        near = drift < 0.2 * scale * root
+        params, held = steps.improve(reweighted, params, near)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
         size = min(scale * root, math.sqrt(start.sums[2]))
         length = _length(change)
-        drift = length + (drift if drift < 0.2 * scale * root else 0.0)
+        drift = length + (drift if near else 0.0)
         settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
@@ -144,13 +145,14 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
             ):
                 params = ahead
 
-    count, free, (_, _, squares, mean, mean_square) = (
-        rows.count,
-        start.precision.rank,
-        totals / totals[0],
-    )
-    free += len(start.held) - len(held)
-    kappa = 1 + free * (mean_square - mean**2) / ((count - 1) * mean**2)
-    noise = np.sqrt(squares * totals[0] / (count - free)) * kappa / mean if mean > 0 else math.nan
+    noise = _noise(totals, rows.count, start.precision.rank + len(start.held) - len(held))
     solution = Solution(params, stop, iterations, history[1:])
-    return Robust(solution, held, residuals, scale, float(totals[1]), float(noise))
+    return Robust(solution, held, residuals, scale, float(totals[1]), noise)
+
+
+def _noise(totals: Floats, count: int, free: int) -> float:
+    """As R's `summary.rlm`."""
+    _, _, squares, mean, mean_square = totals / totals[0]
+    kappa = 1 + free * (mean_square - mean**2) / ((count - 1) * mean**2)
+    noise = np.sqrt(squares * totals[0] / (count - free)) * kappa / mean
+    return float(noise) if mean > 0 else math.nan

@@ -25,9 +25,20 @@ _ROOT, _RESIDUAL, _BELOW = range(4, 7)
 def solve_interior_point(problem: Piecewise, start: Floats, control: Control) -> Solution:
     """Follow the central path. Without a ridge, a few exchanges then land on the exact vertex."""
     has_ridge = bool(len(problem.ridge))
-    inside = _follow_path(
-        problem, start, control, control.tolerance_or(1e-14 if has_ridge else 1e-9)
-    )
+    tolerance = control.tolerance_or(1e-14 if has_ridge else 1e-9)
+    # A wild residual would set the scale of the gap. Drawn in, it pulls as it did, unless crossed.
+    residual = problem.target - start @ problem.columns
+    reach = np.sqrt(np.einsum("kr,kr->r", problem.columns, problem.columns)) + 1e-300
+    most = 1e4 * typical_size(residual / reach) * reach
+    wild = np.abs(residual) > most
+    target = np.where(wild, start @ problem.columns + np.copysign(most, residual), problem.target)
+    tame = problem._replace(target=target)
+    inside = _follow_path(tame, start, control, tolerance)
+    if wild.any():
+        if not (np.abs((inside.params - start) @ problem.columns) < most / 2)[wild].all():
+            tame, inside = problem, _follow_path(problem, start, control, tolerance)
+        drawn_in = problem.objective(start) - tame.objective(start)
+        inside = inside._replace(history=np.add(inside.history, drawn_in))
     if has_ridge or inside.stop != Stop.CONVERGED:
         return inside
     vertex = solve_exchange(problem, inside.params, Control(control.deadline), near=True)

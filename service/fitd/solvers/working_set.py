@@ -45,27 +45,29 @@ def solve_quantile(
             return exactly(block, start, control)
         held = HeldRows.split(block, size, control.deadline)
         point = approach(held, tau, extra, start, few, control)
-        return _in_band(held, Solution(point, Stop.CONVERGED), few, exactly, control)
+        return _in_band(held, held, Solution(point, Stop.CONVERGED), few, exactly, control)
 
     if count < 4 * few:
         return exactly(rows.sample(count), np.zeros(size), control)
-    found = exactly(_standing_for(rows, few), np.zeros(size), control)
+    drawn = _standing_for(rows, 2 * wanted if 10 * wanted < count else count)
+    sample = HeldRows.split(drawn, size, control.deadline)
+    found = exactly(_standing_for(sample, few), np.zeros(size), control)
     if found.stop != Stop.CONVERGED:
         return found
-    if 10 * wanted > count:
-        return found.then(narrowed(rows.sample(count), found.params, control.after(found)))
-    sample = HeldRows.split(_standing_for(rows, 2 * wanted), size, control.deadline)
+    if sample.count == count:
+        return found.then(narrowed(drawn, found.params, control.after(found)))
     point = approach(sample, tau, extra, found.params, few, control)
-    return _in_band(rows, found._replace(params=point), 3 * wanted, narrowed, control)
+    return _in_band(rows, sample, found._replace(params=point), 3 * wanted, narrowed, control)
 
 
 def _standing_for(rows: Rows, size: int) -> Block:
-    sample = rows.sample(size)
-    return sample._replace(weights=sample.weights * (rows.count / len(sample.y)))
+    x, y, weights, _ = rows.sample(size)
+    return Block(x, y, weights * (rows.count / len(y)))
 
 
 def _in_band(
     rows: Rows,
+    sample: Rows,
     found: Solution,
     wanted: float,
     solve: Callable[[Block, Floats, Control], Solution],
@@ -75,7 +77,7 @@ def _in_band(
     so do those below. Any row that turns out to be on the wrong side is put back."""
     share, points = wanted / rows.count, found.params[None]
     while found.stop == Stop.CONVERGED:
-        band = band_of(rows, points[0], share)
+        band = band_of(sample, points[0], share)
         blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band)
         kept = join([*blocks, Block(sums[:, :-1], sums[:, -1], np.ones(2))])
         found = found.then(solve(kept, points[-1], control.after(found)))

@@ -9,7 +9,6 @@ from fitd.budget import Limits
 from fitd.fitting import gradient_descent, losses
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
-from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.linear.terms import check_size, count_terms
@@ -40,19 +39,23 @@ def polynomial_task(
     return Task(spec, data, model, None, control)
 
 
+def model_of(task: Task) -> PolynomialModel:
+    assert isinstance(task.model, PolynomialModel)
+    return task.model
+
+
 def penalised_sizes(task: Task, standardize: bool) -> Floats:
     """What the scaled parameters are multiplied by before they are penalised."""
     sizes = penalty_sizes(task.spec, task.model)
     if not standardize:
         return sizes
-    from scipy.linalg import solve_triangular  # Slow to import, and seldom needed.
-
     model = model_of(task)
     centred = model if model.has_intercept else PolynomialModel(task.data, model.degree, True)
     factor = least_squares.origin_factor(task, centred)
     # Below the intercept's row, the factor is that of the centred columns.
-    raw = solve_triangular(centred.transform, factor[:, :-1].T, trans="T", check_finite=False)
-    deviations = lengths(raw[1:, 1:])
+    columns = factor[1:, 1:-1]
+    raw = columns @ np.linalg.inv(centred.transform[1:, 1:]) if model.degree > 1 else columns
+    deviations = lengths(raw.T)
     deviations = np.where(deviations > np.maximum(centred.noise[1:], 1e-290), deviations, 1.0)
     first = int(model.has_intercept)
     deviations = np.ldexp(
@@ -78,6 +81,7 @@ def fit_polynomial(task: Task) -> Outcome:
     if spec.method.name == "gradient_descent":
         return gradient_descent.descend_polynomial(task, model)
     if spec.loss.name == "l2":
-        return least_squares.fit_least_squares(task, frame_for(task), methods)
+        return least_squares.fit_least_squares(task, model, frame_for(task), methods)
     steps = LinearSteps(task)
-    return losses.refit(task, steps.start(), methods[0], steps)
+    start = least_squares.fit_least_squares(steps.task, model, steps.frame, steps.methods)
+    return losses.refit(task, start, methods[0], steps)

@@ -41,11 +41,6 @@ class Solved(Record, frozen=True):
     inverse: Inverse
 
 
-def model_of(task: Task) -> PolynomialModel:
-    assert isinstance(task.model, PolynomialModel)
-    return task.model
-
-
 def condition_limit(task: Task) -> float:
     small = task.data.rows.count * len(task.model.names) ** 2 < 1e6
     return SMALL_CONDITION if small else _LARGE_CONDITION
@@ -182,8 +177,9 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
     return model.moved(np.zeros((2, len(scaled))), np.linalg.solve(model.transform, scaled))
 
 
-def fit_least_squares(task: Task, frame: Frame | None, methods: list[Method]) -> Outcome:
-    model = model_of(task)
+def fit_least_squares(
+    task: Task, model: PolynomialModel, frame: Frame | None, methods: list[Method]
+) -> Outcome:
     if frame is None and (outcome := _in_one_call(task, model, methods[0])):
         return outcome
     params, columns = model.origin(), model.columns_at_origin

@@ -9,7 +9,7 @@ from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
 from fitd.fitting.methods import Form, methods_for
 from fitd.fitting.subproblem import linear_rows
-from fitd.fitting.task import Held, Outcome, Task
+from fitd.fitting.task import Held, Task
 from fitd.solvers import exact
 from fitd.solvers.piecewise import after_step, weighted_columns
 from fitd.solvers.rows import Block, Rows
@@ -32,9 +32,6 @@ class LinearSteps:
         self.methods = methods_for(Form.LASSO if walled else Form.LEAST_SQUARES, "auto", 0)
         self.anchor: tuple[Floats, Rows] | None = None
         self.last: least_squares.Solved | None = None
-
-    def start(self) -> Outcome:
-        return least_squares.fit_least_squares(self.task, self.frame, self.methods)
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         """From exact ones at an earlier point, unless the way from there is long enough to round

@@ -10,7 +10,6 @@ from fitd.budget import Limits
 from fitd.errors import FitError, OutOfTimeError
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
-from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.objective import by_absolute_error
 from fitd.fitting.observations import Observations
 from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
@@ -20,7 +19,7 @@ from fitd.fitting.selection.folds import leaves_one_out
 from fitd.fitting.selection.ridge import ridge_scorer
 from fitd.fitting.spec import FitSpec, Polynomial
 from fitd.fitting.task import Outcome, Task
-from fitd.solvers.solution import Control
+from fitd.solvers.solution import Control, Solution
 
 _DEFAULT_MAX_DEGREE = 10
 
@@ -66,7 +65,7 @@ def for_polynomial(
 
 
 def _score_polynomial(task: Task, sizes: Floats) -> grids.Scores:
-    spec, model, penalty = task.spec, model_of(task), task.spec.penalty
+    spec, model, penalty = task.spec, linear.model_of(task), task.spec.penalty
     given = penalty.strength if penalty else 0.0
     if spec.loss.is_piecewise:
         scorer = paths.piecewise_scorer(task, sizes)
@@ -77,7 +76,7 @@ def _score_polynomial(task: Task, sizes: Floats) -> grids.Scores:
     elif spec.chooses and spec.loss.name == "l2" and not spec._replace(penalty=None).is_restrained:
         return grids.search_all_at_once(*ridge_scorer(task, model, sizes))
     else:
-        scorer = refits.refit_scorer(task, sizes, linear.fit_polynomial)
+        scorer = refits.leverage_scorer(task, sizes, linear.fit_polynomial)
     if given is not None:
         return grids.scored(scorer, np.array([given]))
     plain = Task(FitSpec(spec.model), task.data, model, None, Control(task.control.deadline))
@@ -91,15 +90,21 @@ def for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
     spec, data, sizes = task.spec, task.data, penalty_sizes(task.spec, task.model)
     placed, plain = curves.fit_curve(refits.trial(task, 0.0, sizes))
 
-    def refit(part: Task) -> Outcome:
+    def descend(part: Task) -> Solution:
         control = Control(part.control.deadline, 200, 1e-7)
-        found = curves.outcome_at(
-            part, curves.descend_from(part, part.data.rows, plain.solution.params, control)
-        )
+        return curves.descend_from(part, part.data.rows, plain.solution.params, control)
+
+    def refit(part: Task) -> Outcome:
+        found = curves.outcome_at(part, descend(part))
         return found if spec.loss.name == "l2" else curves.under_loss(part, found)
 
     placed = task._replace(model=placed.model)
-    scorer = refits.refit_scorer(placed, sizes, refit)
+    if refits.by_leverage(placed):
+        scorer = refits.leverage_scorer(placed, sizes, refit)
+    elif spec.loss.name == "l2":
+        scorer = refits.fold_scorer(placed, sizes, descend)
+    else:
+        scorer = refits.fold_scorer(placed, sizes, lambda part: refit(part).solution)
     candidates = _candidates(
         0, grids.search_by_halving(scorer, *refits.strength_range(placed, sizes, plain))
     )

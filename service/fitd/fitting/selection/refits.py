@@ -15,14 +15,14 @@ from fitd.fitting.selection.grids import Scorer
 from fitd.fitting.spec import FitSpec, MethodChoice
 from fitd.fitting.task import Model, Outcome, Task
 from fitd.solvers.rows import Block
-from fitd.solvers.solution import Control
+from fitd.solvers.solution import Control, Solution
 
 #: Up to this many rows, a curve or a bounded fit is refitted without each row in turn. With more,
 #: one row changes little, and the leverages of the linearised fit serve.
 _REFIT_EACH_ROW = 60
 
 
-def trial(task: Task, strength: float | None, sizes: Floats | None) -> Task:
+def trial(task: Task, strength: float, sizes: Floats) -> Task:
     """The task with this λ. The caller's method and its limits are for the final fit alone."""
     spec = with_strength(task.spec, strength)._replace(method=MethodChoice())
     control = Control(task.control.deadline)
@@ -31,8 +31,8 @@ def trial(task: Task, strength: float | None, sizes: Floats | None) -> Task:
     return Task(spec, task.data, task.model, restrain(spec, task.data, task.model, sizes), control)
 
 
-def with_strength(spec: FitSpec, strength: float | None) -> FitSpec:
-    if strength is None or spec.penalty is None:
+def with_strength(spec: FitSpec, strength: float) -> FitSpec:
+    if spec.penalty is None:
         return spec
     return spec._replace(penalty=spec.penalty._replace(strength=strength))
 
@@ -51,30 +51,35 @@ def _left_out(block: Block, model: Model, params: Floats, root: Floats) -> Block
     return block._replace(y=model.residuals(block, params) / np.where(rest > 1e-12, rest, math.nan))
 
 
-def refit_scorer(task: Task, sizes: Floats | None, refit: Callable[[Task], Outcome]) -> Scorer:
-    rows, judge = task.data.rows, by_absolute_error(task)
-
-    def from_one_fit(strength: float) -> float:
+def leverage_scorer(task: Task, sizes: Floats, refit: Callable[[Task], Outcome]) -> Scorer:
+    def score(strength: float) -> float:
         task.control.deadline.check()
         found = refit(trial(task, strength, sizes))
-        errors = rows.derive(_left_out, task.model, found.solution.params, found.precision.root)
-        return loss_of(judge, errors)
+        params, root = found.solution.params, found.precision.root
+        errors = task.data.rows.derive(_left_out, task.model, params, root)
+        return loss_of(by_absolute_error(task), errors)
 
-    def from_folds(strength: float) -> float:
-        folds, total = Folds.of(task), 0.0
-        part = trial(task, strength * folds.share, sizes)
+    return lambda strengths: np.array([score(strength) for strength in strengths.tolist()])
+
+
+def fold_scorer(task: Task, sizes: Floats, refit: Callable[[Task], Solution]) -> Scorer:
+    folds, data, judge = Folds.of(task), task.data, by_absolute_error(task)
+
+    def score(strengths: Floats) -> Floats:
+        trials = [trial(task, strength * folds.share, sizes) for strength in strengths.tolist()]
+        totals = np.zeros(len(trials))
         for fold in range(folds.number):
-            task.control.deadline.check()
             rest, own = (
-                task.data._replace(rows=rows.derive(folds.masked, fold, inside))
+                data._replace(rows=data.rows.derive(folds.masked, fold, inside))
                 for inside in (False, True)
             )
-            params = refit(part._replace(data=rest)).solution.params
-            total += loss_at(judge._replace(data=own), params)
-        return total
+            for index, part in enumerate(trials):
+                task.control.deadline.check()
+                params = refit(part._replace(data=rest)).params
+                totals[index] += loss_at(judge._replace(data=own), params)
+        return totals
 
-    score = from_one_fit if by_leverage(task) else from_folds
-    return lambda strengths: np.array([score(strength) for strength in strengths.tolist()])
+    return score
 
 
 def strength_range(task: Task, sizes: Floats, plain: Outcome) -> tuple[float, float]:
