@@ -9,6 +9,7 @@ from fitd.budget import Limits
 from fitd.fitting import gradient_descent, losses
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
+from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.linear.terms import check_size, count_terms
@@ -37,11 +38,6 @@ def polynomial_task(
         check_names(spec.parameters, model.names)
     check_enough_rows(spec, data.rows.count, terms)
     return Task(spec, data, model, None, control)
-
-
-def model_of(task: Task) -> PolynomialModel:
-    assert isinstance(task.model, PolynomialModel)
-    return task.model
 
 
 def penalised_sizes(task: Task, standardize: bool) -> Floats:

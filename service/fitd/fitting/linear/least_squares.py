@@ -41,6 +41,11 @@ class Solved(Record, frozen=True):
     inverse: Inverse
 
 
+def model_of(task: Task) -> PolynomialModel:
+    assert isinstance(task.model, PolynomialModel)
+    return task.model
+
+
 def condition_limit(task: Task) -> float:
     small = task.data.rows.count * len(task.model.names) ** 2 < 1e6
     return SMALL_CONDITION if small else _LARGE_CONDITION
