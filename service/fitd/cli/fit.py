@@ -21,11 +21,14 @@ from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable, start
 from fitd.errors import FitError
 from fitd.fitting.spec import FitSpec
+from fitd.tables.choice import Wanted
+from fitd.tables.formats import read_file
+from fitd.tables.limits import FileLimits
+from fitd.tables.table import Table
 
 if TYPE_CHECKING:
     from fitd.sources.jobs import SourceJob
     from fitd.tables.jobs import Job
-    from fitd.tables.table import Table
 
 
 def fit_command(arguments: Namespace) -> NoReturn:
@@ -94,8 +97,6 @@ def _work(
 
 
 def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
-    from fitd.tables.choice import Wanted
-
     # The file is parsed, mostly without the GIL, while one core loads the solvers.
     cores = pa.cpu_count()
     pa.set_cpu_count(max(1, cores - 1))
@@ -127,20 +128,16 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
 
 
 def _load_common_kernels() -> None:
-    """By fitting a few points, while a large file is still being read."""
+    """By a fit that is just large enough to go by passes, while a large file is being read."""
     from fitd import operations
     from fitd.fitting.data import Columns, Dataset
+    from fitd.solvers.rows import STACK_ROWS
 
-    points = np.vander(np.arange(4.0), 4)
-    operations.fit(
-        FitSpec(), Dataset(Columns(("a", "b"), points[:, 1:3]), points[:, 0].copy()), Budget()
-    )
+    x = np.arange(STACK_ROWS + 1.0)
+    operations.fit(FitSpec(), Dataset(Columns(("x",), x[:, None]), np.sqrt(x)), Budget())
 
 
-def _read(arguments: Namespace) -> "Table | bytes":
-    from fitd.tables.formats import read_file
-    from fitd.tables.limits import FileLimits
-
+def _read(arguments: Namespace) -> Table | bytes:
     with sys.stdin.buffer if arguments.path == "-" else open(arguments.path, "rb") as file:
         # A pipe has no size, and a large file is not worth copying.
         is_large = arguments.path != "-" and os.fstat(file.fileno()).st_size > 2**20

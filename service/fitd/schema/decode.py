@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import struct
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from fitd.schema.decode_scan import FACTS, MAX_DEPTH, scan
 REPEATED = object()
 
 _DEFAULT = Limits()
+_FACTS = struct.Struct(f"{FACTS}q")
 _MOST_KEYS = 20_000
 _NOT_A_NUMBER = re.compile(rb"[-+]?(nan?|inf|none)", re.IGNORECASE)
 #: Matches every escape, and captures one that is half of a surrogate pair.
@@ -93,8 +95,8 @@ class Scanned:
         return document
 
     def _cells(self) -> Iterator[Cells]:
-        for index in range(self._table_count):
-            start, end, rows, odd, ragged_row, length, width = self._tables[index].tolist()
+        tables = _FACTS.iter_unpack(self._tables[: self._table_count].data)
+        for start, end, rows, odd, ragged_row, length, width in tables:
             values, text = self._values[start:end], self._text if odd else None
             if ragged_row:
                 yield Cells(values[:width][None], text, Ragged(ragged_row, length, width))

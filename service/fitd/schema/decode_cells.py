@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitd.arrays import Floats, Ints
+from fitd.record import Record
 from fitd.schema.decode_scan import LENGTH_BITS, ODD
 
 #: Arrow would also take the year 0000.
@@ -21,18 +22,13 @@ class Ragged(NamedTuple):
     width: int
 
 
-class Cells:
+class Cells(Record, frozen=True):
     """A JSON list of cells, or of rows of cells. In `values`, null is NaN."""
 
-    __slots__ = ("ragged", "text", "values")
-
-    def __init__(
-        self, values: Floats, text: bytes | bytearray | None, ragged: Ragged | None = None
-    ) -> None:
-        self.values = values
-        #: The document, if some cells are odd and have still to be read from it.
-        self.text = text
-        self.ragged = ragged
+    values: Floats
+    #: The document, if some cells are odd and have still to be read from it.
+    text: bytes | bytearray | None
+    ragged: Ragged | None = None
 
     def __len__(self) -> int:
         return len(self.values)

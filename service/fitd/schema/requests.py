@@ -1,8 +1,15 @@
 """The bodies that the endpoints take."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    with_config,
+)
+from typing_extensions import TypedDict
 
 from fitd.errors import FitError
 from fitd.fitting.curves.named import NAMED_CURVES
@@ -99,12 +106,18 @@ class FitRequest(FitOptions, Data):
 Id = str | Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
-class BatchMember(_Noise):
+@with_config(Strict.model_config)
+class BatchMember(TypedDict):
     """One data set of a batch."""
 
-    id: Id | None = None
+    # Not a model, since making thousands of those would take a tenth of a batch's time.
+    weights: NotRequired[Numbers | None]
+    """Relative weights, as in a fit."""
+    sigma: NotRequired[Numbers | None]
+    """Absolute standard deviations, as in a fit."""
+    id: NotRequired[Id | None]
     """Your name for it, which comes back with its result. By default its index."""
-    x: Explanatory | None = None
+    x: NotRequired[Explanatory | None]
     """As in a fit. By default the batch's shared `x`."""
     y: Numbers
     """The values to fit, one a row."""
@@ -132,16 +145,21 @@ class BatchRequest(FitOptions):
 
     def to_members(self) -> list[tuple[Id, Dataset | FitError]]:
         members: list[tuple[Id, Dataset | FitError]] = []
+        shared = self.x
+        data: Dataset | FitError
         for index, member in enumerate(self.datasets):
-            name, data = member if isinstance(member, tuple) else (member.id, self._data(member))
+            if isinstance(member, tuple):
+                name, data = member
+            elif x := member.get("x") or shared:
+                name = member.get("id")
+                data = Dataset(x, member["y"], member.get("weights"), member.get("sigma"))
+            else:
+                name = member.get("id")
+                data = FitError(
+                    '"x" is missing. Give one here, or a shared one to the batch.', "/x"
+                )
             members.append((index if name is None else name, data))
         return members
-
-    def _data(self, member: BatchMember) -> Dataset | FitError:
-        x = member.x or self.x
-        if x is None:
-            return FitError('"x" is missing. Give one here, or a shared one to the batch.', "/x")
-        return Dataset(x, member.y, member.weights, member.sigma)
 
 
 class CompareRequest(_Reporting, Data):

@@ -8,6 +8,7 @@ import zlib
 from mmap import mmap
 
 from fitd.errors import FitError, MalformedError, UnsupportedFormatError
+from fitd.tables.delimited import read_delimited
 from fitd.tables.limits import FileLimits
 from fitd.tables.table import Table
 
@@ -44,8 +45,6 @@ def read_file(
         )
     if _JSON.match(magic.decode(json.detect_encoding(magic), "ignore")):
         return bytes(data)
-    from fitd.tables.delimited import read_delimited
-
     return read_delimited(bytes(data) if isinstance(data, memoryview) else data, limits, labels)
 
 
