@@ -1,5 +1,7 @@
 """Named curves and formulas: the best fit with no start, or a plain statement of why not."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -311,3 +313,15 @@ def test_a_peak_that_averaging_would_blur_is_still_found(client):
     noise = 0.05 * np.random.default_rng(5).standard_normal(len(x))
     reply = fit(client, x, y + noise, model=formula("a*exp(-((x-m)/s)^2)+b*exp(-((x-n)/t)^2)"))
     assert reply["objective"] <= noise @ noise
+
+
+@pytest.mark.parametrize("seed", [22, 31, 33, 58])
+def test_large_residuals_do_not_cost_digits(client, seed):
+    """Plain Gauss–Newton steps do not converge on these."""
+    truth = draw("gompertz", np.random.default_rng(seed), [12, 24, 60, 200][seed % 4], noise=0.3)
+    params = np.array(fit(client, truth.x, truth.y, model="gompertz")["coefficients"])
+    curve = functools.partial(FUNCTIONS["gompertz"], truth.x)
+    slopes = np.array([curve(*params * (1 + 1e-30j * own)).imag for own in np.eye(3)]).T
+    residuals = truth.y - curve(*params)
+    removable = np.linalg.qr(slopes * 1e30)[0].T @ residuals
+    assert np.linalg.norm(removable) < 2e-9 * np.linalg.norm(residuals)

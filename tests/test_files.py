@@ -100,6 +100,11 @@ def test_numbers_can_be_names_above_labelled_rows(client, above, header):
     assert read == dict(zip(header.split(","), [["A", "B"], [0.5, 0.75], [0.25, 1.5]], strict=True))
 
 
+@pytest.mark.parametrize("above", ["Sample,Blank\n", "Date,2026-01-02\nBuffer,PBS\nLot,A\n"])
+def test_keys_and_values_may_stand_directly_above_the_header(client, above):
+    assert columns(client, f"{above}dose,signal\n1,2\n3,5\n") == {"dose": [1, 3], "signal": [2, 5]}
+
+
 @pytest.mark.parametrize("labels", ["a b c", "s9 s10 s11", "Mon Tue Wed", "sample blank sample"])
 def test_a_labelled_reading_is_not_taken_for_a_header(client, labels):
     content = "{},1,2\n{},2.5,4.5\n{},3.5,6.5\n".format(*labels.split())

@@ -239,3 +239,19 @@ def test_descent_that_finds_its_own_step_never_climbs(client):
     assert (np.diff(reply["history"]) <= 1e-12).all()
     wanted = fit(client, x, np.sin(x / 9), model=polynomial(5))["coefficients"]
     np.testing.assert_allclose(reply["coefficients"], wanted, rtol=1e-7)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2, 4, 8])
+@pytest.mark.parametrize("noise", [0, 1e-9, 0.1])
+def test_small_data_get_the_same_reply_in_one_call_as_by_passes(client, monkeypatch, degree, noise):
+    random = np.random.default_rng(degree)
+    x = random.uniform(-3, 7, 40)
+    y = np.polyval(random.standard_normal(degree + 1), x) + noise * random.standard_normal(40)
+    options = {
+        "model": {"type": "polynomial", "degree": degree},
+        "weights": random.uniform(1, 5, 40),
+        "include": ["covariance", "diagnostics", "fitted_model"],
+    }
+    in_one_call = fit(client, x, y, **options)
+    monkeypatch.setattr("fitd.fitting.linear.least_squares.STACK_ROWS", 0)
+    assert fit(client, x, y, **options) == in_one_call

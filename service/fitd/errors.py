@@ -1,6 +1,11 @@
 """Every way in which a request can be refused."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from numpy.linalg import LinAlgError
+
+Answer = TypeVar("Answer")
 
 
 class FitError(Exception):
@@ -56,6 +61,16 @@ class NumericalError(FitError):
             "The fit overflows a double: the data, weights, penalty and given values are too far "
             "apart in size. Check their units, or choose a simpler model."
         )
+
+
+def attempt(function: Callable[..., Answer], *arguments: Any) -> Answer | FitError:
+    """The answer, or why there is none."""
+    try:
+        return function(*arguments)
+    except FitError as error:
+        return error.with_traceback(None)
+    except (ArithmeticError, LinAlgError):
+        return NumericalError()
 
 
 def quoted(text: str) -> str:

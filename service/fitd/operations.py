@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from fitd.budget import Budget
-from fitd.errors import FitError, TooLargeError
+from fitd.errors import FitError, TooLargeError, attempt
 from fitd.fitting import fit as fitting
 from fitd.fitting.batch import fit_many
 from fitd.fitting.curves.named import NAMED_CURVES
@@ -61,7 +61,7 @@ def compare(
     widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
-    ranked_all = spread(lambda spec: fitting.attempt(fitting.rank, spec, seen, budget), specs)
+    ranked_all = spread(lambda spec: attempt(fitting.rank, spec, seen, budget), specs)
     for (model, _), found in zip(candidates, ranked_all, strict=True):
         if isinstance(found, FitError):
             reply["failed"].append({"model": model, "error": problem_for(found)})

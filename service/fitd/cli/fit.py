@@ -7,6 +7,7 @@ import mmap
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -101,10 +102,11 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     cores = pa.cpu_count()
     pa.set_cpu_count(max(1, cores - 1))
     reading = start(lambda: None if is_source(arguments) else _read(arguments))
+    from fitd.schema.decode import decode
     from fitd.solvers.threads import use_threads
     from fitd.tables.jobs import table_job
 
-    document, spec = _options(arguments)
+    document, spec = _options(arguments, decode)
     if not reading.done():
         _load_common_kernels()
     gc.freeze()
@@ -120,10 +122,9 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
 
         return source_job(arguments.path, None, wanted, spec, budget)
     if isinstance(content, bytes):
-        from fitd.schema.decode import decode
         from fitd.tables.documents import request_job
 
-        return request_job(decode(content), wanted, document)
+        return request_job(content, decode, wanted, document)
     return table_job(content, wanted, spec, budget.limits)
 
 
@@ -145,7 +146,9 @@ def _read(arguments: Namespace) -> Table | bytes:
     return read_file(data, FileLimits(), arguments.sheet, arguments.group_by)
 
 
-def _options(arguments: Namespace) -> tuple[dict[str, Any], FitSpec]:
+def _options(
+    arguments: Namespace, decode: Callable[[bytes], Any]
+) -> tuple[dict[str, Any], FitSpec]:
     """The flags and --options as one document, and what it asks for."""
     flags = {key: getattr(arguments, key) for key in ("model", "loss", "method", "missing")}
     if arguments.degree is not None:
@@ -155,7 +158,6 @@ def _options(arguments: Namespace) -> tuple[dict[str, Any], FitSpec]:
     flags = {key: value for key, value in flags.items() if value is not None}
     if not flags and arguments.options is None:
         return {}, FitSpec()  # With nothing to validate, Pydantic need not be loaded.
-    from fitd.schema.decode import decode
     from fitd.schema.requests import FitOptions
     from fitd.schema.validation import validate
     from fitd.tables.documents import decode_options

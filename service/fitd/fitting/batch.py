@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fitd.budget import Budget
-from fitd.errors import FitError
+from fitd.errors import FitError, attempt
 from fitd.fitting.curves.fit import fit_curves
 from fitd.fitting.data import Dataset
-from fitd.fitting.fit import attempt, check, fit_observed, observed, task_for
+from fitd.fitting.fit import check, fit_observed, observed, task_for
 from fitd.fitting.ordinary import fit_ordinary, may_be_ordinary
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply

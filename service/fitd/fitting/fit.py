@@ -1,12 +1,9 @@
 """One fit, from a spec and data to the reply."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import numpy as np
 
 from fitd.budget import Budget
-from fitd.errors import FitError, NumericalError
+from fitd.errors import FitError, attempt
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.curves.tasks import check_options, curve_task
 from fitd.fitting.data import Dataset
@@ -21,18 +18,6 @@ from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.statistics import corrected_aic
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers.solution import Control
-
-Answer = TypeVar("Answer")
-
-
-def attempt(function: Callable[..., Answer], *arguments: Any) -> Answer | FitError:
-    """The answer, or why there is none."""
-    try:
-        return function(*arguments)
-    except FitError as error:
-        return error.with_traceback(None)
-    except (ArithmeticError, np.linalg.LinAlgError):
-        return NumericalError()
 
 
 def width_of(spec: FitSpec, columns: int) -> int:

@@ -74,7 +74,7 @@ def fit_file(body: bytearray, call: Call) -> Work[FitReply | BatchReply]:
     if isinstance(content, Table):
         job = table_job(content, wanted, spec, call.budget.limits)
     else:
-        job = request_job(decode(content), wanted, document)
+        job = request_job(content, decode, wanted, document)
     del body, form, content
 
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]

@@ -5,16 +5,14 @@ that hold data ("tables") are read here, straight into doubles. The rest is copi
 "skeleton", with `NaN` in place of each table, for `json` to parse and to judge.
 """
 
-from collections.abc import Callable
-from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numpy.typing import NDArray
 
 from fitd.arrays import Floats, Ints
-from fitd.solvers.compiled import INT, Function, fma, kernel, read, write
+from fitd.solvers.compiled import INT, fma, inner, kernel, read, write
 
 Text: TypeAlias = NDArray[np.uint8]
 
@@ -38,19 +36,20 @@ _X, _Y, _WEIGHTS, _SIGMA, _NULL, _TRUE, _FALSE = (
 )
 _READ, _NO_TABLE, _BROKEN, _FULL = range(4)
 
-#: Powers of ten as sums of two doubles, as far as neither part under- or overflows.
+
+def _power_of_ten(power: int) -> tuple[float, float]:
+    """As a sum of two doubles. Python rounds a quotient of integers correctly."""
+    above, below = 10 ** max(power, 0), 10 ** max(-power, 0)
+    top, bottom = (above / below).as_integer_ratio()
+    return above / below, (above * bottom - top * below) / (below * bottom)
+
+
+#: As far as neither part under- or overflows.
 _MOST_POWER = 289
-_POWERS = np.array(
-    [
-        (float(power), float(power - Fraction(float(power))))
-        for power in (Fraction(10) ** n for n in range(-_MOST_POWER, _MOST_POWER + 1))
-    ]
-)
+_POWERS = np.array([_power_of_ten(power) for power in range(-_MOST_POWER, _MOST_POWER + 1)])
 
 #: These functions are so short that calls, and counting references to the text, cost a third.
-_inlined: Callable[[Function], Function] = njit(
-    forceinline=True, _nrt=False, no_cpython_wrapper=True, error_model="numpy", fastmath=False
-)
+_inlined = inner(inline=True)
 
 
 @_inlined
@@ -234,8 +233,7 @@ def scan(
     The limits are `MAX_DEPTH`, `most_weight` and the lengths of the arrays. Gives the position and
     depth reached, the skeleton's length and weight, and the counts of tables and of values.
     """
-    at = stored = int(np.int64(0))  # A literal would have the functions above compiled twice.
-    depth = length = weight = table_count = listed = 0
+    at = stored = depth = length = weight = table_count = listed = 0
     key = previous = 0  # The last string, and the first byte of the last token.
     columns_depth = -1  # That of the object of named columns, while it is open.
     while at < len(text) and depth <= MAX_DEPTH and weight <= most_weight:

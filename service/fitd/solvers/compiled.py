@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import event
@@ -47,9 +46,7 @@ def kernel(
     def declare(function: Function) -> Any:
         # Numba's cache watches only a kernel's own file, but is named after the kernel.
         function.__qualname__ += f"_{_SHARED_CODE}"
-        declared = _Kernel(
-            function, {}, {"nopython": True, "nogil": not brief, **_options(reorder)}
-        )
+        declared = _Kernel(function, {}, {"nogil": not brief, **_options(reorder)})
         _UNLOADED[declared] = arguments
         return declared
 
@@ -105,21 +102,31 @@ def inner(
 ) -> Callable[[Function], Function]:
     """Compile a function that only kernels call. Unless it makes arrays, it counts no references,
     which on a few rows would cost more than the arithmetic."""
-    return numba.njit(
-        no_cpython_wrapper=True, _nrt=allocates, forceinline=inline, **_options(reorder)
-    )
+    options = {"no_cpython_wrapper": True, "_nrt": allocates, "forceinline": inline}
+    return lambda function: _Inner(function, {}, options | _options(reorder))
+
+
+class _Inner(CPUDispatcher):  # type: ignore[misc]
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        """Numba would compile it again for each constant that is passed to it."""
+        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
 def _options(reorder: bool) -> dict[str, Any]:
     # An unset `fastmath` would be inherited from whichever caller compiles first.
     fastmath = REORDER if reorder else False
-    return {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": fastmath}
+    return {
+        "nopython": True,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+        "fastmath": fastmath,
+    }
 
 
 def _checksum_of_shared_code() -> str:
     """Of the files whose functions or constants may be compiled into another file's kernel."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    shared = (text for text in sources if b"@inner" in text or b"IntEnum" in text)
+    shared = (text for text in sources if b"solvers.compiled" in text or b"IntEnum" in text)
     return f"{zlib.crc32(b''.join(shared)):08x}"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from fitd.budget import Deadline
-from fitd.errors import FitError
+from fitd.errors import FitError, attempt
 from fitd.solvers.threads import spread
 
 Item = TypeVar("Item")
@@ -44,9 +44,6 @@ class Workers:
         self, function: Callable[[Item, Clock], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         """One pass: `function` of each item, in order."""
-        # A Dask scheduler imports this file, and should not have to load the solvers.
-        from fitd.fitting.fit import attempt
-
         self._passes += 1
         number, finished = self._passes, itertools.count(1)
 

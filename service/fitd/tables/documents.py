@@ -9,19 +9,26 @@ from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted
 from fitd.tables.jobs import Job
 
+Decode = Callable[[bytes], Any]
 
-def decode_options(text: bytes, decode: Callable[[bytes], Any]) -> dict[str, Any]:
+
+def _decoded(text: bytes, decode: Decode, what: str, pointer: str) -> Any:
     try:
-        document = decode(text)
+        return decode(text)
     except FitError as error:
-        raise type(error)(error.detail.replace("The body", '"options"'), "/options") from None
+        raise type(error)(error.detail.replace("The body", what), pointer) from None
+
+
+def decode_options(text: bytes, decode: Decode) -> dict[str, Any]:
+    document = _decoded(text, decode, '"options"', "/options")
     if not isinstance(document, dict):
         raise FitError('"options" should be a JSON object.', "/options")
     return document
 
 
-def request_job(document: Any, wanted: Wanted, options: dict[str, Any]) -> Job:
+def request_job(text: bytes, decode: Decode, wanted: Wanted, options: dict[str, Any]) -> Job:
     """A file that holds a fit or batch request. `options` replace those in it."""
+    document = _decoded(text, decode, "The file", "/file")
     if not isinstance(document, dict):
         raise FitError('The file is JSON, but no request. Write it as {"x": [...], "y": [...]}.')
     if wanted != Wanted():

@@ -20,7 +20,10 @@ _UNIT += r"|deg ?[CF]?|[Cc]elsius|[Kk]elvin|m?AU|a\.u\.|R[FL]U"
 _UNIT += "|(?:sec|second|minute|hour|hr|day|year|unit|volt|meter|metre|gram|count)s?"
 _UNITS = re.compile(rf"|[-:=]+|[(\[].*[)\]]|(?:1|{_UNIT})(?:[/·*](?:{_UNIT}))+|{_UNIT}")
 #: How a note such as `Operator,Kim` begins, and the name of a column of numbers does not.
-_NOTE = re.compile(r"(?i).*[:=]( .*)?|.* by|operator|user|author|instrument|device|title|notes?")
+_NOTE = re.compile(
+    r"(?i).*[:=]( .*)?|.* by|operator|user|author|instrument|device|title|(note|comment)s?"
+    r"|(experiment|project|method|protocol|file|sample)( ?name)?|name|description|calibration"
+)
 
 Rows = list[list[str]]
 
@@ -168,7 +171,12 @@ class _Sample:
         key, *rest = row = self.rows[index]
         rest = [cell for cell in rest if cell]
         is_pair = len(rest) == 1 and not is_value(key)
-        return _is_title(row) or (is_pair and (is_value(rest[0]) or bool(_NOTE.fullmatch(key))))
+        if is_pair and (is_value(rest[0]) or _NOTE.fullmatch(key)):
+            return True
+        # Keys and values come in runs.
+        above = self.rows[index - 1] if index else []
+        follows = is_pair and len(_names(above)) == 2 and not is_comment(above)
+        return _is_title(row) or (follows and self._is_note(index - 1))
 
     def _is_reading(self, index: int) -> bool:
         lead = "".join(self._cells(index)[:1])
