@@ -325,3 +325,13 @@ def test_large_residuals_do_not_cost_digits(client, seed):
     residuals = truth.y - curve(*params)
     removable = np.linalg.qr(slopes * 1e30)[0].T @ residuals
     assert np.linalg.norm(removable) < 2e-9 * np.linalg.norm(residuals)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_bound_that_is_pressed_leaves_the_usual_signs(client, seed):
+    truth = draw("gaussian", np.random.default_rng(seed), 40, noise=0.1)
+    level = fit(client, truth.x, truth.y, model="gaussian")["coefficients"][3]
+    bound = {"c": {"min": level + 0.05 * np.ptp(truth.y)}}
+    reply = fit(client, truth.x, truth.y, model="gaussian", parameters=bound)
+    assert reply["coefficients"][2] > 0
+    assert reply["coefficients"][3] == bound["c"]["min"]

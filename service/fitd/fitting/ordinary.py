@@ -15,7 +15,7 @@ from fitd.arrays import EPSILON, Floats
 from fitd.fitting.curves.doubts import is_suspect
 from fitd.fitting.curves.model import CurveModel, spelt
 from fitd.fitting.curves.origin import needs_no_origin
-from fitd.fitting.curves.stacks import locator_for, unrestrained
+from fitd.fitting.curves.stacks import locator_for
 from fitd.fitting.data import Dataset
 from fitd.fitting.linear.least_squares import model_of
 from fitd.fitting.linear.model import sum_of_terms
@@ -30,7 +30,7 @@ from fitd.fitting.statistics import goodness_of, norms_of, parameters_of, plain_
 from fitd.fitting.task import Task
 from fitd.record import Record
 from fitd.solvers.factors import NARROW
-from fitd.solvers.jacobian import Stack
+from fitd.solvers.jacobian import Stack, unrestrained
 from fitd.solvers.polynomials import solve_polynomials
 from fitd.solvers.solution import Stop
 from fitd.solvers.survey import extents
@@ -126,7 +126,7 @@ def _stacked(members: list[tuple[int, Dataset]]) -> _Data | None:
 
 def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
     formula, named, size = model.formula, model.named, len(model.names)
-    restraints = unrestrained(size).repeat(len(data.y), axis=0)
+    restraints = unrestrained(size, len(data.y))
     stack = Stack(formula.program, data.x, data.y, data.weights, data.units, restraints)
     locator = locator_for([example])._replace(stack=stack)
     if formula.unused_columns or (found := locator.without_search()) is None:

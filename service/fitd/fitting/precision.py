@@ -35,7 +35,7 @@ def invert_free(
         tolerance *= 10  # A derivative gathers the rounding of a whole formula.
     if frame is None:
         return invert(squared(factor), model.noise, tolerance, int(model.has_intercept))
-    free = ~np.isin(frame.pinned, list(held))
+    free = np.array([index not in held for index in frame.pinned.tolist()])
     stacked = frame.with_ridge(factor, model.scaled(params))[:, np.append(free, True)]
     directions = frame.directions[:, free]
     exempt = model.has_intercept and free[0] and frame.pinned[0] < 0

@@ -41,6 +41,14 @@ class Stack(NamedTuple):
 
 
 STACK = (PROGRAM, read(3), read(2), read(2), read(2))
+_NO_RESTRAINTS = np.array([[-np.inf], [np.inf], [0.0]])
+
+
+def unrestrained(params: int, fits: int) -> Floats:
+    """A stack's `restraints` where there are none."""
+    restraints = np.empty((fits, 3, params))
+    restraints[:] = _NO_RESTRAINTS
+    return restraints
 
 
 @inner(reorder=True)

@@ -118,23 +118,35 @@ def _add_ridge(factor: Floats, params: Floats, ridge: Floats, row: Floats) -> No
 
 @inner()
 def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats) -> float:
-    """Set the `solved` parameters, which were zero, to their best values. Gives the cost."""
+    """Set the `solved` parameters, which were zero, to their best values. Gives the cost.
+
+    One that passes a bound is held there, and the others are solved for again.
+    """
     factor, trial, held, step = factors[FACTOR], vectors[TRIAL], work[0], work[1]
-    size = len(trial)
+    size, again = len(trial), True
+    cost = terms = before = 0.0
+    for i in range(size + 1):
+        before += factor[i, size] ** 2
     for k in range(size):
         held[k] = not solved[k]
-    reduce_columns(factor, held, factors[2], factors[3])
-    back_substitute(factors[2], step)
-    cost = terms = before = 0.0
+    while again:
+        reduce_columns(factor, held, factors[2], factors[3])
+        back_substitute(factors[2], step)
+        again = False
+        for k in range(size):
+            wanted = trial[k] + step[k]
+            if solved[k] and (wanted < vectors[LOWER, k] or wanted > vectors[UPPER, k]):
+                trial[k] = min(max(wanted, vectors[LOWER, k]), vectors[UPPER, k])
+                held[k], again = 1.0, True
+                for i in range(k + 1):
+                    factor[i, size] -= factor[i, k] * trial[k]
     for k in range(size):
-        if solved[k]:
-            step[k] = trial[k] = min(max(step[k], vectors[LOWER, k]), vectors[UPPER, k])
+        trial[k] += step[k] if solved[k] else 0.0
     for i in range(size + 1):
         rest = factor[i, size]
-        before += rest**2
         for k in range(i, size):
             rest -= factor[i, k] * step[k]
-            terms += (factor[i, k] * step[k]) ** 2
+            terms += (factor[i, k] * trial[k]) ** 2 if solved[k] else 0.0
         cost += rest**2
     return cost if terms <= _CANCELLING**2 * before else math.inf
 

@@ -66,7 +66,7 @@ def fit_curve(task: Task) -> tuple[Task, Outcome]:
 def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
     locator, first = locator_for(tasks), tasks[0]
     found, size = locator.locate(), len(first.model.names)
-    first_is_scaled = any(first.model.exponents)
+    is_special = any(first.model.exponents) or first.spec.is_penalised
     outcomes: list[Outcome | FitError] = []
     for k, (task, solution) in enumerate(zip(tasks, found.minima.solutions(), strict=True)):
         if not found.costs[k] < math.inf:
@@ -75,7 +75,7 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
             outcomes.append(_by_gradient_descent(task, solution))
         elif not is_stacked(first):
             outcomes.append(_by_passes(task, locator, solution))
-        elif task.restraints is not None or first_is_scaled or not found.conditions[k] < 1e10:
+        elif is_special or _held(task, solution.params) or not found.conditions[k] < 1e10:
             outcomes.append(outcome_at(task, solution))
         else:  # The stack's own factors say all there is to say.
             sums, condition = found.sums[k], found.conditions[k]

@@ -14,7 +14,7 @@ from fitd.fitting.curves.search import effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.symmetry import nearest_equivalent, usual_form
 from fitd.record import Record
-from fitd.solvers.jacobian import Stack, invert_factors, linearise
+from fitd.solvers.jacobian import Stack, invert_factors, linearise, unrestrained
 from fitd.solvers.nonlinear import Minima, minimise
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Stop
@@ -49,18 +49,15 @@ class Locator(Record, frozen=True):
     more: Block | None = None
 
     def locate(self) -> Located:
-        named, stack, found = self.named, self.stack, self.without_search()
-        if found is None:
-            best = self._polish(stack, self._search(np.arange(len(stack.y))))
-            return self._finish(
-                self._unmirrored(named, best) if named and self.restrained else best
-            )
-        doubtful = self.in_doubt(found)
-        if not doubtful:
+        found = self.without_search()
+        fits = np.array(self.in_doubt(found)) if found else np.arange(len(self.stack.y))
+        if found and not len(fits):
             return found
-        fits = np.array(doubtful)
-        again = self._polish(stack.take(fits), self._search(fits, found.minima.params[fits]))
-        return self._finish(found.minima.replacing(fits, again))
+        part = self._replace(stack=self.stack.take(fits))
+        best = part._polish(part._search(found.minima.params[fits] if found else None))
+        if self.named and self.restrained:
+            best = part._unmirrored(self.named, best)
+        return self._finish(found.minima.replacing(fits, best) if found else best)
 
     def without_search(self) -> Located | None:
         """From the caller's starts, or for a named curve from the best of a few candidates, which
@@ -68,32 +65,52 @@ class Locator(Record, frozen=True):
         named, stack = self.named, self.stack
         if (start := self._given_start()) is not None:
             return self._from_starts(start)
-        if named is None or self.given is not None or self.restrained or not named.tries:
+        if named is None or not named.tries or not self._has_only_bounds():
             return None
         candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
         quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_ITERATIONS))
-        return self._finish(minimise(stack, candidates, self.formula.linear, quick, best_only=True))
+        if not self.restrained:
+            found = minimise(stack, candidates, self.formula.linear, quick, best_only=True)
+            return self._finish(found)
+        # Bounds and fixed values mostly lie near the free fit.
+        free = stack._replace(restraints=unrestrained(candidates.shape[2], len(candidates)))
+        loose = Control(quick.deadline, _QUICK_ITERATIONS, 1e-2)
+        found = minimise(free, candidates, self.formula.linear, loose, best_only=True)
+        start = usual_form(named, found.params[:, 0])
+        return self._finish(self._replace(control=quick)._polish(start))
+
+    def _has_only_bounds(self) -> bool:
+        """No start that is to be honoured, and no penalty."""
+        if not self.restrained:
+            return self.given is None
+        lower, upper, ridge = self.stack.restraints[0]
+        return not ridge.any() and (self.given is None or np.isnan(self.given[lower < upper]).all())
 
     def rough_start(self) -> Floats:
         """For one fit by another method: the caller's start, or else a loose find of the search."""
         start = self._given_start()
         if start is not None:
             return start[0, 0]
-        return self.canonical(self._search(np.arange(1), tolerance=0.1))[0]
+        return self.canonical(self._search(tolerance=0.1))[0]
 
     def in_doubt(self, found: Located) -> list[int]:
         """The fits that need the search after all. A close, sharply determined one leaves no room
         for a better one elsewhere."""
-        if self.given is not None or not self.formula.nonlinear:
+        unknown, given = self.formula.nonlinear, self.given
+        if not unknown or (given is not None and not np.isnan(given[unknown]).any()):
             return []
         freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
         # With few rows to spare, a wrong curve comes close by chance.
         close = min(0.03, 0.001 * freedom)
-        stops = found.minima.stop.ravel().tolist()
+        settled = found.minima.stop[:, 0] == Stop.CONVERGED
+        if self.restrained:  # Past a bound on a phase, say, the same curve may come round again.
+            lower, upper, _ = self.stack.restraints.transpose(1, 0, 2)
+            params = found.minima.params[:, 0]
+            settled &= ((params == lower) == (params == upper))[:, unknown].all(axis=1)
         return [
             fit
             for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
-            if stops[fit] != Stop.CONVERGED
+            if not settled[fit]
             or not sums[2] * max(1, 0.6 * condition * condition / freedom) <= close * sums[3]
         ]
 
@@ -108,18 +125,17 @@ class Locator(Record, frozen=True):
                 )
         return marks
 
-    def _search(
-        self, fits: Ints, known: Floats | None = None, tolerance: float | None = None
-    ) -> Floats:
-        """Starts for some of the stack's fits."""
-        formula, named, given, stack = self.formula, self.named, self.given, self.stack.take(fits)
+    def _search(self, known: Floats | None = None, tolerance: float | None = None) -> Floats:
+        """A start for each fit."""
+        formula, named, given = self.formula, self.named, self.given
+        stack = self.stack._replace(restraints=self.stack.restraints.copy())
         sought = ~formula.linear
         if given is not None:
             # The others are sought with the given ones held, so that the start is honoured.
             held = np.flatnonzero(sought & ~np.isnan(given))
             stack.restraints[:, :2, held], sought[held] = given[held], False
         if not sought.any():
-            return np.zeros((len(fits), len(formula.names)))
+            return np.zeros((len(stack.y), len(formula.names)))
 
         @functools.cache
         def marks(chosen: tuple[int, ...]) -> list[Landmarks]:
@@ -143,8 +159,9 @@ class Locator(Record, frozen=True):
             formula, stack, draw, effort, known, Control(self.control.deadline, None, tolerance)
         )
 
-    def _polish(self, stack: Stack, start: Floats) -> Minima:
-        return minimise(stack, start[:, None], solvable(self.formula, stack, False), self.control)
+    def _polish(self, start: Floats) -> Minima:
+        solved = solvable(self.formula, self.stack, False)
+        return minimise(self.stack, start[:, None], solved, self.control)
 
     def _given_start(self) -> Floats | None:
         """The caller's starts, if only linear parameters lack one. Those get their best values."""
@@ -195,7 +212,7 @@ class Locator(Record, frozen=True):
         if not len(dodging):
             return found
         part = stack.take(dodging)
-        kept = self._polish(part, usual[dodging])
+        kept = self._replace(stack=part)._polish(usual[dodging])
         variation = (part.weights * ((part.y - part.units[:, 1:]) * part.units[:, :1]) ** 2).sum(
             axis=1
         )

@@ -1,6 +1,5 @@
 """Tasks as the arrays that the compiled solver takes."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.tasks import model_of
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Task
-from fitd.solvers.jacobian import Stack
+from fitd.solvers.jacobian import Stack, unrestrained
 from fitd.solvers.rows import STACK_ROWS, Block
 from fitd.solvers.solution import Control
 
@@ -22,15 +21,10 @@ def is_stacked(task: Task) -> bool:
     return task.data.whole is not None and task.data.rows.count <= STACK_ROWS
 
 
-@functools.lru_cache(16)
-def unrestrained(size: int) -> Floats:
-    return np.tile([[-np.inf], [np.inf], [0.0]], (1, 1, size))
-
-
 def bounds_of(task: Task) -> Floats:
     """[lower, upper]."""
     if task.restraints is None:
-        return unrestrained(len(task.model.names))[0, :2]
+        return unrestrained(len(task.model.names), 1)[0, :2]
     return np.array(task.restraints[:2])
 
 
@@ -38,7 +32,7 @@ def stack_of(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
     x, y, weights, _ = zip(*blocks, strict=True)
     models = [model_of(task) for task in tasks]
     if tasks[0].restraints is None:
-        restraints = unrestrained(len(models[0].names)).repeat(len(tasks), axis=0)
+        restraints = unrestrained(len(models[0].names), len(tasks))
     else:
         restraints = np.array([task.restraints[:3] for task in tasks if task.restraints])
     return Stack(
