@@ -33,7 +33,11 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
         _listed_leverages, concatenate, task.model, params, outcome.precision.root
     )
     leverage = np.minimum(np.concatenate(parts), 1.0)
-    count, size, squares = data.rows.count, outcome.precision.estimated, outcome.sums[2]
+    count, size, squares = (
+        data.rows.count,
+        outcome.precision.estimated,
+        outcome.sums.weighted_squares,
+    )
     freedom = count - size
     rest = np.where(leverage < 1 - 1e-10, 1 - leverage, math.nan)
     weighted = residuals * np.sqrt(whole.weights)

@@ -156,7 +156,7 @@ def descend_curve(
 
 def judged(task: Task, outcome: Outcome, gap: float) -> Outcome:
     """Short steps do not prove a minimum. `gap` is the objective's excess over the real one."""
-    choice, variation = task.spec.method, outcome.sums[3]
+    choice, variation = task.spec.method, outcome.sums.variation
     allowed = 1e-9 if choice.learning_rate is None and choice.tolerance is None else 0.01
     floor = (1e-22 if variation else allowed**2) * task.data.survey.weight
     if outcome.solution.stop == Stop.CONVERGED and gap > allowed * variation + floor:

@@ -16,7 +16,7 @@ from fitd.fitting.sandwich import quantile_covariance
 from fitd.fitting.task import Held, Outcome, Task, with_residuals
 from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Solution
-from fitd.solvers.survey import merge_sums, sums_of
+from fitd.solvers.survey import Sums, merge_sums, sums_of
 
 
 def refit(
@@ -57,8 +57,8 @@ def _outcome(
         factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
         held, inverse = pressed(task, frame_for(task), factor, params, held)
         precision = assess(task, factor, inverse, held)
-    sums = residuals.reduce(_sums, merge_sums).tolist()
-    sums[3] = start.sums[3]
+    sums = Sums(*residuals.reduce(_sums, merge_sums).tolist())
+    sums = sums._replace(variation=start.sums.variation)
     values, objective = reported_values(task, params, held), loss + penalty_at(task, params, held)
     return Outcome(solution, start.method, values, held, sums, precision, objective)
 

@@ -61,7 +61,7 @@ def _trust_region(
     model, rows, control = task.model, task.data.rows, task.control
     params, held, history = start.solution.params, start.held, list[float]()
     value = loss_at(task, params) + penalty_at(task, params, held)
-    radius = 2 * math.sqrt(start.sums[2] / task.data.survey.weight) + 1e-15
+    radius = 2 * math.sqrt(start.sums.weighted_squares / task.data.survey.weight) + 1e-15
     sizes = lengths(start.precision.factor[:, :-1].T)
     while not (stop := control.interruption(len(history), 1_000)):
         problem = Subproblem.in_frame(task, frame, np.diag(sizes))

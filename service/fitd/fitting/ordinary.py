@@ -33,7 +33,7 @@ from fitd.solvers.factors import NARROW
 from fitd.solvers.jacobian import Stack, unrestrained
 from fitd.solvers.polynomials import solve_polynomials
 from fitd.solvers.solution import Stop
-from fitd.solvers.survey import extents
+from fitd.solvers.survey import Sums, extents
 from fitd.solvers.threads import aside
 
 
@@ -52,7 +52,7 @@ class _Data(Record, frozen=True):
 
 #: A fit's place in the stack, its values, its standard errors for unit noise, its sums, its
 #: iterations and its equation.
-_Found = tuple[int, list[float], list[float], list[float], int, str]
+_Found = tuple[int, list[float], list[float], Sums, int, str]
 
 
 def may_be_ordinary(spec: FitSpec) -> bool:
@@ -146,7 +146,7 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
     for k in np.flatnonzero(good).tolist():
         own, spreads, sums = found.values[k], found.spreads[k], found.sums[k]
         noise = plain_noise(sums, data.y.shape[1] - size, *data.scales[k])[0]
-        if not is_suspect(formula, own, spreads, noise, found.conditions[k], sums[3]):
+        if not is_suspect(formula, own, spreads, noise, found.conditions[k], sums.variation):
             yield k, own, spreads, sums, iterations[k], formula.spell(columns, own)
 
 
@@ -165,4 +165,4 @@ def _polynomials(example: Task, data: _Data) -> Iterator[_Found]:
     fits = zip(np.ldexp(scaled, exponents).tolist(), exponents.tolist(), sums.tolist(), strict=True)
     for k, (values, own, totals) in itertools.compress(enumerate(fits), good.tolist()):
         spreads = spreads_of(matrices[k, 0], matrices[k, 1], own)
-        yield k, values, spreads, totals, 0, sum_of_terms(values, spelling)
+        yield k, values, spreads, Sums(*totals), 0, sum_of_terms(values, spelling)

@@ -132,7 +132,7 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
-        size = min(scale * root, math.sqrt(start.sums[2]))
+        size = min(scale * root, math.sqrt(start.sums.weighted_squares))
         length = _length(change)
         drift = length + (drift if near else 0.0)
         settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding

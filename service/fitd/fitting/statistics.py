@@ -13,6 +13,7 @@ from fitd.fitting.results import Parameter, ResidualNorms, Statistics
 from fitd.fitting.task import Outcome, Task
 from fitd.solvers import student
 from fitd.solvers.figures import deviance, goodness, infer
+from fitd.solvers.survey import Sums
 
 
 @functools.lru_cache(1024)
@@ -22,12 +23,14 @@ def critical_value(freedom: float, confidence: float) -> float:
 
 
 def plain_noise(
-    sums: Sequence[float], spare_rows: float, y_scale: float, weights: Weights
+    sums: Sums, spare_rows: float, y_scale: float, weights: Weights
 ) -> tuple[float, float]:
     """`noise_of` a least-squares fit."""
     if weights.kind == "sigma":
         return y_scale / weights.root, math.inf
-    return math.sqrt(sums[2] / spare_rows) if spare_rows > 1e-9 else math.nan, float(spare_rows)
+    return math.sqrt(sums.weighted_squares / spare_rows) if spare_rows > 1e-9 else math.nan, float(
+        spare_rows
+    )
 
 
 def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:
@@ -60,7 +63,7 @@ def corrected_aic(task: Task, outcome: Outcome) -> float:
         size = len(task.model.names) - sum(r.is_fixed for r in task.spec.parameters.values())
     known = data.weights.kind == "sigma"
     count, size = data.rows.count, size + (not known)
-    squares = max(outcome.sums[2], (8 * EPSILON) ** 2 * data.survey.weight)
+    squares = max(outcome.sums.weighted_squares, (8 * EPSILON) ** 2 * data.survey.weight)
     if count <= size + 1:
         raise FitError(
             f"AICc needs more than {size + 1:.3g} rows for this model, and there are {count}.", "/y"
@@ -102,18 +105,22 @@ def parameters_of(
     return parameters
 
 
-def norms_of(sums: Sequence[float], y_scale: float) -> ResidualNorms:
-    return {"l1": sums[0] / y_scale, "l2": math.sqrt(sums[1]) / y_scale, "linf": sums[4] / y_scale}
+def norms_of(sums: Sums, y_scale: float) -> ResidualNorms:
+    return {
+        "l1": sums.absolute / y_scale,
+        "l2": math.sqrt(sums.squares) / y_scale,
+        "linf": sums.largest / y_scale,
+    }
 
 
 def goodness_of(
-    count: int, rank: int, estimated: float, sums: Sequence[float], y_scale: float, weights: Weights
+    count: int, rank: int, estimated: float, sums: Sums, y_scale: float, weights: Weights
 ) -> Statistics:
     rss, rmse, deviation, r_squared, adjusted, aic, bic = goodness(
         count,
         estimated,
-        sums[2],
-        sums[3],
+        sums.weighted_squares,
+        sums.variation,
         y_scale,
         weights.root,
         weights.log_sum,
@@ -141,8 +148,10 @@ def statistics_of(task: Task, outcome: Outcome) -> Statistics:
     if is_constant(data):
         statistics["r_squared"] = statistics["adjusted_r_squared"] = None
     if task.model.is_linear and not task.model.has_intercept:
-        total = sums[3] + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
-        statistics["uncentered_r_squared"] = 1 - sums[2] / total if total else math.nan
+        total = sums.variation + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
+        statistics["uncentered_r_squared"] = (
+            1 - sums.weighted_squares / total if total else math.nan
+        )
     if outcome.method == "irls":
         known = data.weights.kind == "sigma"
         statistics["scale"] = outcome.scale * (data.unit if known else 1 / data.y_scale)

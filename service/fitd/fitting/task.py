@@ -11,6 +11,7 @@ from fitd.fitting.spec import FitSpec
 from fitd.record import Record
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Solution
+from fitd.solvers.survey import Sums
 
 
 class Model(Protocol):
@@ -111,8 +112,7 @@ class Outcome(Record, frozen=True):
     #: The caller's parameters.
     values: list[float]
     held: Held
-    #: Laid out as `Sums`.
-    sums: Sequence[float]
+    sums: Sums
     precision: Precision
     #: The loss and the penalty, in the task's scaled units.
     objective: float

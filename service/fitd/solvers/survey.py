@@ -1,7 +1,5 @@
 """Summaries of the data and of residuals, one block at a time."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fitd.arrays import Floats
@@ -84,8 +82,8 @@ def merge_surveys(a: Survey, b: Survey) -> Survey:
     )
 
 
-class Sums(NamedTuple):
-    """Of the residuals r and the response y, both scaled."""
+class Sums(Record, frozen=True):
+    """Of the residuals r and the response y, both scaled. Kernels give them as an array."""
 
     absolute: float
     squares: float

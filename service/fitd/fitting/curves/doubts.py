@@ -34,7 +34,7 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
 
     precision = outcome.precision
     suspect = outcome.solution.stop == Stop.STALLED or is_suspect(
-        model.formula, values, precision.spreads, noise, precision.condition, outcome.sums[3]
+        model.formula, values, precision.spreads, noise, precision.condition, outcome.sums.variation
     )
     if suspect and (
         vague := _vague(task, model, outcome, np.multiply(precision.spreads, _audible(noise)))
@@ -93,12 +93,12 @@ def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> l
     if precision.unidentified and not _is_redundant(formula):
         vague[list(precision.unidentified)] = True
 
-    sample, variation = task.data.rows.sample(2_000), outcome.sums[3]
+    sample, variation = task.data.rows.sample(2_000), outcome.sums.variation
     if task.data.weights.kind != "none":
         # A row that pins the curve by its weight must not stand for all the others.
         capped = task.data.rows.view(_capped, 10 * np.median(sample.weights))
         factor, sums = Passes(task, capped).measure(params)
-        reach, variation = lengths(factor[:, :-1].T), sums[3]
+        reach, variation = lengths(factor[:, :-1].T), sums.variation
     unsure = errors > np.abs(params)
     swings = (4 * errors > np.abs(params)) & (errors * reach > math.sqrt(variation))
     # An amplitude or a phase refers to x = 0 or x = 1, so it swings whenever that is far away.

@@ -82,7 +82,9 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
             known = Precision(
                 found.factors[k], found.roots[k], found.spreads[k], size, size, condition
             )
-            outcomes.append(Outcome(solution, _METHOD, found.values[k], {}, sums, known, sums[2]))
+            outcomes.append(
+                Outcome(solution, _METHOD, found.values[k], {}, sums, known, sums.weighted_squares)
+            )
     return outcomes
 
 
@@ -160,13 +162,13 @@ def outcome_at(task: Task, solution: Solution, passes: Passes | None = None) -> 
     if not np.isfinite(factor).all():
         raise _not_finite(task, params, False)
     precision = assess(task, factor, invert_free(task, frame_for(task), factor, params, held), held)
-    objective = sums[2] + penalty_at(task, params, held)
+    objective = sums.weighted_squares + penalty_at(task, params, held)
     return Outcome(
         solution,
         _METHOD,
         reported_values(task, params, held),
         held,
-        sums.tolist(),
+        sums,
         precision,
         objective,
     )

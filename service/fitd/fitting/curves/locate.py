@@ -1,6 +1,7 @@
 """Least squares for a stack of small curve fits, from the caller's starts or from none."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -18,6 +19,7 @@ from fitd.solvers.jacobian import Stack, invert_factors, linearise, unrestrained
 from fitd.solvers.nonlinear import Minima, minimise
 from fitd.solvers.rows import Block
 from fitd.solvers.solution import Control, Stop
+from fitd.solvers.survey import Sums
 
 #: A quick attempt that needs more steps than this has gone astray.
 _QUICK_ITERATIONS = 40
@@ -30,7 +32,7 @@ class Located(Record, frozen=True):
     minima: Minima
     values: list[list[float]]
     costs: list[float]
-    sums: list[list[float]]
+    sums: list[Sums]
     factors: Floats
     roots: Floats
     spreads: list[list[float]]
@@ -111,7 +113,8 @@ class Locator(Record, frozen=True):
             fit
             for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
             if not settled[fit]
-            or not sums[2] * max(1, 0.6 * condition * condition / freedom) <= close * sums[3]
+            or not sums.weighted_squares * max(1, 0.6 * condition * condition / freedom)
+            <= close * sums.variation
         ]
 
     def _marks(self, stack: Stack) -> list[Landmarks]:
@@ -231,13 +234,17 @@ class Locator(Record, frozen=True):
             found.cost.ravel().tolist(),
         )
         factors, totals = linearise(*self.stack[:5], params)
-        sums = totals.tolist()
+        sums = list(itertools.starmap(Sums, totals.tolist()))
         # Far out towards infinity, the usual signs can make huge terms cancel and lose the curve.
-        spoilt = [k for k, own in enumerate(sums) if own[2] > 1.0001 * costs[k] + 1e-20 * own[3]]
+        spoilt = [
+            k
+            for k, own in enumerate(sums)
+            if own.weighted_squares > 1.0001 * costs[k] + 1e-20 * own.variation
+        ]
         if spoilt:
             params[spoilt] = found.params[spoilt, 0]
             factors, totals = linearise(*self.stack[:5], params)
-            sums = totals.tolist()
+            sums = list(itertools.starmap(Sums, totals.tolist()))
         roots, spreads, conditions = invert_factors(factors)
         minima = Minima(params[:, None], *found[1:])
         return Located(

@@ -8,7 +8,7 @@ from fitd.fitting.task import Task
 from fitd.solvers.factors import merge_factors
 from fitd.solvers.jacobian import linearise
 from fitd.solvers.rows import Block, Rows, concatenate, join
-from fitd.solvers.survey import merge_sums
+from fitd.solvers.survey import Sums, merge_sums
 
 _EXTREMES = 128
 
@@ -34,13 +34,16 @@ class Passes:
         self.task, self.rows = task, rows
         self.units = np.array([[task.data.y_scale, task.data.survey.y_mean]])
         # A solver ends at one of its last two trials, which need not be measured again.
-        self.recent: dict[bytes, tuple[Floats, Floats]] = {}
+        self.recent: dict[bytes, tuple[Floats, Sums]] = {}
 
-    def measure(self, params: Floats) -> tuple[Floats, Floats]:
+    def measure(self, params: Floats) -> tuple[Floats, Sums]:
         """The factor of [Jacobian | residual], and the residuals' `Sums`."""
         key = params.tobytes()
         if key not in self.recent:
-            found = self.rows.reduce(_measure, _merge, self.task.model, params.copy(), self.units)
+            factor, sums = self.rows.reduce(
+                _measure, _merge, self.task.model, params.copy(), self.units
+            )
+            found = factor, Sums(*sums.tolist())
             self.recent = dict([*self.recent.items(), (key, found)][-2:])
         return self.recent[key]
 

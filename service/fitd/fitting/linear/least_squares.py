@@ -24,7 +24,7 @@ from fitd.solvers import exact, factors
 from fitd.solvers.direct import REFINED, SMALL_CONDITION, Inverse, solve_triangular
 from fitd.solvers.rows import STACK_ROWS, Block, Rows
 from fitd.solvers.solution import Solution, Stop
-from fitd.solvers.survey import merge_sums
+from fitd.solvers.survey import Sums, merge_sums
 
 #: Where QR would be costly, "auto" lets the normal equations lose 1e-10 in the standard errors.
 #: Named, they may lose 1e-6. Refinement mends the rest.
@@ -208,13 +208,13 @@ def _in_one_call(task: Task, model: PolynomialModel, method: Method) -> Outcome 
         return None
     if method.factorise is not factors.by_normal_equations or not model.has_intercept:
         return None
-    params, scaled, factor, root, sums, condition = model.solve(whole)
+    params, scaled, factor, root, totals, condition = model.solve(whole)
     if condition == math.inf:
         return None
-    values, totals = in_callers_units(scaled.tolist(), model.exponents), sums.tolist()
+    values, sums = in_callers_units(scaled.tolist(), model.exponents), Sums(*totals.tolist())
     spreads = spreads_of(model.transform, root, model.exponents)
     known = Precision(factor, root, spreads, size, size, condition)
-    return Outcome(Solution(params), method.name, values, {}, totals, known, totals[2])
+    return Outcome(Solution(params), method.name, values, {}, sums, known, sums.weighted_squares)
 
 
 def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -> Outcome:
@@ -225,29 +225,29 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
     """
     params, root, before = solved.solution.params, solved.inverse.root, math.inf
     while True:
-        sums, gradient = task.data.rows.reduce(_measure, _merge, model, params, refine)
+        totals, gradient = task.data.rows.reduce(_measure, _merge, model, params, refine)
+        sums = Sums(*totals.tolist())
         if not refine:
             break
         refined, change = exact.refine(params, root, less_penalty(task, params, gradient[0]))
         if not change < before / 2:
             break
         params, before = refined, change
-        if change <= REFINED * math.sqrt(sums[2]) and solved.inverse.condition < 1e6:
+        if change <= REFINED * math.sqrt(sums.weighted_squares) and solved.inverse.condition < 1e6:
             break
         if change <= 1e-30 * math.sqrt(task.data.survey.weight):
             break
-    totals = sums.tolist()
-    if totals[4] < 1e-28:  # The fit is exact, to double-double precision.
-        totals[:3], totals[4] = (0.0, 0.0, 0.0), 0.0
+    if sums.largest < 1e-28:  # The fit is exact, to double-double precision.
+        sums = Sums(0.0, 0.0, 0.0, sums.variation, 0.0)
     solution = solved.solution
     return Outcome(
         Solution(params, solution.stop, solution.iterations, solution.history),
         solved.method,
         reported_values(task, params, solved.held),
         solved.held,
-        totals,
+        sums,
         assess(task, solved.factor, solved.inverse, solved.held),
-        totals[2] + penalty_at(task, params, solved.held),
+        sums.weighted_squares + penalty_at(task, params, solved.held),
     )
 
 

@@ -90,9 +90,11 @@ def strength_range(task: Task, sizes: Floats, plain: Outcome) -> tuple[float, fl
     stiffest = (lengths(centred) / sizes)[sizes > 0].max(initial=0.0)
     reach = np.array([1 / (lengths(transform @ plain.precision.root) * sizes).max(), stiffest])
     strengths = reach * objective_root(spec, task.data) ** 2
-    strengths *= math.sqrt(plain.sums[3]) if spec.penalty and spec.penalty.l1_ratio else reach
+    strengths *= (
+        math.sqrt(plain.sums.variation) if spec.penalty and spec.penalty.l1_ratio else reach
+    )
     if spec.loss.is_piecewise:
-        strengths /= math.sqrt(plain.sums[3] / task.data.survey.weight) or 1.0
+        strengths /= math.sqrt(plain.sums.variation / task.data.survey.weight) or 1.0
     low, high = strengths.tolist()
     high = high if 1e-250 < high < 1e250 else 1.0
     return max(1e-30 * high, low if low < high else high) / 100, high
