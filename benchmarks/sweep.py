@@ -112,7 +112,10 @@ def _measure(case, run, server, path):
     random, (tall, wide, members) = run.random(), _SIZES[case.rows]
     draw = partial(case.subject.draw, random, case.rows, wide if case.way == "wide" else tall)
     samples = [draw() for _ in range(members if case.way == "batch" else 1)]
-    reply, seconds = Side("fitd", _caller(case, samples, random, server, path)).turn(0.03)
+    fitd = Side("fitd", _caller(case, samples, random, server, path))
+    reply, seconds = fitd.turn()
+    if seconds < 0.3:  # A first call may have had kernels or libraries to load.
+        seconds = min(seconds, fitd.turn(0.03)[1])
     peer = case.way in ("tall", "wide") and case.subject.peer and case.subject.peer(samples[0])
     theirs = min(Side("peer", peer, n).turn(0.02)[1] for n in BLAS_THREADS) if peer else None
     return Timing(case, seconds / len(samples), theirs), list(_faults(case, reply, samples))
