@@ -175,6 +175,13 @@ def test_a_robust_fit_finds_a_line_that_most_rows_lie_on(client, loss):
     assert reply["coefficients"] == pytest.approx([3, 2], rel=1e-9)
 
 
+@pytest.mark.parametrize("rows", [50, 40_000])
+def test_the_median_of_mostly_zeros_is_exactly_zero(client, rows):
+    x, y, random = plane(5, rows)
+    y = np.abs(y) * (random.random(rows) < 0.2)
+    assert fit(client, x, y, loss="l1")["coefficients"] == [0, 0, 0, 0]
+
+
 def test_quantile_errors_are_powells_sandwich(client):
     x, y, _ = plane(2, 200)
     reply = fit(client, x, y, loss={"type": "quantile", "tau": 0.3})

@@ -38,14 +38,21 @@ def _recentring(problem: Subproblem, start: Outcome, solver: Solver) -> tuple[So
     """One solve is exact, unless a wild outlier has dragged the start so far off that the step
     back rounds away digits. Then it is repeated from where it ended."""
     task, so_far = problem.task, Solution(start.solution.params)
+    frame = problem.frame
+    may_be_zero = frame is None or ((frame.lower <= 0) & (frame.upper >= 0)).all()
     for _ in range(20):
         found, held, length = problem.solve(
             so_far.params, math.inf, solver, task.control.after(so_far)
         )
         so_far = so_far.then(found)
         typical = typical_size(task.model.residuals(task.data.rows.sample(200), found.params))
-        if found.stop != Stop.CONVERGED or length <= 1e3 * typical + 1e-3 * abs(found.params).max():
+        if (
+            found.stop == Stop.TIME_LIMIT
+            or length <= 1e3 * typical + 1e-3 * abs(found.params).max()
+        ):
             break
+        if may_be_zero and abs(found.params).max() < 1e-14 * length:  # Only rounding is left.
+            so_far = so_far._replace(params=0 * found.params)
     return so_far, held
 
 

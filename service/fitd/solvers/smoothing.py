@@ -31,20 +31,19 @@ def band_of(rows: Rows, params: Floats, share: float) -> float:
     return float(distances[int(share * len(distances))])
 
 
-def _tamed(block: Block, start: Floats, most: float) -> Block:
-    """The same loss near the start, from rows of unit reach, and with no residual so wild that it
-    would round away the others."""
-    sizes, fitted = reach(block), block.x @ start
-    y = fitted / sizes + np.clip((block.y - fitted) / sizes, -most, most)
-    return Block((block.x.T * (1 / sizes)).T, y, block.weights * sizes, block.start)
+def _tamed(block: Block, start: Floats, band: float) -> Block:
+    """The same loss near the start, with no residual so wild that it would round away the rest."""
+    fitted, most = block.x @ start, 1e4 * band * reach(block)
+    return block._replace(y=fitted + np.clip(block.y - fitted, -most, most))
 
 
 def _expansion(block: Block, tau: float, params: Floats, band: float) -> Floats:
     """The smoothed loss's Hessian, bordered by its downhill slope and the true loss."""
     x, y, weights, _ = block
-    residual = y - x @ params
-    found = gram(rows_where(block, np.abs(residual) < band), weighted_columns) / (2 * band)
-    found[-1, :-1] = (weights * (np.clip(residual / (2 * band), -0.5, 0.5) + (tau - 0.5))) @ x
+    residual, widths = y - x @ params, 2 * band * reach(block)
+    sides = np.clip(residual / widths, -0.5, 0.5)
+    found = gram(rows_where(Block(x, y, weights / widths), np.abs(sides) < 0.5), weighted_columns)
+    found[-1, :-1] = (weights * (sides + (tau - 0.5))) @ x
     found[-1, -1] = weights @ (residual * (tau - (residual < 0)))
     return found
 
@@ -69,7 +68,7 @@ def approach(
 ) -> Floats:
     """The best point on the way down to a band of few rows."""
     best, point, lowest, share = start, start, math.inf, 0.5
-    rows = rows.derive(_tamed, start, 1e4 * band_of(rows, start, share))
+    rows = rows.derive(_tamed, start, band_of(rows, start, share))
     while share * rows.count > few / 4 and not control.deadline.expired():
         if not (band := band_of(rows, point, share)):
             break

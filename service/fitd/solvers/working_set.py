@@ -5,6 +5,7 @@ Blocks hold a linear problem: x is the design, y the target, and weights multipl
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 
@@ -19,6 +20,8 @@ from fitd.solvers.solution import Control, Solution, Stop
 Solver = Callable[[Piecewise, Floats, Control], Solution]
 #: The rows kept, and weighted sums of [design, target] over those above and below.
 _Sorted = tuple[list[Block], Floats]
+#: Beside the parameters, a residual this small is a tie, as it is to the exchange method.
+_BLUR = 1e-11
 
 
 def _quantile_problem(block: Block, tau: float, extra: Piecewise) -> Piecewise:
@@ -40,24 +43,24 @@ def solve_quantile(
     def exactly(block: Block, start: Floats, control: Control) -> Solution:
         return solver(_quantile_problem(block, tau, extra), start, control)
 
+    def closer(rows: Rows, found: Solution) -> Solution:
+        return found._replace(params=approach(rows, tau, extra, found.params, few, control))
+
     def narrowed(block: Block, start: Floats, control: Control) -> Solution:
-        if len(block.y) < 4 * few:
-            return exactly(block, start, control)
         held = HeldRows.split(block, size, control.deadline)
-        point = approach(held, tau, extra, start, few, control)
-        return _in_band(held, held, Solution(point, Stop.CONVERGED), few, exactly, control)
+        found = closer(held, Solution(start, Stop.CONVERGED))
+        return _in_band(held, held, found, few, exactly, control)
 
     if count < 4 * few:
         return exactly(rows.sample(count), np.zeros(size), control)
-    drawn = _standing_for(rows, 2 * wanted if 10 * wanted < count else count)
-    sample = HeldRows.split(drawn, size, control.deadline)
+    sample, kept, solve = rows, few, exactly
+    if count > 10 * wanted:
+        sample = HeldRows.split(_standing_for(rows, 2 * wanted), size, control.deadline)
+        kept, solve = 3 * wanted, narrowed
     found = exactly(_standing_for(sample, few), np.zeros(size), control)
     if found.stop != Stop.CONVERGED:
         return found
-    if sample.count == count:
-        return found.then(narrowed(drawn, found.params, control.after(found)))
-    point = approach(sample, tau, extra, found.params, few, control)
-    return _in_band(rows, sample, found._replace(params=point), 3 * wanted, narrowed, control)
+    return _in_band(rows, sample, closer(sample, found), kept, solve, control)
 
 
 def _standing_for(rows: Rows, size: int) -> Block:
@@ -77,10 +80,18 @@ def _in_band(
     so do those below. Any row that turns out to be on the wrong side is put back."""
     share, points = wanted / rows.count, found.params[None]
     while found.stop == Stop.CONVERGED:
-        band = band_of(sample, points[0], share)
-        blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band)
+        band, blur = band_of(sample, points[0], share), _BLUR * np.abs(points[0]).max()
+        # If rows that lie on the fit fill the band, some of them may be enough to hold it there.
+        stride = math.ceil(1 / share) if band <= blur else 1
+        band = max(band, blur)
+        blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band, stride)
         kept = join([*blocks, Block(sums[:, :-1], sums[:, -1], np.ones(2))])
         found = found.then(solve(kept, points[-1], control.after(found)))
+        if stride > 1:
+            if np.abs(found.params - points[0]).max() <= blur:
+                break
+            share *= 4
+            continue
         points = np.vstack([points, found.params])
         misplaced = rows.reduce(_misplaced, operator.add, points, band)
         if not misplaced:
@@ -101,11 +112,12 @@ def _sides(block: Block, points: Floats, band: float) -> tuple[Flags, Flags]:
     return above, below
 
 
-def _sort_rows(block: Block, points: Floats, band: float) -> _Sorted:
+def _sort_rows(block: Block, points: Floats, band: float, stride: int) -> _Sorted:
     above, below = _sides(block, points, band)
     groups = (side * block.weights for side in (above, below))
     sums = np.array([np.append(weights @ block.x, weights @ block.y) for weights in groups])
-    return [_without_repeats(rows_where(block, above == below))], sums
+    x, y, weights, _ = rows_where(block, above == below)
+    return [_without_repeats(Block(x[::stride], y[::stride], weights[::stride]))], sums
 
 
 def _misplaced(block: Block, points: Floats, band: float) -> int:
@@ -115,7 +127,7 @@ def _misplaced(block: Block, points: Floats, band: float) -> int:
     above, below = _sides(crossed, points[:-1], band)
     # Where most rows fit exactly, their sides are only rounding.
     residual = crossed.y - crossed.x @ points[-1]
-    blur = 1e-14 * np.abs(points[-1]).max() * reach(crossed)
+    blur = _BLUR * np.abs(points[-1]).max() * reach(crossed)
     return int((above & (residual < -blur) | below & (residual > blur)).sum())
 
 

@@ -1,6 +1,7 @@
 """Which rows are left out together, and how well a fit without them predicts them."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,14 @@ class Folds(NamedTuple):
 
     def split(self, block: Block) -> list[Block]:
         fold = fold_of(block.start, len(block.y), self.number, self.seed)
-        return [block.take(np.flatnonzero(fold == k)) for k in range(self.number)]
+        order, ends = (
+            fold.astype(np.int8).argsort(kind="stable"),
+            np.bincount(fold, None, self.number).cumsum(),
+        )
+        x, y, weights = (values.take(order, axis=0) for values in block[:3])
+        return [
+            Block(x[a:b], y[a:b], weights[a:b]) for a, b in itertools.pairwise([0, *ends.tolist()])
+        ]
 
     def masked(self, block: Block, fold: int, inside: bool) -> Block:
         """With weight only on the rows inside this fold, or only on those outside."""
