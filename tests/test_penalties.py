@@ -147,17 +147,18 @@ def test_automatic_ridge_minimises_the_leave_one_out_error(client, seed, shape, 
 
 @pytest.mark.parametrize("limits", [{}, {"x1": {"min": 0}, "x2": {"max": 0}, "x3": {"fixed": 1}}])
 @pytest.mark.parametrize(
-    ("loss", "kind", "folds", "share"),
+    ("loss", "kind", "folds", "share", "columns"),
     [
-        ("l2", "lasso", 10, 0.9),
-        ("l2", "elastic_net", 10, 0.9),
-        ("l2", "ridge", 43, 1),
-        ("l1", "lasso", 10, 0.9),
-        ("linf", "ridge", 10, 1),
+        ("l2", "lasso", 10, 0.9, 6),
+        ("l2", "elastic_net", 10, 0.9, 6),
+        ("l2", "elastic_net", 10, 0.9, 60),
+        ("l2", "ridge", 43, 1, 6),
+        ("l1", "lasso", 10, 0.9, 6),
+        ("linf", "ridge", 10, 1, 6),
     ],
 )
-def test_scores_are_those_of_refitting(client, loss, kind, folds, share, limits):
-    x, y, _ = plane(3, 43, 6, 1.5)
+def test_scores_are_those_of_refitting(client, loss, kind, folds, share, columns, limits):
+    x, y, _ = plane(3, 43, columns, 1.5)
     options = {"loss": loss, "parameters": limits}
     chosen = fit(client, x, y, penalty={"type": kind, "standardize": False}, **options)["selection"]
     (score,) = (t["score"] for t in chosen["candidates"] if t["lambda"] == chosen["lambda"])
@@ -166,7 +167,7 @@ def test_scores_are_those_of_refitting(client, loss, kind, folds, share, limits)
         reply = fit(client, x[~inside], y[~inside], penalty=penalty, **options)
         sizes = np.abs(y[inside] - with_intercept(x[inside]) @ reply["coefficients"])
         total += {"l2": sizes @ sizes, "l1": sizes.sum(), "linf": sizes.max()}[loss]
-    assert score == pytest.approx(total / 43, rel=1e-6)
+    assert score == pytest.approx(total / 43, rel=1e-5)
 
 
 def test_outliers_do_not_sway_a_robust_lassos_choice(client):

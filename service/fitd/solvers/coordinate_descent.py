@@ -17,8 +17,10 @@ from fitd.solvers.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
 
 _SWEEPS_A_SOLVE, _MAX_SWEEPS = 15, 100_000
-# Rows of the state. `_LASSO` is half the weight, and `_BLUR` is a column's rounding error.
-_PARAMS, _LOWER, _UPPER, _SQUARES, _BLUR, _LASSO, _RIDGE, _STEP = range(8)
+_SOLVES_A_COPY = 6
+# Rows of the state. `_LASSO` is half the weight, `_BLUR` is a column's rounding error, and
+# `_COPIED` is the ridge that the reflected rows hold.
+_PARAMS, _LOWER, _UPPER, _SQUARES, _BLUR, _LASSO, _RIDGE, _COPIED, _STEP = range(9)
 
 
 @inner(inline=True)
@@ -101,6 +103,9 @@ def _direction(rows: Floats, state: Floats, order: Ints, basis: Ints, work: Floa
     for k in order:
         if not _is_free(state, k):
             continue
+        if basis[rank] == k:  # The triangle stands from the last solve, this far.
+            rank += 1
+            continue
         below = 0.0
         for i in range(rank + 1, len(rows)):
             below += rows[i, k] ** 2
@@ -121,9 +126,10 @@ def _direction(rows: Floats, state: Floats, order: Ints, basis: Ints, work: Floa
                 continue
         if below:
             _reflect(rows, rank, k, length, work)
-        basis[rank], rank = k, rank + 1
+        basis[rank], basis[rank + 1], rank = k, -1, rank + 1
     for k in range(size):
         step[k] = math.copysign(state[_LASSO, k], params[k])
+        step[k] += (state[_RIDGE, k] - state[_COPIED, k]) * params[k]
     for i in range(rank):
         pull, rest = step[basis[i]] / rows[i, basis[i]], rows[i, size]
         for k in range(size):
@@ -164,6 +170,20 @@ def _free_first(state: Floats, order: Ints, spare: Ints) -> None:
         order[free + place] = spare[place]
 
 
+@inner()
+def _copy_rows(columns: Floats, target: Floats, state: Floats, rows: Floats, order: Ints) -> None:
+    """[design | target], and below it a row for each ridge."""
+    size, last = columns.shape
+    for i in range(len(rows)):
+        for k in range(size):
+            rows[i, k] = columns[k, i] if i < last else 0.0
+        rows[i, size] = target[i] if i < last else 0.0
+    for k in range(size):
+        order[k], state[_COPIED, k] = k, state[_RIDGE, k]
+        rows[last, k] = math.sqrt(state[_RIDGE, k])
+        last = min(last + (state[_RIDGE, k] > 0), len(rows) - 1)
+
+
 @kernel(read(2), read(1), write(2), read(3), write(2), write(1), FLOAT, INT, read(1, BOOL))
 def _descend(
     columns: Floats,
@@ -184,30 +204,27 @@ def _descend(
         ridges += penalties[0, 1, k] > 0
     width = size // 16 * 16 + 16  # Whole vectors leave no slow remainder.
     rows, residual = np.zeros((count + ridges + 1, width)), np.empty(count)
-    order, basis, work = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(width)
+    indexes, work = np.empty((3, size + 1), np.int64), np.empty(width)
+    order, basis, spare = indexes[0, :size], indexes[1], indexes[2]
     sweeps, converged = 0, False
     for point in range(len(path)):
         for k in range(size):
             state[_LASSO, k], state[_RIDGE, k] = penalties[point, 0, k] / 2, penalties[point, 1, k]
-        if ridges or not point:
-            for i in range(len(rows)):
-                for k in range(size):
-                    rows[i, k] = columns[k, i] if i < count else 0.0
-                rows[i, size] = target[i] if i < count else 0.0
-            last = count
-            for k in range(size):
-                order[k], rows[last, k] = k, math.sqrt(state[_RIDGE, k])
-                last = min(last + (state[_RIDGE, k] > 0), len(rows) - 1)
         _objective(columns, target, state, residual)
-        sweeps, streak, converged, before = 0, 0, False, math.inf
+        sweeps, streak, solves, converged, before = 0, 0, 0, False, math.inf
+        # Rows with an earlier, larger ridge give short steps, which serve if a few of them do.
+        renewal = _SOLVES_A_COPY if point and ridges and size > 30 else 0
         while not converged and sweeps < most and not halt[0]:
             changed = _sweep(columns, state, residual)
-            converged = sweeps > 0 and not streak and not changed
+            converged = solves > renewal and not streak and not changed
             sweeps, streak = sweeps + 1, streak + 1
             if not converged and (not changed or streak == _SWEEPS_A_SOLVE):
-                blocked, streak = True, 0
+                if solves == renewal and (ridges or not point):
+                    _copy_rows(columns, target, state, rows, order)
+                    basis[0] = -1
+                blocked, streak, solves = True, 0, solves + 1
                 while blocked and not halt[0]:
-                    _free_first(state, order, basis)
+                    _free_first(state, order, spare)
                     blocked = _advance(state, _direction(rows, state, order, basis, work))
                 value = _objective(columns, target, state, residual)
                 converged, before = not (blocked or before - value > tolerance * value), value
@@ -222,7 +239,7 @@ def _prepared(problem: LeastSquares, start: Floats) -> tuple[Floats, Floats, Flo
     design, target, lower, upper, _, noise = problem
     squares = np.einsum("rk,rk->k", design, design)
     blur = np.maximum(noise, 16 * rank_tolerance(*design.shape) * np.sqrt(squares))
-    state = np.empty((8, len(start)))
+    state = np.empty((_STEP + 1, len(start)))
     state[:_LASSO] = start, lower, upper, squares, blur
     return np.ascontiguousarray(design.T), target, state
 
@@ -242,7 +259,7 @@ def follow_path(
 ) -> Floats:
     """The minima under penalties that fall, (points, [lasso, ridge], params), in place of the
     problem's own. A ridge multiplies params²."""
-    path, settings = np.empty((len(penalties), len(start))), (1e-12, 2_000, control.deadline.flag)
+    path, settings = np.empty((len(penalties), len(start))), (1e-11, 2_000, control.deadline.flag)
     _descend(*_prepared(problem, start), penalties, path, np.empty(0), *settings)
     control.deadline.check()
     return path

@@ -52,7 +52,7 @@ def search_path(scorer: Scorer, largest: float) -> Scores:
     while done < len(grid):
         found = list(scores.values())
         lowest, highest, best = min(found[-6:]), max(found[-6:]), min(found[:-6], default=0.0)
-        if not lowest < best * (2 if highest > 1.03 * lowest else 1 - 1e-6):
+        if not lowest < best * (2 if highest > 1.03 * lowest else 1 - 1e-4):
             break
         scores |= scored(scorer, grid[done : done + _STEPS_PER_DECADE])
         done += _STEPS_PER_DECADE

@@ -34,8 +34,11 @@ def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
 def _fold_triangles(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
     """Each block's factor without each fold."""
     own = [factors.block_factor(part, columns) for part in folds.split(block)]
-    others = (np.vstack(own[:k] + own[k + 1 :]) for k in range(len(own)))
-    return np.array([factors.squared(factors.triangle(rows)) for rows in others])
+    found = np.zeros((len(own), min(len(block.y), own[0].shape[1]), own[0].shape[1]))
+    for k, factor in enumerate(found):
+        others = factors.triangle(np.vstack(own[:k] + own[k + 1 :]))
+        factor[: len(others)] = others
+    return found
 
 
 def _fold_factors(task: Task, rows: Rows, folds: Folds) -> list[Floats]:
