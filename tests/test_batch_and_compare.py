@@ -126,3 +126,13 @@ def test_compare_prefers_the_simplest_exact_fit_and_lists_failures(client):
     assert reply["ranking"][0]["model"] == {"type": "linear"}
     assert {"type": "logarithmic"} in [failed["model"] for failed in reply["failed"]]
     assert "missing" in refusal(client, "/v1/compare", x=[1, 2, 3], y=[1, None, 3])
+
+
+def test_a_member_far_from_zero_does_not_change_how_the_others_are_fitted(client):
+    x, random = np.linspace(0, 5, 12), np.random.default_rng(0)
+    options = {"model": "exponential", "parameters": {"a": {"fixed": 1}}}
+    datasets = [
+        {"x": x + shift, "y": np.exp(-9 * x) + random.random(12) / 1e3} for shift in (4, 2e9)
+    ]
+    results = answer(client, "/v1/fit/batch", datasets=datasets, **options)["results"]
+    assert [result["fit"] for result in results] == [fit(client, **d, **options) for d in datasets]

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import t as student
 
 from fitd.solvers.figures import infer
-from fitd.solvers.student import critical_value
+from fitd.solvers.student import half_width
 
 FREEDOMS = [0.3, 1, 2, 3.7, 20, 59, 60, 61, 1e3, 1e6, 1e9]
 
@@ -37,4 +37,4 @@ def test_the_far_tail_and_the_normal_limit():
 @pytest.mark.parametrize("confidence", [0.01, 0.5, 0.95, 0.999999])
 def test_critical_values_are_scipys(freedom, confidence):
     expected = student.isf((1 - confidence) / 2, freedom)
-    assert critical_value(freedom, confidence) == pytest.approx(expected, rel=1e-11)
+    assert half_width(freedom, confidence) == pytest.approx(expected, rel=1e-11)

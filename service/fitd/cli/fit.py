@@ -162,7 +162,9 @@ def _options(
     from fitd.schema.validation import validate
     from fitd.tables.documents import decode_options
 
-    document = decode_options(os.fsencode(arguments.options or "{}"), decode)
+    document = decode_options(
+        os.fsencode("{}" if arguments.options is None else arguments.options), decode
+    )
     for key in flags.keys() & document.keys():
         raise FitError(f'"{key}" is given by a flag and in --options. Give it once.')
     return document | flags, validate(FitOptions, document | flags).to_spec()

@@ -47,12 +47,13 @@ def fit_many(
     turn = threading.Lock()
 
     def fit_share(way: Callable[[FitSpec, Members, Budget], Results], share: Members) -> None:
-        with taking(turn) if _is_small(share[0][1]) else contextlib.nullcontext():
+        with taking(turn) if _is_small(share) else contextlib.nullcontext():
             for index, found in way(spec, share, budget):
                 results[index] = found if isinstance(found, FitError) else pack(found)
 
-    for way in [_ordinary] * may_be_ordinary(spec) + [_others]:
-        spread(functools.partial(fit_share, way), _shares(results))
+    if may_be_ordinary(spec):
+        spread(functools.partial(fit_share, _ordinary), _shares(results))
+    spread(functools.partial(fit_share, _others), _shares(results))
     return results
 
 
@@ -66,12 +67,14 @@ def _shares(items: list[Any]) -> list[Members]:
     for members in alike.values():
         # An even number of them keeps two threads busy to the end.
         pairs = len(members) * max(len(members[0][1].y), 10) // (2 * _SHARE_ROWS) + 1
-        size = max(-(-len(members) // (2 * pairs)), _FEW if _is_small(members[0][1]) else 1)
+        size = max(-(-len(members) // (2 * pairs)), _FEW if _is_small(members) else 1)
         shares += [members[first : first + size] for first in range(0, len(members), size)]
     return shares
 
 
-def _is_small(data: Dataset) -> bool:
+def _is_small(members: Members) -> bool:
+    """Whether these, which have one shape, cost mostly Python when fitted one by one."""
+    data = members[0][1]
     return len(data.y) <= STACK_ROWS and len(data.y) * len(data.x.names) <= 8 * STACK_ROWS
 
 
@@ -81,7 +84,9 @@ def _task(spec: FitSpec, data: Dataset, budget: Budget) -> Task:
 
 
 def _ordinary(spec: FitSpec, members: Members, budget: Budget) -> Results:
-    for _, data in members if len(members) >= _FEW and _is_small(members[0][1]) else ():
+    if len(members) < _FEW or not _is_small(members):
+        return
+    for _, data in members:
         example = attempt(_task, spec, data, budget)
         if isinstance(example, Task) and example.data.kept is None:
             with contextlib.suppress(ArithmeticError):  # The usual steps find whose it is.
@@ -90,7 +95,7 @@ def _ordinary(spec: FitSpec, members: Members, budget: Budget) -> Results:
 
 
 def _others(spec: FitSpec, members: Members, budget: Budget) -> Results:
-    stacks = isinstance(spec.model, Curve) and not spec.chooses and _is_small(members[0][1])
+    stacks = isinstance(spec.model, Curve) and not spec.chooses and _is_small(members)
     return (_in_stacks if stacks else _one_by_one)(spec, members, budget)
 
 

@@ -44,8 +44,8 @@ def _check(stored: FittedModel) -> None:
         raise _damaged("covariance_root", "has the wrong shape")
     if (stored["noise"] or 0) < 0:
         raise _damaged("noise", "is negative")
-    if stored["degrees_of_freedom"] is not None and stored["degrees_of_freedom"] <= 0:
-        raise _damaged("degrees_of_freedom", "is not above 0")
+    if stored["degrees_of_freedom"] is not None and stored["degrees_of_freedom"] <= 1e-9:
+        raise _damaged("degrees_of_freedom", "is not above 1e-9")
     if not 0 < stored["confidence"] < 1:
         raise _damaged("confidence", "is not between 0 and 1")
 

@@ -11,15 +11,15 @@ from fitd.errors import FitError
 from fitd.fitting.observations import Observations, Weights
 from fitd.fitting.results import Parameter, ResidualNorms, Statistics
 from fitd.fitting.task import Outcome, Task
-from fitd.solvers import student
 from fitd.solvers.figures import deviance, goodness, infer
+from fitd.solvers.student import half_width
 from fitd.solvers.survey import Sums
 
 
 @functools.lru_cache(1024)
 def critical_value(freedom: float, confidence: float) -> float:
     """The half-width of an interval, in standard errors."""
-    return student.critical_value(freedom, confidence) if freedom > 0 else math.nan
+    return half_width(freedom, confidence) if freedom > 1e-9 else math.nan
 
 
 def plain_noise(
@@ -28,9 +28,8 @@ def plain_noise(
     """`noise_of` a least-squares fit."""
     if weights.kind == "sigma":
         return y_scale / weights.root, math.inf
-    return math.sqrt(sums.weighted_squares / spare_rows) if spare_rows > 1e-9 else math.nan, float(
-        spare_rows
-    )
+    noise = math.sqrt(sums.weighted_squares / spare_rows) if spare_rows > 1e-9 else math.nan
+    return noise, float(spare_rows)
 
 
 def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:

@@ -47,7 +47,7 @@ def tails(t: float, freedom: float) -> float:
 
 
 @kernel(FLOAT, FLOAT, brief=True)
-def critical_value(freedom: float, confidence: float) -> float:
+def half_width(freedom: float, confidence: float) -> float:
     """The half-width of an interval in standard errors, by bisection on a log scale."""
     low, high = 1e-150, 1e150
     for _ in range(64):

@@ -36,18 +36,23 @@ def fit_with_origins(
     far = [_is_far(*own) for own in ranges]
     probes = [_from_smallest(t) if is_far else t for t, is_far in zip(tasks, far, strict=True)]
     # What the caller says of an amplitude or a phase holds for one origin only.
-    uncertain = any(far) and bool(spec.parameters or spec.penalty)
-    if uncertain:
-        rules = {name: rule for name, rule in spec.parameters.items() if name in rates}
-        spec = spec._replace(parameters=rules, penalty=None)
-        probes = [t._replace(spec=spec, restraints=restrain(spec, t.data, t.model)) for t in probes]
-    outcomes, placed, again = fit(probes), [], []
+    uncertain = [k for k in range(len(tasks)) if far[k] and (spec.parameters or spec.penalty)]
+    rules = {name: rule for name, rule in spec.parameters.items() if name in rates}
+    loose = spec._replace(parameters=rules, penalty=None)
+    for k in uncertain:
+        restraints = restrain(loose, probes[k].data, probes[k].model)
+        probes[k] = probes[k]._replace(spec=loose, restraints=restraints)
+    found: dict[int, Outcome | FitError] = {}
+    for group in (uncertain, [k for k, probe in enumerate(probes) if probe.spec is not loose]):
+        if group:
+            found.update(zip(group, fit([probes[k] for k in group]), strict=True))
+    outcomes, placed, again = [found[k] for k in range(len(tasks))], [], []
     for index, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True)):
         wanted = far[index]
         if isinstance(outcome, Outcome):
             wanted = _overflows(*ranges[index], [outcome.values[rate] for rate in indexes])
         placed.append(_from_smallest(task) if wanted else task)
-        if uncertain or wanted != far[index]:
+        if probes[index].spec is loose or wanted != far[index]:
             again.append(index)
     if again:
         for index, outcome in zip(again, fit([placed[index] for index in again]), strict=True):
