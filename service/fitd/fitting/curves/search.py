@@ -74,24 +74,24 @@ def search(
 
     Many rows are first averaged into a few. That find stands if it leaves only noise on them all.
     """
-    rounds = functools.partial(_rounds, formula, draw, effort, known, control)
+    rounds = functools.partial(_rounds, formula, draw, known, control)
     (fits, rows, columns), left = stack.x.shape, np.ones(len(stack.y), bool)
     best = np.empty((fits, len(formula.names)))
     # Averaging could hide the fainter of a formula's waves.
     if rows > 4 * _BINS and columns == 1 and (effort.cautious or not structure_of(formula).waves):
-        coarse = _averaged(stack)
+        coarse, hasty = _averaged(stack), effort._replace(patience=min(effort.patience, 1))
         smooth = np.flatnonzero(_variation(coarse) > 0.9 * _variation(stack))
         part, solved = stack.take(smooth), solvable(formula, stack, False)
         brief = Control(control.deadline, 12, control.tolerance_or(1e-5))
         if len(smooth):
-            found = minimise(part, rounds(coarse, smooth), solved, brief)
+            found = minimise(part, rounds(hasty, coarse, smooth), solved, brief)
             best[smooth] = _take(found.params, _ranked(formula, part, found.params, found.cost))[
                 :, 0
             ]
             unexplained, patterned = _leftovers(part, best[smooth], wild=5.0)
             left[smooth] = patterned | ~(unexplained < 0.1)
     if left.any():
-        best[left] = rounds(stack, np.flatnonzero(left))[:, 0]
+        best[left] = rounds(effort, stack, np.flatnonzero(left))[:, 0]
     return best
 
 
@@ -111,9 +111,9 @@ def _variation(stack: Stack) -> Floats:
 def _rounds(
     formula: Formula,
     draw: Draw,
-    effort: Effort,
     known: Floats | None,
     control: Control,
+    effort: Effort,
     stack: Stack,
     wanted: Ints,
 ) -> Floats:
