@@ -123,6 +123,15 @@ def test_large_data_are_finished_on_every_row(client, name):
     assert reply["statistics"]["rss"] == pytest.approx(from_truth(name, truth)[0], rel=1e-10)
 
 
+@quick(25)
+@given(seed=SEEDS)
+def test_all_the_rows_choose_between_minima_that_a_sample_cannot_tell_apart(client, seed):
+    x, noise = np.geomspace(0.01, 100, 5_000), np.random.default_rng(seed).normal(0, 4, 5_000)
+    y, truth = FUNCTIONS["five_pl"](x, 10, 100, 1, 1.8, 0.7) + noise, starts(c=1, hill=1.8, s=0.7)
+    started = fit(client, x, y, model="five_pl", parameters=truth)
+    assert fit(client, x, y, model="five_pl")["objective"] <= started["objective"] * (1 + 2e-5)
+
+
 def test_a_narrow_peak_is_found_in_large_data(client):
     x = np.arange(100_000.0)
     y = np.exp(-((x - 61_234) ** 2) / 50) + 0.02 * np.random.default_rng(3).standard_normal(len(x))
@@ -296,7 +305,10 @@ def test_a_row_that_pins_the_curve_is_no_reason_for_doubt(client, name, seed):
 
 
 @pytest.mark.parametrize("loss", ["huber", "bisquare"])
-@pytest.mark.parametrize(("seed", "rows", "row"), [(18, 100, 96), (58, 40, 37), (125, 25, 17)])
+@pytest.mark.parametrize(
+    ("seed", "rows", "row"),
+    [(18, 100, 96), (58, 40, 37), (125, 25, 17), (95, 25, 24), (216, 100, 0)],
+)
 def test_an_outlier_does_not_take_a_narrow_peaks_place(client, loss, seed, rows, row):
     random = np.random.default_rng(seed)
     random.integers(4)

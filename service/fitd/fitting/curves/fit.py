@@ -43,16 +43,17 @@ def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
 
 
 def _finished(task: Task, found: Outcome | FitError) -> tuple[Task, Outcome] | FitError:
-    if isinstance(found, Outcome) and found.solution.stop != Stop.CONVERGED:
-        roomier = with_room(task, found.values)
-        (again,) = _least_squares([roomier]) if roomier else (None,)
-        if roomier and isinstance(again, Outcome) and again.objective < found.objective:
-            task, found = roomier, again
     if isinstance(found, FitError):
         return found
+    start = unbent(task, found.solution.params)
+    if found.solution.stop != Stop.CONVERGED:
+        # A spike through an outlier asks for units that would not suit the real curve.
+        roomier = with_room(task, found.values if start is None else start.tolist())
+        (again,) = _least_squares([roomier]) if roomier else (None,)
+        if roomier and isinstance(again, Outcome) and again.objective < found.objective:
+            task, found, start = roomier, again, unbent(roomier, again.solution.params)
     if task.spec.loss.name == "l2":
         return task, found
-    start = unbent(task, found.solution.params)
     return task, under_loss(task, found if start is None else outcome_at(task, Solution(start)))
 
 

@@ -11,7 +11,7 @@ from fitd.fitting.curves.draws import formula_draws, named_draws, within_bounds
 from fitd.fitting.curves.formula import Formula
 from fitd.fitting.curves.landmarks import Landmarks
 from fitd.fitting.curves.named import NamedCurve
-from fitd.fitting.curves.search import effort_for, search, solvable
+from fitd.fitting.curves.search import Judge, effort_for, search, solvable
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.symmetry import nearest_equivalent, usual_form
 from fitd.record import Record
@@ -49,6 +49,7 @@ class Locator(Record, frozen=True):
     control: Control
     #: More rows of the one data set that the stack is a sample of, if the curve has a wave.
     more: Block | None = None
+    judge: Judge | None = None
 
     def locate(self) -> Located:
         found = self.without_search()
@@ -158,9 +159,8 @@ class Locator(Record, frozen=True):
             )
 
         effort = effort_for(int(sought.sum()), bool(named and not self.restrained))
-        return search(
-            formula, stack, draw, effort, known, Control(self.control.deadline, None, tolerance)
-        )
+        control = Control(self.control.deadline, None, tolerance)
+        return search(formula, stack, draw, effort, known, control, self.judge)
 
     def _polish(self, start: Floats) -> Minima:
         solved = solvable(self.formula, self.stack, False)

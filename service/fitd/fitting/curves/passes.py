@@ -7,7 +7,9 @@ from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.task import Task
 from fitd.solvers.factors import merge_factors
 from fitd.solvers.jacobian import linearise
+from fitd.solvers.marquardt import solve_by_passes
 from fitd.solvers.rows import Block, Rows, concatenate, join
+from fitd.solvers.solution import Control
 from fitd.solvers.survey import Sums, merge_sums
 
 _EXTREMES = 128
@@ -54,6 +56,14 @@ class Passes:
             return factor
         ridge = np.column_stack([np.diag(restraints.ridge), -restraints.ridge * params])
         return merge_factors(factor, ridge)
+
+
+def cost_from(task: Task, bounds: Floats, start: Floats) -> float:
+    """About the cost of the minimum that this start leads to."""
+    factor, control = Passes(task, task.data.rows).factor, Control(task.control.deadline, 30, 1e-4)
+    return min(
+        solve_by_passes(factor, start, bounds[0], bounds[1], control).history, default=np.inf
+    )
 
 
 def _beyond(block: Block, low: float, high: float) -> list[Block]:

@@ -25,6 +25,8 @@ from fitd.solvers.solution import Control
 
 #: Candidates for these fits of the stack: so many, for this round.
 Draw = Callable[[Ints, int, int], Floats]
+#: Where the stack is a sample of one data set: the cost that a start leads to on all its rows.
+Judge = Callable[[Floats], float]
 #: Further rounds for a wave that explains less than half of y.
 _WAVE_PATIENCE = 7
 _BINS = 80
@@ -69,6 +71,7 @@ def search(
     effort: Effort,
     known: Floats | None,
     control: Control,
+    judge: Judge | None,
 ) -> Floats:
     """Params near each fit's lowest minimum. `known` are earlier finds, one for each fit.
 
@@ -76,7 +79,7 @@ def search(
     """
     rounds = functools.partial(_rounds, formula, draw, known, control)
     (fits, rows, columns), left = stack.x.shape, np.ones(len(stack.y), bool)
-    best = np.empty((fits, len(formula.names)))
+    pool = np.empty((fits, effort.followed, len(formula.names)))
     # Averaging could hide the fainter of a formula's waves.
     if rows > 4 * _BINS and columns == 1 and (effort.cautious or not structure_of(formula).waves):
         coarse, hasty = _averaged(stack), effort._replace(patience=min(effort.patience, 1))
@@ -85,14 +88,25 @@ def search(
         brief = Control(control.deadline, 12, control.tolerance_or(1e-5))
         if len(smooth):
             found = minimise(part, rounds(hasty, coarse, smooth), solved, brief)
-            best[smooth] = _take(found.params, _ranked(formula, part, found.params, found.cost))[
-                :, 0
-            ]
-            unexplained, patterned = _leftovers(part, best[smooth], wild=5.0)
+            pool[smooth] = _take(found.params, _ranked(formula, part, found.params, found.cost))
+            unexplained, patterned = _leftovers(part, pool[smooth, 0], wild=5.0)
             left[smooth] = patterned | ~(unexplained < 0.1)
     if left.any():
-        best[left] = rounds(effort, stack, np.flatnonzero(left))[:, 0]
-    return best
+        pool[left] = rounds(effort, stack, np.flatnonzero(left))
+    return pool[:, 0] if judge is None else _judged(formula, stack, pool, judge, control.deadline)
+
+
+def _judged(
+    formula: Formula, stack: Stack, pool: Floats, judge: Judge, deadline: Deadline
+) -> Floats:
+    """A sample may rank close minima wrongly, so all the rows choose among those."""
+    (cost,), rivals = screen(formula, stack, pool, deadline)[1], [0]
+    for k in np.flatnonzero(cost < cost[0] * (1 + 20 / stack.y.shape[1])).tolist():
+        if len(rivals) < 3 and (np.abs(cost[rivals] - cost[k]) > 1e-6 * cost[k]).all():
+            rivals.append(k)
+    if len(rivals) == 1 or deadline.expired():
+        return pool[:, 0]
+    return pool[:, min(rivals, key=lambda k: judge(pool[0, k]) * (1 + 1e-6 * k))]
 
 
 def _averaged(stack: Stack) -> Stack:

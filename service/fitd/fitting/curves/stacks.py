@@ -1,5 +1,6 @@
 """Tasks as the arrays that the compiled solver takes."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fitd.arrays import Floats
 from fitd.fitting.curves.locate import Locator
-from fitd.fitting.curves.passes import representatives
+from fitd.fitting.curves.passes import cost_from, representatives
 from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.curves.tasks import model_of
 from fitd.fitting.restraints import rule_values
@@ -48,12 +49,13 @@ def stack_of(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
 def locator_for(tasks: Sequence[Task]) -> Locator:
     """For tasks that share a spec, columns and a number of rows; or for one large task."""
     first, model = tasks[0], model_of(tasks[0])
-    spec, more, control = first.spec, None, first.control
+    spec, more, judge, control = first.spec, None, None, first.control
     if is_stacked(first):
         blocks = [task.data.whole for task in tasks if task.data.whole]
     else:
         blocks = [representatives(first.data.rows, STACK_ROWS // 2)]
         more = first.data.rows.sample(2**20) if structure_of(model.formula).waves else None
+        judge = functools.partial(cost_from, first, bounds_of(first))
     given = rule_values(spec, model, "start", math.nan) if spec.parameters else None
     if given is not None and np.isnan(given).all():
         given = None
@@ -61,4 +63,4 @@ def locator_for(tasks: Sequence[Task]) -> Locator:
     if spec.loss.name != "l2" or spec.method.name == "gradient_descent" or not is_stacked(first):
         control = Control(control.deadline)
     stack, restrained = stack_of(tasks, blocks), first.restraints is not None
-    return Locator(model.formula, model.named, stack, given, restrained, control, more)
+    return Locator(model.formula, model.named, stack, given, restrained, control, more, judge)

@@ -71,4 +71,4 @@ def _fitted_to(locator: Locator, kept: Ints) -> Floats:
     own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + 1e-300)]])
     ridge[:, 2] *= own[0, 0] / units[0, 0]
     stack = Stack(program, x, y, weights, own, ridge)
-    return locator._replace(stack=stack).locate().minima.params[0, 0]
+    return locator._replace(stack=stack, judge=None).locate().minima.params[0, 0]
