@@ -256,3 +256,12 @@ def test_a_bound_that_a_dependent_column_makes_up_for_holds_nothing(client, opti
     np.testing.assert_allclose(*np.array([errors(reply), errors(plain)], float), rtol=1e-5)
     both = fit(client, x, y, parameters={"x1": {"min": 0}, "x3": {"min": 0}}, **options)
     assert codes(both) == ["at_bound"]
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+def test_a_term_that_comes_in_after_a_long_plateau_is_kept(client, loss):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((60, 2)) * [1e4, 1e-4]
+    y = x @ [1e-4, 3e4] + 0.05 * random.standard_normal(60)
+    reply = fit(client, x, y, loss=loss, penalty={"type": "lasso", "standardize": False})
+    assert reply["coefficients"][1:] == pytest.approx([1e-4, 3e4], rel=0.03)

@@ -25,9 +25,8 @@ class Steps(Protocol):
     def residuals(self, params: Floats, scale: float) -> Rows:
         """Rows whose y are the residuals, which need to be exact only beside this scale."""
 
-    def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
-        """Weighted least squares on those rows. `near` is set while the fit has hardly moved
-        since the last call without it."""
+    def improve(self, rows: Rows, params: Floats) -> tuple[Floats, Held]:
+        """Weighted least squares on those rows."""
 
 
 class CurveSteps(NamedTuple):
@@ -37,7 +36,7 @@ class CurveSteps(NamedTuple):
     def residuals(self, params: Floats, scale: float) -> Rows:
         return self.task.data.rows.derive(with_residuals, self.task.model, params)
 
-    def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
+    def improve(self, rows: Rows, params: Floats) -> tuple[Floats, Held]:
         return self.descend(rows, params)
 
 
@@ -102,7 +101,7 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
     params, held, design = start.solution.params, start.held, start.precision.factor[:, :-1]
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
     root = math.sqrt(rows.count if by_sigma else weight)
-    scale, length, drift = 0.0, math.inf, math.inf
+    scale, length = 0.0, math.inf
     while True:
         residuals = steps.residuals(params, scale * root / math.sqrt(weight))
         sizes = residuals.view(sizes_of, by_sigma)
@@ -127,14 +126,12 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
                 "/loss/scale",
             )
-        near = drift < 0.2 * scale * root
-        params, held = steps.improve(reweighted, params, near)
+        params, held = steps.improve(reweighted, params)
         step = np.atleast_2d(params - before).sum(axis=0)
         change = design @ step
         # One wild row would make the residuals' length a poor yardstick, so use their scale.
         size = min(scale * root, math.sqrt(start.sums.weighted_squares))
         length = _length(change)
-        drift = length + (drift if near else 0.0)
         settled = length <= control.tolerance_or(1e-9) * size + 16 * rounding
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.

@@ -229,7 +229,7 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
         sums = Sums(*totals.tolist())
         if not refine:
             break
-        refined, change = exact.refine(params, root, less_penalty(task, params, gradient[0]))
+        refined, change = exact.refine(params, root, _less_penalty(task, params, gradient[0]))
         if not change < before / 2:
             break
         params, before = refined, change
@@ -251,7 +251,7 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
     )
 
 
-def less_penalty(task: Task, params: Floats, pull: Floats) -> Floats:
+def _less_penalty(task: Task, params: Floats, pull: Floats) -> Floats:
     """The residuals' pull on the params, less the penalty's."""
     if task.restraints is None:
         return pull

@@ -1,7 +1,5 @@
 """The steps of a robust fit to a polynomial, on columns that are worked out once."""
 
-import operator
-
 import numpy as np
 
 from fitd.arrays import Floats
@@ -10,14 +8,9 @@ from fitd.fitting.linear import least_squares
 from fitd.fitting.methods import Form, methods_for
 from fitd.fitting.subproblem import linear_rows
 from fitd.fitting.task import Held, Task
-from fitd.solvers import exact
 from fitd.solvers.piecewise import after_step, weighted_columns
-from fitd.solvers.rows import Block, Rows
+from fitd.solvers.rows import Rows
 from fitd.solvers.solution import Control
-
-
-def _pull(block: Block) -> Floats:
-    return (block.weights * block.y) @ block.x
 
 
 class LinearSteps:
@@ -31,7 +24,6 @@ class LinearSteps:
         )
         self.methods = methods_for(Form.LASSO if walled else Form.LEAST_SQUARES, "auto", 0)
         self.anchor: tuple[Floats, Rows] | None = None
-        self.last: least_squares.Solved | None = None
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         """From exact ones at an earlier point, unless the way from there is long enough to round
@@ -43,14 +35,8 @@ class LinearSteps:
         self.anchor = params, self.task.data.rows.derive(linear_rows, self.task.model, params)
         return self.anchor[1]
 
-    def improve(self, rows: Rows, params: Floats, near: bool) -> tuple[Floats, Held]:
-        last = self.last
-        if near and last and not self.methods[0].iterative and last.inverse.condition < 1e6:
-            # The weights hardly change now, so the last factor leads to the same fixed point.
-            pull = least_squares.less_penalty(self.task, params, rows.reduce(_pull, operator.add))
-            return exact.refine(params, last.inverse.root, pull)[0], last.held
-        last = least_squares.solve(
+    def improve(self, rows: Rows, params: Floats) -> tuple[Floats, Held]:
+        found = least_squares.solve(
             self.task, self.frame, self.methods, rows, weighted_columns, params
         )
-        self.last = last
-        return last.solution.params, last.held
+        return found.solution.params, found.held

@@ -46,7 +46,8 @@ def search_all_at_once(scorer: Scorer, low: float, high: float) -> Scores:
 
 def search_path(scorer: Scorer, largest: float) -> Scores:
     """Down from the λ that zeroes everything, and on for as long as the best is near the end, or
-    the scores there are close to it and still moving."""
+    the scores there are close to it and still moving. A term may yet come in after a long plateau,
+    so the rest of the way is tried once a decade."""
     grid, done = _descending(largest, 15, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
     scores = scored(scorer, grid[:done])
     while done < len(grid):
@@ -56,7 +57,13 @@ def search_path(scorer: Scorer, largest: float) -> Scores:
             break
         scores |= scored(scorer, grid[done : done + _STEPS_PER_DECADE])
         done += _STEPS_PER_DECADE
-    return scores
+    rest = grid[done - 1 + _STEPS_PER_DECADE :: _STEPS_PER_DECADE]
+    further = scored(scorer, rest) if len(rest) else {}
+    lowest = min(further.values(), default=math.inf)
+    if not lowest < 0.999 * min(scores.values()):
+        return scores
+    first = next(strength for strength, score in further.items() if score <= 1.001 * lowest)
+    return further | scores | scored(scorer, grid[(grid < 9 * first) & (grid > first / 9)])
 
 
 def search_by_halving(scorer: Scorer, low: float, high: float) -> Scores:
