@@ -213,3 +213,18 @@ def test_a_method_that_cannot_solve_the_loss_names_those_that_can(client):
     assert "exchange, interior_point" in refusal(client, x=x, y=y, loss="l1", method="qr")
     assert "irls" in refusal(client, x=x, y=y, loss="huber", method="svd")
     assert "ridge" in refusal(client, x=x[:, 0], y=y, model="gaussian", penalty="lasso")
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 88, 152])
+def test_bisquare_ends_where_plain_reweighting_does_despite_high_leverage(client, seed):
+    random = np.random.default_rng(seed)
+    x = random.lognormal(0, 2.5, 3000)
+    sigma = random.uniform(0.5, 2, 3000)
+    y = 1 + 2 * x + sigma * random.standard_t(2, 3000)
+    design, target, kept = np.column_stack([1 / sigma, x / sigma]), y / sigma, np.ones(3000)
+    for _ in range(400):
+        params = np.linalg.lstsq(design * kept[:, None], target * kept)[0]
+        sizes = np.abs(target - design @ params)
+        kept = np.maximum(1 - (sizes / (4.685 * np.median(sizes) / 0.6745)) ** 2, 0)
+    reply = fit(client, x, y, sigma=sigma, loss="bisquare")
+    assert reply["coefficients"] == pytest.approx(params, rel=1e-6)

@@ -17,7 +17,7 @@ from fitd.fitting.curves.model import CurveModel, spelt
 from fitd.fitting.curves.origin import needs_no_origin
 from fitd.fitting.curves.stacks import locator_for
 from fitd.fitting.data import Dataset
-from fitd.fitting.linear.least_squares import model_of
+from fitd.fitting.linear.least_squares import polynomial_of
 from fitd.fitting.linear.model import sum_of_terms
 from fitd.fitting.linear.terms import spelt_terms, terms_of
 from fitd.fitting.methods import formulate, methods_for
@@ -151,7 +151,7 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
 
 
 def _polynomials(example: Task, data: _Data) -> Iterator[_Found]:
-    names, degree = example.data.names, model_of(example).degree
+    names, degree = example.data.names, polynomial_of(example).degree
     terms, spelling = terms_of(len(names), degree, True), spelt_terms(names, degree, True)
     rows, matrices, sums, good = aside(
         solve_polynomials, *terms[1:], data.x, data.y, data.weights, data.extents, data.units

@@ -136,7 +136,12 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
         stop = Stop.CONVERGED if settled else control.interruption(iterations, 1_000)
         # Speed up only the approach to a solution, so that it is the one `rlm` reaches.
         if not stop and not held:
-            ahead = model.moved(params, mixer.leap(step, change, length < 0.02 * size))
+            leap = mixer.leap(step, change, length < 0.02 * size)
+            # A leap to behind the last step is towards a solution that the steps are leaving.
+            if (design @ leap) @ change < -length * length:
+                mixer = Anderson()
+                continue
+            ahead = model.moved(params, leap)
             if model.is_linear or math.isfinite(
                 rows.reduce(_total_residual, operator.add, model, ahead)
             ):

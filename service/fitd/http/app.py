@@ -1,5 +1,6 @@
 """The application: every route, behind the front that all requests pass through."""
 
+import importlib
 from collections.abc import Mapping
 
 from fastapi import APIRouter, Request, Response
@@ -37,7 +38,9 @@ ENDPOINTS: list[Endpoint] = [
 
 router = APIRouter()
 
-load_kernels()  # So that no request waits for one.
+# The command line loads these when it needs them, but no request should have to wait.
+load_kernels()
+importlib.import_module("scipy.linalg")
 
 
 @described

@@ -16,7 +16,7 @@ from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.search import solvable
 from fitd.fitting.curves.stacks import bounds_of, is_stacked, locator_for, stack_of
 from fitd.fitting.curves.symmetry import usual_form
-from fitd.fitting.curves.tasks import model_of, with_room
+from fitd.fitting.curves.tasks import curve_of, with_room
 from fitd.fitting.curves.trimming import unbent
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
@@ -34,7 +34,7 @@ _METHOD = "levenberg_marquardt"
 def fit_curves(tasks: Sequence[Task]) -> list[tuple[Task, Outcome] | FitError]:
     """Fit tasks that share a spec, columns and a number of rows. A task's model may gain an
     x origin, or other units for an amplitude."""
-    named = model_of(tasks[0]).named
+    named = curve_of(tasks[0]).named
     if named and named.rates:
         tasks, outcomes = fit_with_origins(tasks, named.rates, _least_squares)
     else:
@@ -104,7 +104,7 @@ def _by_passes(task: Task, locator: Locator, sampled: Solution) -> Outcome:
 
 def _usual(task: Task, params: Floats) -> Floats:
     """A named curve with its usual signs and order, where its restraints allow them."""
-    named = model_of(task).named
+    named = curve_of(task).named
     restraints = None if task.restraints is None else np.array([task.restraints[:3]])
     return params if named is None else usual_form(named, params[None], restraints)[0]
 
@@ -146,7 +146,7 @@ def descend_from(task: Task, rows: Rows, start: Floats, control: Control) -> Sol
         lower, upper = bounds_of(task)
         return solve_by_passes(Passes(task, rows).factor, start, lower, upper, control)
     stack = stack_of([task], [rows.sample(rows.count)])
-    solved = solvable(model_of(task).formula, stack, False)
+    solved = solvable(curve_of(task).formula, stack, False)
     return minimise(stack, start[None, None], solved, control, 100.0).solutions()[0]
 
 

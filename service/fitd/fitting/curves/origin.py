@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fitd.errors import FitError
-from fitd.fitting.curves.tasks import model_of
+from fitd.fitting.curves.tasks import curve_of
 from fitd.fitting.restraints import restrain
 from fitd.fitting.task import Outcome, Task
 
@@ -22,7 +22,7 @@ def needs_no_origin(low: float, high: float, rates: list[float]) -> bool:
 
 
 def _from_smallest(task: Task) -> Task:
-    return task._replace(model=model_of(task)._replace(x_origin=task.data.survey.low[0]))
+    return task._replace(model=curve_of(task)._replace(x_origin=task.data.survey.low[0]))
 
 
 def fit_with_origins(

@@ -10,7 +10,7 @@ from fitd.arrays import Floats
 from fitd.fitting.curves.locate import Locator
 from fitd.fitting.curves.passes import cost_from, representatives
 from fitd.fitting.curves.structure import structure_of
-from fitd.fitting.curves.tasks import model_of
+from fitd.fitting.curves.tasks import curve_of
 from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Task
 from fitd.solvers.jacobian import Stack, unrestrained
@@ -31,7 +31,7 @@ def bounds_of(task: Task) -> Floats:
 
 def stack_of(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
     x, y, weights, _ = zip(*blocks, strict=True)
-    models = [model_of(task) for task in tasks]
+    models = [curve_of(task) for task in tasks]
     if tasks[0].restraints is None:
         restraints = unrestrained(len(models[0].names), len(tasks))
     else:
@@ -48,7 +48,7 @@ def stack_of(tasks: Sequence[Task], blocks: Sequence[Block]) -> Stack:
 
 def locator_for(tasks: Sequence[Task]) -> Locator:
     """For tasks that share a spec, columns and a number of rows; or for one large task."""
-    first, model = tasks[0], model_of(tasks[0])
+    first, model = tasks[0], curve_of(tasks[0])
     spec, more, judge, control = first.spec, None, None, first.control
     if is_stacked(first):
         blocks = [task.data.whole for task in tasks if task.data.whole]

@@ -79,7 +79,7 @@ def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
             raise FitError(f"{key} is for linear and polynomial models only. {remedy}", pointer)
 
 
-def model_of(task: Task) -> CurveModel:
+def curve_of(task: Task) -> CurveModel:
     assert isinstance(task.model, CurveModel)
     return task.model
 
@@ -87,7 +87,7 @@ def model_of(task: Task) -> CurveModel:
 def with_room(task: Task, values: list[float]) -> Task | None:
     """The task with other units for amplitudes so large or small that their squares overflow, as
     in a power of the calendar year. `None` if there are none."""
-    model = model_of(task)
+    model = curve_of(task)
     exponents = tuple(
         int(math.copysign(512, abs(value) - 1))
         if linear and value and not 1e-140 < abs(value) < 1e140

@@ -9,7 +9,7 @@ from fitd.budget import Limits
 from fitd.fitting import gradient_descent, losses
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
-from fitd.fitting.linear.least_squares import model_of
+from fitd.fitting.linear.least_squares import polynomial_of
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.linear.terms import check_size, count_terms
@@ -45,7 +45,7 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     sizes = penalty_sizes(task.spec, task.model)
     if not standardize:
         return sizes
-    model = model_of(task)
+    model = polynomial_of(task)
     centred = model if model.has_intercept else PolynomialModel(task.data, model.degree, True)
     factor = least_squares.origin_factor(task, centred)
     # Below the intercept's row, the factor is that of the centred columns.
@@ -71,7 +71,7 @@ def restrained(task: Task, sizes: Floats | None = None) -> Task:
 
 
 def fit_polynomial(task: Task) -> Outcome:
-    spec, model = task.spec, model_of(task)
+    spec, model = task.spec, polynomial_of(task)
     size = len(model.names)
     methods = methods_for(formulate(spec, size - model.has_intercept), spec.method.name, size)
     if spec.method.name == "gradient_descent":

@@ -41,7 +41,7 @@ class Solved(Record, frozen=True):
     inverse: Inverse
 
 
-def model_of(task: Task) -> PolynomialModel:
+def polynomial_of(task: Task) -> PolynomialModel:
     assert isinstance(task.model, PolynomialModel)
     return task.model
 

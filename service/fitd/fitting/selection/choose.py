@@ -10,7 +10,7 @@ from fitd.budget import Limits
 from fitd.errors import FitError, OutOfTimeError
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
-from fitd.fitting.linear.least_squares import model_of
+from fitd.fitting.linear.least_squares import polynomial_of
 from fitd.fitting.objective import by_absolute_error
 from fitd.fitting.observations import Observations
 from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
@@ -66,7 +66,7 @@ def for_polynomial(
 
 
 def _score_polynomial(task: Task, sizes: Floats) -> grids.Scores:
-    spec, model, penalty = task.spec, model_of(task), task.spec.penalty
+    spec, model, penalty = task.spec, polynomial_of(task), task.spec.penalty
     given = penalty.strength if penalty else 0.0
     if spec.loss.is_piecewise:
         scorer = paths.piecewise_scorer(task, sizes)

@@ -10,7 +10,7 @@ from fitd.arrays import Floats
 from fitd.fitting import robust
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear import fit as linear
-from fitd.fitting.linear.least_squares import is_well_conditioned, model_of
+from fitd.fitting.linear.least_squares import is_well_conditioned, polynomial_of
 from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.restraints import objective_root
 from fitd.fitting.selection.folds import Folds
@@ -43,7 +43,7 @@ def _fold_triangles(block: Block, folds: Folds, columns: factors.Columns) -> Flo
 
 def _fold_factors(task: Task, rows: Rows, folds: Folds) -> list[Floats]:
     """For each fold, the factor of the other rows."""
-    columns = model_of(task).columns_at_origin
+    columns = polynomial_of(task).columns_at_origin
     if rows.count > 2 * len(task.model.names):
         grams = rows.reduce(_fold_grams, operator.add, folds, columns)
         found = [factors.cholesky(rest) for rest in grams.sum(axis=0) - grams]
@@ -57,7 +57,7 @@ class Paths:
 
     def __init__(self, task: Task, sizes: Floats, rows: Rows) -> None:
         self.task, self.sizes, self.folds = task, sizes, Folds.of(task)
-        model = model_of(task)
+        model = polynomial_of(task)
         self.frame = Frame.build(model, trial(task, 0.0, sizes).restraints, sizes > 0)
         self.origin = model.scaled(model.origin())
         self.problems = [
@@ -86,7 +86,7 @@ class Paths:
         paths = self._follow(np.multiply.outer(strengths / (first or 1.0), [lasso, ridge**2]))
         fixed = frame.expand(np.zeros(len(lasso))) - frame.origin(self.origin)
         changes = paths @ frame.directions[:, frame.movable].T + frame.directions @ fixed
-        return self.folds.scores(self.task, model_of(self.task).columns_at_origin, changes)
+        return self.folds.scores(self.task, polynomial_of(self.task).columns_at_origin, changes)
 
     def largest(self) -> float:
         """The λ at which the lasso holds every coefficient at zero."""
