@@ -121,8 +121,15 @@ def _penalised(run, penalty, estimators):
         return np.append(estimator.intercept_ - mean @ slopes, slopes)
 
     peers = {name: partial(standardised, one) for name, one in estimators(grid, len(y)).items()}
-    work = f"{shape(x)}, {len(grid)} values of λ"
-    return race(work, 2, ours, threaded(peers), same_plane(with_ones(x), y, 1e-3))
+    work, design = f"{shape(x)}, {len(grid)} values of λ", with_ones(x)
+    # LassoCV is timed at its default tolerance, which leaves it about 1e-3 short of its own answer.
+    judge = next(iter(estimators(grid, len(y)).values()))
+    is_iterative = hasattr(judge, "tol")
+    converged = standardised(judge.set_params(tol=1e-9) if is_iterative else judge)
+    same_plane(design, y, 1e-6)(ours(), converged)
+    return race(
+        work, 2, ours, threaded(peers), same_plane(design, y, 1e-2 if is_iterative else 1e-6)
+    )
 
 
 def ridge(run):

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.core.runtime import rtsys
+from numba.core.runtime import _nrt_python
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,10 +59,21 @@ def load_kernels() -> None:
         declared.load()
 
 
+class _Entries(CompileResultCacheImpl):  # type: ignore[misc]
+    def reduce(self, result: Any) -> Any:
+        """Without the Python environments of the functions that a kernel calls. Only object mode
+        uses those, and loading them would import Numba's code for arrays."""
+        return *super().reduce(result)[:-1], ()
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _Entries
+
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports all that compiling needs, which takes a fifth of a second."""
-        rtsys.initialize(context)
+        """Numba's own first prepares all that compiling needs, which takes a fifth of a second.
+        Cached code needs only the addresses of the runtime's C functions."""
+        for name, address in _nrt_python.c_helpers.items():
+            binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 

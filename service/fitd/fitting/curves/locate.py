@@ -53,9 +53,10 @@ class Locator(Record, frozen=True):
 
     def locate(self) -> Located:
         found = self.without_search()
-        fits = np.array(self.in_doubt(found)) if found else np.arange(len(self.stack.y))
-        if found and not len(fits):
+        doubtful = self.in_doubt(found) if found else range(len(self.stack.y))
+        if found and not doubtful:
             return found
+        fits = np.array(doubtful)
         part = self._replace(stack=self.stack.take(fits))
         best = part._polish(part._search(found.minima.params[fits] if found else None))
         if self.named and self.restrained:
@@ -105,15 +106,17 @@ class Locator(Record, frozen=True):
         freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
         # With few rows to spare, a wrong curve comes close by chance.
         close = min(0.03, 0.001 * freedom)
-        settled = found.minima.stop[:, 0] == Stop.CONVERGED
+        stops = found.minima.stop[:, 0]
         if self.restrained:  # Past a bound on a phase, say, the same curve may come round again.
             lower, upper, _ = self.stack.restraints.transpose(1, 0, 2)
             params = found.minima.params[:, 0]
-            settled &= ((params == lower) == (params == upper))[:, unknown].all(axis=1)
+            pressed = ((params == lower) != (params == upper))[:, unknown].any(axis=1)
+            stops = np.where(pressed, Stop.STALLED, stops)
+        ends = stops.tolist()
         return [
             fit
             for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
-            if not settled[fit]
+            if ends[fit] != Stop.CONVERGED
             or not sums.weighted_squares * max(1, 0.6 * condition * condition / freedom)
             <= close * sums.variation
         ]
