@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec import field
@@ -11,8 +10,7 @@ from fitd.errors import OutOfTimeError
 from fitd.record import Record
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Record, frozen=True):
     """The limits that the core enforces. Each is the setting of the same name."""
 
     max_terms: int = 2_000

@@ -1,9 +1,9 @@
 """The operator's settings, each read from the `FITD_*` environment variable of its name."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
+from msgspec.structs import fields
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 

@@ -8,7 +8,6 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -69,7 +68,7 @@ def _budget() -> Budget:
             sys.exit(f"fitd: a FITD_* setting is wrong. {error}")
         limits = settings.limits()
         seconds = settings.max_seconds if "max_seconds" in settings.model_fields_set else seconds
-    return Budget(replace(limits, max_cells=math.inf), Deadline(seconds))
+    return Budget(limits._replace(max_cells=math.inf), Deadline(seconds))
 
 
 def _work(

@@ -1,12 +1,12 @@
 """The table of methods. `auto`, the refusals, `GET /v1/models` and the docs all read it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from fitd.errors import FitError
 from fitd.fitting.spec import Curve, FitSpec
+from fitd.record import Record
 from fitd.solvers import factors
 from fitd.solvers.coordinate_descent import solve_coordinate_descent
 from fitd.solvers.direct import solve_svd, solve_triangular
@@ -28,8 +28,7 @@ class Form(Enum):
     ROBUST = "the huber or bisquare loss"
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(Record, frozen=True):
     name: str
     summary: str
     forms: tuple[Form, ...]

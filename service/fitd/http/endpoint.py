@@ -13,10 +13,10 @@ What it returns is the reply.
 import asyncio
 import time
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import parse_qsl
 
+from msgspec import field
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
@@ -26,6 +26,7 @@ from fitd.fitting.cost import Cost
 from fitd.http.admission import Capacity, Claim
 from fitd.http.exchange import Exchange
 from fitd.http.replies import Reply, encode, refusal
+from fitd.record import Record
 from fitd.schema.decode import Scanned
 from fitd.schema.validation import validate
 from fitd.settings import Settings
@@ -41,8 +42,7 @@ _INLINE_SECONDS = 0.002
 _TINY_BYTES = 8192
 
 
-@dataclass(frozen=True, slots=True)
-class Worker:
+class Worker(Record, frozen=True):
     """What the requests of one process share."""
 
     settings: Settings
@@ -83,8 +83,7 @@ class Call:
         return validate(model, dict(parse_qsl(text, keep_blank_values=True)))
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Record, frozen=True):
     path: str
     #: Takes the validated request (or the bytes, if they are not JSON), and the `Call`.
     handler: Callable[[Any, Call], Work[Any]]

@@ -1,6 +1,5 @@
 """The endpoints that take a file."""
 
-from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, WithJsonSchema
@@ -93,7 +92,7 @@ def read_table(body: bytearray, call: Call) -> Work[TableReply]:
         raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
     cell_bytes = sum(200 if is_text(cells.type) else 50 for cells in content.cells)
     yield Cost(1e-8 * cell_bytes * len(content.rows), cell_bytes * len(content.rows))
-    return list_table(replace(content, deadline=call.budget.deadline))
+    return list_table(content._replace(deadline=call.budget.deadline))
 
 
 def _form(model: type[Form], body: bytearray, call: Call) -> Form:
@@ -118,15 +117,15 @@ def _read(form: TableForm, call: Call, labels: str | None = None) -> Work[Table 
     A step that is too small costs little, since the readers check their limits first.
     """
     settings = call.settings
-    most = FileLimits(settings.max_body_bytes, settings.max_values)
+    most_bytes, most_values = settings.max_body_bytes, settings.max_values
     size = len(form.file) + 2**18
     while True:
-        max_bytes, max_values = min(size, most.max_bytes), min(size // 6, most.max_values)
+        max_bytes, max_values = min(size, most_bytes), min(size // 6, most_values)
         yield Cost(1e-8 * max_bytes, 2 * max_bytes + 24 * max_values)
         limits = FileLimits(max_bytes, max_values, call.budget.deadline)
         try:
             return read_file(form.file, limits, form.sheet, labels)
         except TooLargeError:
-            if limits == most:
+            if (max_bytes, max_values) == (most_bytes, most_values):
                 raise
             size *= 4

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import field
 
 from fitd.arrays import Floats
+from fitd.record import Record
 
 _DAY = 86_400.0
 # The years 1000 and 9000: with its margins, an axis must stay within the years 1 to 9999.
@@ -14,8 +15,7 @@ _DRAWABLE_DATES = (-3.06e10, 2.21e11)
 _MOST_TICKS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Scale:
+class Scale(Record, frozen=True):
     label: str
     position: Callable[[Floats], Floats]
     #: The inverse of `position`; NaN where the axis is broken.

@@ -1,13 +1,11 @@
 """What a picture of a fit shows. Each x is a position on the x scale; each y is in users' units."""
 
-from dataclasses import dataclass
-
 from fitd.arrays import Flags, Floats
 from fitd.plots.scales import Scale
+from fitd.record import Record
 
 
-@dataclass(frozen=True, slots=True)
-class Curve:
+class Curve(Record, frozen=True):
     """A line, with a gap wherever y is NaN, and [low, high] around each of its points."""
 
     label: str
@@ -16,8 +14,7 @@ class Curve:
     band: Floats | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
+class Scene(Record, frozen=True):
     title: str
     warnings: list[str]
     x_scale: Scale

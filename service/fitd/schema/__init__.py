@@ -1,1 +1,1 @@
-"""Requests and replies: Pydantic on one side, the core's dataclasses on the other."""
+"""Requests and replies: Pydantic on one side, the core's records on the other."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fitd import operations
@@ -12,6 +11,7 @@ from fitd.fitting.cost import Cost, expected_cost
 from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
 from fitd.fitting.spec import FitSpec
+from fitd.record import Record
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.sources.groups import fit_groups, most_held
 from fitd.sources.parquet import Span, contents_of
@@ -23,8 +23,7 @@ from fitd.tables.choice import Wanted
 from fitd.tables.jobs import formula_names
 
 
-@dataclass(frozen=True, slots=True)
-class SourceJob:
+class SourceJob(Record, frozen=True):
     spec: FitSpec
     stream: Stream
     spans: list[Span]
@@ -49,7 +48,7 @@ class SourceJob:
     def run(
         self, budget: Budget, scheduler: str | None = None, watcher: Watcher | None = None
     ) -> FitReply | BatchReply:
-        limits = replace(budget.limits, max_cells=math.inf)
+        limits = budget.limits._replace(max_cells=math.inf)
         with contextlib.closing(_workers(scheduler, budget, watcher)) as workers:
             if self.stream.reading.choice.group_by:
                 return fit_groups(self.stream, self.spans, self.spec, limits, workers)

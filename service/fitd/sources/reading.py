@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from fitd.arrays import Ints
 from fitd.budget import Deadline
 from fitd.errors import FitError, quoted
+from fitd.record import Record
 from fitd.sources.parquet import Contents, File, Span, batches
 from fitd.tables.choice import Choice, Kind, Pick, Wanted, choose, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, kind_of, read_column
@@ -25,8 +25,7 @@ class Part(NamedTuple):
     cells: list[pa.ChunkedArray]
 
 
-@dataclass(frozen=True)
-class _RowNames:
+class _RowNames(Record, frozen=True):
     """Row numbers with their files."""
 
     parts: list[tuple[File, range | Ints]]
@@ -42,8 +41,7 @@ class _RowNames:
         raise IndexError(row)
 
 
-@dataclass(frozen=True)
-class _Batch(Table):
+class _Batch(Table, frozen=True):
     """Rows whose columns are of the whole source's kinds, even where these few cells are empty."""
 
     kinds: Sequence[Kind] = ()
@@ -55,7 +53,7 @@ class _Batch(Table):
         stray = np.zeros(len(self.rows), bool) if column.stray is None else column.stray
         if column.kind != "text":
             stray = stray | ~np.isnan(column.values())
-        return replace(column, kind=kind, stray=stray)
+        return column._replace(kind=kind, stray=stray)
 
 
 class Reading(NamedTuple):

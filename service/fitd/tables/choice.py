@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fitd.errors import FitError, listed, quoted
+from fitd.record import Record
 
 Kind = Literal["number", "date", "text"]
 
@@ -16,8 +16,7 @@ _NAMELESS_INDEX = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\
 _FIRST_COLUMN_INDEX = {"#", "index", "idx", "id", "row", "rownames", "row.names", "no.", "nr."}
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
+class Wanted(Record, frozen=True):
     """Columns as the caller names them."""
 
     x: Sequence[str] = ()
@@ -33,8 +32,7 @@ class Pick(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+class Choice(Record, frozen=True):
     x: list[Pick]
     y: Pick
     weights: Pick | None

@@ -1,7 +1,6 @@
 """A column's cells as numbers: what is missing, what is a date, and what is stray text."""
 
 import contextlib
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow as pa
 from fitd.arrays import Flags, Floats
 from fitd.budget import Deadline
 from fitd.errors import FitError, OutOfTimeError
+from fitd.record import Record
 from fitd.tables import spelling
 from fitd.tables.choice import Kind
 from fitd.tables.dates import read_dates
@@ -19,8 +19,7 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _VOTERS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
+class Column(Record, frozen=True):
     kind: Kind
     #: Numbers or Unix seconds, in pieces. NaN where a cell is missing or stray.
     pieces: list[Floats]

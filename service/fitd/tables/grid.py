@@ -6,7 +6,6 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.csv as arrow_csv
 
 from fitd.budget import Deadline
 from fitd.errors import FitError
+from fitd.record import Record
 from fitd.tables.columns import as_numpy, is_text
 from fitd.tables.layout import COMMENT, Rows
 from fitd.tables.spelling import MISSING, PADDING, Mark
@@ -24,8 +24,7 @@ _PIECE = 1 << 24
 _LINE_FEED = re.compile(b"\n")
 
 
-@dataclass(frozen=True, slots=True)
-class Grid:
+class Grid(Record, frozen=True):
     """An empty line stays, as a row of nulls, so that each row keeps its number."""
 
     delimiter: str

@@ -1,7 +1,6 @@
 """A file, the columns wanted and the options, as a job for the service or the command line."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from fitd import operations
@@ -11,14 +10,14 @@ from fitd.fitting.curves.syntax import names_in
 from fitd.fitting.data import Dataset
 from fitd.fitting.results import FitReply, Notice
 from fitd.fitting.spec import Curve, FitSpec
+from fitd.record import Record
 from fitd.schema.responses import BatchReply
 from fitd.tables.choice import Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
 from fitd.tables.table import Table
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Record, frozen=True):
     spec: FitSpec
     data: Dataset | list[Member]
     y_name: str = "y"

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from itertools import zip_longest
 
 from fitd.errors import FitError, quoted
+from fitd.record import Record
 from fitd.tables.numeric_names import role_of_top_row
 from fitd.tables.spelling import MISSING, NO_READING, Mark, decimal_mark, is_value
 
@@ -32,8 +32,7 @@ class NoTableError(FitError):
     """There is nothing here that looks like data."""
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Record, frozen=True):
     #: The index of the header's row, if there is one.
     header: int | None
     #: The index of the first row of data.

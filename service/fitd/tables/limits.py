@@ -1,22 +1,23 @@
 """How large a file may be once it is unpacked, and how long it may take to read."""
 
 import math
-from dataclasses import dataclass, field
+
+from msgspec import field
 
 from fitd.budget import Deadline
 from fitd.errors import TooLargeError
+from fitd.record import Record
 
 # A spreadsheet's. Each column costs some work in Python, however few rows it has.
 MOST_COLUMNS = 16_384
 
 
-@dataclass(frozen=True, slots=True)
-class FileLimits:
+class FileLimits(Record, frozen=True):
     """Readers check these before they spend the memory. By default there are none."""
 
     max_bytes: float = math.inf
     max_values: float = math.inf
-    deadline: Deadline = field(default_factory=Deadline, compare=False)
+    deadline: Deadline = field(default_factory=Deadline)
 
     def check_bytes(self, count: int) -> None:
         self.deadline.check()

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+from msgspec import field
 
 from fitd.arrays import Ints
 from fitd.budget import Deadline
 from fitd.errors import FitError, quoted
+from fitd.record import Record
 from fitd.tables.choice import Kind, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, read_column
 from fitd.tables.layout import NoTableError
@@ -24,8 +25,7 @@ class RowNames(Protocol):
     def __getitem__(self, row: int, /) -> object: ...
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Record, frozen=True):
     names: Sequence[str]
     cells: Sequence[pa.ChunkedArray]
     #: Each row's number in the file, as an editor or a spreadsheet shows it.
