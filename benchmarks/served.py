@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shutil
-import statistics
 import subprocess
 import tempfile
 from functools import partial
@@ -72,7 +71,8 @@ def _seconds_per_request(url, bodies):
 
 
 def _throughput(work, requests, stock_path, stock_requests, tolerance):
-    """Medians of alternating runs of wrk, which sends the requests in rotation."""
+    """The best of alternating runs of wrk, which sends the requests in rotation. In many runs one
+    worker accepts most of the connections, which halves either side's rate."""
     if not shutil.which("wrk"):
         raise AbsentError("wrk: apt-get install wrk")
     bodies, stock_bodies = ([dumps(one) for one in some] for some in (requests, stock_requests))
@@ -83,8 +83,8 @@ def _throughput(work, requests, stock_path, stock_requests, tolerance):
             for ours, theirs in zip(bodies, stock_bodies, strict=True):
                 replies = poster(fitd, "/v1/fit", ours)(), poster(stock, stock_path, theirs)()
                 _same_reply(*replies, tolerance)
-        laps = [{name: _seconds_per_request(*loads[name]) for name in loads} for _ in range(3)]
-    costs = {name: statistics.median(lap[name] for lap in laps) for name in loads}
+        laps = [{name: _seconds_per_request(*loads[name]) for name in loads} for _ in range(6)]
+    costs = {name: min(lap[name] for lap in laps) for name in loads}
     peer = min(stocks, key=costs.get)
     return Result(work, costs["fitd"], costs[peer], peer, 2, "requests/s")
 

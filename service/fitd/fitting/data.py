@@ -18,7 +18,7 @@ class Columns(Record, frozen=True):
     dates: frozenset[str] = frozenset()
 
 
-class Dataset(Record, frozen=True):
+class Dataset(Record, frozen=True, gc=False):
     x: Columns
     y: Floats
     weights: Floats | None = None

@@ -143,9 +143,11 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
         rates = values[:, [model.names.index(rate) for rate in named.rates]]
         good &= list(map(needs_no_origin, low.tolist(), high.tolist(), rates.tolist()))
     iterations, columns = found.minima.iterations.ravel().tolist(), spelt(example.data.names)
+    spare_rows = data.y.shape[1] - size
     for k in np.flatnonzero(good).tolist():
         own, spreads, sums = found.values[k], found.spreads[k], found.sums[k]
-        noise = plain_noise(sums, data.y.shape[1] - size, *data.scales[k])[0]
+        y_scale, weights = data.scales[k]
+        noise = plain_noise(sums, spare_rows, y_scale, weights)[0]
         if not is_suspect(formula, own, spreads, noise, found.conditions[k], sums.variation):
             yield k, own, spreads, sums, iterations[k], formula.spell(columns, own)
 

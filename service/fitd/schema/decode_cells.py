@@ -22,7 +22,7 @@ class Ragged(NamedTuple):
     width: int
 
 
-class Cells(Record, frozen=True):
+class Cells(Record, frozen=True, gc=False):
     """A JSON list of cells, or of rows of cells. In `values`, null is NaN."""
 
     values: Floats

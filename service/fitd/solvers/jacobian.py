@@ -63,13 +63,13 @@ def absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
             continue
         length = math.sqrt(factor[k, k] ** 2 + square)
         head = factor[k, k] + length
-        factor[k, k] = length
+        factor[k, k], by_head, by_length = length, 1 / head, 1 / length
         for j in order[place + 1 :]:
             other, overlap = columns[j], 0.0
             for i in range(rows):
                 overlap += pivot[i] * other[i]
             # The reflection gives a negative diagonal, so the row is negated as well.
-            overlap = (overlap / head + factor[k, j]) / length
+            overlap = (overlap * by_head + factor[k, j]) * by_length
             factor[k, j] = overlap * head - factor[k, j]
             for i in range(rows):
                 other[i] -= overlap * pivot[i]

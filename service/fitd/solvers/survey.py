@@ -82,7 +82,7 @@ def merge_surveys(a: Survey, b: Survey) -> Survey:
     )
 
 
-class Sums(Record, frozen=True):
+class Sums(Record, frozen=True, gc=False):
     """Of the residuals r and the response y, both scaled. Kernels give them as an array."""
 
     absolute: float

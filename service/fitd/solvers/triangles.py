@@ -67,4 +67,4 @@ def back_substitute(factor: Floats, out: Floats) -> None:
         rest = factor[k, size]
         for j in range(k + 1, size):
             rest -= factor[k, j] * out[j]
-        out[k] = rest / factor[k, k]
+        out[k] = rest * (1 / factor[k, k])  # The division then need not wait for the sum.

@@ -81,8 +81,11 @@ class Formula:
         return self._template.format(*columns, *parameters)
 
     def spell(self, columns: Sequence[str], values: list[float]) -> str:
-        numbers = [f"({text})" if text[0] == "-" else text for text in spell_numbers(values)]
-        return self.written(columns, numbers)
+        numbers = spell_numbers(values)
+        for k, value in enumerate(values):
+            if not value > 0:
+                numbers[k] = f"({numbers[k]})" if value else "0.0"
+        return self._template.format(*columns, *numbers)
 
 
 @functools.lru_cache(256)
