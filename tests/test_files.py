@@ -380,3 +380,15 @@ def test_a_corrupted_file_is_never_a_server_error(client, form, position, noise)
     content[position : position + max(1, len(noise))] = noise
     for path in ("/v1/fit/file", "/v1/table"):
         assert upload(client, bytes(content), path).status_code in (200, 400, 413, 415, 422)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_text_that_is_read_in_pieces_keeps_every_row_and_its_number(client, monkeypatch, end):
+    rows = ["x,y", *(f"{k},{k % 7}" if k % 50 else "" for k in range(1, 400))]
+    whole = upload(client, end.join(rows)).json()
+    monkeypatch.setattr("fitd.tables.grid._PIECE", 100)
+    assert upload(client, end.join(rows)).json() == whole
+    for spoilt in ("333,high", '333,"4'):
+        refused = upload(client, end.join([*rows[:333], spoilt, *rows[334:]]))
+        assert refused.status_code == 422
+        assert "Row 334" in refused.json()["detail"] or "quotation" in refused.json()["detail"]

@@ -1,6 +1,7 @@
 """The `fitd` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import gc
 import os
 from collections.abc import Callable
 
@@ -28,6 +29,8 @@ def main() -> None:
     else:
         # fitd gives BLAS one thread. Left alone, the others would spin while the file is read.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        # Collecting garbage while modules load would find nothing. `_prepare` turns it on again.
+        gc.disable()
         from fitd.cli.fit import fit_command
 
         fit_command(arguments)

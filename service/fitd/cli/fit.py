@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 
 def fit_command(arguments: Namespace) -> NoReturn:
-    # Collecting garbage while modules load would find nothing.
-    gc.disable()
     # The reader waits this long for the GIL, each time, while modules are imported.
     sys.setswitchinterval(0.0005)
     progress, budget, status = Progress(), _budget(), 1
