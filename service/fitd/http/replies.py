@@ -49,7 +49,8 @@ def encode(result: Any, *, small: bool) -> Reply:
 
 def packed(fit: Any) -> orjson.Fragment:
     """A batch's fit as text, which takes a third of the memory of its objects."""
-    return orjson.Fragment(orjson.dumps(fit, _nested))
+    # orjson's own bytes keep a buffer of 8 KB, however short they are, so they are copied.
+    return orjson.Fragment(bytes(memoryview(orjson.dumps(fit, _nested))))
 
 
 def _dumps(value: Any) -> bytes:
