@@ -9,7 +9,7 @@ from scipy.stats import t as student
 from fitd.solvers.figures import infer
 from fitd.solvers.student import half_width
 
-FREEDOMS = [0.3, 1, 2, 3.7, 20, 59, 60, 61, 1e3, 1e6, 1e9]
+FREEDOMS = [0.3, 1, 2, 3.7, 19, 20, 21, 60, 1e3, 1e6, 1e9]
 
 
 def tails(t, freedom):

@@ -206,11 +206,12 @@ def _minimise(
                 trial[k] = min(max(params[fit, origin, k], vectors[LOWER, k]), vectors[UPPER, k])
             for k in range(len(numbers)):
                 numbers[k] = 0.0
-            status, screened = 0, 0.0
+            is_solved = attempt == starts
+            status, screened = 0, cost[fit, origin] if is_solved else 0.0
             if halt[0] and start:
                 status, numbers[COST] = _TIME_LIMIT, math.inf
             while not status:
-                if projecting or limit == 0:
+                if (projecting or limit == 0) and not is_solved:
                     for k in linear[:-1]:
                         trial[k] = 0.0
                     _linearise(
@@ -226,8 +227,9 @@ def _minimise(
                         break
                 _linearise(
                     program, registers, columns, data, target, root, trial, every,
-                    rest & keep, factor,
+                    keep if is_solved else rest & keep, factor,
                 )  # fmt: skip
+                is_solved = False
                 _add_ridge(factor, trial, ridge, work[0])
                 if screened == math.inf:
                     factor[size, size] = math.inf

@@ -8,13 +8,14 @@ from fitd.solvers.compiled import FLOAT, inner, kernel
 @inner()
 def _log_peak(freedom: float) -> float:
     """The logarithm of the density at zero."""
-    if freedom < 60:
+    if freedom < 20:
         ratio = math.lgamma(freedom / 2 + 0.5) - math.lgamma(freedom / 2)
         return ratio - math.log(freedom * math.pi) / 2
     # The two gammas would cancel, so this is Stirling's series of their ratio.
-    step = 1 / (freedom * freedom)
-    series = (-1 / 4 + step * (1 / 24 + step * (-1 / 20 + step * 17 / 112))) / freedom
-    return series - math.log(2 * math.pi) / 2
+    series = 0.0
+    for coefficient in (691 / 88, -31 / 36, 17 / 112, -1 / 20, 1 / 24, -1 / 4):
+        series = series * (1 / (freedom * freedom)) + coefficient
+    return series / freedom - math.log(2 * math.pi) / 2
 
 
 @inner()
