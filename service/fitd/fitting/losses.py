@@ -23,14 +23,12 @@ def refit(
     task: Task,
     start: Outcome,
     method: Method,
-    steps: robust.Steps | robust.Improve,
+    steps: robust.Steps,
     rewrite: Callable[[Floats], Floats] = lambda params: params,
 ) -> Outcome:
     """`rewrite` gives the params in which to report the same curve."""
     if method.solver is None:
-        found = robust.reweight(
-            task, start, robust.CurveSteps(task, steps) if callable(steps) else steps
-        )
+        found = robust.reweight(task, start, steps)
         solution = found.solution._replace(params=rewrite(found.solution.params))
         outcome = _outcome(task, start, solution, found.held, found.residuals, found.loss)
         root = outcome.precision.root * found.noise

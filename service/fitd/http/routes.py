@@ -27,10 +27,8 @@ def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
     seconds, size = 0.0, 0.0
     for shape, count in shapes.items():
         cost = expected_cost(spec, *shape)
-        seconds, size = (
-            seconds + count * cost.seconds,
-            size + count * (cost.bytes + _FIT_REPLY_BYTES),
-        )
+        seconds += count * cost.seconds
+        size += count * (cost.bytes + _FIT_REPLY_BYTES)
     return Cost(seconds, size)
 
 

@@ -1,10 +1,11 @@
 """How inner loops are compiled with Numba.
 
-Kernels have fixed signatures and release the GIL. The service loads them all before its first
-request; the command line loads each at its first call, since a fit needs only a few.
+Kernels have fixed signatures. The service loads them all before its first request; the command
+line loads each at its first call, since a fit needs only a few.
 """
 
 import contextlib
+import functools
 import sys
 import zlib
 from collections.abc import Callable
@@ -59,6 +60,12 @@ def load_kernels() -> None:
         declared.load()
 
 
+@functools.cache
+def _link_runtime() -> None:
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+
+
 class _Entries(CompileResultCacheImpl):  # type: ignore[misc]
     def reduce(self, result: Any) -> Any:
         """Without the Python environments of the functions that a kernel calls. Only object mode
@@ -72,8 +79,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba's own first prepares all that compiling needs, which takes a fifth of a second.
         Cached code needs only the addresses of the runtime's C functions."""
-        for name, address in _nrt_python.c_helpers.items():
-            binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+        _link_runtime()
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 

@@ -14,7 +14,7 @@ from fitd.solvers.compiled import BOOL, inner, kernel, larger, read, write
 from fitd.solvers.exchange import solve_exchange
 from fitd.solvers.factors import cholesky
 from fitd.solvers.order_statistics import typical_size
-from fitd.solvers.piecewise import Piecewise
+from fitd.solvers.piecewise import Piecewise, reach
 from fitd.solvers.solution import Control, Solution, Stop
 
 # Rows of the state, after two of parts and two of slacks. `_ROOT` is that of a row's weight in the
@@ -28,8 +28,8 @@ def solve_interior_point(problem: Piecewise, start: Floats, control: Control) ->
     tolerance = control.tolerance_or(1e-14 if has_ridge else 1e-9)
     # A wild residual would set the scale of the gap. Drawn in, it pulls as it did, unless crossed.
     residual = problem.target - start @ problem.columns
-    reach = np.sqrt(np.einsum("kr,kr->r", problem.columns, problem.columns)) + 1e-300
-    most = 1e4 * typical_size(residual / reach) * reach
+    reaches = reach(problem.columns.T)
+    most = 1e4 * typical_size(residual / reaches) * reaches
     wild = np.abs(residual) > most
     target = np.where(wild, start @ problem.columns + np.copysign(most, residual), problem.target)
     tame = problem._replace(target=target)

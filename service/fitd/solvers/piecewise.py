@@ -8,6 +8,11 @@ from fitd.arrays import Flags, Floats
 from fitd.solvers.rows import Block
 
 
+def reach(design: Floats) -> Floats:
+    """How far a change in the parameters can move each row's residual."""
+    return np.sqrt(np.einsum("rk,rk->r", design, design)) + 1e-300
+
+
 def after_step(block: Block, step: Floats) -> Block:
     """Of a block that holds a linear problem: x is the design, and y the target."""
     return Block(block.x, block.y - block.x @ step, block.weights, block.start)

@@ -12,14 +12,9 @@ import numpy as np
 from fitd.arrays import Floats
 from fitd.solvers.factors import cholesky, gram
 from fitd.solvers.interior_point import solve_interior_point
-from fitd.solvers.piecewise import Piecewise, rows_where, weighted_columns
+from fitd.solvers.piecewise import Piecewise, reach, rows_where, weighted_columns
 from fitd.solvers.rows import Block, Rows
 from fitd.solvers.solution import Control
-
-
-def reach(block: Block) -> Floats:
-    """How far a change in the parameters can move each row's residual."""
-    return np.sqrt(np.einsum("rk,rk->r", block.x, block.x)) + 1e-300
 
 
 def band_of(rows: Rows, params: Floats, share: float) -> float:
@@ -27,20 +22,20 @@ def band_of(rows: Rows, params: Floats, share: float) -> float:
     if share >= 1:
         return math.inf
     sample = rows.sample(int(100 / share))
-    distances = np.sort(np.abs(sample.y - sample.x @ params) / reach(sample))
+    distances = np.sort(np.abs(sample.y - sample.x @ params) / reach(sample.x))
     return float(distances[int(share * len(distances))])
 
 
 def _tamed(block: Block, start: Floats, band: float) -> Block:
     """The same loss near the start, with no residual so wild that it would round away the rest."""
-    fitted, most = block.x @ start, 1e4 * band * reach(block)
+    fitted, most = block.x @ start, 1e4 * band * reach(block.x)
     return block._replace(y=fitted + np.clip(block.y - fitted, -most, most))
 
 
 def _expansion(block: Block, tau: float, params: Floats, band: float) -> Floats:
     """The smoothed loss's Hessian, bordered by its downhill slope and the true loss."""
     x, y, weights, _ = block
-    residual, widths = y - x @ params, 2 * band * reach(block)
+    residual, widths = y - x @ params, 2 * band * reach(block.x)
     sides = np.clip(residual / widths, -0.5, 0.5)
     found = gram(rows_where(Block(x, y, weights / widths), np.abs(sides) < 0.5), weighted_columns)
     found[-1, :-1] = (weights * (sides + (tau - 0.5))) @ x

@@ -12,9 +12,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fitd.arrays import Flags, Floats
-from fitd.solvers.piecewise import Piecewise, rows_where
+from fitd.solvers.piecewise import Piecewise, reach, rows_where
 from fitd.solvers.rows import Block, HeldRows, Rows, concatenate, join
-from fitd.solvers.smoothing import approach, band_of, reach
+from fitd.solvers.smoothing import approach, band_of
 from fitd.solvers.solution import Control, Solution, Stop
 
 Solver = Callable[[Piecewise, Floats, Control], Solution]
@@ -104,7 +104,7 @@ def _in_band(
 
 def _sides(block: Block, points: Floats, band: float) -> tuple[Flags, Flags]:
     """The rows that are above, or below, the band at the first point and the fit at the others."""
-    residual, widths = block.y - block.x @ points[0], band * reach(block)
+    residual, widths = block.y - block.x @ points[0], band * reach(block.x)
     above, below = residual > widths, residual < -widths
     for point in points[1:]:
         residual = block.y - block.x @ point
@@ -127,7 +127,7 @@ def _misplaced(block: Block, points: Floats, band: float) -> int:
     above, below = _sides(crossed, points[:-1], band)
     # Where most rows fit exactly, their sides are only rounding.
     residual = crossed.y - crossed.x @ points[-1]
-    blur = _BLUR * np.abs(points[-1]).max() * reach(crossed)
+    blur = _BLUR * np.abs(points[-1]).max() * reach(crossed.x)
     return int((above & (residual < -blur) | below & (residual > blur)).sum())
 
 

@@ -22,6 +22,7 @@ from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.observations import row_error
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
+from fitd.fitting.robust import CurveSteps
 from fitd.fitting.task import Held, Outcome, Precision, Task
 from fitd.solvers.marquardt import solve_by_passes
 from fitd.solvers.nonlinear import minimise
@@ -122,9 +123,9 @@ def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
 
 
 def under_loss(task: Task, start: Outcome) -> Outcome:
-    size, improve = len(task.model.names), functools.partial(_improve, task)
+    size, steps = len(task.model.names), CurveSteps(task, functools.partial(_improve, task))
     method = methods_for(formulate(task.spec, size), task.spec.method.name, size)[0]
-    return losses.refit(task, start, method, improve, functools.partial(_usual, task))
+    return losses.refit(task, start, method, steps, functools.partial(_usual, task))
 
 
 def _with_y_again(residuals: Block, model: CurveModel, params: Floats) -> Block:

@@ -85,7 +85,7 @@ class Formula:
         for k, value in enumerate(values):
             if not value > 0:
                 numbers[k] = f"({numbers[k]})" if value else "0.0"
-        return self._template.format(*columns, *numbers)
+        return self.written(columns, numbers)
 
 
 @functools.lru_cache(256)

@@ -100,8 +100,8 @@ class Locator(Record, frozen=True):
     def in_doubt(self, found: Located) -> list[int]:
         """The fits that need the search after all. A close, sharply determined one leaves no room
         for a better one elsewhere."""
-        unknown, given = self.formula.nonlinear, self.given
-        if not unknown or (given is not None and not np.isnan(given[unknown]).any()):
+        unknown = self.formula.nonlinear
+        if not unknown or self._has_start():
             return []
         freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
         # With few rows to spare, a wrong curve comes close by chance.
@@ -169,10 +169,15 @@ class Locator(Record, frozen=True):
         solved = solvable(self.formula, self.stack, False)
         return minimise(self.stack, start[:, None], solved, self.control)
 
+    def _has_start(self) -> bool:
+        """Whether only linear parameters lack one."""
+        return self.given is not None and not np.isnan(self.given[self.formula.nonlinear]).any()
+
     def _given_start(self) -> Floats | None:
-        """The caller's starts, if only linear parameters lack one. Those get their best values."""
-        if self.given is None or (missing := np.isnan(self.given))[~self.formula.linear].any():
+        """The caller's starts, with their best values for linear parameters that have none."""
+        if self.given is None or not self._has_start():
             return None
+        missing = np.isnan(self.given)
         start = np.where(missing, 0.0, self.given)[None, None].repeat(len(self.stack.y), axis=0)
         if not missing.any():
             return start
