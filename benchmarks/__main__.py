@@ -14,8 +14,8 @@ from benchmarks.clients import RefusedError
 from benchmarks.r_peers import r_versions
 from benchmarks.race import AbsentError, DisagreementError, Run
 from benchmarks.tables import cost, figure, heading, line, verdict
-from fitd.errors import FitError, TooLargeError
 from fitd.http.resources import cores
+from fitd.runtime.errors import FitError, TooLargeError
 
 #: Each row takes a `Run`, and yields one `Result` or more.
 ROWS = {

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from benchmarks.race import blas_environment
 from benchmarks.stress_load import Request, send
-from fitd.errors import TooLargeError
 from fitd.http.resources import default_workers
+from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
-from tests.serving import SOURCE, Server, free_port, serving
+from tests.support.serving import SOURCE, Server, free_port, serving
 
 WORKERS = default_workers(Settings())
 

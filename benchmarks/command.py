@@ -14,7 +14,7 @@ from benchmarks.linear import shape
 from benchmarks.race import BLAS_THREADS, Side, agree, blas_environment, named, race
 from benchmarks.samples import as_table, plane
 from benchmarks.tables import cost, heading, line, verdict
-from tests.serving import SOURCE
+from tests.support.serving import SOURCE
 
 # The pyarrow engine and the narrow import are pandas' and statsmodels' fastest ways.
 _SCRIPT = """

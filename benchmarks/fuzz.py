@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from random import Random
 
-from tests import api_fuzzing, formula_fuzzing, json_fuzzing
+from tests.support import api_fuzzing, formula_fuzzing, json_fuzzing
 
 
 def json_path(seed):

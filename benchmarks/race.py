@@ -10,11 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fitd import operations
-from fitd.budget import Budget, Deadline
-from fitd.fitting.data import Columns, Dataset
+from fitd.data.dataset import Columns, Dataset
 from fitd.http.resources import cores
+from fitd.runtime.budget import Budget, Deadline
+from fitd.runtime.threads import use_threads
 from fitd.schema.requests import FitOptions
-from fitd.solvers.threads import use_threads
 
 BLAS_THREADS = (1, 2)
 

@@ -26,7 +26,7 @@ from benchmarks.race import BLAS_THREADS, AbsentError, Result, Side, agree, name
 from benchmarks.samples import as_table, dose_responses, good_start, plane
 from benchmarks.stock import four_pl
 from benchmarks.stress_load import memory
-from fitd.errors import TooLargeError
+from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
 
 _ROTATE = """

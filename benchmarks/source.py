@@ -16,8 +16,8 @@ from benchmarks.clients import output_of
 from benchmarks.race import BLAS_THREADS, Result, Side, agree, blas_environment, named, race
 from benchmarks.samples import as_table, plane
 from benchmarks.tables import cost, figure, heading, line
-from tests.cluster import dask_cluster
-from tests.serving import SOURCE
+from tests.support.cluster import dask_cluster
+from tests.support.serving import SOURCE
 
 _ROW_GROUP = 500_000
 # Row groups go straight to arrays, which is faster than through dask.dataframe. Only the

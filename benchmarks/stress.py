@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks import stress_load as load
 from benchmarks.stress_load import MIB, Request, memory, repeat_for, send
-from tests.serving import free_port, serving
+from tests.support.serving import free_port, serving
 
 
 class Tally(Counter):

@@ -22,8 +22,8 @@ from benchmarks.sweep_subjects import Subject, subjects
 from benchmarks.tables import cost, figure, heading, line
 from fitd.fitting.methods import BY_NAME
 from fitd.http.resources import cores
+from fitd.runtime.threads import use_threads
 from fitd.schema.requests import Extra
-from fitd.solvers.threads import use_threads
 
 #: By rows: the columns when tall and when wide, and the data sets in a batch.
 _SIZES = {20: (3, 12, 100), 2000: (10, 200, 10), 200_000: (10, 100, 2)}

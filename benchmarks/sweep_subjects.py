@@ -12,8 +12,8 @@ from sklearn import linear_model
 from benchmarks.curves import as_function
 from benchmarks.linear import highs_minimax
 from benchmarks.samples import plane, with_ones
-from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.methods import METHODS, Form
+from fitd.models.curves.named import NAMED_CURVES
 
 
 class Sample(NamedTuple):

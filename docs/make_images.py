@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
-from tests.browser import chromium, settle
-from tests.serving import serving
+from tests.support.browser import chromium, settle
+from tests.support.serving import serving
 
 IMAGES = Path(__file__).parent / "images"
 BLUE, GREEN, RED, GREY = "#2b5c9e", "#13805b", "#d1362f", "#94a3b8"

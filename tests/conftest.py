@@ -1,6 +1,6 @@
 import pytest
 
-from tests.serving import in_process, serving
+from tests.support.serving import in_process, serving
 
 
 @pytest.fixture(scope="session")

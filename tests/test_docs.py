@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from docs.make_tables import pages
-from tests.serving import serving
-from tests.sources import readings, write
+from tests.support.serving import serving
+from tests.support.sources import readings, write
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

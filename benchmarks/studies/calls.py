@@ -1,7 +1,7 @@
 """Requests to fitd in this process."""
 
 from fitd import operations
-from fitd.budget import Budget
+from fitd.runtime.budget import Budget
 from fitd.schema.requests import FitRequest, PredictRequest
 from fitd.schema.validation import validate
 

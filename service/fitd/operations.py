@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fitd.budget import Budget
-from fitd.errors import FitError, TooLargeError, attempt
+from fitd.data.dataset import Dataset, NewPoints
+from fitd.data.observations import Observations
 from fitd.fitting import fit as fitting
 from fitd.fitting.batch import fit_many
-from fitd.fitting.curves.named import NAMED_CURVES
-from fitd.fitting.data import Dataset, NewPoints
-from fitd.fitting.inverse import invert
 from fitd.fitting.methods import METHODS
-from fitd.fitting.observations import Observations
 from fitd.fitting.predictor import Predictor
 from fitd.fitting.results import FitReply, Notice
 from fitd.fitting.spec import FitSpec
+from fitd.inference.inversion import invert
+from fitd.models.curves.named import NAMED_CURVES
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, TooLargeError, attempt
+from fitd.runtime.threads import parallel_map
 from fitd.schema.problems import problem_for
 from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
-from fitd.solvers.threads import spread
 
 if TYPE_CHECKING:
     from fitd.schema.requests import PredictRequest
@@ -61,7 +61,7 @@ def compare(
     widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
-    ranked_all = spread(lambda spec: attempt(fitting.rank, spec, seen, budget), specs)
+    ranked_all = parallel_map(lambda spec: attempt(fitting.rank, spec, seen, budget), specs)
     for (model, _), found in zip(candidates, ranked_all, strict=True):
         if isinstance(found, FitError):
             reply["failed"].append({"model": model, "error": problem_for(found)})

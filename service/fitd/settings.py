@@ -7,7 +7,7 @@ from msgspec.structs import fields
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from fitd.budget import Limits
+from fitd.runtime.budget import Limits
 
 _CORE = Limits()
 Bytes = Annotated[ByteSize, Field(gt=0)]

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.serving import serving
+from tests.support.serving import serving
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent

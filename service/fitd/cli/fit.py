@@ -15,12 +15,12 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from fitd.budget import Budget, Deadline, Limits
 from fitd.cli.report import report
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable, start
-from fitd.errors import FitError
 from fitd.fitting.spec import FitSpec
+from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.errors import FitError
 from fitd.tables.choice import Wanted
 from fitd.tables.formats import read_file
 from fitd.tables.limits import FileLimits
@@ -74,7 +74,7 @@ def _work(
 ) -> tuple["Job | SourceJob", Any]:
     progress.stage = "Reading"
     job = _prepare(arguments, budget)
-    from fitd.fitting.data import Dataset
+    from fitd.data.dataset import Dataset
     from fitd.tables.jobs import Job
 
     if not isinstance(job, Job):
@@ -99,8 +99,8 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
     cores = pa.cpu_count()
     pa.set_cpu_count(max(1, cores - 1))
     reading = start(lambda: None if is_source(arguments) else _read(arguments))
-    from fitd.schema.decode import decode
-    from fitd.solvers.threads import use_threads
+    from fitd.runtime.threads import use_threads
+    from fitd.schema.json.decode import decode
     from fitd.tables.jobs import table_job
 
     document, spec = _options(arguments, decode)
@@ -128,8 +128,8 @@ def _prepare(arguments: Namespace, budget: Budget) -> "Job | SourceJob":
 def _load_common_kernels() -> None:
     """By a fit that is just large enough to go by passes, while a large file is being read."""
     from fitd import operations
-    from fitd.fitting.data import Columns, Dataset
-    from fitd.solvers.rows import STACK_ROWS
+    from fitd.data.dataset import Columns, Dataset
+    from fitd.data.rows import STACK_ROWS
 
     x = np.arange(STACK_ROWS + 1.0)
     operations.fit(FitSpec(), Dataset(Columns(("x",), x[:, None]), np.sqrt(x)), Budget())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from fitd.cli.terminal import Progress
-from fitd.errors import FitError
+from fitd.runtime.errors import FitError
 from fitd.sources.paths import GLOB
 
 #: A Parquet file with more values than this is streamed. Held, it would take some 300 MB.

@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fitd.budget import Budget
-from fitd.errors import FitError, attempt
+from fitd.data.dataset import Dataset
+from fitd.data.rows import STACK_ROWS
 from fitd.fitting.curves.fit import fit_curves
-from fitd.fitting.data import Dataset
 from fitd.fitting.fit import check, fit_observed, observed, task_for
 from fitd.fitting.ordinary import fit_ordinary, may_be_ordinary
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.task import Task
-from fitd.solvers.rows import STACK_ROWS
-from fitd.solvers.threads import spread, taking
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, attempt
+from fitd.runtime.threads import locked, parallel_map
 
 #: The rows in one share of the work. Each share must be worth its set-up.
 _SHARE_ROWS = 12_000
@@ -47,13 +47,13 @@ def fit_many(
     turn = threading.Lock()
 
     def fit_share(way: Callable[[FitSpec, Members, Budget], Results], share: Members) -> None:
-        with taking(turn) if _is_small(share) else contextlib.nullcontext():
+        with locked(turn) if _is_small(share) else contextlib.nullcontext():
             for index, found in way(spec, share, budget):
                 results[index] = found if isinstance(found, FitError) else pack(found)
 
     if may_be_ordinary(spec):
-        spread(functools.partial(fit_share, _ordinary), _shares(results))
-    spread(functools.partial(fit_share, _others), _shares(results))
+        parallel_map(functools.partial(fit_share, _ordinary), _shares(results))
+    parallel_map(functools.partial(fit_share, _others), _shares(results))
     return results
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
+from fitd.data.observations import spread_over_sent
+from fitd.data.rows import Block, concatenate
 from fitd.fitting import robust
-from fitd.fitting.observations import spread_over_sent
 from fitd.fitting.psi import PSI
 from fitd.fitting.results import Diagnostics
 from fitd.fitting.statistics import critical_value
 from fitd.fitting.task import Model, Outcome, Task
-from fitd.solvers.rows import Block, concatenate
+from fitd.runtime.arrays import EPSILON, Floats
 
 #: The chance that least squares marks any row of data with normal noise as an outlier.
 _FALSE_ALARM = 0.05

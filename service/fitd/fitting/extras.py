@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.budget import Limits
-from fitd.errors import FitError
+from fitd.data.observations import spread_over_sent
+from fitd.fitting.constraints import objective_root
 from fitd.fitting.diagnostics import diagnose
-from fitd.fitting.observations import spread_over_sent
 from fitd.fitting.predictor import Predictor
-from fitd.fitting.restraints import objective_root
 from fitd.fitting.results import FitReply, FittedModel
 from fitd.fitting.statistics import covariance_root, noise_of
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError
 
 PER_ROW = frozenset({"fitted", "residuals", "diagnostics"})
 _HISTORY = 1_000
@@ -55,9 +55,9 @@ def _add_rows(reply: FitReply, task: Task, outcome: Outcome) -> None:
 
 def _history(task: Task, outcome: Outcome) -> Floats:
     history, unit = np.array(outcome.solution.history, float), objective_root(task.spec, task.data)
-    if task.restraints is not None and not task.spec.loss.is_robust:
+    if task.constraints is not None and not task.spec.loss.is_robust:
         # Solvers leave out the lasso's share of fixed parameters, which never changes.
-        lower, upper, _, lasso = task.restraints
+        lower, upper, _, lasso = task.constraints
         history += lasso[lower == upper] @ np.abs(lower[lower == upper])
     chosen = np.linspace(0, len(history) - 1, min(len(history), _HISTORY)).round().astype(int)
     return history[chosen] * unit * unit

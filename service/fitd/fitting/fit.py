@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from fitd.budget import Budget
-from fitd.errors import FitError, attempt
+from fitd.data.dataset import Dataset
+from fitd.data.observations import Observations, observe
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.curves.tasks import check_options, curve_task
-from fitd.fitting.data import Dataset
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear.terms import check_degree, count_terms
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.observations import Observations, observe
 from fitd.fitting.report import report
 from fitd.fitting.results import FitReply, Selection
 from fitd.fitting.selection import choose
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.statistics import corrected_aic
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, attempt
 from fitd.solvers.solution import Control
 
 
@@ -81,7 +81,7 @@ def task_for(spec: FitSpec, data: Observations, budget: Budget) -> Task:
         return curve_task(spec, model, data, budget, control)
     assert model.degree is not None
     task = linear.polynomial_task(spec, model.degree, model.intercept, data, budget.limits, control)
-    return linear.restrained(task) if spec.penalty or spec.parameters else task
+    return linear.constrained(task) if spec.penalty or spec.parameters else task
 
 
 def _solve(

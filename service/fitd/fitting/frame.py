@@ -1,17 +1,17 @@
 """Coordinates in which bounds and penalties act on one coordinate each.
 
-A polynomial is solved in a well-conditioned basis, but restrained in the caller's coefficients.
-Each restrained coefficient takes the place of one basis coordinate, and the rest are left alone.
+A polynomial is solved in a well-conditioned basis, but constrained in the caller's coefficients.
+Each constrained coefficient takes the place of one basis coordinate, and the rest are left alone.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Flags, Floats, Ints
-from fitd.errors import FitError
-from fitd.fitting.task import Model, Restraints, Task
-from fitd.solvers.reduced import LeastSquares
+from fitd.fitting.task import Constraints, Model, Task
+from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.errors import FitError
+from fitd.solvers.linear.reduced import LeastSquares
 
 
 class Frame(NamedTuple):
@@ -20,7 +20,7 @@ class Frame(NamedTuple):
 
     directions: Floats
     pinned: Ints
-    restraints: Restraints
+    constraints: Constraints
     #: The coordinates' bounds and lasso weights.
     lower: Floats
     upper: Floats
@@ -32,16 +32,16 @@ class Frame(NamedTuple):
 
     @classmethod
     def build(
-        cls, model: Model, restraints: Restraints | None, pin: Flags | None = None
+        cls, model: Model, constraints: Constraints | None, pin: Flags | None = None
     ) -> "Frame":
         transform, size = model.transform, len(model.names)
-        if restraints is None:
-            restraints = Restraints(*np.tile([[-np.inf], [np.inf], [0.0], [0.0]], size))
+        if constraints is None:
+            constraints = Constraints(*np.tile([[-np.inf], [np.inf], [0.0], [0.0]], size))
             transform = transform if pin is not None else np.eye(size)
-        lower, upper, ridge, lasso = restraints
+        lower, upper, ridge, lasso = constraints
         if not np.isfinite(transform).all():
             raise FitError(
-                "The raw coefficients of this polynomial overflow, so they cannot be restrained "
+                "The raw coefficients of this polynomial overflow, so they cannot be constrained "
                 "or descended on. Lower the degree, or measure x from a point near the data."
             )
         # A heavy ridge row would drown the data in every coordinate that it touches.
@@ -67,7 +67,7 @@ class Frame(NamedTuple):
         return cls(
             directions,
             pinned,
-            restraints,
+            constraints,
             by_coordinate(lower, -np.inf),
             by_coordinate(upper, np.inf),
             by_coordinate(lasso, 0.0),
@@ -91,7 +91,7 @@ class Frame(NamedTuple):
 
     def with_ridge(self, rows: Floats, scaled: Floats) -> Floats:
         """Rows of [Jacobian | residual] at the present point, in changes of the coordinates."""
-        ridge = self.restraints.ridge
+        ridge = self.constraints.ridge
         data = np.column_stack([rows[:, :-1] @ self.directions, rows[:, -1]])
         return np.vstack([data, np.column_stack([self.ridge, -(ridge * scaled)[ridge > 0]])])
 
@@ -126,4 +126,4 @@ class Frame(NamedTuple):
 
 
 def frame_for(task: Task) -> Frame | None:
-    return None if task.restraints is None else Frame.build(task.model, task.restraints)
+    return None if task.constraints is None else Frame.build(task.model, task.constraints)

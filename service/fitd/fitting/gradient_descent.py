@@ -5,24 +5,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.errors import FitError
+from fitd.fitting.constraints import rule_values
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear import least_squares
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import BY_NAME
-from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Outcome, Task
-from fitd.solvers import descent
-from fitd.solvers.descent import Batches
-from fitd.solvers.reduced import LeastSquares
+from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
+from fitd.solvers.linear import descent
+from fitd.solvers.linear.descent import Batches
+from fitd.solvers.linear.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
 
 
 def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
     choice, size = task.spec.method, len(model.names)
     factor = least_squares.origin_factor(task, model)
-    own = Frame.build(model, task.restraints)
+    own = Frame.build(model, task.constraints)
     exact_task = task._replace(control=Control(task.control.deadline))
     best = least_squares.iterate(
         exact_task, own, BY_NAME["coordinate_descent"], factor, model.origin()
@@ -30,7 +30,7 @@ def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
 
     # The textbook rule works on the caller's coefficients, and the other on the model's own.
     textbook = choice.learning_rate is not None
-    frame = Frame.build(model, task.restraints, np.ones(size, bool)) if textbook else own
+    frame = Frame.build(model, task.constraints, np.ones(size, bool)) if textbook else own
     units = np.ldexp(1.0, model.exponents)[frame.pinned] if textbook else np.ones(size)
     units, origin = units[frame.movable], model.origin()
 

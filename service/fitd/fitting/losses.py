@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Block, Rows
+from fitd.data.survey import Sums, merge_sums, sums_of
 from fitd.fitting import norms, robust
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear.least_squares import best_factor, pressed
@@ -14,9 +15,8 @@ from fitd.fitting.objective import costed, loss_of
 from fitd.fitting.precision import assess, penalty_at, reported_values
 from fitd.fitting.sandwich import quantile_covariance
 from fitd.fitting.task import Held, Outcome, Task, with_residuals
-from fitd.solvers.rows import Block, Rows
+from fitd.runtime.arrays import Floats
 from fitd.solvers.solution import Solution
-from fitd.solvers.survey import Sums, merge_sums, sums_of
 
 
 def refit(

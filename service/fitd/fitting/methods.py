@@ -4,15 +4,15 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
-from fitd.errors import FitError
 from fitd.fitting.spec import Curve, FitSpec
-from fitd.record import Record
-from fitd.solvers import factors
-from fitd.solvers.coordinate_descent import solve_coordinate_descent
-from fitd.solvers.direct import solve_svd, solve_triangular
-from fitd.solvers.exchange import solve_exchange
-from fitd.solvers.interior_point import solve_interior_point
-from fitd.solvers.marquardt import solve_marquardt
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
+from fitd.solvers.linalg import factors
+from fitd.solvers.linalg.direct import solve_svd, solve_triangular
+from fitd.solvers.linear.coordinate_descent import solve_coordinate_descent
+from fitd.solvers.lp.exchange import solve_exchange
+from fitd.solvers.lp.interior_point import solve_interior_point
+from fitd.solvers.nonlinear.marquardt import solve_marquardt
 
 
 class Form(Enum):

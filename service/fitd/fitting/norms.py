@@ -6,25 +6,25 @@ import operator
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.quantiles import typical_size
+from fitd.data.rows import Block
 from fitd.fitting.frame import Frame
 from fitd.fitting.objective import loss_at, loss_of
 from fitd.fitting.precision import lengths, penalty_at
 from fitd.fitting.subproblem import Subproblem, linear_rows
 from fitd.fitting.task import Held, Model, Outcome, Task
-from fitd.solvers.factors import gram
-from fitd.solvers.order_statistics import typical_size
-from fitd.solvers.rows import Block
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.factors import gram
+from fitd.solvers.lp.working_set import Solver
 from fitd.solvers.solution import Control, Solution, Stop
-from fitd.solvers.working_set import Solver
 
 
 def minimise_norm(task: Task, start: Outcome, solver: Solver) -> tuple[Solution, Held]:
     precision = start.precision
-    if task.model.is_linear and task.restraints is None and precision.rank:
+    if task.model.is_linear and task.constraints is None and precision.rank:
         orthonormal = precision.root * math.sqrt(task.data.survey.weight)
         return _recentring(Subproblem(task, orthonormal), start, solver)
-    frame = Frame.build(task.model, task.restraints)
+    frame = Frame.build(task.model, task.constraints)
     if not frame.movable.any():
         return Solution(start.solution.params, Stop.CONVERGED), start.held
     if task.model.is_linear:

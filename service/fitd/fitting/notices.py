@@ -1,9 +1,9 @@
 """The warnings that any fit can have."""
 
-from fitd.errors import listed
 from fitd.fitting.results import Notice
 from fitd.fitting.statistics import is_constant
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.errors import listed
 from fitd.solvers.solution import Stop
 
 _STOPPED = {
@@ -43,8 +43,8 @@ def notices_for(task: Task, outcome: Outcome) -> list[Notice]:
         )
     if is_constant(data):
         warn("constant_response", "Every y is the same, so R² does not exist. Check the column.")
-    if outcome.held and task.restraints is not None:
-        lower, upper = task.restraints[:2]
+    if outcome.held and task.constraints is not None:
+        lower, upper = task.constraints[:2]
         bound = [
             k
             for k, at in outcome.held.items()

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Block, Rows
 from fitd.fitting.spec import Loss
 from fitd.fitting.task import Task, with_residuals
-from fitd.solvers.rows import Block, Rows
+from fitd.runtime.arrays import Floats
 
 
 def _root_weights(block: Block) -> Block:

@@ -11,30 +11,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
+from fitd.data.dataset import Dataset
+from fitd.data.observations import Weights, plain_weights, power_of_two
+from fitd.data.survey import Sums, extents
 from fitd.fitting.curves.doubts import is_suspect
 from fitd.fitting.curves.model import CurveModel, spelt
 from fitd.fitting.curves.origin import needs_no_origin
-from fitd.fitting.curves.stacks import locator_for
-from fitd.fitting.data import Dataset
+from fitd.fitting.curves.stacks import multistart_for
 from fitd.fitting.linear.least_squares import polynomial_of
 from fitd.fitting.linear.model import sum_of_terms
 from fitd.fitting.linear.terms import spelt_terms, terms_of
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.observations import Weights, plain_weights, power_of_two
-from fitd.fitting.precision import spreads_of
+from fitd.fitting.precision import unit_errors_of
 from fitd.fitting.report import STOP_REASONS
 from fitd.fitting.results import FitReply
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.statistics import goodness_of, norms_of, parameters_of, plain_noise
 from fitd.fitting.task import Task
-from fitd.record import Record
-from fitd.solvers.factors import NARROW
-from fitd.solvers.jacobian import Stack, unrestrained
-from fitd.solvers.polynomials import solve_polynomials
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.record import Record
+from fitd.runtime.threads import unlocked
+from fitd.solvers.linalg.factors import NARROW
+from fitd.solvers.linear.polynomials import solve_polynomials
+from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
 from fitd.solvers.solution import Stop
-from fitd.solvers.survey import Sums, extents
-from fitd.solvers.threads import aside
 
 
 class _Data(Record, frozen=True):
@@ -57,7 +57,7 @@ _Found = tuple[int, list[float], list[float], Sums, int, str]
 
 def may_be_ordinary(spec: FitSpec) -> bool:
     model = spec.model
-    if spec.loss.name != "l2" or spec.method.name != "auto" or spec.penalty or spec.is_restrained:
+    if spec.loss.name != "l2" or spec.method.name != "auto" or spec.penalty or spec.is_constrained:
         return False
     is_settled = isinstance(model, Curve) or (model.degree is not None and model.intercept)
     return is_settled and not (spec.include or spec.predict)
@@ -77,10 +77,10 @@ def fit_ordinary(
     else:
         found, stop_reason, positive = _polynomials(example, data), STOP_REASONS[Stop.SOLVED], ()
     method = methods_for(formulate(spec, size - model.has_intercept), "auto", size)[0].name
-    for k, values, spreads, sums, iterations, equation in found:
+    for k, values, unit_errors, sums, iterations, equation in found:
         y_scale, weights = data.scales[k]
         noise, freedom = plain_noise(sums, count - size, y_scale, weights)
-        errors = [spread * noise for spread in spreads]
+        errors = [spread * noise for spread in unit_errors]
         statistics = goodness_of(count, size, size, sums, y_scale, weights)
         reply: FitReply = {
             "coefficients": values,
@@ -126,14 +126,14 @@ def _stacked(members: list[tuple[int, Dataset]]) -> _Data | None:
 
 def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
     formula, named, size = model.formula, model.named, len(model.names)
-    restraints = unrestrained(size, len(data.y))
-    stack = Stack(formula.program, data.x, data.y, data.weights, data.units, restraints)
-    locator = locator_for([example])._replace(stack=stack)
-    if formula.unused_columns or (found := locator.without_search()) is None:
+    constraints = unconstrained(size, len(data.y))
+    stack = Stack(formula.program, data.x, data.y, data.weights, data.units, constraints)
+    multistart = multistart_for([example])._replace(stack=stack)
+    if formula.unused_columns or (found := multistart.without_search()) is None:
         return
     values, (low, high) = found.minima.params[:, 0], data.extents[:, :2, 0].T
     good = (found.minima.stop[:, 0] == Stop.CONVERGED) & np.isfinite(values).all(axis=1)
-    good[locator.in_doubt(found)] = False
+    good[multistart.in_doubt(found)] = False
     if named and named.domain != "any":
         good &= low >= 0
     if named and named.midpoint:
@@ -145,17 +145,17 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
     iterations, columns = found.minima.iterations.ravel().tolist(), spelt(example.data.names)
     spare_rows = data.y.shape[1] - size
     for k in np.flatnonzero(good).tolist():
-        own, spreads, sums = found.values[k], found.spreads[k], found.sums[k]
+        own, unit_errors, sums = found.values[k], found.unit_errors[k], found.sums[k]
         y_scale, weights = data.scales[k]
         noise = plain_noise(sums, spare_rows, y_scale, weights)[0]
-        if not is_suspect(formula, own, spreads, noise, found.conditions[k], sums.variation):
-            yield k, own, spreads, sums, iterations[k], formula.spell(columns, own)
+        if not is_suspect(formula, own, unit_errors, noise, found.conditions[k], sums.variation):
+            yield k, own, unit_errors, sums, iterations[k], formula.spell(columns, own)
 
 
 def _polynomials(example: Task, data: _Data) -> Iterator[_Found]:
     names, degree = example.data.names, polynomial_of(example).degree
     terms, spelling = terms_of(len(names), degree, True), spelt_terms(names, degree, True)
-    rows, matrices, sums, good = aside(
+    rows, matrices, sums, good = unlocked(
         solve_polynomials, *terms[1:], data.x, data.y, data.weights, data.extents, data.units
     )
     scaled, reach, powers = rows.transpose(1, 0, 2)
@@ -166,5 +166,5 @@ def _polynomials(example: Task, data: _Data) -> Iterator[_Found]:
     exponents = (powers - np.log2(data.units[:, :1])).astype(int)
     fits = zip(np.ldexp(scaled, exponents).tolist(), exponents.tolist(), sums.tolist(), strict=True)
     for k, (values, own, totals) in itertools.compress(enumerate(fits), good.tolist()):
-        spreads = spreads_of(matrices[k, 0], matrices[k, 1], own)
-        yield k, values, spreads, Sums(*totals), 0, sum_of_terms(values, spelling)
+        unit_errors = unit_errors_of(matrices[k, 0], matrices[k, 1], own)
+        yield k, values, unit_errors, Sums(*totals), 0, sum_of_terms(values, spelling)

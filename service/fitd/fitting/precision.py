@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fitd.arrays import Floats
 from fitd.fitting.frame import Frame
 from fitd.fitting.task import Held, Precision, Task
-from fitd.solvers.direct import Inverse, rank_tolerance, solve_any_rank
-from fitd.solvers.factors import squared, triangle
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
+from fitd.solvers.linalg.factors import squared, triangle
 
 Invert = Callable[[Floats, Floats, float, int], Inverse]
 
@@ -57,7 +57,7 @@ def in_callers_units(scaled: list[float], exponents: Sequence[int]) -> list[floa
         return np.ldexp(scaled, exponents).tolist()
 
 
-def spreads_of(transform: Floats, root: Floats, exponents: Sequence[int]) -> list[float]:
+def unit_errors_of(transform: Floats, root: Floats, exponents: Sequence[int]) -> list[float]:
     """The standard errors of the caller's parameters, from a root of the params' covariance."""
     rows = np.dot(transform, root).tolist()
     return in_callers_units(list(itertools.starmap(math.hypot, rows)), exponents)
@@ -72,7 +72,7 @@ def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precisio
         return Precision(
             factor, root, [math.nan] * len(model.names), root.shape[1], effective, inverse.condition
         )
-    spreads = spreads_of(model.transform, root, model.exponents)
+    unit_errors = unit_errors_of(model.transform, root, model.exponents)
     unidentified: list[int] = []
     if inverse.null is not None:
         # A parameter is identified if no direction that the data cannot see changes it.
@@ -83,21 +83,23 @@ def assess(task: Task, factor: Floats, inverse: Inverse, held: Held) -> Precisio
         unidentified = [int(index) for index in np.flatnonzero(changed) if index not in held]
     condition = inverse.condition if inverse.null is None else math.inf
     for index in (*held, *unidentified):
-        spreads[index] = math.nan
-    return Precision(factor, root, spreads, root.shape[1], root.shape[1], condition, unidentified)
+        unit_errors[index] = math.nan
+    return Precision(
+        factor, root, unit_errors, root.shape[1], root.shape[1], condition, unidentified
+    )
 
 
 def reported_values(task: Task, params: Floats, held: Held) -> list[float]:
     scaled = task.model.scaled(params)
-    if task.restraints is not None:
-        scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
+    if task.constraints is not None:
+        scaled = np.clip(scaled, task.constraints.lower, task.constraints.upper)
         scaled[list(held)] = list(held.values())
     return in_callers_units(scaled.tolist(), task.model.exponents)
 
 
 def penalty_at(task: Task, params: Floats, held: Held) -> float:
-    if task.restraints is None:
+    if task.constraints is None:
         return 0.0
     scaled = task.model.scaled(params).copy()
     scaled[list(held)] = list(held.values())
-    return task.restraints.penalty(scaled)
+    return task.constraints.penalty(scaled)

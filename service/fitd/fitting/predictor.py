@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.budget import Limits
-from fitd.errors import FitError, listed, pointer_to
-from fitd.fitting.curves.formula import bind
-from fitd.fitting.curves.structure import has_free_power, is_periodic
-from fitd.fitting.data import Columns, Dataset, NewPoints
+from fitd.data.dataset import Columns, Dataset, NewPoints
+from fitd.data.observations import cell_error, check_noise
+from fitd.data.rows import BLOCK_CELLS
 from fitd.fitting.linear.terms import check_size
-from fitd.fitting.observations import cell_error, check_noise
 from fitd.fitting.precision import lengths
 from fitd.fitting.results import FittedModel, Notice, Predictions
 from fitd.fitting.statistics import critical_value
-from fitd.solvers.basis import expand
-from fitd.solvers.program import evaluate
-from fitd.solvers.rows import BLOCK_CELLS
+from fitd.formula.binding import bind
+from fitd.formula.program import evaluate
+from fitd.formula.structure import has_free_power, is_periodic
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, listed, pointer_to
+from fitd.solvers.linear.basis import expand
 
 
 def _damaged(key: str, fault: str) -> FitError:

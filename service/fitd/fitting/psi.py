@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.runtime.arrays import Floats
 
 
 class Psi(NamedTuple):

@@ -3,14 +3,12 @@
 import math
 from typing import cast
 
-from fitd.budget import Limits
-from fitd.errors import FitError
+from fitd.fitting.constraints import objective_root
 from fitd.fitting.curves.doubts import doubts
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.extras import add_extras
 from fitd.fitting.notices import notices_for
-from fitd.fitting.precision import spreads_of
-from fitd.fitting.restraints import objective_root
+from fitd.fitting.precision import unit_errors_of
 from fitd.fitting.results import FitReply, Selection, StopReason
 from fitd.fitting.statistics import (
     covariance_root,
@@ -20,6 +18,8 @@ from fitd.fitting.statistics import (
     statistics_of,
 )
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError
 from fitd.solvers.solution import Stop
 
 STOP_REASONS = [cast(StopReason, stop.name.lower()) for stop in Stop]
@@ -33,13 +33,13 @@ def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limit
             "near the data, or lower the degree."
         )
     noise, freedom = noise_of(task, outcome)
-    errors = [spread * noise for spread in outcome.precision.spreads]
+    errors = [spread * noise for spread in outcome.precision.unit_errors]
     if spec.loss.name != "l2":
         root = covariance_root(task, outcome)
         found = (
             [math.nan] * len(errors)
             if root is None
-            else spreads_of(model.transform, root, model.exponents)
+            else unit_errors_of(model.transform, root, model.exponents)
         )
         errors = [math.nan if math.isnan(e) else own for e, own in zip(errors, found, strict=True)]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
-from fitd.arrays import Floats
+from fitd.runtime.arrays import Floats
 
 Shape = TypeVar("Shape")
 

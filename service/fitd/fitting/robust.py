@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
-from fitd.errors import FitError
+from fitd.data.quantiles import weighted_quantile
+from fitd.data.rows import Block, Rows
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.psi import PSI
 from fitd.fitting.task import Held, Model, Outcome, Task, with_residuals
-from fitd.solvers.anderson import Anderson
-from fitd.solvers.order_statistics import weighted_quantile
-from fitd.solvers.rows import Block, Rows
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.anderson import Anderson
 from fitd.solvers.solution import Solution, Stop
 
 #: Weighted least squares from some params, on rows whose y are the residuals there.

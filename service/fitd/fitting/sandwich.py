@@ -8,14 +8,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.quantiles import weighted_quantile
+from fitd.data.rows import Block, Rows
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear.least_squares import best_factor
 from fitd.fitting.precision import invert_free
 from fitd.fitting.task import Model, Outcome, Task
-from fitd.solvers.factors import triangle
-from fitd.solvers.order_statistics import weighted_quantile
-from fitd.solvers.rows import Block, Rows
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.factors import triangle
 
 
 def _weighted(residuals: Block) -> Block:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from fitd.fitting.data import NewPoints
+from fitd.data.dataset import NewPoints
 from fitd.fitting.psi import PSI
-from fitd.record import Record
+from fitd.runtime.record import Record
 
 
 class Polynomial(Record, frozen=True):
@@ -90,7 +90,7 @@ class FitSpec(Record, frozen=True):
         return self.penalty is not None and self.penalty.strength != 0
 
     @property
-    def is_restrained(self) -> bool:
+    def is_constrained(self) -> bool:
         if not self.parameters:
             return self.is_penalised
         return self.is_penalised or any(

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
-from fitd.errors import FitError
-from fitd.fitting.observations import Observations, Weights
+from fitd.data.observations import Observations, Weights
+from fitd.data.survey import Sums
 from fitd.fitting.results import Parameter, ResidualNorms, Statistics
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.errors import FitError
 from fitd.solvers.figures import deviance, goodness, infer
 from fitd.solvers.student import half_width
-from fitd.solvers.survey import Sums
 
 
 @functools.lru_cache(1024)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.quantiles import typical_size
+from fitd.data.rows import Block, Rows
 from fitd.fitting.frame import Frame
 from fitd.fitting.objective import costed
 from fitd.fitting.precision import lengths
 from fitd.fitting.task import Held, Model, Task
-from fitd.solvers.order_statistics import typical_size
-from fitd.solvers.piecewise import Piecewise
-from fitd.solvers.rows import Block, Rows
+from fitd.runtime.arrays import Floats
+from fitd.solvers.lp.piecewise import Piecewise
+from fitd.solvers.lp.working_set import Solver, solve_minimax, solve_quantile
 from fitd.solvers.solution import Control, Solution
-from fitd.solvers.working_set import Solver, solve_minimax, solve_quantile
 
 
 def linear_rows(block: Block, model: Model, params: Floats, along: Floats | None = None) -> Block:
@@ -60,7 +60,7 @@ class Subproblem(NamedTuple):
         task, extra = self.task, Piecewise.empty(self.directions.shape[1])
         rows = costed(task, task.data.rows).derive(linear_rows, task.model, params, self.directions)
         if self.frame is not None:
-            extra = self._restrained(extra, self.frame, task.model.scaled(params), radius)
+            extra = self._constrained(extra, self.frame, task.model.scaled(params), radius)
         return rows, extra
 
     def minimise(self, rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:
@@ -91,7 +91,7 @@ class Subproblem(NamedTuple):
         moved = frame.move(model, params, coordinates)
         return Step(found._replace(params=moved), frame.held(coordinates), length)
 
-    def _restrained(
+    def _constrained(
         self, extra: Piecewise, frame: Frame, scaled: Floats, radius: float
     ) -> Piecewise:
         """With the ridge, and with rows for the bounds, the radius and the lasso."""

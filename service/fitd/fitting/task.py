@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from fitd.arrays import Floats
-from fitd.fitting.observations import Observations
+from fitd.data.observations import Observations
+from fitd.data.rows import Block
+from fitd.data.survey import Sums
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.spec import FitSpec
-from fitd.record import Record
-from fitd.solvers.rows import Block
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
 from fitd.solvers.solution import Control, Solution
-from fitd.solvers.survey import Sums
 
 
 class Model(Protocol):
@@ -70,7 +70,7 @@ def linearised(block: Block, model: Model, params: Floats) -> Floats:
     return model.design(with_residuals(block, model, params), params)
 
 
-class Restraints(NamedTuple):
+class Constraints(NamedTuple):
     """On the scaled parameters b: lower ≤ b ≤ upper, and a penalty ‖ridge · b‖² + lasso · |b|."""
 
     lower: Floats
@@ -87,7 +87,7 @@ class Task(Record, frozen=True):
     spec: FitSpec
     data: Observations
     model: Model
-    restraints: Restraints | None
+    constraints: Constraints | None
     control: Control
 
 
@@ -98,7 +98,7 @@ class Precision(Record, frozen=True):
     factor: Floats
     root: Floats
     #: The standard errors of the caller's parameters for unit noise, or NaN.
-    spreads: list[float]
+    unit_errors: list[float]
     rank: int
     #: The rank, or under a penalty the effective number of parameters.
     estimated: float

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
-from fitd.errors import TooLargeError
 from fitd.http.replies import RefusedError
+from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
 
 #: The most expected seconds of each lane. Work waits only behind work of its own size.

@@ -21,9 +21,9 @@ from fitd.http.front import Front
 from fitd.http.logs import AccessLog
 from fitd.http.openapi import SECURITY, Api, describe, refusals
 from fitd.http.replies import RefusedError
+from fitd.runtime.jit import load_kernels
 from fitd.schema.responses import ModelsReply
 from fitd.settings import Settings
-from fitd.solvers.compiled import load_kernels
 
 ENDPOINTS: list[Endpoint] = [
     routes.fit,

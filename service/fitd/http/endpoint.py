@@ -20,14 +20,14 @@ from msgspec import field
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from fitd.budget import Budget, Deadline, Limits
-from fitd.errors import FitError
-from fitd.fitting.cost import Cost
+from fitd.estimation.cost import Cost
 from fitd.http.admission import Capacity, Claim
 from fitd.http.exchange import Exchange
 from fitd.http.replies import Reply, encode, refusal
-from fitd.record import Record
-from fitd.schema.decode import Scanned
+from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
+from fitd.schema.json.decode import Scanned
 from fitd.schema.validation import validate
 from fitd.settings import Settings
 

@@ -8,10 +8,10 @@ import zlib
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from fitd.errors import MalformedError, TooLargeError, UnsupportedFormatError
 from fitd.http.admission import Claim
 from fitd.http.protocol import ARRIVED
 from fitd.http.replies import RefusedError, Reply
+from fitd.runtime.errors import MalformedError, TooLargeError, UnsupportedFormatError
 from fitd.settings import Settings
 
 #: A body that drips in more slowly than this, in bytes a second, counts as stalled.

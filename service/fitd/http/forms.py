@@ -4,7 +4,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from fitd.errors import MalformedError, TooLargeError, UnsupportedFormatError
+from fitd.runtime.errors import MalformedError, TooLargeError, UnsupportedFormatError
 
 _MOST_PARTS = 5000
 

@@ -15,13 +15,13 @@ from fastapi import FastAPI
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from fitd.errors import FitError
 from fitd.http import metrics
 from fitd.http.admission import Claim
 from fitd.http.endpoint import Endpoint, Worker
 from fitd.http.exchange import Exchange
 from fitd.http.logs import AccessLog
 from fitd.http.replies import RefusedError, Reply, refusal
+from fitd.runtime.errors import FitError
 
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 #: The status that nginx, too, logs for a client that went away.

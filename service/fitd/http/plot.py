@@ -3,7 +3,7 @@
 from pydantic import ConfigDict, Field
 
 from fitd import plots
-from fitd.fitting.cost import Cost
+from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
 from fitd.http.routes import fit_cost

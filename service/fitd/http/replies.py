@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from fitd.errors import FitError
-from fitd.record import Record
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
 from fitd.schema.problems import Problem, problem, problem_for
 
 PROBLEM_TYPE = "application/problem+json"

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fitd import operations
-from fitd.errors import FitError
-from fitd.fitting.cost import Cost, expected_cost
-from fitd.fitting.data import Dataset
+from fitd.data.dataset import Dataset
+from fitd.estimation.cost import Cost, expected_cost
 from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import packed
+from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
 

@@ -74,7 +74,7 @@ class _Supervisor(Multiprocess):
 def _start_worker(settings: Settings, workers: int) -> ASGIApp:
     # The supervisor never loads the numerical libraries.
     from fitd.http.app import create_app
-    from fitd.solvers.threads import use_threads
+    from fitd.runtime.threads import use_threads
 
     # Twice its share, since a neighbour is often idle, and waiting threads cost nothing.
     use_threads(min(resources.cores(), 2 * resources.worker_threads(workers)))

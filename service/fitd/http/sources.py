@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from fitd.errors import FitError, OutOfTimeError
-from fitd.fitting.cost import Cost
+from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import RefusedError
-from fitd.schema.decode_cells import Cells
+from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.schema.json.cells import Cells
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply

@@ -4,14 +4,14 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, WithJsonSchema
 
-from fitd.errors import FitError, TooLargeError, pointer_to, quoted
-from fitd.fitting.cost import Cost
-from fitd.fitting.data import Dataset
+from fitd.data.dataset import Dataset
+from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.forms import read_form
 from fitd.http.replies import packed
 from fitd.http.routes import batch_cost
-from fitd.schema.decode import Scanned
+from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
+from fitd.schema.json.decode import Scanned
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply

@@ -5,13 +5,13 @@ from typing import Literal, cast
 import numpy as np
 
 from fitd import operations
-from fitd.arrays import Floats
-from fitd.budget import Budget, Limits
-from fitd.fitting.curves.named import NAMED_CURVES
-from fitd.fitting.data import Columns, Dataset
+from fitd.data.dataset import Columns, Dataset
 from fitd.fitting.spec import FitSpec, Polynomial
+from fitd.models.curves.named import NAMED_CURVES
 from fitd.plots.scales import Scale, date_scale, linear_scale, log_scale
 from fitd.plots.scene import Curve, Scene
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Budget, Limits
 from fitd.schema.requests import PredictRequest
 from fitd.schema.responses import FitReply
 from fitd.schema.validation import validate

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from noto_cjk_sans_jp_regular import FONT_PATH
 
-from fitd.arrays import Floats
 from fitd.plots.scales import Scale, linear_scale
 from fitd.plots.scene import Scene
+from fitd.runtime.arrays import Floats
 
 _DATA, _FIT, _OUTLIER, _WARNING = "#2b5c9e", "#0f172a", "#d1362f", "#a15c00"
 _PIXELS_PER_INCH = 96
@@ -105,9 +105,9 @@ def _x_axis(axes: Axes, scale: Scale, x: Floats, width: int) -> None:
     axes.set_xlabel(_legible(scale.label, width // 10))
     if scale.dates:
         axes.xaxis.labelpad = 14  # Below the line that gives the year.
-        locator = AutoDateLocator(minticks=3, maxticks=max(7, width // 80))  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        multistart = AutoDateLocator(minticks=3, maxticks=max(7, width // 80))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(multistart)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(multistart))  # type: ignore[no-untyped-call]
     elif scale.ticks:
         axes.set_xticks(list(scale.ticks), list(scale.ticks.values()))
     axes.set_xlim(_padded(x.min(), x.max(), 0.03))

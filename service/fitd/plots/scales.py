@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import field
 
-from fitd.arrays import Floats
-from fitd.record import Record
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
 
 _DAY = 86_400.0
 # The years 1000 and 9000: with its margins, an axis must stay within the years 1 to 9999.

@@ -1,8 +1,8 @@
 """What a picture of a fit shows. Each x is a position on the x scale; each y is in users' units."""
 
-from fitd.arrays import Flags, Floats
 from fitd.plots.scales import Scale
-from fitd.record import Record
+from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.record import Record
 
 
 class Curve(Record, frozen=True):

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator
 
-from fitd.arrays import Floats
-from fitd.errors import quoted
-from fitd.fitting.data import Columns
-from fitd.schema.decode_cells import Cells
+from fitd.data.dataset import Columns
+from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import quoted
+from fitd.schema.json.cells import Cells
 
 _NUMBER_TYPES = {float, int, type(None)}
 _KINDS = {bool: "a boolean", str: "text", list: "a list", Cells: "a list", dict: "an object"}

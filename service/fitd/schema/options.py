@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fitd.fitting import spec
-from fitd.fitting.curves.named import NAMED_CURVES
 from fitd.fitting.methods import METHODS
 from fitd.fitting.psi import PSI
+from fitd.models.curves.named import NAMED_CURVES
 
 if TYPE_CHECKING:
     CurveName = str

@@ -5,9 +5,9 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd import errors
-from fitd.errors import FitError
 from fitd.fitting.results import described
+from fitd.runtime import errors
+from fitd.runtime.errors import FitError
 
 _STATUSES: dict[type[FitError], int] = {
     errors.MalformedError: 400,

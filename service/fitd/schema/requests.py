@@ -11,11 +11,11 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from fitd.errors import FitError
-from fitd.fitting.curves.named import NAMED_CURVES
-from fitd.fitting.data import Dataset, NewPoints
+from fitd.data.dataset import Dataset, NewPoints
 from fitd.fitting.results import FittedModel
 from fitd.fitting.spec import FitSpec
+from fitd.models.curves.named import NAMED_CURVES
+from fitd.runtime.errors import FitError
 from fitd.schema.arrays import Explanatory, Numbers
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
 from fitd.schema.validation import explain

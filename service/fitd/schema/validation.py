@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fitd.errors import FitError, pointer_to, quoted
+from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.schema.arrays import ElementError
-from fitd.schema.decode import REPEATED
+from fitd.schema.json.decode import REPEATED
 
 Request = TypeVar("Request", bound=BaseModel)
 

@@ -5,7 +5,7 @@ Residuals are scaled: in the caller's units a weighted one is `root / y_scale` t
 
 import math
 
-from fitd.solvers.compiled import BOOL, FLOAT, kernel
+from fitd.runtime.jit import BOOL, FLOAT, kernel
 from fitd.solvers.student import tails
 
 _LOG_TAU = math.log(math.tau)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from fitd.arrays import Floats
-from fitd.budget import Deadline
-from fitd.record import Record
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Deadline
+from fitd.runtime.record import Record
 
 
 class Stop(IntEnum):

@@ -2,7 +2,7 @@
 
 import math
 
-from fitd.solvers.compiled import FLOAT, inner, kernel
+from fitd.runtime.jit import FLOAT, inner, kernel
 
 
 @inner()

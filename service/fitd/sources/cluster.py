@@ -15,8 +15,8 @@ import distributed
 import numpy as np
 
 from fitd import __version__
-from fitd.budget import Deadline
-from fitd.solvers.threads import use_threads
+from fitd.runtime.budget import Deadline
+from fitd.runtime.threads import use_threads
 from fitd.sources.workers import Clock, ClusterError, Item, Watcher, Workers
 
 _CONNECT_SECONDS = 5

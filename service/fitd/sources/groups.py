@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from fitd import operations
-from fitd.arrays import Ints
-from fitd.budget import Budget, Limits
-from fitd.errors import FitError, OutOfTimeError, quoted
 from fitd.fitting.spec import FitSpec
+from fitd.runtime.arrays import Ints
+from fitd.runtime.budget import Budget, Limits
+from fitd.runtime.errors import FitError, OutOfTimeError, quoted
 from fitd.schema.problems import problem_for
 from fitd.schema.responses import BatchReply, BatchResult
 from fitd.sources.parquet import Span, as_tasks, batches, runs

@@ -5,13 +5,13 @@ import math
 from pathlib import Path
 
 from fitd import operations
-from fitd.budget import Budget
-from fitd.errors import FitError, listed
-from fitd.fitting.cost import Cost, expected_cost
+from fitd.estimation.cost import Cost, expected_cost
 from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
 from fitd.fitting.spec import FitSpec
-from fitd.record import Record
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, listed
+from fitd.runtime.record import Record
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.sources.groups import fit_groups, most_held
 from fitd.sources.parquet import Span, contents_of

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fitd.budget import Deadline
-from fitd.errors import quoted
-from fitd.sources.paths import Located, source_error
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import quoted
+from fitd.sources.paths import StackFit, source_error
 from fitd.tables.columnar import column_order
 from fitd.tables.columns import is_text
 
@@ -27,7 +27,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class File(NamedTuple):
-    place: Located
+    place: StackFit
     #: Size and time of change. A file must stay the same from one pass to the next.
     stamp: tuple[int, int]
     #: The columns that its folders' names give, as in `site=north/part-0.parquet`.
@@ -50,7 +50,7 @@ class Contents(NamedTuple):
 
 
 @contextlib.contextmanager
-def _opened(place: Located) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
+def _opened(place: StackFit) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
     try:
         status = os.stat(place.path)
         # Opening a pipe would wait for ever.
@@ -74,9 +74,9 @@ def _opened(place: Located) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
         ) from None
 
 
-def contents_of(places: list[Located], deadline: Deadline) -> Contents:
+def contents_of(places: list[StackFit], deadline: Deadline) -> Contents:
     """Reads each file's footer, and checks that all have the columns of the first."""
-    first: tuple[Located, pa.Schema, tuple[str, ...]] | None = None
+    first: tuple[StackFit, pa.Schema, tuple[str, ...]] | None = None
     sizes: list[tuple[File, list[int]]] = []
     for place in places:
         deadline.check()
@@ -105,7 +105,7 @@ def contents_of(places: list[Located], deadline: Deadline) -> Contents:
     return Contents(*first[1:], spans)
 
 
-def _check_alike(place: Located, schema: pa.Schema, first: Located, wanted: pa.Schema) -> None:
+def _check_alike(place: StackFit, schema: pa.Schema, first: StackFit, wanted: pa.Schema) -> None:
     own, other = (
         {field.name: "text" if is_text(field.type) else str(field.type)[:80] for field in fields}
         for fields in (schema, wanted)

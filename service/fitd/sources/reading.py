@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fitd.arrays import Ints
-from fitd.budget import Deadline
-from fitd.errors import FitError, quoted
-from fitd.record import Record
+from fitd.runtime.arrays import Ints
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.record import Record
 from fitd.sources.parquet import Contents, File, Span, batches
 from fitd.tables.choice import Choice, Kind, Pick, Wanted, choose, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, kind_of, read_column

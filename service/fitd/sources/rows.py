@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitd.errors import FitError
-from fitd.fitting.data import Dataset
-from fitd.fitting.observations import Observations, Weights, usable_rows, y_scale_for
-from fitd.solvers.rows import Block, HeldRows, Rows, Summary
-from fitd.solvers.survey import Survey, merge_surveys, survey
+from fitd.data.dataset import Dataset
+from fitd.data.observations import Observations, Weights, usable_rows, y_scale_for
+from fitd.data.rows import Block, HeldRows, Rows, Summary
+from fitd.data.survey import Survey, merge_surveys, survey
+from fitd.runtime.errors import FitError
 from fitd.sources.parquet import Span, as_tasks
 from fitd.sources.reading import Reading
 from fitd.sources.workers import Clock, Workers

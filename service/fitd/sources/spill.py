@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fitd.arrays import Ints
+from fitd.runtime.arrays import Ints
 from fitd.sources.parquet import Span
 from fitd.sources.reading import Part, Reading, plain
 from fitd.sources.workers import Clock

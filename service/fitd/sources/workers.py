@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from fitd.budget import Deadline
-from fitd.errors import FitError, attempt
-from fitd.solvers.threads import spread
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, attempt
+from fitd.runtime.threads import parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ class Workers:
         # A few at a time, so that their summaries are merged before more are made.
         step = 4 * (os.cpu_count() or 1)
         for first in range(0, len(items), step):
-            yield from spread(one, items[first : first + step])
+            yield from parallel_map(one, items[first : first + step])
 
     def count(self) -> int:
         """How many tasks it takes to keep all busy. Here, a batch spreads itself."""

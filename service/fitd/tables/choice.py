@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from fitd.errors import FitError, listed, quoted
-from fitd.record import Record
+from fitd.runtime.errors import FitError, listed, quoted
+from fitd.runtime.record import Record
 
 Kind = Literal["number", "date", "text"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fitd.errors import FitError, MalformedError
+from fitd.runtime.errors import FitError, MalformedError
 from fitd.tables.choice import column_names
 from fitd.tables.columns import is_text, kind_of
 from fitd.tables.limits import FileLimits

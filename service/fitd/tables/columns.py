@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 import pyarrow as pa
 
-from fitd.arrays import Flags, Floats
-from fitd.budget import Deadline
-from fitd.errors import FitError, OutOfTimeError
-from fitd.record import Record
+from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.runtime.record import Record
 from fitd.tables import spelling
 from fitd.tables.choice import Kind
 from fitd.tables.dates import read_dates

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from fitd.arrays import Floats, Ints
-from fitd.errors import FitError, TooLargeError, quoted
-from fitd.fitting.data import Columns, Dataset
-from fitd.solvers.threads import spread
+from fitd.data.dataset import Columns, Dataset
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.errors import FitError, TooLargeError, quoted
+from fitd.runtime.threads import parallel_map
 from fitd.tables.choice import Choice, Pick
 from fitd.tables.columns import distinct
 from fitd.tables.spelling import MISSING, PADDING
@@ -96,7 +96,7 @@ def _gather(table: Table, choice: Choice) -> Dataset:
     # Arrow's pool has pages in use already, and fresh ones would cost more than the copy.
     room = pa.allocate_buffer(8 * len(choice.x) * len(table.rows))
     x = np.frombuffer(room, np.float64).reshape(len(choice.x), -1)
-    spread(lambda k: table.column(choice.x[k].position).values(x[k]), range(len(x)))
+    parallel_map(lambda k: table.column(choice.x[k].position).values(x[k]), range(len(x)))
     dates = frozenset(pick.name for pick in choice.x if table.column(pick.position).kind == "date")
     return Dataset(
         Columns(tuple(pick.name for pick in choice.x), x.T, "named", dates),

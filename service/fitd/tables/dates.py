@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.budget import Deadline
-from fitd.errors import FitError, quoted
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, quoted
 from fitd.tables.spelling import DATE
 
 _DATE = re.compile(DATE)

@@ -12,7 +12,7 @@ from statistics import median_high
 import numpy as np
 import pyarrow as pa
 
-from fitd.errors import UnsupportedFormatError
+from fitd.runtime.errors import UnsupportedFormatError
 from fitd.tables.choice import column_names, positions_of
 from fitd.tables.grid import Grid, wrong_length
 from fitd.tables.layout import (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fitd.errors import FitError
+from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, FitRequest
 from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted

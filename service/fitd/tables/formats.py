@@ -7,7 +7,7 @@ import re
 import zlib
 from mmap import mmap
 
-from fitd.errors import FitError, MalformedError, UnsupportedFormatError
+from fitd.runtime.errors import FitError, MalformedError, UnsupportedFormatError
 from fitd.tables.delimited import read_delimited
 from fitd.tables.limits import FileLimits
 from fitd.tables.table import Table

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from fitd.budget import Deadline
-from fitd.errors import FitError
-from fitd.record import Record
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
 from fitd.tables.columns import as_numpy, is_text
 from fitd.tables.layout import COMMENT, Rows
 from fitd.tables.spelling import MISSING, PADDING, Mark

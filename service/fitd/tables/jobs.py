@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fitd import operations
-from fitd.budget import Budget, Limits
-from fitd.errors import FitError
-from fitd.fitting.curves.syntax import names_in
-from fitd.fitting.data import Dataset
+from fitd.data.dataset import Dataset
 from fitd.fitting.results import FitReply, Notice
 from fitd.fitting.spec import Curve, FitSpec
-from fitd.record import Record
+from fitd.formula.syntax import names_in
+from fitd.runtime.budget import Budget, Limits
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
 from fitd.schema.responses import BatchReply
 from fitd.tables.choice import Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from itertools import zip_longest
 
-from fitd.errors import FitError, quoted
-from fitd.record import Record
+from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.record import Record
 from fitd.tables.numeric_names import role_of_top_row
 from fitd.tables.spelling import MISSING, NO_READING, Mark, decimal_mark, is_value
 

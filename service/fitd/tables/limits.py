@@ -4,9 +4,9 @@ import math
 
 from msgspec import field
 
-from fitd.budget import Deadline
-from fitd.errors import TooLargeError
-from fitd.record import Record
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import TooLargeError
+from fitd.runtime.record import Record
 
 # A spreadsheet's. Each column costs some work in Python, however few rows it has.
 MOST_COLUMNS = 16_384

@@ -6,8 +6,8 @@ from typing import Any, NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from fitd.errors import FitError
 from fitd.fitting.results import described
+from fitd.runtime.errors import FitError
 from fitd.tables.choice import Kind, Pick, Wanted, choose
 from fitd.tables.columns import distinct
 from fitd.tables.datasets import label, stray_error

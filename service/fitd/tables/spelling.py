@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from fitd.errors import FitError, quoted
+from fitd.runtime.errors import FitError, quoted
 
 Mark = Literal[".", ","]
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import field
 
-from fitd.arrays import Ints
-from fitd.budget import Deadline
-from fitd.errors import FitError, quoted
-from fitd.record import Record
+from fitd.runtime.arrays import Ints
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.record import Record
 from fitd.tables.choice import Kind, column_names
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, read_column
 from fitd.tables.layout import NoTableError

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from fitd.budget import Deadline
-from fitd.errors import FitError, MalformedError, UnsupportedFormatError, listed, quoted
+from fitd.runtime.budget import Deadline
+from fitd.runtime.errors import FitError, MalformedError, UnsupportedFormatError, listed, quoted
 from fitd.tables.layout import SAMPLE_ROWS, NoTableError, find_layout, is_comment, uncommented
 from fitd.tables.limits import FileLimits
 from fitd.tables.spelling import PADDING, decimal_mark, is_value

@@ -5,17 +5,17 @@ import math
 
 import numpy as np
 
-from fitd.arrays import Flags, Floats
-from fitd.errors import listed, quoted
-from fitd.fitting.curves.formula import Formula
+from fitd.data.rows import Block
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.passes import Passes
-from fitd.fitting.curves.structure import structure_of
 from fitd.fitting.precision import lengths
 from fitd.fitting.results import Notice
 from fitd.fitting.task import Outcome, Task, linearised
-from fitd.solvers.program import evaluate
-from fitd.solvers.rows import Block
+from fitd.formula.binding import Formula
+from fitd.formula.program import evaluate
+from fitd.formula.structure import structure_of
+from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.errors import listed, quoted
 from fitd.solvers.solution import Stop
 
 _REMEDY = "fix a parameter whose value you know"
@@ -34,10 +34,15 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
 
     precision = outcome.precision
     suspect = outcome.solution.stop == Stop.STALLED or is_suspect(
-        model.formula, values, precision.spreads, noise, precision.condition, outcome.sums.variation
+        model.formula,
+        values,
+        precision.unit_errors,
+        noise,
+        precision.condition,
+        outcome.sums.variation,
     )
     if suspect and (
-        vague := _vague(task, model, outcome, np.multiply(precision.spreads, _audible(noise)))
+        vague := _vague(task, model, outcome, np.multiply(precision.unit_errors, _audible(noise)))
     ):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
@@ -61,7 +66,7 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
 def is_suspect(
     formula: Formula,
     values: list[float],
-    spreads: list[float],
+    unit_errors: list[float],
     noise: float,
     condition: float,
     variation: float,
@@ -71,7 +76,7 @@ def is_suspect(
     # No standard error swings the curve by more than the noise times the condition number.
     can_swing = noise * condition > math.sqrt(variation)
     for k in range(len(values)) if can_swing else formula.nonlinear:
-        if spreads[k] * noise * (1 + 3 * can_swing) > abs(values[k]):
+        if unit_errors[k] * noise * (1 + 3 * can_swing) > abs(values[k]):
             return True
     return condition > 1e5
 

@@ -6,27 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.errors import FitError
+from fitd.data.observations import row_error
+from fitd.data.rows import STACK_ROWS, Block, Rows
+from fitd.estimation.curves.multistart import Multistart
+from fitd.estimation.curves.search import solvable
+from fitd.estimation.curves.symmetry import usual_form
 from fitd.fitting import gradient_descent, losses
-from fitd.fitting.curves.locate import Locator
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.origin import fit_with_origins
 from fitd.fitting.curves.passes import Passes
-from fitd.fitting.curves.search import solvable
-from fitd.fitting.curves.stacks import bounds_of, is_stacked, locator_for, stack_of
-from fitd.fitting.curves.symmetry import usual_form
+from fitd.fitting.curves.stacks import bounds_of, is_stacked, multistart_for, stack_of
 from fitd.fitting.curves.tasks import curve_of, with_room
 from fitd.fitting.curves.trimming import unbent
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.observations import row_error
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
 from fitd.fitting.robust import CurveSteps
 from fitd.fitting.task import Held, Outcome, Precision, Task
-from fitd.solvers.marquardt import solve_by_passes
-from fitd.solvers.nonlinear import minimise
-from fitd.solvers.rows import STACK_ROWS, Block, Rows
+from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.marquardt import solve_by_passes
+from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
 _METHOD = "levenberg_marquardt"
@@ -66,23 +66,23 @@ def fit_curve(task: Task) -> tuple[Task, Outcome]:
 
 
 def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
-    locator, first = locator_for(tasks), tasks[0]
-    found, size = locator.locate(), len(first.model.names)
+    multistart, first = multistart_for(tasks), tasks[0]
+    found, size = multistart.locate(), len(first.model.names)
     is_special = any(first.model.exponents) or first.spec.is_penalised
     outcomes: list[Outcome | FitError] = []
     for k, (task, solution) in enumerate(zip(tasks, found.minima.solutions(), strict=True)):
         if not found.costs[k] < math.inf:
-            outcomes.append(_not_finite(task, solution.params, locator.given is not None))
+            outcomes.append(_not_finite(task, solution.params, multistart.given is not None))
         elif first.spec.method.name == "gradient_descent":
             outcomes.append(_by_gradient_descent(task, solution))
         elif not is_stacked(first):
-            outcomes.append(_by_passes(task, locator, solution))
+            outcomes.append(_by_passes(task, multistart, solution))
         elif is_special or _held(task, solution.params) or not found.conditions[k] < 1e10:
             outcomes.append(outcome_at(task, solution))
         else:  # The stack's own factors say all there is to say.
             sums, condition = found.sums[k], found.conditions[k]
             known = Precision(
-                found.factors[k], found.roots[k], found.spreads[k], size, size, condition
+                found.factors[k], found.roots[k], found.unit_errors[k], size, size, condition
             )
             outcomes.append(
                 Outcome(solution, _METHOD, found.values[k], {}, sums, known, sums.weighted_squares)
@@ -90,11 +90,11 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
     return outcomes
 
 
-def _by_passes(task: Task, locator: Locator, sampled: Solution) -> Outcome:
+def _by_passes(task: Task, multistart: Multistart, sampled: Solution) -> Outcome:
     control = task.control if task.spec.loss.name == "l2" else Control(task.control.deadline)
     passes, (lower, upper) = Passes(task, task.data.rows), bounds_of(task)
     solution = solve_by_passes(passes.factor, sampled.params, lower, upper, control)
-    usual = locator.canonical(solution.params[None])[0]
+    usual = multistart.canonical(solution.params[None])[0]
     if (usual != solution.params).any():
         # The other way to write the curve was found on the sample, so it needs every row again.
         solution = solution.then(
@@ -104,19 +104,21 @@ def _by_passes(task: Task, locator: Locator, sampled: Solution) -> Outcome:
 
 
 def _usual(task: Task, params: Floats) -> Floats:
-    """A named curve with its usual signs and order, where its restraints allow them."""
+    """A named curve with its usual signs and order, where its constraints allow them."""
     named = curve_of(task).named
-    restraints = None if task.restraints is None else np.array([task.restraints[:3]])
-    return params if named is None else usual_form(named, params[None], restraints)[0]
+    constraints = None if task.constraints is None else np.array([task.constraints[:3]])
+    return params if named is None else usual_form(named, params[None], constraints)[0]
 
 
 def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
-    locator, bounds, rows = locator_for([task]), bounds_of(task), task.data.rows
+    multistart, bounds, rows = multistart_for([task]), bounds_of(task), task.data.rows
     passes, start = Passes(task, rows), np.clip(gradient_descent.textbook_start(task), *bounds)
     if task.spec.method.learning_rate is None or not np.isfinite(passes.factor(start)).all():
-        start = np.clip(locator.rough_start(), *bounds)
+        start = np.clip(multistart.rough_start(), *bounds)
     found = gradient_descent.descend_curve(task, passes.factor, start, bounds)
-    lowest = outcome_at(task, descend_from(task, rows, minimum.params, locator.control)).objective
+    lowest = outcome_at(
+        task, descend_from(task, rows, minimum.params, multistart.control)
+    ).objective
     outcome = outcome_at(task, found._replace(params=_usual(task, found.params)))
     outcome = outcome._replace(method="gradient_descent")
     return gradient_descent.judged(task, outcome, outcome.objective - lowest)
@@ -152,9 +154,9 @@ def descend_from(task: Task, rows: Rows, start: Floats, control: Control) -> Sol
 
 
 def _held(task: Task, params: Floats) -> Held:
-    if task.restraints is None:
+    if task.constraints is None:
         return {}
-    stuck = (params <= task.restraints.lower) | (params >= task.restraints.upper)
+    stuck = (params <= task.constraints.lower) | (params >= task.constraints.upper)
     return {int(index): float(params[index]) for index in np.flatnonzero(stuck)}
 
 

@@ -4,15 +4,15 @@ import functools
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.fitting.curves.formula import Formula
-from fitd.fitting.curves.named import NamedCurve
-from fitd.fitting.curves.syntax import spell_name
+from fitd.data.rows import Block
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.task import Outcome, Task
-from fitd.record import Record
-from fitd.solvers.program import evaluate
-from fitd.solvers.rows import Block
+from fitd.formula.binding import Formula
+from fitd.formula.program import evaluate
+from fitd.formula.syntax import spell_name
+from fitd.models.curves.named import NamedCurve
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
 
 
 @functools.lru_cache(256)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from fitd.errors import FitError
+from fitd.fitting.constraints import constrain
 from fitd.fitting.curves.tasks import curve_of
-from fitd.fitting.restraints import restrain
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.errors import FitError
 
 
 def _is_far(low: float, high: float) -> bool:
@@ -40,8 +40,8 @@ def fit_with_origins(
     rules = {name: rule for name, rule in spec.parameters.items() if name in rates}
     loose = spec._replace(parameters=rules, penalty=None)
     for k in uncertain:
-        restraints = restrain(loose, probes[k].data, probes[k].model)
-        probes[k] = probes[k]._replace(spec=loose, restraints=restraints)
+        constraints = constrain(loose, probes[k].data, probes[k].model)
+        probes[k] = probes[k]._replace(spec=loose, constraints=constraints)
     found: dict[int, Outcome | FitError] = {}
     for group in (uncertain, [k for k, probe in enumerate(probes) if probe.spec is not loose]):
         if group:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Block, Rows, concatenate, join
+from fitd.data.survey import Sums, merge_sums
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.task import Task
-from fitd.solvers.factors import merge_factors
-from fitd.solvers.jacobian import linearise
-from fitd.solvers.marquardt import solve_by_passes
-from fitd.solvers.rows import Block, Rows, concatenate, join
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.factors import merge_factors
+from fitd.solvers.nonlinear.jacobian import linearise
+from fitd.solvers.nonlinear.marquardt import solve_by_passes
 from fitd.solvers.solution import Control
-from fitd.solvers.survey import Sums, merge_sums
 
 _EXTREMES = 128
 
@@ -51,10 +51,10 @@ class Passes:
 
     def factor(self, params: Floats) -> Floats:
         """The factor with the ridge in it."""
-        factor, restraints = self.measure(params)[0], self.task.restraints
-        if restraints is None or not restraints.ridge.any():
+        factor, constraints = self.measure(params)[0], self.task.constraints
+        if constraints is None or not constraints.ridge.any():
             return factor
-        ridge = np.column_stack([np.diag(restraints.ridge), -restraints.ridge * params])
+        ridge = np.column_stack([np.diag(constraints.ridge), -constraints.ridge * params])
         return merge_factors(factor, ridge)
 
 

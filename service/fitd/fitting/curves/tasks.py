@@ -2,17 +2,17 @@
 
 import math
 
-from fitd.budget import Budget, Limits
-from fitd.errors import FitError, listed
-from fitd.fitting.curves.formula import bind
+from fitd.data.observations import Observations, row_error
+from fitd.fitting.constraints import check_enough_rows, check_names, constrain
 from fitd.fitting.curves.model import CurveModel
-from fitd.fitting.curves.named import NAMED_CURVES
-from fitd.fitting.curves.syntax import formula_error, names_in
 from fitd.fitting.linear.terms import check_size
-from fitd.fitting.observations import Observations, row_error
-from fitd.fitting.restraints import check_enough_rows, check_names, restrain
 from fitd.fitting.spec import Curve, FitSpec
 from fitd.fitting.task import Task
+from fitd.formula.binding import bind
+from fitd.formula.syntax import formula_error, names_in
+from fitd.models.curves.named import NAMED_CURVES
+from fitd.runtime.budget import Budget, Limits
+from fitd.runtime.errors import FitError, listed
 from fitd.solvers.solution import Control
 
 
@@ -51,8 +51,8 @@ def curve_task(
     check_size(len(formula.names), data.rows.count, budget.limits)
     check_enough_rows(spec, data.rows.count, len(formula.names))
     model = CurveModel(formula.names, formula, named, data.y_scale)
-    restrained = (spec.penalty or spec.parameters) and not spec.chooses
-    return Task(spec, data, model, restrain(spec, data, model) if restrained else None, control)
+    constrained = (spec.penalty or spec.parameters) and not spec.chooses
+    return Task(spec, data, model, constrain(spec, data, model) if constrained else None, control)
 
 
 def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
@@ -98,4 +98,4 @@ def with_room(task: Task, values: list[float]) -> Task | None:
         return None
     formula = bind(model.formula.text, model.formula.columns, model.names, exponents)
     model = model._replace(formula=formula)
-    return task._replace(model=model, restraints=restrain(task.spec, task.data, model))
+    return task._replace(model=model, constraints=constrain(task.spec, task.data, model))

@@ -6,24 +6,24 @@ find its way out of. So the curve is also fitted without the rows that look wild
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
-from fitd.fitting.curves.locate import Locator
-from fitd.fitting.curves.stacks import locator_for
+from fitd.data.observations import power_of_two
+from fitd.data.rows import STACK_ROWS
+from fitd.estimation.curves.multistart import Multistart
+from fitd.fitting.curves.stacks import multistart_for
 from fitd.fitting.objective import by_absolute_error, loss_at
-from fitd.fitting.observations import power_of_two
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.task import Task
-from fitd.solvers.jacobian import Stack
-from fitd.solvers.program import evaluate
-from fitd.solvers.rows import STACK_ROWS
+from fitd.formula.program import evaluate
+from fitd.runtime.arrays import Floats, Ints
+from fitd.solvers.nonlinear.jacobian import Stack
 
 
 def unbent(task: Task, plain: Floats) -> Floats | None:
     """A better start than the least-squares params, if a fit without the wildest rows is one."""
     if task.spec.loss.name in ("l2", "linf"):
         return None
-    locator = locator_for([task])
-    starts = [plain, *(_fitted_to(locator, kept) for kept in _tame_rows(locator, plain))]
+    multistart = multistart_for([task])
+    starts = [plain, *(_fitted_to(multistart, kept) for kept in _tame_rows(multistart, plain))]
     judge = by_absolute_error(task)
     values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
     best = int(np.nan_to_num(values, nan=np.inf).argmin())
@@ -38,9 +38,9 @@ def unbent(task: Task, plain: Floats) -> Floats | None:
     return starts[best] if best else None
 
 
-def _tame_rows(locator: Locator, params: Floats) -> list[Ints]:
+def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
     """Sets of rows that may hold no outlier. `params` are those of least squares."""
-    program, (x,), (y,), *_ = locator.stack
+    program, (x,), (y,), *_ = multistart.stack
     rows = len(y)
     spare = min(rows // 5 + 1, rows - len(params) - 1)
     if spare < 1:
@@ -60,15 +60,15 @@ def _tame_rows(locator: Locator, params: Floats) -> list[Ints]:
     return sets
 
 
-def _fitted_to(locator: Locator, kept: Ints) -> Floats:
-    program, x, y, weights, units, restraints = locator.stack
+def _fitted_to(multistart: Multistart, kept: Ints) -> Floats:
+    program, x, y, weights, units, constraints = multistart.stack
     x, y, weights, ridge = (
         x.take(kept, 1),
         y.take(kept, 1),
         weights.take(kept, 1),
-        restraints.copy(),
+        constraints.copy(),
     )
     own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + 1e-300)]])
     ridge[:, 2] *= own[0, 0] / units[0, 0]
     stack = Stack(program, x, y, weights, own, ridge)
-    return locator._replace(stack=stack, judge=None).locate().minima.params[0, 0]
+    return multistart._replace(stack=stack, judge=None).locate().minima.params[0, 0]

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fitd.arrays import Floats
-from fitd.budget import Limits
+from fitd.data.observations import Observations
 from fitd.fitting import gradient_descent, losses
+from fitd.fitting.constraints import check_enough_rows, check_names, constrain, penalty_sizes
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
 from fitd.fitting.linear.least_squares import polynomial_of
@@ -14,11 +14,11 @@ from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.linear.terms import check_size, count_terms
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.observations import Observations
 from fitd.fitting.precision import lengths
-from fitd.fitting.restraints import check_enough_rows, check_names, penalty_sizes, restrain
 from fitd.fitting.spec import FitSpec
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Limits
 from fitd.solvers.solution import Control
 
 
@@ -30,7 +30,7 @@ def polynomial_task(
     limits: Limits,
     control: Control,
 ) -> Task:
-    """The task, still without its restraints."""
+    """The task, still without its constraints."""
     terms = count_terms(len(data.names), degree, intercept)
     check_size(terms, data.rows.count, limits)
     model = PolynomialModel(data, degree, intercept)
@@ -61,13 +61,13 @@ def penalised_sizes(task: Task, standardize: bool) -> Floats:
     return sizes
 
 
-def restrained(task: Task, sizes: Floats | None = None) -> Task:
+def constrained(task: Task, sizes: Floats | None = None) -> Task:
     spec = task.spec
-    if not spec.is_restrained:
+    if not spec.is_constrained:
         return task
     if sizes is None and spec.penalty and spec.penalty.standardize:
         sizes = penalised_sizes(task, True)
-    return task._replace(restraints=restrain(spec, task.data, task.model, sizes))
+    return task._replace(constraints=constrain(spec, task.data, task.model, sizes))
 
 
 def fit_polynomial(task: Task) -> Outcome:

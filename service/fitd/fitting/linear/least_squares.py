@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import STACK_ROWS, Block, Rows
+from fitd.data.survey import Sums, merge_sums
+from fitd.fitting.constraints import rule_values
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.methods import Method, refusal
@@ -15,16 +17,14 @@ from fitd.fitting.precision import (
     lengths,
     penalty_at,
     reported_values,
-    spreads_of,
+    unit_errors_of,
 )
-from fitd.fitting.restraints import rule_values
 from fitd.fitting.task import Held, Outcome, Precision, Task
-from fitd.record import Record
-from fitd.solvers import exact, factors
-from fitd.solvers.direct import REFINED, SMALL_CONDITION, Inverse, solve_triangular
-from fitd.solvers.rows import STACK_ROWS, Block, Rows
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
+from fitd.solvers.linalg import exact, factors
+from fitd.solvers.linalg.direct import REFINED, SMALL_CONDITION, Inverse, solve_triangular
 from fitd.solvers.solution import Solution, Stop
-from fitd.solvers.survey import Sums, merge_sums
 
 #: Where QR would be costly, "auto" lets the normal equations lose 1e-10 in the standard errors.
 #: Named, they may lose 1e-6. Refinement mends the rest.
@@ -166,9 +166,9 @@ def shortened(task: Task, factor: Floats, null: Floats, params: Floats, held: He
         (null * sizes[:, None])[first:], (params[0] * sizes)[first:], rcond=None
     )[0]
     shortest = task.model.moved(params, -null @ shares)
-    if task.restraints is None:
+    if task.constraints is None:
         return shortest
-    scaled, (lower, upper, _, _) = task.model.scaled(shortest), task.restraints
+    scaled, (lower, upper, _, _) = task.model.scaled(shortest), task.constraints
     scaled[list(held)] = list(held.values())
     return shortest if ((scaled >= lower) & (scaled <= upper)).all() else params
 
@@ -177,8 +177,8 @@ def started(task: Task, model: PolynomialModel, unnamed: Floats) -> Floats:
     """The params at the caller's starts, with `unnamed` for scaled parameters that have none."""
     given = rule_values(task.spec, model, "start", math.nan)
     scaled = np.where(np.isnan(given), unnamed, given)
-    if task.restraints is not None:
-        scaled = np.clip(scaled, task.restraints.lower, task.restraints.upper)
+    if task.constraints is not None:
+        scaled = np.clip(scaled, task.constraints.lower, task.constraints.upper)
     return model.moved(np.zeros((2, len(scaled))), np.linalg.solve(model.transform, scaled))
 
 
@@ -212,8 +212,8 @@ def _in_one_call(task: Task, model: PolynomialModel, method: Method) -> Outcome 
     if condition == math.inf:
         return None
     values, sums = in_callers_units(scaled.tolist(), model.exponents), Sums(*totals.tolist())
-    spreads = spreads_of(model.transform, root, model.exponents)
-    known = Precision(factor, root, spreads, size, size, condition)
+    unit_errors = unit_errors_of(model.transform, root, model.exponents)
+    known = Precision(factor, root, unit_errors, size, size, condition)
     return Outcome(Solution(params), method.name, values, {}, sums, known, sums.weighted_squares)
 
 
@@ -253,9 +253,9 @@ def conclude(task: Task, model: PolynomialModel, solved: Solved, refine: bool) -
 
 def _less_penalty(task: Task, params: Floats, pull: Floats) -> Floats:
     """The residuals' pull on the params, less the penalty's."""
-    if task.restraints is None:
+    if task.constraints is None:
         return pull
-    scaled, (_, _, ridge, lasso) = task.model.scaled(params), task.restraints
+    scaled, (_, _, ridge, lasso) = task.model.scaled(params), task.constraints
     return pull - (ridge * (ridge * scaled) + lasso * np.sign(scaled) / 2) @ task.model.transform
 
 

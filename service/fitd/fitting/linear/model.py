@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
-from fitd.errors import listed
-from fitd.fitting.curves.syntax import spell_name, spell_numbers
+from fitd.data.observations import Observations
+from fitd.data.rows import Block, Rows
 from fitd.fitting.linear.terms import factor_text, spelt_terms, term_names, terms_of
-from fitd.fitting.observations import Observations
 from fitd.fitting.results import FittedModel, Notice
 from fitd.fitting.task import Outcome, Task
-from fitd.solvers import basis, exact
-from fitd.solvers.polynomials import solve_polynomial
-from fitd.solvers.rows import Block, Rows
+from fitd.formula.syntax import spell_name, spell_numbers
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.errors import listed
+from fitd.solvers.linalg import exact
+from fitd.solvers.linear import basis
+from fitd.solvers.linear.polynomials import solve_polynomial
 
 
 class PolynomialModel:

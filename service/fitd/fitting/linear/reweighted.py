@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Rows
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
 from fitd.fitting.methods import Form, methods_for
 from fitd.fitting.subproblem import linear_rows
 from fitd.fitting.task import Held, Task
-from fitd.solvers.piecewise import after_step, weighted_columns
-from fitd.solvers.rows import Rows
+from fitd.runtime.arrays import Floats
+from fitd.solvers.lp.piecewise import after_step, weighted_columns
 from fitd.solvers.solution import Control
 
 
@@ -19,8 +19,8 @@ class LinearSteps:
             task._replace(control=Control(task.control.deadline)),
             frame_for(task),
         )
-        walled = task.restraints is not None and (
-            task.restraints.lasso.any() or any(r.is_bounded for r in task.spec.parameters.values())
+        walled = task.constraints is not None and (
+            task.constraints.lasso.any() or any(r.is_bounded for r in task.spec.parameters.values())
         )
         self.methods = methods_for(Form.LASSO if walled else Form.LEAST_SQUARES, "auto", 0)
         self.anchor: tuple[Floats, Rows] | None = None

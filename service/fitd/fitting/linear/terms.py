@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
-from fitd.budget import Limits
-from fitd.errors import FitError, TooLargeError, pointer_to, quoted
-from fitd.fitting.curves.syntax import spell_name
-from fitd.solvers.basis import AT_MEAN, AT_ZERO
+from fitd.formula.syntax import spell_name
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
+from fitd.solvers.linear.basis import AT_MEAN, AT_ZERO
 
 #: Up to this degree, powers of a centred column are well conditioned.
 _PLAIN_DEGREE = 5

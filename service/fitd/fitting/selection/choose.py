@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import EPSILON, Floats
-from fitd.budget import Limits
-from fitd.errors import FitError, OutOfTimeError
+from fitd.data.observations import Observations
+from fitd.fitting.constraints import constrain, objective_root, penalty_sizes
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear.least_squares import polynomial_of
 from fitd.fitting.objective import by_absolute_error
-from fitd.fitting.observations import Observations
-from fitd.fitting.restraints import objective_root, penalty_sizes, restrain
 from fitd.fitting.results import Selection, Trial
 from fitd.fitting.selection import grids, paths, refits
 from fitd.fitting.selection.folds import leaves_one_out
 from fitd.fitting.selection.ridge import ridge_scorer
 from fitd.fitting.spec import FitSpec, Polynomial
 from fitd.fitting.task import Outcome, Task
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.solvers.solution import Control, Solution
 
 _DEFAULT_MAX_DEGREE = 10
@@ -61,7 +61,7 @@ def for_polynomial(
     best = _best(spec, data, candidates)
     task, sizes = tasks[best.degree]
     selection = _selection(task, candidates, best, standardize)
-    task = linear.restrained(task._replace(spec=refits.with_strength(spec, best.strength)), sizes)
+    task = linear.constrained(task._replace(spec=refits.with_strength(spec, best.strength)), sizes)
     return task, linear.fit_polynomial(task), selection
 
 
@@ -74,7 +74,7 @@ def _score_polynomial(task: Task, sizes: Floats) -> grids.Scores:
         return paths.lasso_scores(task, sizes, given)
     elif not refits.by_leverage(task):
         scorer = paths.Paths(task, sizes, task.data.rows).score
-    elif spec.chooses and spec.loss.name == "l2" and not spec._replace(penalty=None).is_restrained:
+    elif spec.chooses and spec.loss.name == "l2" and not spec._replace(penalty=None).is_constrained:
         return grids.search_all_at_once(*ridge_scorer(task, model, sizes))
     else:
         scorer = refits.leverage_scorer(task, sizes, linear.fit_polynomial)
@@ -112,7 +112,7 @@ def for_curve(task: Task) -> tuple[Task, Outcome, Selection]:
     best = _best(spec, data, candidates)
     chosen = refits.with_strength(spec, best.strength)
     task, outcome = curves.fit_curve(
-        task._replace(spec=chosen, restraints=restrain(chosen, data, task.model))
+        task._replace(spec=chosen, constraints=constrain(chosen, data, task.model))
     )
     return task, outcome, _selection(placed, candidates, best, False)
 

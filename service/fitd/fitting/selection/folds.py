@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.arrays import Floats, Ints
-from fitd.errors import FitError
+from fitd.data.rows import Block, scramble
 from fitd.fitting.objective import block_loss, by_absolute_error, costed, merge_for
 from fitd.fitting.spec import FitSpec, Loss, Penalty
 from fitd.fitting.task import Task
-from fitd.solvers.factors import Columns
-from fitd.solvers.rows import Block, scramble
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.errors import FitError
+from fitd.solvers.linalg.factors import Columns
 
 
 def leaves_one_out(spec: FitSpec) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.runtime.arrays import Floats
 
 #: The loss on left-out rows, in scaled units, for each λ of a descending list.
 Scorer = Callable[[Floats], Floats]

@@ -6,22 +6,22 @@ import operator
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Block, Rows
 from fitd.fitting import robust
+from fitd.fitting.constraints import objective_root
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear import fit as linear
 from fitd.fitting.linear.least_squares import is_well_conditioned, polynomial_of
 from fitd.fitting.methods import formulate, methods_for
-from fitd.fitting.restraints import objective_root
 from fitd.fitting.selection.folds import Folds
 from fitd.fitting.selection.grids import Scorer, Scores, best_of, scored, search_path
 from fitd.fitting.selection.refits import trial
 from fitd.fitting.subproblem import Subproblem
 from fitd.fitting.task import Task, linearised
-from fitd.solvers import factors
-from fitd.solvers.coordinate_descent import follow_path
-from fitd.solvers.rows import Block, Rows
-from fitd.solvers.threads import spread
+from fitd.runtime.arrays import Floats
+from fitd.runtime.threads import parallel_map
+from fitd.solvers.linalg import factors
+from fitd.solvers.linear.coordinate_descent import follow_path
 
 #: With this many terms, the solves outweigh the Python between them, so threads can share them.
 _WORTH_SHARING = 30
@@ -58,7 +58,7 @@ class Paths:
     def __init__(self, task: Task, sizes: Floats, rows: Rows) -> None:
         self.task, self.sizes, self.folds = task, sizes, Folds.of(task)
         model = polynomial_of(task)
-        self.frame = Frame.build(model, trial(task, 0.0, sizes).restraints, sizes > 0)
+        self.frame = Frame.build(model, trial(task, 0.0, sizes).constraints, sizes > 0)
         self.origin = model.scaled(model.origin())
         self.problems = [
             self.frame.reduce(factor, self.origin)
@@ -74,15 +74,15 @@ class Paths:
         def one(k: int) -> Floats:
             return follow_path(self.problems[k], penalties, self.starts[k], self.task.control)
 
-        share = spread if len(self.sizes) >= _WORTH_SHARING else map
+        share = parallel_map if len(self.sizes) >= _WORTH_SHARING else map
         paths = np.array(list(share(one, range(self.folds.number))))
         self.starts = list(paths[:, -1])
         return paths
 
     def score(self, strengths: Floats) -> Floats:
         frame, first = self.frame, float(strengths[0])
-        restraints = trial(self.task, first * self.folds.share, self.sizes).restraints
-        _, _, ridge, lasso = map(self._by_coordinate, restraints or frame.restraints)
+        constraints = trial(self.task, first * self.folds.share, self.sizes).constraints
+        _, _, ridge, lasso = map(self._by_coordinate, constraints or frame.constraints)
         paths = self._follow(np.multiply.outer(strengths / (first or 1.0), [lasso, ridge**2]))
         fixed = frame.expand(np.zeros(len(lasso))) - frame.origin(self.origin)
         changes = paths @ frame.directions[:, frame.movable].T + frame.directions @ fixed
@@ -128,7 +128,7 @@ def piecewise_scorer(task: Task, sizes: Floats) -> Scorer:
         part = trial(task, strength * folds.share, sizes)
         solver = methods_for(formulate(part.spec, size), "auto", size)[0].solver
         assert solver is not None
-        problem = Subproblem.in_frame(part, Frame.build(task.model, part.restraints), design)
+        problem = Subproblem.in_frame(part, Frame.build(task.model, part.constraints), design)
         rows, extra = problem.linearised(params, math.inf)
         steps = []
         for fold in range(folds.number):

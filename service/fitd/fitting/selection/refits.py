@@ -1,20 +1,20 @@
-"""Cross-validation by fitting again, for any model, loss and restraints."""
+"""Cross-validation by fitting again, for any model, loss and constraints."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fitd.arrays import Floats
+from fitd.data.rows import Block
+from fitd.fitting.constraints import constrain, objective_root
 from fitd.fitting.diagnostics import leverages
 from fitd.fitting.objective import by_absolute_error, loss_at, loss_of
 from fitd.fitting.precision import lengths
-from fitd.fitting.restraints import objective_root, restrain
 from fitd.fitting.selection.folds import Folds, leaves_one_out
 from fitd.fitting.selection.grids import Scorer
 from fitd.fitting.spec import FitSpec, MethodChoice
 from fitd.fitting.task import Model, Outcome, Task
-from fitd.solvers.rows import Block
+from fitd.runtime.arrays import Floats
 from fitd.solvers.solution import Control, Solution
 
 #: Up to this many rows, a curve or a bounded fit is refitted without each row in turn. With more,
@@ -28,7 +28,7 @@ def trial(task: Task, strength: float, sizes: Floats) -> Task:
     control = Control(task.control.deadline)
     if spec.loss.is_robust or not (task.model.is_linear or spec.loss.name == "l2"):
         control = Control(control.deadline, 30, 1e-3)
-    return Task(spec, task.data, task.model, restrain(spec, task.data, task.model, sizes), control)
+    return Task(spec, task.data, task.model, constrain(spec, task.data, task.model, sizes), control)
 
 
 def with_strength(spec: FitSpec, strength: float) -> FitSpec:

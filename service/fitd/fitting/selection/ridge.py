@@ -4,14 +4,14 @@ import operator
 
 import numpy as np
 
-from fitd.arrays import Floats, finite
+from fitd.data.rows import Block
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear.least_squares import origin_factor
 from fitd.fitting.linear.model import PolynomialModel
 from fitd.fitting.precision import lengths
 from fitd.fitting.selection.grids import Scorer
 from fitd.fitting.task import Task
-from fitd.solvers.rows import Block
+from fitd.runtime.arrays import Floats, finite
 
 
 def _penalised(task: Task, model: PolynomialModel, sizes: Floats) -> tuple[Floats, Floats, int]:

@@ -1,0 +1,69 @@
+"""Exact weighted quantiles, without sorting or holding all the rows."""
+
+import math
+
+import numpy as np
+
+from fitd.data.rows import Block, Rows
+from fitd.runtime.arrays import Floats
+
+#: Weight below the bracket, total weight, and the values and weights inside it.
+_Bracketed = tuple[float, float, list[Floats], list[Floats]]
+
+
+def typical_size(values: Floats) -> float:
+    """About the median of |values|, from a few of them."""
+    sizes = np.sort(np.abs(values[:: len(values) // 256 + 1]))
+    return float(sizes[len(sizes) // 2])
+
+
+def weighted_quantile(rows: Rows, level: float, guess: tuple[float, float] | None = None) -> float:
+    """The quantile of the blocks' y. Where the weights split exactly there, it is a midpoint.
+
+    The guess or a sample brackets the answer, and one pass gathers what lies in the bracket.
+    """
+    if rows.count <= 2_000:
+        _, values, weights, _ = rows.sample(rows.count)
+        return _within((0.0, weights.sum(), [values], [weights]), level)[0]
+    if guess and not math.isnan(found := _within(rows.reduce(_bracket, _merge, *guess), level)[0]):
+        return found
+    sample = rows.sample(int(rows.count ** (2 / 3)))
+    sampled = _bracket(sample, -math.inf, math.inf)
+    margin = 1.7 / math.sqrt(len(sample.y))
+    while True:
+        low, high = _within(sampled, level - margin, level + margin)
+        low, high = low if level > margin else -math.inf, high if level + margin < 1 else math.inf
+        (found,) = _within(rows.reduce(_bracket, _merge, low, high), level)
+        if not math.isnan(found) or margin >= 1:
+            return found
+        margin *= 4
+
+
+def _bracket(block: Block, low: float, high: float) -> _Bracketed:
+    below = block.y < low
+    inside = np.flatnonzero((block.y <= high) & ~below)
+    values, weights = block.y[inside], block.weights[inside]
+    # Only a value at an end of the bracket can be in it so often that the memory would run out.
+    for end in (low, high):
+        if np.count_nonzero(tied := values == end) > 1:
+            values = np.append(values[~tied], end)
+            weights = np.append(weights[~tied], weights[tied].sum())
+    return float(block.weights @ below), block.weights.sum(), [values], [weights]
+
+
+def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def _within(bracketed: _Bracketed, *levels: float) -> list[float]:
+    """The quantiles, with NaN for one that lies outside the bracket."""
+    below, total, value_parts, weight_parts = bracketed
+    values = np.concatenate(value_parts)
+    order, found = values.argsort(), []
+    reached = below + np.concatenate(weight_parts)[order].cumsum()
+    for level in levels:
+        least, most = (level - 1e-12) * total, (level + 1e-12) * total
+        first, last = reached.searchsorted([least, most])
+        inside = below < least and last < len(values)
+        found.append(float(values[order[first]] + values[order[last]]) / 2 if inside else math.nan)
+    return found

@@ -1,0 +1,1 @@
+"""From a problem to the parameters that minimise its objective."""

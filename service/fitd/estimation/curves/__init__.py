@@ -1,0 +1,1 @@
+"""Estimation for models that are formulas."""

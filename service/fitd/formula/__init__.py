@@ -1,0 +1,1 @@
+"""Formulas: from text to a program that gives values and exact derivatives."""

@@ -1,0 +1,1 @@
+"""What can be said of an estimate: its errors, statistics, warnings and predictions."""

@@ -1,0 +1,1 @@
+"""What all the code stands on: errors, limits, deadlines, threads and compilation."""

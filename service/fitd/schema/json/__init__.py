@@ -1,0 +1,1 @@
+"""A JSON decoder that reads arrays of numbers straight into NumPy."""

@@ -1,0 +1,1 @@
+"""Triangular factors, their inverses, and double-double arithmetic."""

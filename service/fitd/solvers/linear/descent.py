@@ -1,0 +1,233 @@
+"""Gradient descent on a sum of squares: the textbook rule, and forms that need no learning rate.
+
+The gradient over all the rows comes from their factor, so a step costs params², not rows · params.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.runtime.arrays import Floats, Ints, finite
+from fitd.runtime.jit import FLOAT, INT, inner, kernel, read, write
+from fitd.solvers.solution import Control, Solution, Stop
+
+#: A factor's Jacobian and residual at some parameters. A Jacobian that is constant is one object.
+Linearise = Callable[[Floats], tuple[Floats, Floats]]
+
+TEXTBOOK_ITERATIONS = 100_000
+TEXTBOOK_TOLERANCE = 1e-9
+_SCALED_TOLERANCE = 1e-14
+
+
+class Batches(NamedTuple):
+    """Rows of [design | target]. Each update takes `size` of `data`, and its share of `rest`."""
+
+    data: Floats
+    rest: Floats
+    size: int
+    #: A factor of all the rows together.
+    factor: Floats
+
+    @classmethod
+    def whole(cls, factor: Floats) -> "Batches":
+        return cls(factor, factor[:0], len(factor), factor)
+
+    def order(self, updates: int, random: np.random.Generator) -> Ints:
+        """Row numbers for whole passes, each in a new order, that give about so many updates."""
+        rows = len(self.data)
+        passes = np.tile(np.arange(rows), (-(-updates * self.size // rows), 1))
+        return passes if self.size >= rows else random.permuted(passes, axis=1)
+
+
+@inner(reorder=True)
+def _add_gradient(row: Floats, params: Floats, weight: float, gradient: Floats) -> float:
+    error = -row[len(params)]
+    for k in range(len(params)):
+        error += row[k] * params[k]
+    for k in range(len(params)):
+        gradient[k] += weight * error * row[k]
+    return error * error
+
+
+@kernel(
+    read(2), read(2), INT, read(2), read(2, INT), read(2), FLOAT, FLOAT, INT, write(1), write(1)
+)
+def _update(
+    data: Floats,
+    rest: Floats,
+    size: int,
+    factor: Floats,
+    order: Ints,
+    vectors: Floats,
+    rate: float,
+    tolerance: float,
+    most: int,
+    params: Floats,
+    history: Floats,
+) -> tuple[int, bool]:
+    """Make up to `most` updates. `vectors` are the bounds, and a constant part of the gradient.
+
+    Gives their number, and whether the last was shorter than the tolerance.
+    """
+    gradient, done = np.empty(len(params)), 0
+    for rows in order:
+        for first in range(0, len(rows), size):
+            batch = rows[first : first + size]
+            share, length = len(batch) / len(rows), 0.0
+            for k in range(len(params)):
+                gradient[k] = share * vectors[2, k]
+            for row in batch:
+                _add_gradient(data[row], params, 1.0, gradient)
+            for row in range(len(rest)):
+                _add_gradient(rest[row], params, share, gradient)
+            for k in range(len(params)):
+                moved = min(max(params[k] - rate * gradient[k], vectors[0, k]), vectors[1, k])
+                length += (moved - params[k]) ** 2
+                params[k] = moved
+            if done < len(history):
+                history[done] = 0.0
+                for row in range(len(factor)):
+                    history[done] += _add_gradient(factor[row], params, 0.0, gradient)
+            done += 1
+            if done == most or not tolerance <= math.sqrt(length) < math.inf:
+                return done, math.sqrt(length) < tolerance
+    return done, False
+
+
+class _History:
+    """The objective at evenly spaced iterations, in bounded memory."""
+
+    def __init__(self, wanted: bool) -> None:
+        self.wanted, self.values, self.stride, self.seen = wanted, np.empty(0), 1, 0
+
+    def room(self, updates: int) -> Floats:
+        return np.empty(updates if self.wanted else 0)
+
+    def extend(self, values: Floats) -> None:
+        self.values = np.append(self.values, values[-self.seen % self.stride :: self.stride])
+        self.seen += len(values)
+        while len(self.values) > 100_000:
+            self.values, self.stride = self.values[::2], 2 * self.stride
+
+
+def largest_stable_rate(batches: Batches) -> float:
+    """2 / curvature. For mini-batches it is a bound, from the rows that curve most."""
+    curvature = float(np.linalg.norm(finite(batches.factor[:, :-1]), 2)) ** 2
+    if batches.size < len(batches.data):
+        squares = np.sort((batches.data[:, :-1] ** 2).sum(axis=1))[-batches.size :].sum()
+        share = batches.size / len(batches.data)
+        curvature = min(curvature, squares + share * (batches.rest[:, :-1] ** 2).sum())
+    return 2 / curvature if curvature else math.inf
+
+
+def descend_textbook(
+    batches: Batches, start: Floats, bounds: Floats, rate: float, seed: int, control: Control
+) -> Solution:
+    """θ ← θ − rate · designᵀ(design θ − target), until an update is shorter than the tolerance."""
+    params, vectors = start.copy(), np.vstack([bounds, np.zeros(len(start))])
+    random, history = np.random.default_rng(seed), _History(control.keep_history)
+    tolerance, iterations = control.tolerance_or(TEXTBOOK_TOLERANCE), 0
+    while not (stop := control.interruption(iterations, TEXTBOOK_ITERATIONS)):
+        most = control.iterations_or(TEXTBOOK_ITERATIONS) - iterations
+        order = batches.order(min(most, 1 + 200_000 // (batches.size * len(start))), random)
+        values = history.room(min(most, order.size))
+        done, short = _update(*batches, order, vectors, rate, tolerance, most, params, values)
+        iterations += done
+        history.extend(values[:done])
+        if short or not np.isfinite(params @ params):
+            stop = Stop.CONVERGED if short else Stop.STALLED
+            break
+    return Solution(params, stop, iterations, history.values)
+
+
+def descend_textbook_by_passes(
+    linearise: Linearise, start: Floats, bounds: Floats, rate: float, control: Control
+) -> Solution:
+    """The textbook rule where the Jacobian changes. A start or a step may be non-finite."""
+    params, history, (design, residual) = start, list[float](), linearise(start)
+    while not (stop := control.interruption(len(history), TEXTBOOK_ITERATIONS)):
+        before, params = params, (params + rate * residual.dot(design)).clip(*bounds)
+        design, residual = linearise(params)
+        history.append(float(residual.dot(residual)))
+        short = math.hypot(*(params - before)) < control.tolerance_or(TEXTBOOK_TOLERANCE)
+        if short or not math.isfinite(history[-1]):
+            stop = Stop.CONVERGED if short else Stop.STALLED
+            break
+    return Solution(params, stop, len(history), history)
+
+
+def descend_scaled(
+    linearise: Linearise, start: Floats, bounds: Floats, size: float, control: Control
+) -> Solution:
+    """Steps in columns of unit length, with Nesterov's momentum, restarted when it stops helping
+    (O'Donoghue and Candès, 2015). The tolerance is relative to `size`, the length of the target."""
+    tolerance, (lower, upper) = control.tolerance_or(_SCALED_TOLERANCE) * size, bounds
+    point = best = previous = lengths = rates = descent = start
+    lowest, caution, speed, history = math.inf, 1.0, 0, list[float]()
+    rate, measured, bounded = 0.0, None, np.isfinite(bounds).any()
+
+    def within(params: Floats) -> Floats:
+        return np.minimum(np.maximum(params, lower), upper) if bounded else params
+
+    while not (stop := control.interruption(len(history), 200_000)):
+        design, residual = linearise(point)
+        cost = float(residual.dot(residual))
+        is_finite = design is measured or np.isfinite(design).all()
+        if is_finite and cost <= lowest + 1e-14 * (lowest + size * math.sqrt(lowest)):
+            best, lowest, descent = point, cost, residual.dot(design)
+            if speed % 64 == 0 and design is not measured:
+                measured, lengths = design, _lengths(design)
+                unit = design / lengths
+                rate = 1 / max(1.0, np.linalg.eigvalsh(finite(unit.T @ unit))[-1])
+                rates = caution * rate / lengths**2
+        else:
+            if speed <= 1:
+                caution, rates = caution / 2, rates / 2
+            speed = 0
+        history.append(lowest)
+        landed = within(best + rates * descent)
+        if not math.hypot(*((landed - best) * lengths).tolist()) > tolerance * rate:
+            stop = Stop.CONVERGED
+            break
+        way = landed - previous
+        speed = 0 if descent.dot(way) < 0 else speed
+        point, previous, speed = within(landed + speed / (speed + 3) * way), landed, speed + 1
+    return Solution(best, stop, len(history), history)
+
+
+def _lengths(design: Floats) -> Floats:
+    lengths = np.linalg.norm(design, axis=0)
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def descend_scaled_batches(
+    batches: Batches, start: Floats, bounds: Floats, size: float, seed: int, control: Control
+) -> Solution:
+    """Mini-batch steps in columns of unit length. Each batch's gradient is corrected by what it
+    was at a recent point (SVRG: Johnson and Zhang, 2013), so the noise dies away."""
+    lengths = _lengths(batches.factor[:, :-1])
+    design, target = batches.factor[:, :-1] / lengths, batches.factor[:, -1]
+    # With no targets, rows give the change in their gradient since the recent point.
+    scale = np.append(1 / lengths, 0.0)
+    changes = Batches(batches.data * scale, batches.rest * scale, batches.size, batches.factor)
+    rate = largest_stable_rate(changes._replace(factor=batches.factor * scale)) / 4
+    params, bounds = start * lengths, bounds * lengths
+    random, history = np.random.default_rng(seed), _History(control.keep_history)
+    iterations, limit = 0, max(1_000_000, 200 * len(batches.data) // batches.size)
+    while not (stop := control.interruption(iterations, limit)):
+        residual = target - design @ params
+        gradient = -residual @ design
+        pull = np.abs(np.clip(params - gradient, *bounds) - params).max()
+        if iterations and pull <= 100 * control.tolerance_or(_SCALED_TOLERANCE) * size:
+            stop = Stop.CONVERGED
+            break
+        most, order = control.iterations_or(limit) - iterations, batches.order(500, random)
+        step, values = np.zeros(len(start)), history.room(min(most, order.size))
+        rows = changes._replace(factor=np.column_stack([design, residual]))
+        vectors = np.vstack([bounds - params, gradient])
+        done, _ = _update(*rows, order, vectors, rate, 0.0, most, step, values)
+        params, iterations = params + step, iterations + done
+        history.extend(values[:done])
+    return Solution(params / lengths, stop, iterations, history.values)

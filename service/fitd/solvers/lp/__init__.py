@@ -1,0 +1,1 @@
+"""Linear programs: the 1-norm, quantiles and the ∞-norm."""

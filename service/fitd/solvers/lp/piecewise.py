@@ -1,0 +1,72 @@
+"""The problem that the 1-norm, quantiles and the ∞-norm all reduce to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.runtime.arrays import Flags, Floats
+
+
+def reach(design: Floats) -> Floats:
+    """How far a change in the parameters can move each row's residual."""
+    return np.sqrt(np.einsum("rk,rk->r", design, design)) + 1e-300
+
+
+def after_step(block: Block, step: Floats) -> Block:
+    """Of a block that holds a linear problem: x is the design, and y the target."""
+    return Block(block.x, block.y - block.x @ step, block.weights, block.start)
+
+
+def rows_where(block: Block, chosen: Flags) -> Block:
+    """Some rows of such a block, still stored by column, as its passes are fastest."""
+    rows = np.flatnonzero(chosen)
+    x = block.x.T.take(rows, axis=1).T if block.x.flags.f_contiguous else block.x[rows]
+    return Block(x, block.y[rows], block.weights[rows])
+
+
+def weighted_columns(block: Block) -> Floats:
+    """√w · [design; target] of such a block."""
+    columns, root = np.empty((block.x.shape[1] + 1, len(block.y))), np.sqrt(block.weights)
+    np.multiply(block.x.T, root, columns[:-1])
+    np.multiply(block.y, root, columns[-1])
+    return columns
+
+
+class Piecewise(NamedTuple):
+    """Minimise Σ max(above · r, −below · r) + linear · params + ‖ridge @ params − ridge_target‖²,
+    where r = target − params @ columns.
+
+    A constraint is a row with no cost on one side, and on the other a cost that outweighs its
+    multiplier. Shapes: columns (params, rows); target, above, below (rows); ridge (any, params).
+    """
+
+    columns: Floats
+    target: Floats
+    above: Floats
+    below: Floats
+    linear: Floats
+    ridge: Floats
+    ridge_target: Floats
+
+    @classmethod
+    def empty(cls, size: int) -> "Piecewise":
+        rows, ridge = np.zeros(0), np.zeros((0, size))
+        return cls(ridge.T, rows, rows, rows, np.zeros(size), ridge, rows)
+
+    def objective(self, params: Floats) -> float:
+        residual = self.target - params @ self.columns
+        shrunk = self.ridge @ params - self.ridge_target
+        rows = np.maximum(self.above * residual, -self.below * residual).sum()
+        return float(rows + self.linear @ params + shrunk @ shrunk)
+
+    def with_rows(
+        self, columns: Floats, target: Floats, above: Floats, below: Floats
+    ) -> "Piecewise":
+        return Piecewise(
+            np.concatenate([columns, self.columns], axis=1),
+            np.concatenate([target, self.target]),
+            np.concatenate([above, self.above]),
+            np.concatenate([below, self.below]),
+            *self[4:],
+        )

@@ -1,0 +1,1 @@
+"""Nonlinear least squares, and fixed-point iteration."""

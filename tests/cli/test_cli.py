@@ -1,0 +1,137 @@
+"""`fitd fit`, run as a process."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.sample_files import CLEAN, NAMED, X, Y, text, upload
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "fitd"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT / "service")}
+
+
+def fitd(*arguments, given=b"", **variables):
+    given = given.encode() if isinstance(given, str) else given
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        input=given,
+        capture_output=True,
+        env=ENVIRONMENT | variables,
+        cwd=ROOT,
+        timeout=120,
+    )
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.mark.parametrize("form", ["utf-16", "xlsx"])
+def test_json_is_the_services_reply(client, tmp_path, form):
+    (path := tmp_path / "données 1").write_bytes(NAMED[form])
+    options = {"include": ["covariance", "residuals"]}
+    flags = ["--x=dose", "--degree=2", "--method=qr", "--options", json.dumps(options)]
+    status, output, _ = fitd("fit", path, *flags, "--json")
+    options |= {"model": {"type": "polynomial", "degree": 2}, "method": "qr"}
+    assert status == 0
+    assert json.loads(output) == upload(client, NAMED[form], x="dose", options=options).json()
+
+
+def test_a_request_on_standard_input_and_flags_over_it(client):
+    request = {"x": X, "y": Y, "loss": "linf"}
+    _, output, _ = fitd("fit", "-", "--loss=l1", "--json", given=json.dumps(request))
+    assert json.loads(output) == client.post("/v1/fit", json=request | {"loss": "l1"}).json()
+
+
+def test_the_report_has_parameters_intervals_norms_and_warnings(client):
+    content = text(head="温度\x1b[2J,y\n") + "1,NA\n"
+    status, output, _ = fitd("fit", "-", "--missing=drop", given=content)
+    reply = upload(client, CLEAN).json()
+    slope = reply["parameters"]["Dose"]
+    row = next(line for line in output.splitlines() if line.startswith("温度"))
+    assert status == 0
+    assert list(map(float, row.split()[1:5])) == pytest.approx(
+        [slope["value"], slope["standard_error"], *slope["interval"]], rel=1e-3
+    )
+    assert f"linf {reply['residual_norms']['linf']:.6g}" in output
+    assert "rows_dropped" in output
+    assert "\x1b" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "cause"),
+    [
+        (["absent.csv"], "", "absent.csv: No such file"),
+        (["-"], CLEAN.replace("8.0", "ND"), 'Row 4, column "Response"'),
+        (["-", "--model=cubic"], CLEAN, "four_pl"),
+        (["-", "--loss=l1", '--options={"loss": "l2"}'], CLEAN, "Give it once"),
+        (["-", "--plot=fit.gif"], CLEAN, ".svg or .png"),
+    ],
+    ids=["no file", "bad cell", "bad model", "conflict", "bad picture"],
+)
+def test_errors_go_to_standard_error(arguments, given, cause):
+    status, output, errors = fitd("fit", *arguments, given=given)
+    assert (status > 0, output) == (True, "")
+    assert cause in errors
+    assert "Traceback" not in errors
+
+
+def test_a_damaged_parquet_footer_is_named(tmp_path):
+    content = NAMED["parquet with others"].replace(b"element", b"elem\xffnt")
+    (path := tmp_path / "a.parquet").write_bytes(content)
+    assert fitd("fit", path)[::2] == (
+        1,
+        "fitd: The Parquet file is damaged or cut short. Write it again.\n",
+    )
+
+
+def test_a_failed_group_is_reported_beside_the_others():
+    content = text("a,{x},{y}", "g,x,y\n") + "b,1,?\n"
+    status, output, errors = fitd("fit", "-", "--group-by=g", given=content)
+    assert status == 3
+    assert "== a ==\ny = " in output
+    assert 'b: Row 8, column "y"' in errors
+
+
+def test_the_limits_on_size_do_not_bind():
+    limits = {"FITD_MAX_BODY_BYTES": "10", "FITD_MAX_VALUES": "3", "FITD_MAX_CELLS": "3"}
+    assert fitd("fit", "-", given=CLEAN, **limits)[0] == 0
+
+
+def test_the_documented_commands_run(tmp_path):
+    manual = (ROOT / "docs/cli.md").read_text()
+    commands = re.findall(r"^(?:\$ )?fitd (fit examples/.*)", manual, re.MULTILINE)
+    assert len(commands) >= 4
+    for command in commands:
+        status, output, errors = fitd(
+            *shlex.split(command.replace("--plot ", f"--plot {tmp_path}/"))
+        )
+        assert status == 0, errors
+        assert "Warning" not in output
+    assert (tmp_path / "cooling.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_long_work_shows_progress_and_stops_at_ctrl_c():
+    method = {"type": "gradient_descent", "learning_rate": 1e-12, "batch_size": 1, "tolerance": 0}
+    options = json.dumps({"method": method | {"max_iterations": 100_000_000}})
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [*COMMAND, "fit", "examples/calibration.csv", "--options", options],
+        stderr=terminal,
+        env=ENVIRONMENT,
+        cwd=ROOT,
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while b"Fitting 11 rows" not in shown:
+            shown += os.read(screen, 1000)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == 130
+    assert b"Traceback" not in os.read(screen, 10_000)
+    os.close(screen)

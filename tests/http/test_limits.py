@@ -1,0 +1,171 @@
+"""Limits on size, time and load, and the key."""
+
+import gzip
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pytest
+
+from fitd.http import resources
+from fitd.http.replies import encode
+from fitd.settings import Settings
+from tests.support.serving import ENDLESS, in_process
+
+LINE = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 7, 8, 11]}
+
+
+def polynomial(degree):
+    return {**LINE, "model": {"type": "polynomial", "degree": degree}}
+
+
+def formula(text):
+    return {**LINE, "model": {"type": "formula", "formula": text}}
+
+
+def batch(size):
+    return {"x": LINE["x"], "datasets": [{"y": LINE["y"]}] * size}
+
+
+@pytest.mark.parametrize(
+    ("setting", "limit", "within", "past"),
+    [
+        ("max_body_bytes", 60, LINE, {**LINE, "confidence": 0.12345678901234567}),
+        ("max_values", 10, polynomial(1), {"x": [1] * 6, "y": [1] * 5}),
+        ("max_values", 10, LINE, {**LINE, "unknown": [1]}),
+        ("max_terms", 3, polynomial(2), polynomial(3)),
+        ("max_cells", 15, polynomial(2), polynomial(3)),
+        ("max_degree", 2, polynomial(2), polynomial(3)),
+        ("max_formula_length", 5, formula("a*x+b"), formula("a*x+bb")),
+        ("max_datasets", 2, batch(2), batch(3)),
+        ("max_memory", "64MiB", LINE, {"x": [1] * 10**6, "y": [1] * 10**6}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_limit_is_a_setting_that_its_refusal_names(setting, limit, within, past):
+    path = "/v1/fit/batch" if "datasets" in within else "/v1/fit"
+    with in_process(**{setting: limit}) as client:
+        assert client.post(path, json=within).status_code == 200
+        response = client.post(path, json=past)
+    assert response.status_code in (413, 422)
+    assert f"FITD_{setting.upper()}" in response.json()["detail"]
+
+
+def test_a_gzip_bomb_is_refused():
+    with in_process(max_body_bytes="1MiB") as client:
+        response = client.post("/v1/fit", content=gzip.compress(b" " * 2**24))
+    assert response.status_code == 413
+
+
+def test_an_unknown_compression_is_refused(client):
+    assert client.post("/v1/fit", json=LINE, headers={"content-encoding": "br"}).status_code == 415
+
+
+def test_millions_of_empty_lists_are_refused_before_they_are_built(client):
+    response = client.post("/v1/fit", content=b'{"a":[%b[]]}' % (b"[]," * 5_000_000))
+    assert response.status_code == 413
+
+
+def test_an_error_does_not_grow_with_the_input(client):
+    for body in [
+        {"x": [1] * 10**6, "y": [None] * 10**6},
+        {**LINE, "include": [1] * 10**5},
+        {**LINE, "k" * 10**6: 1},
+        {**LINE, "model": "m" * 10**6},
+    ]:
+        response = client.post("/v1/fit", json=body)
+        assert response.status_code == 422
+        assert len(response.content) < 4096
+
+
+def test_a_matrix_that_would_overflow_gets_an_answer(client):
+    body = {**polynomial(2), "x": [1e200, 2e200, 3e200, 4e200, 5e200], "method": "svd"}
+    assert client.post("/v1/fit", json=body).status_code in (200, 422)
+
+
+def test_the_time_limit_gives_the_best_answer_so_far():
+    with in_process(max_seconds=0.2) as client:
+        reply = client.post("/v1/fit", json=ENDLESS).json()
+    assert (reply["stop_reason"], reply["converged"]) == ("time_limit", False)
+    assert reply["iterations"] > 0
+
+
+@pytest.mark.parametrize(
+    ("full", "setting"),
+    [({"max_queue": 0}, "FITD_MAX_QUEUE"), ({"max_wait_seconds": 0.05}, "FITD_MAX_WAIT_SECONDS")],
+)
+def test_a_full_service_says_so_and_still_answers_small_fits(monkeypatch, full, setting):
+    monkeypatch.setattr(resources, "cores", lambda: 1)
+    with in_process(max_seconds=1, **full) as client, ThreadPoolExecutor() as pool:
+        slow = [pool.submit(client.post, "/v1/fit", json=ENDLESS) for _ in range(3)]
+        refused = next(as_completed(slow)).result()
+        assert client.post("/v1/fit", json=LINE).status_code == 200
+        assert sum(future.done() for future in slow) == 1
+    assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+    assert setting in refused.json()["detail"]
+    assert sorted(future.result().status_code for future in slow) == [200, 200, 503]
+
+
+def test_memory_is_given_back_after_each_request():
+    rows = list(range(20_000))
+    with in_process(max_memory="128MiB") as client:
+        for _ in range(30):
+            assert client.post("/v1/fit", json={"x": rows, "y": rows}).status_code == 200
+            assert client.post("/v1/fit", json={"x": rows, "y": [*rows, 1]}).status_code == 422
+
+
+def test_a_large_reply_is_the_same_in_pieces():
+    table = np.arange(200_000.0).reshape(-1, 2)
+    fits = [{"fit": {"fitted": table[:size, 0], "n": np.float64(size)}} for size in [70_000, 1] * 2]
+    reply = {"a": table.T, "b": table, "c": [], "d": {}, "e": [True, None] * 999, "f": fits}
+    pieces = encode(reply, small=False).pieces
+    assert len(pieces) > 1
+    assert b"".join(pieces) == orjson.dumps(reply, lambda array: array.tolist())
+
+
+def test_the_key_guards_all_of_v1_and_nothing_else():
+    with in_process(api_key="sesame") as client:
+        paths = client.get("/openapi.json").json()["paths"]
+        for path, item in paths.items():
+            for method in item:
+                for wrong in [{}, {"authorization": "Bearer sesam"}, {"authorization": "sesame"}]:
+                    status = client.request(method, path, headers=wrong).status_code
+                    assert status == (401 if path.startswith("/v1") else 200)
+        right = {"authorization": "Bearer sesame"}
+        assert client.post("/v1/fit", json=LINE, headers=right).status_code == 200
+
+
+def test_cors_headers_are_sent_only_to_the_origins_named(client):
+    ours, theirs = {"origin": "https://ours.test"}, {"origin": "https://theirs.test"}
+    header = "access-control-allow-origin"
+    assert header not in client.post("/v1/fit", json=LINE, headers=ours).headers
+    with in_process(cors_origins="https://ours.test, https://other.test", api_key="k") as client:
+        asking = {**ours, "access-control-request-method": "POST"}
+        assert client.options("/v1/fit", headers=asking).headers[header] == ours["origin"]
+        assert client.post("/v1/fit", json=LINE, headers=ours).headers[header] == ours["origin"]
+        assert header not in client.post("/v1/fit", json=LINE, headers=theirs).headers
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000\n", "memory.max": "1073741824\n"},
+        {
+            "cpu/cpu.cfs_quota_us": "100000\n",
+            "cpu/cpu.cfs_period_us": "100000\n",
+            "memory/memory.limit_in_bytes": "1073741824\n",
+        },
+    ],
+)
+def test_a_containers_limits_are_respected(monkeypatch, tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(resources, "_CGROUP", tmp_path)
+    assert (resources.cores(), resources.memory(Settings())) == (1, 2**30)
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[2] / "docs/operations.md").read_text(encoding="utf-8")
+    assert [name for name in Settings.model_fields if f"`FITD_{name.upper()}`" not in page] == []

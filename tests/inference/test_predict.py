@@ -1,0 +1,129 @@
+"""A stored fit, evaluated and inverted."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.support.fits import answer, codes, fit, formula, polynomial, refusal
+
+X = np.linspace(0.5, 12, 30)
+NOISE = 0.01 * np.random.default_rng(0).standard_normal(30)
+STORED = json.loads((Path(__file__).parent / "stored" / "format-1.json").read_text("utf-8"))
+
+
+def stored(client, x, y, **options):
+    return fit(client, x, y, include=["fitted_model"], **options)["fitted_model"]
+
+
+def predict(client, model, **request):
+    return answer(client, "/v1/predict", fitted_model=model, **request)
+
+
+@pytest.mark.parametrize(
+    ("x", "options"),
+    [
+        (1.79e12 + 6e4 * X, {"model": polynomial(3)}),
+        (1.79e9 + X, {"model": "exponential"}),
+        ({"a": X}, {"model": "gaussian", "loss": "huber"}),
+        ({"u": X, "v w": X % 3}, {"model": formula("a*exp(b*u)+c*`v w`")}),
+        (X, {"penalty": "ridge"}),
+    ],
+)
+def test_a_stored_fit_gives_the_fits_own_predictions(client, x, options):
+    reply = fit(
+        client,
+        x,
+        np.exp(-X / 3) + NOISE,
+        predict={"x": x},
+        include=["fitted_model", "fitted"],
+        **options,
+    )
+    assert predict(client, reply["fitted_model"], x=x) == {**reply["predictions"], "warnings": []}
+    np.testing.assert_allclose(reply["predictions"]["y"], reply["fitted"], atol=1e-14)
+
+
+@pytest.mark.parametrize("sample", STORED)
+def test_format_1_still_opens(client, sample):
+    reply = predict(client, sample["fitted_model"], x=sample["x"])
+    for key, wanted in sample["predictions"].items():
+        np.testing.assert_allclose(reply[key], wanted, rtol=1e-12)
+
+
+def test_a_lines_inverse_has_fiellers_interval(client):
+    y = 2 + 0.02 * X + NOISE
+    reply = predict(client, stored(client, X, y), y=[2.1])
+    slope, intercept = np.polyfit(X, y, 1)
+    bound = stats.t.ppf(0.975, 28) ** 2 * ((y - intercept - slope * X) ** 2).sum() / 28
+    x = np.polynomial.Polynomial([0, 1])
+    band = bound * (1 + 1 / 30 + (x - X.mean()) ** 2 / (30 * X.var()))
+    assert reply["x"] == [[pytest.approx((2.1 - intercept) / slope)]]
+    assert reply["intervals"] == [
+        [pytest.approx(((intercept + slope * x - 2.1) ** 2 - band).roots())]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "readings", "wanted"),
+    [
+        (polynomial(2), (X - 4) ** 2, [-1, 1, 100], [[], [3, 5], [-6, 14]]),
+        ("gaussian", np.exp(-((X - 6) ** 2)), [np.exp(-4), 2], [[4, 8], []]),
+        (
+            "four_pl",
+            1 + 1 / (1 + (3 / X) ** 2),
+            [0.5, 1.5, 1.0001, 2.5],
+            [[], [3], [0.0300015], []],
+        ),
+        ("michaelis_menten", 2 * X / (3 + X), [1, 3], [[3], []]),
+        ("logarithmic", np.log(X), [-20, 20], [[np.exp(-20)], [np.exp(20)]]),
+        ("sine", np.sin(X), [0.0], [[np.pi, 2 * np.pi, 3 * np.pi]]),
+    ],
+)
+def test_every_solution_is_found(client, model, y, readings, wanted):
+    reply = predict(client, stored(client, X, y, model=model), y=readings)
+    assert reply["x"] == [pytest.approx(roots) for roots in wanted]
+    assert [len(intervals) for intervals in reply["intervals"]] == [len(roots) for roots in wanted]
+
+
+def test_a_reading_on_the_plateau_has_an_open_interval(client):
+    model = stored(client, X, 1 / (1 + (3 / X) ** 4) + NOISE, model="four_pl")
+    reply = predict(client, model, y=[model["values"][1] - 0.001])
+    (((low, high),),) = reply["intervals"]
+    assert (low < reply["x"][0][0], high) == (True, None)
+    assert codes(reply) == ["extrapolation"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "format_version"),
+        ({"values": [1.0]}, "values"),
+        ({"values": [1.0, "2"]}, "values[1]"),
+        ({"covariance_root": [[1.0], [1.0, 2.0]]}, "covariance_root"),
+        ({"terms": [{"parent": 5, "column": 0, "scale": 1, "shift": 0}] * 2}, "terms"),
+        ({"terms": [{"parent": -1, "column": 9, "scale": 1, "shift": 0}] * 2}, "terms"),
+        ({"formula": "a*x"}, "formula"),
+        ({"columns": []}, "columns"),
+        ({"extra": 1}, "extra"),
+    ],
+)
+def test_a_damaged_model_is_refused(client, change, cause):
+    model = {**stored(client, X, X + NOISE), **change}
+    assert cause in refusal(client, "/v1/predict", fitted_model=model, x=[1])
+
+
+def test_new_points_must_match_the_fit(client):
+    model = stored(client, {"a": X, "b": X**2}, X + NOISE)
+    swapped = predict(client, model, x={"b": [4], "a": [2]})
+    assert swapped == predict(client, model, x=[[2, 4]])
+    assert '"a", "b"' in refusal(client, "/v1/predict", fitted_model=model, x=[1])
+    assert "x[0][1]" in refusal(client, "/v1/predict", fitted_model=model, x=[[1, None]])
+    assert "one column" in refusal(client, "/v1/predict", fitted_model=model, y=[1])
+    assert "either" in refusal(client, "/v1/predict", fitted_model=model)
+
+
+def test_a_line_has_one_solution_at_its_blank(client):
+    model = stored(client, [0, 1, 2, 3, 4], [0, -1, -2, -3, -4])
+    assert predict(client, model, y=[0])["x"] == [[pytest.approx(0, abs=1e-15)]]
