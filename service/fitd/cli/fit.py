@@ -15,10 +15,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from fitd.cli.report import report
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable, start
 from fitd.fitting.spec import FitSpec
+from fitd.presentation.report import report
 from fitd.runtime.budget import Budget, Deadline, Limits
 from fitd.runtime.errors import FitError
 from fitd.tables.choice import Wanted

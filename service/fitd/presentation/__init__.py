@@ -1,0 +1,1 @@
+"""Replies as people read them, for the command line, the service and Python alike."""
