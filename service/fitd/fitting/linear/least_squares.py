@@ -53,7 +53,9 @@ def condition_limit(task: Task) -> float:
 
 def is_well_conditioned(task: Task, factor: Floats) -> bool:
     """Whether the normal equations are accurate enough to have given this factor."""
-    return solve_triangular(factor, task.model.noise, 0.0).condition <= condition_limit(task)
+    # The factor of wide data has too few rows for the kernel, which checks no bounds.
+    inverse = solve_triangular(factors.squared(factor), task.model.noise, 0.0)
+    return inverse.condition <= condition_limit(task)
 
 
 def best_factor(task: Task, rows: Rows, columns: factors.Columns) -> Floats:

@@ -1,0 +1,16 @@
+"""Requests at the edge of what can be fitted get a right answer, or a refusal."""
+
+import numpy as np
+import pytest
+
+from tests.support.fits import fit, plane
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (40, 600)])
+def test_automatic_ridge_takes_more_columns_than_rows(client, shape):
+    x, y, _ = plane(0, *shape)
+    reply = fit(client, x, y, penalty="ridge", include=["fitted"])
+    columns = (x - x.mean(axis=0)) / x.std(axis=0)
+    kernel = columns @ columns.T
+    dual = np.linalg.solve(kernel + reply["selection"]["lambda"] * np.eye(len(y)), y - y.mean())
+    np.testing.assert_allclose(reply["fitted"], y.mean() + kernel @ dual, atol=1e-7)
