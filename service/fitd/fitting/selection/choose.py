@@ -149,8 +149,8 @@ def _selection(
         for trial, each in zip(trials, candidates, strict=True):
             trial["degree"] = each.degree
     if spec.chooses:
-        if not all(0 < each.strength < math.inf for each in candidates):
-            raise FitError("λ would overflow in these units. Rescale x or y.", "/penalty/lambda")
+        strengths = [each.strength for each in candidates]
+        grids.check_strengths(np.min(strengths), np.max(strengths))
         selection["lambda"], selection["standardize"] = best.strength, standardize
         for trial, each in zip(trials, candidates, strict=True):
             trial["lambda"] = each.strength

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
 
 #: The loss on left-out rows, in scaled units, for each λ of a descending list.
 Scorer = Callable[[Floats], Floats]
@@ -14,6 +15,12 @@ Scores = dict[float, float]
 
 #: Two such steps are a factor of 1.47, so the best of a grid is well within 1.5 of the minimum.
 _STEPS_PER_DECADE = 12
+
+
+def check_strengths(lowest: float, highest: float) -> None:
+    """Refuse a range of λ that doubles cannot hold."""
+    if not 0 < lowest <= highest < math.inf:
+        raise FitError("λ would overflow in these units. Rescale x or y.", "/penalty/lambda")
 
 
 def _descending(high: float, decades: float, per_decade: float) -> Floats:
@@ -49,6 +56,7 @@ def search_path(scorer: Scorer, largest: float) -> Scores:
     the scores there are close to it and still moving. A term may yet come in after a long plateau,
     so the rest of the way is tried once a decade."""
     grid, done = _descending(largest, 15, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
+    check_strengths(grid[-1], grid[0])
     scores = scored(scorer, grid[:done])
     while done < len(grid):
         found = list(scores.values())
