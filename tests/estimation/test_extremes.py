@@ -28,3 +28,20 @@ def test_a_path_of_strengths_that_underflows_is_refused_for_that_member_alone(cl
     )["results"]
     assert "Rescale" in tiny["error"]["detail"]
     assert plain["fit"]["coefficients"] == pytest.approx([3, 2], rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "linf", "quantile", "huber", "bisquare"])
+@pytest.mark.parametrize("penalty", [None, "ridge", "lasso"])
+def test_an_automatic_degree_keeps_a_line_that_is_wholly_fixed(client, loss, penalty):
+    x = np.arange(1.0, 9)
+    reply = fit(
+        client,
+        x,
+        2 * x + 0.1 * (-1) ** x,
+        model={"type": "polynomial", "max_degree": 2},
+        loss=loss,
+        penalty=penalty,
+        parameters={"intercept": {"fixed": 0}, "x": {"fixed": 2}},
+    )
+    assert reply["coefficients"][:2] == [0, 2]
+    assert reply["residual_norms"]["linf"] == pytest.approx(0.1, abs=0.1)
