@@ -1,25 +1,29 @@
 """How inner loops are compiled with Numba.
 
-Kernels have fixed signatures. The service loads them all before its first request; the command
-line loads each at its first call, since a fit needs only a few.
+A `kernel` is called from Python, has one signature, and is cached on disk. An `inner` function is
+compiled into the kernels that call it. The service loads every kernel before its first request.
+Elsewhere each is loaded at its first call, since a fit needs only a few.
+
+Kernels check no bounds unless NUMBA_BOUNDSCHECK=1, so whoever calls one answers for the shapes.
 """
 
 import contextlib
 import functools
+import inspect
+import os
 import sys
-import zlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from llvmlite import binding, ir
+import numba
+from llvmlite import ir
 from numba import types
 from numba.core import event
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
-from numba.core.runtime import _nrt_python
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable, typeof_impl
+
+from fitd.runtime import kernel_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,128 +47,110 @@ def kernel(
 ) -> Callable[[Function], Function]:
     """Compile a function that Python calls, for these argument types. A `brief` one keeps the GIL,
     since another thread that took it would be slow to give it back."""
+    options = _options(reorder) | {"nogil": not brief}
 
-    def declare(function: Function) -> Any:
-        # Numba's cache watches only a kernel's own file, but is named after the kernel.
-        function.__qualname__ += f"_{_SHARED_CODE}"
-        declared = _Kernel(function, {}, {"nogil": not brief, **_options(reorder)})
-        _UNLOADED[declared] = arguments
-        return declared
+    def declare(function: Function) -> Function:
+        _KERNELS.append(_Kernel(function, arguments, options))
+        return cast(Function, _KERNELS[-1])
 
     return declare
-
-
-def load_kernels() -> None:
-    """Load or compile every kernel that has been imported."""
-    for declared in list(_UNLOADED):
-        declared.load()
-
-
-@functools.cache
-def _link_runtime() -> None:
-    for name, address in _nrt_python.c_helpers.items():
-        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
-
-
-class _Entries(CompileResultCacheImpl):  # type: ignore[misc]
-    def reduce(self, result: Any) -> Any:
-        """Without the Python environments of the functions that a kernel calls. Only object mode
-        uses those, and loading them would import Numba's code for arrays."""
-        return *super().reduce(result)[:-1], ()
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    _impl_class = _Entries
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first prepares all that compiling needs, which takes a fifth of a second.
-        Cached code needs only the addresses of the runtime's C functions."""
-        _link_runtime()
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
-class _Kernel(CPUDispatcher):  # type: ignore[misc]
-    """Numba's dispatcher, but it takes up its one signature only when it is needed."""
-
-    @global_compiler_lock  # type: ignore[untyped-decorator]
-    def load(self) -> None:
-        if self not in _UNLOADED:
-            return
-        with contextlib.suppress(RuntimeError):  # No folder is writable, so compile at each start.
-            self._cache = _Cache(self.py_func)
-        with event.install_listener("numba:compile", _ANNOUNCER):
-            self.compile(_UNLOADED[self])
-        self.disable_compile()
-        del _UNLOADED[self]
-
-    def _compile_for_args(self, *_: Any) -> Any:
-        """At the first call from Python. If it had to compile, that is done once for all."""
-        self.load()
-        if _ANNOUNCER.said:
-            load_kernels()
-        return self
-
-    def get_call_template(self, *arguments: Any) -> Any:
-        """When another kernel calls this one."""
-        self.load()
-        return super().get_call_template(*arguments)
-
-
-_UNLOADED: dict[_Kernel, tuple[Any, ...]] = {}
 
 
 def inner(
     reorder: bool = False, allocates: bool = False, inline: bool = False
 ) -> Callable[[Function], Function]:
-    """Compile a function that only kernels call. Unless it makes arrays, it counts no references,
-    which on a few rows would cost more than the arithmetic."""
-    options = {"no_cpython_wrapper": True, "_nrt": allocates, "forceinline": inline}
-    return lambda function: _Inner(function, {}, options | _options(reorder))
+    """Let kernels call a function. Unless it `allocates` arrays, it counts no references, which on
+    a few rows would cost more than the arithmetic. From Python it runs uncompiled."""
+    return register_jitable(**_options(reorder), _nrt=allocates, forceinline=inline)
 
 
-class _Inner(CPUDispatcher):  # type: ignore[misc]
-    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        """Numba would compile it again for each constant that is passed to it."""
-        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+def load_kernels() -> None:
+    """Load or compile every kernel that has been imported."""
+    for declared in _KERNELS:
+        declared.load()
 
 
 def _options(reorder: bool) -> dict[str, Any]:
     # An unset `fastmath` would be inherited from whichever caller compiles first.
     fastmath = REORDER if reorder else False
-    return {
-        "nopython": True,
-        "error_model": "numpy",
-        "no_cfunc_wrapper": True,
-        "fastmath": fastmath,
-    }
+    return {"error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
 
 
-def _checksum_of_shared_code() -> str:
-    """Of the files whose functions or constants may be compiled into another file's kernel."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    shared = (text for text in sources if b"runtime.jit" in text or b"IntEnum" in text)
-    return f"{zlib.crc32(b''.join(shared)):08x}"
+class _Kernel:
+    """A function that is compiled, or read from the cache, when it is first needed."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._arguments, self._options = function, arguments, options
+        self._compiled: Callable[..., Any] | None = None
+        # Taken now, since the files may be edited while this process runs.
+        self._source_key = kernel_cache.source_key(Path(inspect.getfile(function)))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self.load())(*arguments)
+
+    def __reduce__(self) -> str:
+        """It pickles by name, as a function does."""
+        return self._function.__name__
+
+    def load(self) -> Callable[..., Any]:
+        with _LOADING:
+            if self._compiled is None:
+                with event.install_listener("numba:compile", _Announcer()):
+                    self._compiled = self._through_cache() or self._compile(cache=False)
+            return self._compiled
+
+    def _compile(self, cache: bool) -> Callable[..., Any]:
+        return numba.njit(self._arguments, cache=cache, **self._options)(self._function)
+
+    def _through_cache(self) -> Callable[..., Any] | None:
+        """`None` if there is nowhere to write, or the disk is full."""
+        checks = "-checked" if numba.config.BOUNDSCHECK else ""
+        name = f"{self._function.__name__}-{self._source_key}{checks}"
+        if folder := kernel_cache.open_folder(name, _CHOSEN_CACHE):
+            with contextlib.suppress(OSError), _caching_in(folder):
+                compiled = self._compile(cache=True)
+                kernel_cache.seal(folder)
+                return compiled
+        return None
 
 
-_SHARED_CODE = _checksum_of_shared_code()
+_KERNELS: list[_Kernel] = []
+#: Re-entrant, since compiling a kernel loads those that it calls.
+_LOADING = threading.RLock()
+#: NUMBA_CACHE_DIR, if it is set.
+_CHOSEN_CACHE = numba.config.CACHE_DIR and os.path.abspath(numba.config.CACHE_DIR)
+
+# One kernel can call another.
+typeof_impl.register(_Kernel, lambda called, _: numba.typeof(called.load()))
+
+
+@contextlib.contextmanager
+def _caching_in(folder: Path) -> Iterator[None]:
+    """Numba has one setting for the whole process, so the caller's is put back."""
+    before = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
+    try:
+        yield
+    finally:
+        numba.config.CACHE_DIR = before
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
-    """Says once that compilation is running, since it takes a while."""
-
-    said = False
+    """Says that compilation is running, since it takes a while."""
 
     def on_start(self, _: object) -> None:
-        if not self.said:
-            self.said = True
-            print("fitd: compiling for this machine, once (under 30 s)...", file=sys.stderr)
+        _announce()
 
     def on_end(self, _: object) -> None:
         pass
 
 
-_ANNOUNCER = _Announcer()
+@functools.cache
+def _announce() -> None:
+    print("fitd: compiling for this machine. Later runs will not wait for this.", file=sys.stderr)
 
 
 def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:

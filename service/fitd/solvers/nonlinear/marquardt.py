@@ -284,7 +284,7 @@ def solve_by_passes(
 ) -> Solution:
     """Minimise a sum of squares, where `linearise(params)` gives the factor there."""
     size = len(start)
-    vectors, factors, numbers = new_state.py_func(size)  # type: ignore[attr-defined]
+    vectors, factors, numbers = new_state(size)
     vectors[TRIAL], vectors[LOWER], vectors[UPPER] = start, lower, upper
     settings = control.tolerance_or(TOLERANCE), control.iterations_or(MAX_ITERATIONS)
     stop, history = Stop.RUNNING, list[float]()
