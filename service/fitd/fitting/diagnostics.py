@@ -58,8 +58,8 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
     if loss.name == "l2":
         outlier = np.abs(studentized) > critical_value(freedom - 1.0, level)
     else:
-        by_sigma = data.weights.kind == "sigma"
-        sizes = robust.sizes_of(whole._replace(y=residuals), by_sigma).y
+        by_variance = loss.is_robust or data.weights.kind == "sigma"
+        sizes = robust.sizes_of(whole._replace(y=residuals), by_variance).y
         scale = outcome.scale
         if loss.is_piecewise:
             signed = np.copysign(sizes, residuals)

@@ -44,7 +44,13 @@ def loss_at(task: Task, params: Floats) -> float:
 
 
 def by_absolute_error(task: Task) -> Task:
-    """The task under a loss that can compare fits. A robust loss cannot: its scale moves."""
+    """The task under a loss that can compare fits. A robust loss cannot: its scale moves.
+
+    Its weights are inverse variances, so the error is √w |r|, as that of `l1` is under `sigma`.
+    """
     if not task.spec.loss.is_robust:
         return task
-    return task._replace(spec=task.spec._replace(loss=Loss("l1")))
+    data = task.data
+    if data.weights.kind == "weights":
+        data = data._replace(weights=data.weights._replace(kind="sigma"))
+    return task._replace(spec=task.spec._replace(loss=Loss("l1")), data=data)

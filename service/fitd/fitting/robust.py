@@ -40,16 +40,16 @@ class CurveSteps(NamedTuple):
         return self.descend(rows, params)
 
 
-def sizes_of(residuals: Block, by_sigma: bool) -> Block:
-    """y becomes |r|, or |r|/σ. Under `sigma` the rows then count equally."""
+def sizes_of(residuals: Block, is_weighted: bool) -> Block:
+    """y becomes √w |r|. Weights are inverse variances, so the rows then count equally."""
     x, sizes, weights, start = residuals
-    if by_sigma:
+    if is_weighted:
         sizes, weights = sizes * np.sqrt(weights), (weights > 0).astype(float)
     return Block(x[:, :0], np.abs(sizes), weights, start)
 
 
-def _reweighted(residuals: Block, by_sigma: bool, loss: str, cut: float) -> Block:
-    kept = PSI[loss].weight(sizes_of(residuals, by_sigma).y / cut)
+def _reweighted(residuals: Block, is_weighted: bool, loss: str, cut: float) -> Block:
+    kept = PSI[loss].weight(sizes_of(residuals, is_weighted).y / cut)
     return Block(residuals.x, residuals.y, residuals.weights * kept, residuals.start)
 
 
@@ -59,7 +59,7 @@ def _with_weights(block: Block, model: Model, params: Floats, *rule: Any) -> Blo
 
 def weighted_rows(task: Task, outcome: Outcome) -> Rows:
     """The task's rows, with their weights in this robust fit."""
-    rule = task.data.weights.kind == "sigma", task.spec.loss.name
+    rule = task.data.weights.kind != "none", task.spec.loss.name
     cut, params = task.spec.loss.tuning * outcome.scale, outcome.solution.params
     return task.data.rows.derive(_with_weights, task.model, params, *rule, cut)
 
@@ -96,21 +96,21 @@ class Robust(NamedTuple):
 
 def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
     model, rows, loss, control = task.model, task.data.rows, task.spec.loss, task.control
-    by_sigma, weight = task.data.weights.kind == "sigma", task.data.survey.weight
-    unit = task.data.unit if by_sigma else 1 / task.data.y_scale
+    is_weighted, weight = task.data.weights.kind != "none", task.data.survey.weight
+    unit = task.data.unit
     params, held, design = start.solution.params, start.held, start.precision.factor[:, :-1]
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
-    root = math.sqrt(rows.count if by_sigma else weight)
+    root = math.sqrt(rows.count)
     scale, length = 0.0, math.inf
     while True:
         residuals = steps.residuals(params, scale * root / math.sqrt(weight))
-        sizes = residuals.view(sizes_of, by_sigma)
+        sizes = residuals.view(sizes_of, is_weighted)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         rounding = EPSILON * _length(design * np.atleast_2d(params)[0]) + 1e-150
         shift = length / root / 2 + 1e-3 * scale  # The median moves by less than the fit did.
         guess = (0.6745 * scale - shift, 0.6745 * scale + shift) if shift < 0.04 * scale else None
         found = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5, guess) / 0.6745
-        earlier, scale = scale, min(max(found, rounding / math.sqrt(weight)), 1e150)
+        earlier, scale = scale, min(max(found, rounding / root), 1e150)
         if scale < earlier / 100:  # These residuals may be too rough for so fine a scale.
             continue
         cut = max(loss.tuning * scale, 1e-300)
@@ -120,7 +120,7 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
         if stop:
             break
         before, iterations = params, iterations + 1
-        reweighted = residuals.view(_reweighted, by_sigma, loss.name, cut)
+        reweighted = residuals.view(_reweighted, is_weighted, loss.name, cut)
         if loss.scale and not reweighted.reduce(_total_weight, operator.add) > 1e-200:
             raise FitError(
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",

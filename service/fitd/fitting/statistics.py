@@ -39,9 +39,10 @@ def noise_of(task: Task, outcome: Outcome) -> tuple[float, float]:
     noise, freedom = plain_noise(outcome.sums, spare, data.y_scale, data.weights)
     if math.isnan(outcome.scale) or not 1e-9 < freedom < math.inf:
         return noise, freedom
-    # Outliers would swell the sum of squares. An M-estimate's scale is of r, a quantile's of w r.
-    typical = math.sqrt(data.survey.weight / data.rows.count)
-    return outcome.scale * (typical if task.spec.loss.is_robust else 1 / typical), freedom
+    # Outliers would swell the squares. An M-estimate's scale is of √w r, a quantile's of w r.
+    if task.spec.loss.is_robust:
+        return outcome.scale, freedom
+    return outcome.scale / math.sqrt(data.survey.weight / data.rows.count), freedom
 
 
 def covariance_root(task: Task, outcome: Outcome) -> Floats | None:
@@ -152,6 +153,5 @@ def statistics_of(task: Task, outcome: Outcome) -> Statistics:
             1 - sums.weighted_squares / total if total else math.nan
         )
     if outcome.method == "irls":
-        known = data.weights.kind == "sigma"
-        statistics["scale"] = outcome.scale * (data.unit if known else 1 / data.y_scale)
+        statistics["scale"] = outcome.scale * data.unit
     return statistics

@@ -147,7 +147,7 @@ class RobustLoss(Strict):
     tuning: Positive | None = None
     """Where down-weighting sets in, in scales. By default 1.345 for huber, 4.685 for bisquare."""
     scale: Positive | None = None
-    """The residuals' scale. By default median(|r|)/0.6745, estimated again at each step."""
+    """The scale of √w r. By default it is estimated from their median size at each step."""
 
     def to_spec(self) -> spec.Loss:
         tuning = self.tuning or PSI[self.type].tuning

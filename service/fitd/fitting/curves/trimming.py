@@ -31,9 +31,10 @@ def unbent(task: Task, plain: Floats) -> Floats | None:
         # A spike through an outlier has the least error, so count the rows that are missed.
         sample = task.data.rows.sample(STACK_ROWS)
         sizes = np.abs([task.model.residuals(sample, start) for start in starts])
+        sizes *= np.sqrt(sample.weights)
         sizes[~np.less(values, 2 * task.data.rows.count)] = np.inf
         cap = 8 * np.median(sizes, axis=1).min() + 1e-300
-        missed = np.minimum(sizes / cap, 1.0) ** 2 @ sample.weights
+        missed = (np.minimum(sizes / cap, 1.0) ** 2).sum(axis=1)
         best = int(missed.argmin()) if missed.min() < 0.9 * missed[best] else best
     return starts[best] if best else None
 

@@ -138,7 +138,8 @@ def _selection(
     standardize: bool,
 ) -> Selection:
     spec, data = task.spec, task.data
-    unit = objective_root(by_absolute_error(task).spec, data)
+    judge = by_absolute_error(task)
+    unit = objective_root(judge.spec, judge.data)
     trials: list[Trial] = [
         {"score": each.score / data.rows.count * unit * unit} for each in candidates
     ]

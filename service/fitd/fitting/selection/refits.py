@@ -69,10 +69,8 @@ def fold_scorer(task: Task, sizes: Floats, refit: Callable[[Task], Solution]) ->
         trials = [trial(task, strength * folds.share, sizes) for strength in strengths.tolist()]
         totals = np.zeros(len(trials))
         for fold in range(folds.number):
-            rest, own = (
-                data._replace(rows=data.rows.derive(folds.masked, fold, inside))
-                for inside in (False, True)
-            )
+            rest = data._replace(rows=data.rows.derive(folds.masked, fold, False))
+            own = judge.data._replace(rows=data.rows.derive(folds.masked, fold, True))
             for index, part in enumerate(trials):
                 task.control.deadline.check()
                 params = refit(part._replace(data=rest)).params
