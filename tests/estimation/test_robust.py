@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.fits import errors, fit
+from tests.support.fits import answer, errors, fit, with_intercept
 
 X = np.arange(1.0, 16)
 #: A line with noise in proportion to x. Row 1 is far out for its own variance, and only for that.
@@ -40,3 +40,54 @@ def test_a_new_reading_has_the_robust_scale_over_the_root_of_its_weight(client):
     curve, reading = (np.ptp(bands[name]) / 2 for name in ("confidence", "prediction"))
     student = 2.1603687  # The 97.5% point on 13 degrees of freedom.
     assert np.sqrt(reading**2 - curve**2) == pytest.approx(student * 5 * RLM["huber"][-1])
+
+
+def sigmoid(x):
+    return 5 + 100 / (1 + (10 / x) ** 1.2)
+
+
+def dose_fits(client, rows, loss, shift=0.0):
+    """Fits to 200 noisy dose-response curves, whose fourth reading is shifted."""
+    x = np.geomspace(0.3, 300, rows)
+    y = np.random.default_rng(rows).normal(sigmoid(x), 3, (200, rows))
+    y[:, 3] += shift
+    members = [{"y": each} for each in y]
+    options = {"model": "four_pl", "loss": loss, "include": ["diagnostics"]}
+    results = answer(client, "/v1/fit/batch", x=x, datasets=members, **options)["results"]
+    return [result["fit"] for result in results]
+
+
+def coverage(fits):
+    intervals = [each["parameters"]["ec50"]["interval"] for each in fits]
+    return np.mean([low <= 10 <= high for low, high in intervals])
+
+
+@pytest.mark.parametrize("loss", RLM)
+@pytest.mark.parametrize("rows", [6, 7, 10])
+def test_intervals_hold_the_truth_on_few_clean_points(client, loss, rows):
+    fits = dose_fits(client, rows, loss)
+    assert coverage(fits) > 0.9
+    assert np.mean([any(each["diagnostics"]["outlier"]) for each in fits]) < 0.06
+
+
+def test_one_wild_point_of_few_is_marked_and_does_no_harm(client):
+    fits = dose_fits(client, 12, "bisquare", shift=45)
+    assert coverage(fits) > 0.88
+    assert np.mean([each["diagnostics"]["outlier"][3] for each in fits]) > 0.95
+
+
+@pytest.mark.parametrize("loss", RLM)
+@pytest.mark.parametrize(("rows", "passed_over"), [(3, 2), (8, 2), (9, 2), (10, 0)])
+def test_the_scale_allows_for_the_parameters_below_five_rows_each(client, loss, rows, passed_over):
+    reply = fit(client, X[2 : rows + 2], Y[2 : rows + 2], loss=loss, include=["residuals"])
+    largest = np.sort(np.abs(reply["residuals"]))[passed_over:]
+    assert reply["statistics"]["scale"] == pytest.approx(np.median(largest) / 0.6745)
+
+
+@pytest.mark.parametrize("wild", [30, 1e6, 9.9e37])
+def test_a_small_line_is_not_captured_by_a_wild_end(client, wild):
+    x, y = np.array([1, 2, 3, 4, 5, 9.0]), np.array([3.1, 4.9, 7.1, 8.9, 11.0, wild])
+    reply = fit(client, x, y, loss="bisquare", include=["diagnostics"])
+    others = np.linalg.lstsq(with_intercept(x[:-1]), y[:-1])[0]
+    assert reply["coefficients"] == pytest.approx(others, abs=0.01)
+    assert np.flatnonzero(reply["diagnostics"]["outlier"]).tolist() == [5]

@@ -64,10 +64,11 @@ def diagnose(task: Task, outcome: Outcome, whole: Block, residuals: Floats) -> D
         if loss.is_piecewise:
             signed = np.copysign(sizes, residuals)
             sizes = np.abs(signed - np.median(signed))
-            scale = float(np.median(sizes)) / 0.6745
+            scale = float(np.median(sizes)) / robust.NORMAL_MEDIAN
         else:
             weights = PSI[loss.name].weight(sizes / (loss.tuning * scale))
             diagnostics["robust_weights"] = spread_over_sent(data, weights)
+            scale = robust.outlier_scale(task, outcome, sizes)
         outlier = sizes > scale * max(3.0, critical_value(float(freedom), level))
     marks = (outlier & visible).tolist()
     if data.kept is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fitd.data.quantiles import weighted_quantile
 from fitd.data.rows import Block, Rows
+from fitd.fitting import small_samples
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.psi import PSI
 from fitd.fitting.task import Held, Model, Outcome, Task, with_residuals
@@ -16,6 +17,9 @@ from fitd.runtime.arrays import EPSILON, Floats
 from fitd.runtime.errors import FitError
 from fitd.solvers.nonlinear.anderson import Anderson
 from fitd.solvers.solution import Solution, Stop
+
+#: The median of |z| for a standard normal z, rounded as in `rlm`.
+NORMAL_MEDIAN = 0.6745
 
 #: Weighted least squares from some params, on rows whose y are the residuals there.
 Improve = Callable[[Rows, Floats], tuple[Floats, Held]]
@@ -64,6 +68,16 @@ def weighted_rows(task: Task, outcome: Outcome) -> Rows:
     return task.data.rows.derive(_with_weights, task.model, params, *rule, cut)
 
 
+def outlier_scale(task: Task, outcome: Outcome, sizes: Floats) -> float:
+    """The scale by which rows are marked, from their sizes √w |r|. It allows for the parameters at
+    every size of data, where the fit's own does so only on small data."""
+    if task.spec.loss.scale:
+        return outcome.scale
+    parameters = small_samples.free_parameters(task, outcome)
+    largest = np.sort(sizes)[min(round(parameters), len(sizes) - 1) :]
+    return max(float(np.median(largest)) / NORMAL_MEDIAN, outcome.scale)
+
+
 def _total_weight(block: Block) -> float:
     return float(block.weights.sum())
 
@@ -102,14 +116,24 @@ def reweight(task: Task, start: Outcome, steps: Steps) -> Robust:
     stop, iterations, history, mixer = Stop.RUNNING, 0, list[float](), Anderson()
     root = math.sqrt(rows.count)
     scale, length = 0.0, math.inf
+    level, parameters = 0.5, small_samples.free_parameters(task, start)
+    if small_samples.is_small(rows.count, parameters):
+        level = small_samples.corrected_median_level(rows.count, parameters)
+    if model.is_linear and (wild := small_samples.outlying_row(task, start)) is not None:
+        others = steps.residuals(params, scale).view(small_samples.without_row, wild)
+        params, held = steps.improve(others, params)
     while True:
         residuals = steps.residuals(params, scale * root / math.sqrt(weight))
         sizes = residuals.view(sizes_of, is_weighted)
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         rounding = EPSILON * _length(design * np.atleast_2d(params)[0]) + 1e-150
         shift = length / root / 2 + 1e-3 * scale  # The median moves by less than the fit did.
-        guess = (0.6745 * scale - shift, 0.6745 * scale + shift) if shift < 0.04 * scale else None
-        found = loss.scale / unit if loss.scale else weighted_quantile(sizes, 0.5, guess) / 0.6745
+        median = NORMAL_MEDIAN * scale
+        guess = (median - shift, median + shift) if shift < 0.04 * scale else None
+        if loss.scale:
+            found = loss.scale / unit
+        else:
+            found = weighted_quantile(sizes, level, guess) / NORMAL_MEDIAN
         earlier, scale = scale, min(max(found, rounding / root), 1e150)
         if scale < earlier / 100:  # These residuals may be too rough for so fine a scale.
             continue

@@ -4,11 +4,15 @@ One wild row can pull the least-squares curve into a step or a spike, which no o
 find its way out of. So the curve is also fitted without the rows that look wild.
 """
 
+import math
+
 import numpy as np
 
 from fitd.data.observations import power_of_two
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.curves.multistart import Multistart
+from fitd.estimation.curves.search import solvable
+from fitd.fitting import small_samples
 from fitd.fitting.curves.stacks import multistart_for
 from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.precision import penalty_at
@@ -16,6 +20,13 @@ from fitd.fitting.task import Task
 from fitd.formula.program import evaluate
 from fitd.runtime.arrays import Floats, Ints
 from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.solution import Control
+
+#: Enough steps to show whether a row matters. The start that wins is refined afterwards.
+_DELETION_ITERATIONS = 30
+#: The most rows that are left out in turn, which is all of them for any named curve's small data.
+_MOST_DELETIONS = 30
 
 
 def unbent(task: Task, plain: Floats) -> Floats | None:
@@ -23,7 +34,12 @@ def unbent(task: Task, plain: Floats) -> Floats | None:
     if task.spec.loss.name in ("l2", "linf"):
         return None
     multistart = multistart_for([task])
-    starts = [plain, *(_fitted_to(multistart, kept) for kept in _tame_rows(multistart, plain))]
+    sets = _tame_rows(multistart, plain)
+    starts = [plain, *(_fitted_to(multistart, kept) for kept in sets)]
+    parameters = small_samples.free_parameters(task)
+    if task.spec.loss.is_robust and small_samples.is_small(task.data.rows.count, parameters):
+        trimmed = [*zip(sets, starts[1:], strict=True), *_without_each_row(multistart, plain)]
+        return _significantly_better(multistart.stack, plain, trimmed, parameters)
     judge = by_absolute_error(task)
     values = [loss_at(judge, start) + penalty_at(task, start, {}) for start in starts]
     best = int(np.nan_to_num(values, nan=np.inf).argmin())
@@ -37,6 +53,49 @@ def unbent(task: Task, plain: Floats) -> Floats | None:
         missed = (np.minimum(sizes / cap, 1.0) ** 2).sum(axis=1)
         best = int(missed.argmin()) if missed.min() < 0.9 * missed[best] else best
     return starts[best] if best else None
+
+
+def _significantly_better(
+    stack: Stack, plain: Floats, trimmed: list[tuple[Ints, Floats]], parameters: float
+) -> Floats | None:
+    """Of fits to some of the rows, as (rows kept, params), the one whose other rows are most surely
+    outliers. On small data, some such fit is nearly exact by chance, so it must pass a test."""
+    squares = _squares(stack, plain)
+    best, lowest = None, math.log(small_samples.FALSE_DELETION_RATE)
+    for kept, params in trimmed:
+        share_left = _squares(stack, params)[kept].sum() / squares.sum()
+        log_p_value = small_samples.log_deletion_p_value(
+            len(squares), len(squares) - len(kept), parameters, share_left
+        )
+        if log_p_value < lowest:
+            best, lowest = params, log_p_value
+    return best
+
+
+def _squares(stack: Stack, params: Floats) -> Floats:
+    """w r² for each row of a stack of one."""
+    residuals = stack.y[0] - evaluate(stack.program, stack.x[0], params, False)[0]
+    return stack.weights[0] * residuals**2
+
+
+def _without_each_row(multistart: Multistart, plain: Floats) -> list[tuple[Ints, Floats]]:
+    """The leave-one-out fits from the least-squares params, as (rows kept, params)."""
+    stack = multistart.stack
+    rows = np.arange(stack.y.shape[1])
+    if len(rows) < len(plain) + 2:
+        return []
+    deleted = np.argsort(-_squares(stack, plain))[:_MOST_DELETIONS]
+    kept = np.array([np.delete(rows, row) for row in deleted])
+    copies = stack.take(np.zeros(len(kept), int))._replace(
+        x=stack.x[0][kept], y=stack.y[0][kept], weights=stack.weights[0][kept]
+    )
+    found = minimise(
+        copies,
+        np.tile(plain, (len(kept), 1, 1)),
+        solvable(multistart.formula, stack, False),
+        Control(multistart.control.deadline, _DELETION_ITERATIONS),
+    )
+    return list(zip(kept, found.params[:, 0], strict=True))
 
 
 def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
