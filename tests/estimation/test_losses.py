@@ -182,15 +182,16 @@ def test_the_median_of_mostly_zeros_is_exactly_zero(client, rows):
     assert fit(client, x, y, loss="l1")["coefficients"] == [0, 0, 0, 0]
 
 
-def test_quantile_errors_are_powells_sandwich(client):
-    x, y, _ = plane(2, 200)
+@pytest.mark.parametrize("rows", [18, 19, 20, 21, 200, 5_002])
+def test_quantile_errors_are_powells_sandwich(client, rows):
+    x, y, random = plane(2, rows)
+    y += random.standard_t(2, rows)  # With long tails, the quartiles set the bandwidth.
     reply = fit(client, x, y, loss={"type": "quantile", "tau": 0.3})
     design, z = with_intercept(x), stats.norm.ppf(0.3)
     residuals = y - design @ reply["coefficients"]
-    share = (1.5 * stats.norm.ppf(0.975) ** 2 * stats.norm.pdf(z) ** 2 / (2 * z * z + 1) / 200) ** (
-        1 / 3
-    )
-    spread = min(residuals.std(ddof=1), stats.iqr(residuals, interpolation="midpoint") / 1.34)
+    share = np.cbrt(1.5 * (stats.norm.ppf(0.975) * stats.norm.pdf(z)) ** 2 / (2 * z * z + 1) / rows)
+    share /= 2 if share > 0.3 else 1
+    spread = min(residuals.std(ddof=1), stats.iqr(residuals) / 1.34)
     width = (stats.norm.ppf(0.3 + share) - stats.norm.ppf(0.3 - share)) * spread
     bread = np.linalg.inv(design.T * stats.norm.pdf(residuals, scale=width) @ design)
     np.testing.assert_allclose(

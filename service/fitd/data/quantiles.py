@@ -18,23 +18,40 @@ def typical_size(values: Floats) -> float:
 
 
 def weighted_quantile(rows: Rows, level: float, guess: tuple[float, float] | None = None) -> float:
-    """The quantile of the blocks' y. Where the weights split exactly there, it is a midpoint.
+    """The quantile of the blocks' y. Where the weights split exactly there, it is a midpoint."""
+    return _close_quantiles(rows, [level], guess)[0]
 
-    The guess or a sample brackets the answer, and one pass gathers what lies in the bracket.
-    """
+
+def interpolated_quantile(rows: Rows, level: float) -> float:
+    """The quantile of rows of equal weight, as R and NumPy give it by default (type 7): it lies at
+    (n − 1) · level along the sorted values, on the line between the two beside it."""
+    position = (rows.count - 1) * level
+    ranks = math.floor(position), math.ceil(position)
+    low, high = _close_quantiles(rows, [(rank + 0.5) / rows.count for rank in ranks])
+    return low + (position - ranks[0]) * (high - low)
+
+
+def _close_quantiles(
+    rows: Rows, levels: list[float], guess: tuple[float, float] | None = None
+) -> list[float]:
+    """The guess or a sample brackets the answers, and one pass gathers what lies in the bracket.
+    `levels` ascend, and must be close together for that to be little."""
     if rows.count <= 2_000:
         _, values, weights, _ = rows.sample(rows.count)
-        return _within((0.0, weights.sum(), [values], [weights]), level)[0]
-    if guess and not math.isnan(found := _within(rows.reduce(_bracket, _merge, *guess), level)[0]):
-        return found
+        return _within((0.0, weights.sum(), [values], [weights]), *levels)
+    if guess:
+        found = _within(rows.reduce(_bracket, _merge, *guess), *levels)
+        if not np.isnan(found).any():
+            return found
     sample = rows.sample(int(rows.count ** (2 / 3)))
     sampled = _bracket(sample, -math.inf, math.inf)
     margin = 1.7 / math.sqrt(len(sample.y))
     while True:
-        low, high = _within(sampled, level - margin, level + margin)
-        low, high = low if level > margin else -math.inf, high if level + margin < 1 else math.inf
-        (found,) = _within(rows.reduce(_bracket, _merge, low, high), level)
-        if not math.isnan(found) or margin >= 1:
+        lowest, highest = levels[0] - margin, levels[-1] + margin
+        low, high = _within(sampled, lowest, highest)
+        low, high = low if lowest > 0 else -math.inf, high if highest < 1 else math.inf
+        found = _within(rows.reduce(_bracket, _merge, low, high), *levels)
+        if not np.isnan(found).any() or margin >= 1:
             return found
         margin *= 4
 

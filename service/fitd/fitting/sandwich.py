@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fitd.data.quantiles import weighted_quantile
+from fitd.data.quantiles import interpolated_quantile
 from fitd.data.rows import Block, Rows
 from fitd.fitting.frame import frame_for
 from fitd.fitting.linear.least_squares import best_factor
@@ -54,7 +54,7 @@ def quantile_covariance(
     weighted = residuals.derive(_weighted)
     total, squares = weighted.reduce(_moments, operator.add)
     deviation = math.sqrt(max(squares - total**2 / count, 0.0) / max(count - 1, 1))
-    quartiles = weighted_quantile(weighted, 0.75) - weighted_quantile(weighted, 0.25)
+    quartiles = interpolated_quantile(weighted, 0.75) - interpolated_quantile(weighted, 0.25)
     # Where most rows fit exactly, the quartiles are only rounding.
     fitted = (
         np.linalg.norm(outcome.precision.factor[:, :-1] * np.atleast_2d(params)[0]) / count**0.5
