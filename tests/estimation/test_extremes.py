@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.fits import answer, fit, plane
+from tests.support.fits import answer, fit, plane, polynomial
 
 
 @pytest.mark.parametrize("shape", [(2, 5), (40, 600)])
@@ -45,3 +45,29 @@ def test_an_automatic_degree_keeps_a_line_that_is_wholly_fixed(client, loss, pen
     )
     assert reply["coefficients"][:2] == [0, 2]
     assert reply["residual_norms"]["linf"] == pytest.approx(0.1, abs=0.1)
+
+
+@pytest.mark.parametrize("loss", ["l1", "linf"])
+@pytest.mark.parametrize("x", [[1, 2, 3, 4, 5], [1, 1, 2, 2, 3, 3, 4, 4, 5, 6]])
+def test_a_degree_is_scored_by_fits_that_never_saw_the_row(client, loss, x):
+    x = np.array(x, float)
+    y = x + 0.2 * np.random.default_rng(0).standard_normal(len(x))
+    top = len(set(x)) - 1
+    reply = fit(client, x, y, model={"type": "polynomial", "max_degree": top}, loss=loss)
+    *_, judged, through_all = reply["selection"]["candidates"]
+
+    def missed(row):
+        options = {"model": polynomial(top - 1), "loss": loss, "predict": {"x": [x[row]]}}
+        others = fit(client, np.delete(x, row), np.delete(y, row), **options)
+        return abs(others["predictions"]["y"][0] - y[row])
+
+    assert judged["score"] == pytest.approx(np.mean([missed(row) for row in range(len(x))]))
+    assert through_all == {"degree": top, "score": None}
+    assert reply["selection"]["degree"] < top
+
+
+def test_a_faint_ridge_does_not_hide_the_error_of_a_curve_through_every_point(client):
+    faint = {"type": "ridge", "lambda": 1e-9}
+    y = [2.1, 3.9, 6.2, 7.8, 10.1]
+    reply = fit(client, [1, 2, 3, 4, 5], y, model="polynomial", loss="l1", penalty=faint)
+    assert min(each["score"] for each in reply["selection"]["candidates"]) > 0.1

@@ -64,8 +64,6 @@ class Subproblem(NamedTuple):
         return rows, extra
 
     def minimise(self, rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:
-        if not self.directions.shape[1]:  # Every parameter is fixed.
-            return Solution(np.empty(0))
         if self.task.spec.loss.name == "linf":
             return solve_minimax(rows, extra, solver, control)
         return solve_quantile(rows, self.task.spec.loss.tau, extra, solver, control)

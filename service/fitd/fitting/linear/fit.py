@@ -79,5 +79,4 @@ def fit_polynomial(task: Task) -> Outcome:
     if spec.loss.name == "l2":
         return least_squares.fit_least_squares(task, model, frame_for(task), methods)
     steps = LinearSteps(task)
-    start = least_squares.fit_least_squares(steps.task, model, steps.frame, steps.methods)
-    return losses.refit(task, start, methods[0], steps)
+    return losses.refit(task, steps.least_squares(), methods[0], steps)

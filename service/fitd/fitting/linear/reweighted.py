@@ -7,7 +7,7 @@ from fitd.fitting.frame import frame_for
 from fitd.fitting.linear import least_squares
 from fitd.fitting.methods import Form, methods_for
 from fitd.fitting.subproblem import linear_rows
-from fitd.fitting.task import Held, Task
+from fitd.fitting.task import Held, Outcome, Task
 from fitd.runtime.arrays import Floats
 from fitd.solvers.lp.piecewise import after_step, weighted_columns
 from fitd.solvers.solution import Control
@@ -24,6 +24,11 @@ class LinearSteps:
         )
         self.methods = methods_for(Form.LASSO if walled else Form.LEAST_SQUARES, "auto", 0)
         self.anchor: tuple[Floats, Rows] | None = None
+
+    def least_squares(self) -> Outcome:
+        """The start for any other loss."""
+        model = least_squares.polynomial_of(self.task)
+        return least_squares.fit_least_squares(self.task, model, self.frame, self.methods)
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         """From exact ones at an earlier point, unless the way from there is long enough to round

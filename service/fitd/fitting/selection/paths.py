@@ -1,6 +1,5 @@
 """Cross-validation of a polynomial by folds, each reduced once and then solved for every λ."""
 
-import functools
 import math
 import operator
 
@@ -11,17 +10,20 @@ from fitd.fitting import robust
 from fitd.fitting.constraints import objective_root
 from fitd.fitting.frame import Frame
 from fitd.fitting.linear import fit as linear
-from fitd.fitting.linear.least_squares import is_well_conditioned, polynomial_of
+from fitd.fitting.linear.least_squares import is_well_conditioned, origin_factor, polynomial_of
+from fitd.fitting.linear.reweighted import LinearSteps
 from fitd.fitting.methods import formulate, methods_for
+from fitd.fitting.norms import minimise_norm
+from fitd.fitting.precision import invert_free
 from fitd.fitting.selection.folds import Folds
 from fitd.fitting.selection.grids import Scorer, Scores, best_of, scored, search_path
-from fitd.fitting.selection.refits import trial
-from fitd.fitting.subproblem import Subproblem
-from fitd.fitting.task import Task, linearised
+from fitd.fitting.selection.refits import fold_scorer, trial
+from fitd.fitting.task import Task
 from fitd.runtime.arrays import Floats
 from fitd.runtime.threads import parallel_map
 from fitd.solvers.linalg import factors
 from fitd.solvers.linear.coordinate_descent import follow_path
+from fitd.solvers.solution import Solution
 
 #: With this many terms, the solves outweigh the Python between them, so threads can share them.
 _WORTH_SHARING = 30
@@ -120,28 +122,35 @@ def lasso_scores(task: Task, sizes: Floats, given: float | None) -> Scores:
     return scores
 
 
+def _folds_determine_the_fit(task: Task, folds: Folds) -> bool:
+    """Whether the rows outside each fold pin down all that the whole data do, with no penalty.
+
+    Where they do not, they say nothing of where the curve passes the rows that are left out.
+    """
+    model = polynomial_of(task)
+    frame, origin = Frame.build(model, task.constraints), model.origin()
+    fixed = dict.fromkeys(frame.pinned[~frame.movable].tolist(), 0.0)
+
+    def rank(factor: Floats) -> int:
+        return int(invert_free(task, frame, factor, origin, fixed).root.shape[1])
+
+    whole = rank(origin_factor(task, model))
+    return all(rank(factor) >= whole for factor in _fold_factors(task, task.data.rows, folds))
+
+
 def piecewise_scorer(task: Task, sizes: Floats) -> Scorer:
-    """For the 1-norm, quantiles and the ∞-norm."""
-    folds, size = Folds.of(task), len(task.model.names)
+    """For the 1-norm, quantiles and the ∞-norm. A model that cannot be judged scores infinity.
 
-    def changes_at(strength: float, params: Floats, design: Floats) -> Floats:
-        part = trial(task, strength * folds.share, sizes)
-        solver = methods_for(formulate(part.spec, size), "auto", size)[0].solver
-        assert solver is not None
-        problem = Subproblem.in_frame(part, Frame.build(task.model, part.constraints), design)
-        rows, extra = problem.linearised(params, math.inf)
-        steps = []
-        for fold in range(folds.number):
-            task.control.deadline.check()
-            rest = rows.derive(folds.masked, fold, False)
-            steps.append(problem.minimise(rest, extra, solver, part.control).params)
-        return np.array(steps) @ problem.directions.T
+    Their minima are often not unique, and a solver stays near its start. So each fold starts from
+    its own least squares: a start from all the rows would already fit those that are left out.
+    """
+    if task.spec.is_penalised or _folds_determine_the_fit(trial(task, 0.0, sizes), Folds.of(task)):
+        return fold_scorer(task, sizes, _piecewise_minimum)
+    return lambda strengths: np.full(len(strengths), math.inf)
 
-    def score(strengths: Floats) -> Floats:
-        near = linear.fit_polynomial(trial(task, strengths[0], sizes))
-        params, design = near.solution.params, near.precision.factor[:, :-1]
-        changes = np.stack([changes_at(each, params, design) for each in strengths], axis=1)
-        columns = functools.partial(linearised, model=task.model, params=params)
-        return folds.scores(task, columns, changes)
 
-    return score
+def _piecewise_minimum(task: Task) -> Solution:
+    size, steps = len(task.model.names), LinearSteps(task)
+    solver = methods_for(formulate(task.spec, size), "auto", size)[0].solver
+    assert solver is not None
+    return minimise_norm(task, steps.least_squares(), solver)[0]

@@ -69,7 +69,7 @@ def fold_scorer(task: Task, sizes: Floats, refit: Callable[[Task], Solution]) ->
         trials = [trial(task, strength * folds.share, sizes) for strength in strengths.tolist()]
         totals = np.zeros(len(trials))
         for fold in range(folds.number):
-            rest = data._replace(rows=data.rows.derive(folds.masked, fold, False))
+            rest = data._replace(rows=data.rows.derive(folds.masked, fold, False), whole=None)
             own = judge.data._replace(rows=data.rows.derive(folds.masked, fold, True))
             for index, part in enumerate(trials):
                 task.control.deadline.check()
