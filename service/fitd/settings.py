@@ -39,6 +39,7 @@ class Settings(BaseSettings):
 
     api_key: SecretStr | None = None
     cors_origins: str = ""
+    allowed_hosts: str = ""
     access_log: bool = True
 
     data_root: Path | None = None
@@ -46,3 +47,14 @@ class Settings(BaseSettings):
 
     def limits(self) -> Limits:
         return Limits(**{limit.name: getattr(self, limit.name) for limit in fields(Limits)})
+
+    def origins(self) -> list[str]:
+        """As a browser writes them: in lower case, and with no final slash."""
+        return [origin.removesuffix("/") for origin in _items(self.cors_origins)]
+
+    def hosts(self) -> list[str]:
+        return _items(self.allowed_hosts)
+
+
+def _items(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()

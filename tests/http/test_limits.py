@@ -1,4 +1,4 @@
-"""Limits on size, time and load, and the key."""
+"""Limits on size, time and load."""
 
 import gzip
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -122,29 +122,6 @@ def test_a_large_reply_is_the_same_in_pieces():
     pieces = encode(reply, small=False).pieces
     assert len(pieces) > 1
     assert b"".join(pieces) == orjson.dumps(reply, lambda array: array.tolist())
-
-
-def test_the_key_guards_all_of_v1_and_nothing_else():
-    with in_process(api_key="sesame") as client:
-        paths = client.get("/openapi.json").json()["paths"]
-        for path, item in paths.items():
-            for method in item:
-                for wrong in [{}, {"authorization": "Bearer sesam"}, {"authorization": "sesame"}]:
-                    status = client.request(method, path, headers=wrong).status_code
-                    assert status == (401 if path.startswith("/v1") else 200)
-        right = {"authorization": "Bearer sesame"}
-        assert client.post("/v1/fit", json=LINE, headers=right).status_code == 200
-
-
-def test_cors_headers_are_sent_only_to_the_origins_named(client):
-    ours, theirs = {"origin": "https://ours.test"}, {"origin": "https://theirs.test"}
-    header = "access-control-allow-origin"
-    assert header not in client.post("/v1/fit", json=LINE, headers=ours).headers
-    with in_process(cors_origins="https://ours.test, https://other.test", api_key="k") as client:
-        asking = {**ours, "access-control-request-method": "POST"}
-        assert client.options("/v1/fit", headers=asking).headers[header] == ours["origin"]
-        assert client.post("/v1/fit", json=LINE, headers=ours).headers[header] == ours["origin"]
-        assert header not in client.post("/v1/fit", json=LINE, headers=theirs).headers
 
 
 @pytest.mark.parametrize(

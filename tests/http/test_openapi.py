@@ -8,10 +8,10 @@ import pytest
 
 from fitd.fitting.methods import METHODS
 from fitd.http import examples
-from fitd.http.app import create_api
+from fitd.http.app import create_app
 from tests.support import api_fuzzing
 
-DOCUMENT = create_api().openapi()
+DOCUMENT = create_app().openapi()
 EXAMPLES = [
     pytest.param(path, example["value"], id=f"{path}-{name}")
     for path, item in DOCUMENT["paths"].items()

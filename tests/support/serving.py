@@ -91,7 +91,14 @@ def in_process(**settings):
     from fitd.http.app import create_app
     from fitd.settings import Settings
 
-    transport = httpx.ASGITransport(create_app(Settings(access_log=False, **settings)))
+    with client_of(create_app(Settings(access_log=False, **settings))) as client:
+        yield client
+
+
+@contextlib.contextmanager
+def client_of(app):
+    """An `httpx.Client` on any ASGI application."""
+    transport = httpx.ASGITransport(app)
 
     async def send(request):
         response = await transport.handle_async_request(request)

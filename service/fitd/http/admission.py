@@ -9,14 +9,17 @@ import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from typing import Self
 
 from fitd.http.replies import RefusedError
 from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
 
+#: Stands for work that is known only to be slow.
+SLOW_SECONDS = sys.float_info.max
 #: The most expected seconds of each lane. Work waits only behind work of its own size.
 #: The last is for sources, which have a far longer deadline.
-_LANES = {"quick": 0.05, "medium": 2.0, "slow": sys.float_info.max, "open-ended": math.inf}
+_LANES = {"quick": 0.05, "medium": 2.0, "slow": SLOW_SECONDS, "open-ended": math.inf}
 #: Requests that hold less than this may use a tenth of the memory that larger ones may not.
 _SMALL_BYTES = 16 * 2**20
 
@@ -81,14 +84,20 @@ class Capacity:
             raise _busy("its memory is taken (FITD_MAX_MEMORY)")
 
 
-class Claim:
-    """The memory that one request holds."""
+class MemoryReservation:
+    """The memory that one request holds, until the end of its `with` block."""
 
     __slots__ = ("_capacity", "_held")
 
     def __init__(self, capacity: Capacity) -> None:
         self._capacity = capacity
         self._held = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.settle(0)
 
     def check(self, size: float) -> None:
         self._capacity.check(self._held, size)

@@ -1,26 +1,26 @@
-"""The application: every route, behind the front that all requests pass through."""
+"""The application: its routes, behind its middleware."""
 
 import importlib
-from collections.abc import Mapping
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
 from fitd.fitting.results import described
-from fitd.http import metrics, page, plot, resources, routes, sources, uploads
+from fitd.http import page, plot, resources, routes, sources, uploads
+from fitd.http.access import AccessMiddleware
 from fitd.http.admission import Capacity
-from fitd.http.endpoint import Endpoint, Worker
-from fitd.http.front import Front
-from fitd.http.logs import AccessLog
-from fitd.http.openapi import SECURITY, Api, describe, refusals
-from fitd.http.replies import RefusedError
+from fitd.http.endpoint import Endpoint
+from fitd.http.metrics import Metrics
+from fitd.http.middleware import RecordingMiddleware
+from fitd.http.openapi import SECURITY, Api, refusals
+from fitd.http.replies import RefusedError, as_response
+from fitd.http.work import Worker
 from fitd.runtime.jit import load_kernels
 from fitd.schema.responses import ModelsReply
 from fitd.settings import Settings
@@ -53,7 +53,7 @@ class Health(TypedDict):
     """The version of fitd."""
 
 
-@router.get("/v1/models", responses=refusals(401), openapi_extra=SECURITY)
+@router.get("/v1/models", responses=refusals(401, 403), openapi_extra=SECURITY)
 async def list_models() -> ModelsReply:
     """The named curves with their formulas and parameters, and the methods."""
     return operations.list_models()
@@ -66,9 +66,9 @@ async def health() -> Health:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def read_metrics() -> Response:
+def read_metrics(request: Request) -> Response:
     """Prometheus metrics, summed over the workers."""
-    return Response(metrics.report(), media_type=CONTENT_TYPE_LATEST)
+    return Response(request.app.state.metrics.report(), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/docs", include_in_schema=False)
@@ -86,51 +86,58 @@ async def docs() -> Response:
 
 async def _no_route(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    headers: Mapping[str, str] = error.headers or {}
+    headers = error.headers or {}
     if error.status_code == 405:
         code, detail = "method_not_allowed", f"This path takes {headers.get('Allow', 'GET')}."
     else:
         code, detail = "not_found", "Nothing is at this path. /docs lists the endpoints."
-    reply = RefusedError(error.status_code, code, detail).reply
-    return Response(reply.pieces[0], reply.status, headers, reply.media_type)
+    return as_response(RefusedError(error.status_code, code, detail, headers).reply)
 
 
-def create_api() -> Api:
-    api = Api(
+def create_app(
+    settings: Settings | None = None, workers: int = 1, metrics: Metrics | None = None
+) -> FastAPI:
+    """The application, to serve or to mount in another.
+
+    It takes the share of the cores and the memory that falls to one process among `workers`.
+    """
+    settings = settings or Settings()
+    app = Api(
         title="fitd",
         summary="Curve fitting that is right in any units, and needs no start values.",
         version=__version__,
+        # Wherever the document is, which holds behind a proxy that strips a prefix too.
+        servers=[{"url": "."}],
+        root_path_in_servers=False,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _no_route},
+        # FastAPI would look for an OpenTelemetry provider at each request.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    for endpoint in ENDPOINTS:
-        describe(api, endpoint)
-    api.include_router(router)
-    api.include_router(page.router)
-    api.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
-    return api
+    threads = resources.worker_threads(workers)
+    memory = resources.worker_memory(settings, workers)
+    app.state.worker = Worker(settings, settings.limits(), Capacity(settings, threads, memory))
+    app.state.metrics = metrics or Metrics()
 
+    # Routes are tried in order, so the busiest go first.
+    app.routes[:0] = ENDPOINTS
+    app.include_router(router)
+    app.include_router(page.router)
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
 
-def create_app(settings: Settings | None = None, workers: int = 1) -> ASGIApp:
-    """The application of one worker among `workers`."""
-    settings = settings or Settings()
-    api = create_api()
-    log = AccessLog() if settings.access_log else None
-    if log:
-        api.router.add_event_handler("shutdown", log.close)
-    threads, memory = resources.worker_threads(workers), resources.worker_memory(settings, workers)
-    worker = Worker(settings, settings.limits(), Capacity(settings, threads, memory))
-    front = Front(api, ENDPOINTS, worker, log)
-    if not settings.cors_origins:
-        return front
-    return CORSMiddleware(
-        front,
-        allow_origins=settings.cors_origins.replace(",", " ").split(),
-        allow_methods=["GET", "POST"],
-        allow_headers=["authorization", "content-encoding", "x-request-id"],
-        expose_headers=["retry-after", "x-request-id"],
-    )
+    # The last to be added is the first to see a request.
+    app.add_middleware(AccessMiddleware, settings)
+    app.add_middleware(RecordingMiddleware, app.state.metrics, settings.access_log)
+    if settings.origins():
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.origins(),
+            allow_methods=["GET", "POST"],
+            allow_headers=["authorization", "content-encoding", "x-request-id"],
+            expose_headers=["retry-after", "x-request-id"],
+        )
+    return app

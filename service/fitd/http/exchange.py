@@ -8,7 +8,7 @@ import zlib
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from fitd.http.admission import Claim
+from fitd.http.admission import MemoryReservation
 from fitd.http.protocol import ARRIVED
 from fitd.http.replies import RefusedError, Reply
 from fitd.runtime.errors import MalformedError, TooLargeError, UnsupportedFormatError
@@ -16,7 +16,7 @@ from fitd.settings import Settings
 
 #: A body that drips in more slowly than this, in bytes a second, counts as stalled.
 _SLOWEST = 16_384
-#: Bytes claimed for each byte of body. With room for its decoding too, bodies that arrive
+#: Bytes reserved for each byte of body. With room for its decoding too, bodies that arrive
 #: together cannot fill the memory and then all be refused.
 _ROOM = 2
 #: Bytes inflated in one turn of the event loop.
@@ -33,7 +33,7 @@ class Exchange:
         self._receive, self._send, self._settings = receive, send, settings
         self._unread = True
 
-    async def read(self, claim: Claim, *, sniff_gzip: bool) -> bytearray:
+    async def read(self, reservation: MemoryReservation, *, sniff_gzip: bool) -> bytearray:
         """The whole body, decompressed."""
         coding = self.headers.get(b"content-encoding", b"identity").lower()
         if coding not in (b"identity", b"gzip", b"x-gzip"):
@@ -44,22 +44,22 @@ class Exchange:
             body = bytearray(self._opened(await self._receive()))
             self._check_size(len(body))
         else:
-            body = await self._gather(claim)
+            body = await self._gather(reservation)
         if coding != b"identity" or (sniff_gzip and body.startswith(b"\x1f\x8b")):
-            return await self._inflate(body, claim)
+            return await self._inflate(body, reservation)
         return body
 
-    async def _gather(self, claim: Claim) -> bytearray:
-        """Memory is claimed as the bytes come, so that a mere promise of them takes none."""
+    async def _gather(self, reservation: MemoryReservation) -> bytearray:
+        """Memory is reserved as the bytes come, so that a mere promise of them takes none."""
         promised = int(self.headers.get(b"content-length", 0))
         self._check_size(promised)
-        claim.check(_ROOM * promised)
+        reservation.check(_ROOM * promised)
         body, start = bytearray(), time.monotonic()
         while self._unread:
             behind = time.monotonic() - start - len(body) / _SLOWEST
             chunk = await self._chunk(self._settings.max_stall_seconds - max(0, behind))
             self._check_size(len(body) + len(chunk))
-            claim.resize(_ROOM * (len(body) + len(chunk)))
+            reservation.resize(_ROOM * (len(body) + len(chunk)))
             body += chunk
         return body
 
@@ -85,7 +85,7 @@ class Exchange:
                 "decompression. Send less data, or ask the operator to raise FITD_MAX_BODY_BYTES."
             )
 
-    async def _inflate(self, packed: bytearray, claim: Claim) -> bytearray:
+    async def _inflate(self, packed: bytearray, reservation: MemoryReservation) -> bytearray:
         body, inflater = bytearray(), zlib.decompressobj(_GZIP)
         try:
             for start in range(0, len(packed), _INFLATE_STEP):
@@ -96,7 +96,7 @@ class Exchange:
                     body += inflater.decompress(rest, _INFLATE_STEP)
                     rest = inflater.unused_data or inflater.unconsumed_tail
                     self._check_size(len(body))
-                    claim.resize(len(packed) + _ROOM * len(body))
+                    reservation.resize(len(packed) + _ROOM * len(body))
                     await asyncio.sleep(0)
             if inflater.eof:
                 return body
@@ -108,7 +108,8 @@ class Exchange:
 
     async def disconnected(self) -> None:
         """Wait, once the body is read, until the client goes away."""
-        await self._receive()
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
 
     async def send(self, reply: Reply) -> None:
         headers = [

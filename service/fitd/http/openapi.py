@@ -1,19 +1,18 @@
 """The OpenAPI document. `make generated` renews its copy in openapi/."""
 
-import inspect
 import json
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Body, FastAPI, Query
-from fastapi.responses import JSONResponse, Response
+from fastapi import FastAPI
 
-from fitd.http.endpoint import JSON, Endpoint
-from fitd.http.replies import PROBLEM_TYPE
+from fitd.http.replies import JSON, PROBLEM_TYPE
 from fitd.schema.problems import Problem
 
-_REFUSALS = {
+_FORM = "multipart/form-data"
+REFUSALS = {
     400: "The body is not what it claims to be.",
     401: "The service has a key, and the request does not.",
+    403: "The request's `Origin` or `Host` is not allowed.",
     408: "The body stalled.",
     413: "A limit on size is exceeded.",
     415: "The format is not read.",
@@ -25,50 +24,7 @@ SECURITY: dict[str, Any] = {"security": [{}, {"key": []}]}
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem, "description": _REFUSALS[status]} for status in statuses}
-
-
-def describe(api: FastAPI, endpoint: Endpoint) -> None:
-    """Give FastAPI a route with the endpoint's signature, for the document and for 405s."""
-
-    def route() -> None:
-        raise AssertionError("Front calls the endpoints itself.")
-
-    for model in filter(None, (endpoint.takes, endpoint.query)):
-        model.model_config["defer_build"] = False
-        model.model_rebuild()
-    examples: Any = {
-        name: {"summary": summary, "value": body}
-        for name, (summary, body) in endpoint.examples.items()
-    }
-    body = Body(media_type=endpoint.media_type, openapi_examples=examples)
-    inputs = {"request": Annotated[endpoint.takes, body]}
-    if endpoint.query:
-        inputs["query"] = Annotated[endpoint.query, Query()]
-    route.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
-            for name, annotation in inputs.items()
-        ]
-    )
-    responses = refusals(*_REFUSALS)
-    gives_json = not isinstance(endpoint.gives, tuple)
-    if not gives_json:
-        binary = {"schema": {"type": "string", "format": "binary"}}
-        responses[200] = {"content": dict.fromkeys(endpoint.gives, binary)}
-    summary, _, description = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
-    api.add_api_route(
-        endpoint.path,
-        route,
-        methods=["POST"],
-        name=endpoint.handler.__name__,
-        summary=summary.rstrip("."),
-        description=description,
-        response_model=endpoint.gives if gives_json else None,
-        response_class=JSONResponse if gives_json else Response,
-        responses=responses,
-        openapi_extra=SECURITY,
-    )
+    return {status: {"model": Problem, "description": REFUSALS[status]} for status in statuses}
 
 
 class Api(FastAPI):
@@ -79,16 +35,30 @@ class Api(FastAPI):
         document["components"]["securitySchemes"] = {
             "key": {"type": "http", "scheme": "bearer", "description": "The FITD_API_KEY, if set."}
         }
-        # FastAPI files every model under application/json.
         for path in document["paths"].values():
             for operation in path.values():
-                for status, response in operation["responses"].items():
-                    if int(status) in _REFUSALS:
-                        response["content"] = {PROBLEM_TYPE: response["content"][JSON]}
+                _mark_problems(operation["responses"])
+                if form := operation.get("requestBody", {}).get("content", {}).get(_FORM):
+                    name = form["schema"]["$ref"].rpartition("/")[2]
+                    _leave_blank(document["components"]["schemas"][name])
         return document
 
 
-if __name__ == "__main__":
-    from fitd.http.app import create_api
+def _mark_problems(responses: dict[str, Any]) -> None:
+    """FastAPI files every model under application/json."""
+    for status, response in responses.items():
+        if int(status) in REFUSALS:
+            response["content"] = {PROBLEM_TYPE: response["content"][JSON]}
 
-    print(json.dumps(create_api().openapi(), indent=1, ensure_ascii=False))
+
+def _leave_blank(form: dict[str, Any]) -> None:
+    """/docs fills a field that has no example with "string" or 0, and would send that."""
+    for name, field in form["properties"].items():
+        if name not in form["required"]:
+            field.setdefault("examples", [field.get("default", "")])
+
+
+if __name__ == "__main__":
+    from fitd.http.app import create_app
+
+    print(json.dumps(create_app().openapi(), indent=1, ensure_ascii=False))

@@ -1,8 +1,13 @@
-"""uvicorn's HTTP protocol, with fewer writes, and the limits on a request's head that it lacks."""
+"""uvicorn's HTTP protocol, with fewer writes, and the limits on a request's head that it lacks.
+
+It also declines an offer to upgrade, where uvicorn would drop the body. Java's client and
+`curl --http2` offer HTTP/2 with every request.
+"""
 
 import asyncio
 from typing import cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 #: In a request's scope once all of its body is here, when reading it needs no timer.
@@ -48,19 +53,48 @@ class Protocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(memoryview(data))
+        except httptools.HttpParserError:
+            self.send_400_response("The request is not valid HTTP/1.1.")
+            return
         if self._head_bytes > _MOST_HEAD_BYTES:
             self.send_400_response("The request's headers are too long.")
         elif self.cycle is None or self.cycle.response_complete:
             self._close_when_idle()
+
+    def _parse(self, data: memoryview) -> None:
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                data = data[offer.args[0] :]
+            self._decline_upgrade()
+
+    def _decline_upgrade(self) -> None:
+        """The parser has stopped after the head, so a new one reads that without the offer."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            raise httptools.HttpParserError
+        lines = [b"%b %b HTTP/%b" % (method, self.url, version)]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's has.
+        self.parser.feed_data(b"\r\n".join([*lines, b"", b""]))
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.scope[ARRIVED] = True  # type: ignore[literal-required]
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            self.scope[ARRIVED] = True  # type: ignore[literal-required]
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._head_bytes = 0

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import orjson
+from starlette.responses import Response
 
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.schema.problems import Problem, problem, problem_for
 
+JSON = "application/json"
 PROBLEM_TYPE = "application/problem+json"
 #: Numbers of an array, and items of a list, that are encoded in one hold of the GIL.
 _ARRAY_PIECE, _LIST_PIECE = 32_768, 256
@@ -19,7 +21,7 @@ class Reply(Record, frozen=True):
     """A body in one or more pieces. A handler returns one for anything but JSON."""
 
     pieces: list[bytes]
-    media_type: str = "application/json"
+    media_type: str = JSON
     status: int = 200
     headers: Mapping[str, str] = {}
 
@@ -34,6 +36,10 @@ class RefusedError(Exception):
 
 def refusal(error: FitError | RefusedError) -> Reply:
     return error.reply if isinstance(error, RefusedError) else _problem_reply(problem_for(error))
+
+
+def as_response(reply: Reply) -> Response:
+    return Response(b"".join(reply.pieces), reply.status, reply.headers, reply.media_type)
 
 
 def _problem_reply(document: Problem, headers: Mapping[str, str] = {}) -> Reply:

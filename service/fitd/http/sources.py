@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import RefusedError
-from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.runtime.errors import FitError
 from fitd.schema.json.cells import Cells
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
@@ -78,13 +78,4 @@ def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply
         reply: Any = job.run(call.budget, scheduler)
     except ClusterError as error:
         raise RefusedError(503, error.code, error.detail, {"retry-after": "5"}) from None
-    except OutOfTimeError as error:
-        raise OutOfTimeError(_with_own_limit(error.detail)) from None
-    for result in reply.get("results", ()):
-        if "error" in result and result["error"]["code"] == OutOfTimeError.code:
-            result["error"]["detail"] = _with_own_limit(result["error"]["detail"])
     return reply
-
-
-def _with_own_limit(detail: str) -> str:
-    return detail.replace("FITD_MAX_SECONDS", "FITD_MAX_SOURCE_SECONDS")

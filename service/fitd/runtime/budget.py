@@ -6,8 +6,10 @@ import time
 import numpy as np
 from msgspec import field
 
+from fitd.runtime.arrays import Flags
 from fitd.runtime.errors import OutOfTimeError
 from fitd.runtime.record import Record
+from fitd.runtime.watchdog import set_flag_at
 
 
 class Limits(Record, frozen=True):
@@ -23,19 +25,38 @@ class Limits(Record, frozen=True):
 class Deadline:
     """Tells a solve when to stop: after some seconds, or when another thread cancels it.
 
-    Compiled loops cannot read a clock, so they watch `flag`, which `cancel` sets. Whoever must
-    have a prompt stop calls `cancel` from a timer.
+    Python code asks `expired` or `check`. Compiled loops cannot read a clock, so they watch `flag`.
+    `setting` is the limit's name, for the refusal.
     """
 
-    __slots__ = ("_end", "flag")
+    __slots__ = ("_end", "_flag", "_watched", "setting")
 
-    def __init__(self, seconds: float = math.inf) -> None:
+    def __init__(self, seconds: float = math.inf, setting: str = "FITD_MAX_SECONDS") -> None:
+        self.setting = setting
+        self.restart(seconds)
+
+    def restart(self, seconds: float) -> None:
+        """Allow this long from now. No work may be running under the deadline."""
         self._end = time.monotonic() + seconds
-        self.flag = np.zeros(1, bool)
+        self._flag = np.zeros(1, bool)
+        self._watched = seconds == math.inf
+
+    @property
+    def flag(self) -> Flags:
+        """An array whose one element turns true at the deadline, or a few milliseconds later.
+
+        The thread that sets it needs the GIL, so a kernel that watches it must release the GIL.
+        """
+        if self.expired():
+            self._flag[0] = True
+        elif not self._watched:
+            self._watched = True
+            set_flag_at(self._end, self._flag)
+        return self._flag
 
     def cancel(self) -> None:
         self._end = min(self._end, time.monotonic())
-        self.flag[0] = True
+        self._flag[0] = True
 
     def expired(self) -> bool:
         return time.monotonic() >= self._end
@@ -48,7 +69,7 @@ class Deadline:
         if time.monotonic() - grace >= self._end:
             raise OutOfTimeError(
                 "The time limit passed before there was an answer. Send less data or a simpler "
-                "model, or ask the operator to raise FITD_MAX_SECONDS."
+                f"model, or ask the operator to raise {self.setting}."
             )
 
 

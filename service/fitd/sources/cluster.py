@@ -45,6 +45,7 @@ class Cluster(Workers):
         shared = {
             "work": cloudpickle.dumps(work),
             "due": time.time() + self.clock.deadline.remaining(),
+            "setting": self.clock.deadline.setting,
             "grace": self.clock.grace,
             "version": __version__,
         }
@@ -108,13 +109,13 @@ def _prepare_worker() -> None:
 
 
 @np.errstate(all="ignore")
-def _run(item: bytes, work: bytes, due: float, grace: float, version: str) -> Any:
+def _run(item: bytes, work: bytes, due: float, setting: str, grace: float, version: str) -> Any:
     if version != __version__:
         return ClusterError(f"A Dask worker has fitd {__version__}. Install {version} there.")
     with _LOADING:
         _prepare_worker()
         function = pickle.loads(work)
-    deadline, finished = Deadline(due - time.time()), threading.Event()
+    deadline, finished = Deadline(due - time.time(), setting), threading.Event()
     clock, worker = Clock(deadline, grace), distributed.get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -123,7 +124,6 @@ def _run(item: bytes, work: bytes, due: float, grace: float, version: str) -> An
         while not finished.wait(_POLL_SECONDS):
             if task.state == "cancelled":
                 clock.grace = 0.0
-            if task.state == "cancelled" or deadline.expired():
                 deadline.cancel()
 
     threading.Thread(target=watch, daemon=True).start()
