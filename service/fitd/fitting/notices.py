@@ -1,5 +1,6 @@
 """The warnings that any fit can have."""
 
+from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.results import Notice
 from fitd.fitting.statistics import is_constant
 from fitd.fitting.task import Outcome, Task
@@ -7,10 +8,31 @@ from fitd.runtime.errors import listed
 from fitd.solvers.solution import Stop
 
 _STOPPED = {
-    Stop.ITERATION_LIMIT: 'reached its limit of iterations. Raise "max_iterations", or use auto',
-    Stop.TIME_LIMIT: "ran out of time, so this is its best so far. Send less data, or use auto",
+    Stop.ITERATION_LIMIT: "reached its limit of iterations",
+    Stop.TIME_LIMIT: "ran out of time, so this is its best so far",
     Stop.STALLED: "stopped making progress short of a minimum",
 }
+
+
+def _remedy(task: Task, outcome: Outcome) -> str:
+    """What would let an unfinished fit converge. Only what the caller can change is named."""
+    stop, choice, model = outcome.solution.stop, task.spec.method, task.model
+    if stop == Stop.ITERATION_LIMIT:
+        remedy = 'Raise "max_iterations"'
+    elif stop == Stop.TIME_LIMIT:
+        remedy = "Send less data, or choose a simpler model"
+    elif outcome.method != "gradient_descent":
+        return "The best fit may lie at infinity: bound or fix a parameter."
+    elif choice.learning_rate is not None and model.is_linear:
+        remedy = 'Raise "learning_rate" or lower "tolerance", or leave both out'
+    elif choice.learning_rate is not None:
+        remedy = 'Give better starts, or leave out "learning_rate"'
+    else:
+        remedy = "Give other starts" if choice.tolerance is None else 'Lower "tolerance"'
+    size = len(model.names)
+    automatic = methods_for(formulate(task.spec, size - model.has_intercept), "auto", size)[0]
+    auto_differs = choice.name not in ("auto", automatic.name)
+    return remedy + (", or use auto." if auto_differs else ".")
 
 
 def notices_for(task: Task, outcome: Outcome) -> list[Notice]:
@@ -20,20 +42,16 @@ def notices_for(task: Task, outcome: Outcome) -> list[Notice]:
     def warn(code: str, message: str) -> None:
         notices.append({"code": code, "message": message})
 
-    if outcome.solution.stop > Stop.CONVERGED:
-        message = f"{outcome.method} {_STOPPED[outcome.solution.stop]}."
-        if outcome.solution.stop == Stop.STALLED:
-            message += (
-                ' Raise "learning_rate" or lower "tolerance", or leave both out, or use auto.'
-                if outcome.method == "gradient_descent"
-                else " The best fit may lie at infinity: bound or fix a parameter."
-            )
-        warn("not_converged", message)
+    converged = outcome.solution.stop <= Stop.CONVERGED
+    if not converged:
+        stopped = _STOPPED[outcome.solution.stop]
+        warn("not_converged", f"{outcome.method} {stopped}. {_remedy(task, outcome)}")
     if precision.unidentified:
         warn(
             "rank_deficient",
             f"The data cannot tell apart {listed(names[k] for k in precision.unidentified)}. "
-            "Fitted values are still right. Remove or fix one of them, or send more varied x.",
+            + ("Fitted values are still right. " if converged else "")
+            + "Remove or fix one of them, or send more varied x.",
         )
     if precision.estimated >= data.rows.count and data.weights.kind != "sigma":
         warn(

@@ -25,7 +25,16 @@ from fitd.solvers.solution import Stop
 STOP_REASONS = [cast(StopReason, stop.name.lower()) for stop in Stop]
 
 
+def _cut_short(task: Task, outcome: Outcome) -> Outcome:
+    """An iterative fit that ends after its deadline has not converged, whatever its last solver
+    says: the search for its start, or a solve inside its loop, may have been stopped early."""
+    if outcome.solution.stop in (Stop.CONVERGED, Stop.STALLED) and task.control.deadline.expired():
+        return outcome._replace(solution=outcome.solution._replace(stop=Stop.TIME_LIMIT))
+    return outcome
+
+
 def report(task: Task, outcome: Outcome, chosen: Selection | None, limits: Limits) -> FitReply:
+    outcome = _cut_short(task, outcome)
     spec, model, solution = task.spec, task.model, outcome.solution
     if not all(map(math.isfinite, outcome.values)):
         raise FitError(

@@ -1,0 +1,51 @@
+"""What a fit says when it has not converged is true, and the remedy that it names works."""
+
+import numpy as np
+import pytest
+
+from fitd.estimation.curves import multistart
+from tests.support.fits import codes, fit, formula, starts
+
+X = np.arange(9.0)
+Y = np.array([4.85, 3.677, 2.584, 1.768, 1.441, 1.276, 0.8528, 0.4831, 0.3652])
+DECAY = formula("a*exp(-b*x)")
+
+
+@pytest.mark.parametrize(
+    ("method", "advised"),
+    [("auto", False), ("levenberg_marquardt", False), ("gradient_descent", True)],
+)
+def test_auto_is_advised_only_where_it_is_another_method(client, method, advised):
+    limited = {"type": method, "max_iterations": 1}
+    reply = fit(client, X, Y, model=DECAY, method=limited, parameters=starts(a=1, b=2))
+    assert codes(reply)[0] == "not_converged"
+    assert ("use auto" in reply["warnings"][0]["message"]) == advised
+
+
+@pytest.mark.parametrize("limit", [1, 500])
+def test_only_a_converged_fit_vouches_for_its_fitted_values(client, limit):
+    reply = fit(
+        client,
+        X,
+        Y,
+        model=formula("a*exp(-b*(x-c))"),
+        method={"type": "auto", "max_iterations": limit},
+        parameters=starts(a=1, b=2, c=1),
+    )
+    message = reply["warnings"][codes(reply).index("rank_deficient")]["message"]
+    assert reply["converged"] == ("still right" in message) == (limit > 1)
+
+
+def test_a_search_that_the_time_limit_cut_short_has_not_converged(client, monkeypatch):
+    search = multistart.search
+
+    def search_until_the_deadline(formula, stack, draw, effort, known, control, judge):
+        found = search(formula, stack, draw, effort, known, control, judge)
+        control.deadline.cancel()
+        control.deadline.flag[0] = False  # As before the timer fires: the last solver sees nothing.
+        return found
+
+    monkeypatch.setattr(multistart, "search", search_until_the_deadline)
+    reply = fit(client, X, Y, model=DECAY)
+    assert (reply["converged"], reply["stop_reason"]) == (False, "time_limit")
+    assert codes(reply) == ["not_converged"]
