@@ -62,12 +62,20 @@ def compare(
     seen = fitting.observed(widest, data, budget)
     reply: CompareReply = {"ranking": [], "failed": []}
     ranked_all = parallel_map(lambda spec: attempt(fitting.rank, spec, seen, budget), specs)
-    for (model, _), found in zip(candidates, ranked_all, strict=True):
+    for index, ((model, _), found) in enumerate(zip(candidates, ranked_all, strict=True)):
         if isinstance(found, FitError):
-            reply["failed"].append({"model": model, "error": problem_for(found)})
+            reply["failed"].append(
+                {"candidate": index, "model": model, "error": problem_for(found)}
+            )
         else:
             reply["ranking"].append(
-                {"model": model, "aicc": found[0], "weight": 0.0, "fit": found[1]}
+                {
+                    "candidate": index,
+                    "model": model,
+                    "aicc": found[0],
+                    "weight": 0.0,
+                    "fit": found[1],
+                }
             )
     reply["ranking"].sort(key=lambda ranked: ranked["aicc"])
     odds = [math.exp((reply["ranking"][0]["aicc"] - r["aicc"]) / 2) for r in reply["ranking"]]

@@ -16,11 +16,12 @@ import orjson
 import pyarrow as pa
 
 from fitd.cli.source import is_source, show_pass
-from fitd.cli.terminal import Progress, printable, start
+from fitd.cli.terminal import Progress, printable
 from fitd.fitting.spec import FitSpec
 from fitd.presentation.report import report
 from fitd.runtime.budget import Budget, Deadline, Limits
 from fitd.runtime.errors import FitError
+from fitd.runtime.threads import start
 from fitd.tables.choice import Wanted
 from fitd.tables.formats import read_file
 from fitd.tables.limits import FileLimits

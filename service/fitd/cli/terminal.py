@@ -5,9 +5,10 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from threading import Thread
+from concurrent.futures import wait
 from typing import TypeVar
+
+from fitd.runtime.threads import start
 
 Result = TypeVar("Result")
 
@@ -18,19 +19,6 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def printable(text: str) -> str:
     """A file's text must not be able to steer the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def start(work: Callable[[], Result]) -> Future[Result]:
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return future
 
 
 class Progress:

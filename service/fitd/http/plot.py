@@ -1,29 +1,15 @@
 """The endpoint that draws a fit."""
 
-from pydantic import ConfigDict, Field
-
 from fitd import plots
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
 from fitd.http.routes import fit_cost
-from fitd.schema.options import Strict
+from fitd.plots.query import PlotQuery
 from fitd.schema.requests import FitRequest
 
 _MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
 _EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 8.6]}
-
-
-class PlotQuery(Strict):
-    # Everything in a query is text.
-    model_config = ConfigDict(strict=False)
-
-    format: plots.Format = "svg"
-    """The kind of picture."""
-    y_name: str = "y"
-    """What the y axis is called."""
-    width: int = Field(plots.DEFAULT_WIDTH, ge=320, le=1600)
-    """In CSS pixels. A PNG has twice as many, to be sharp on any screen."""
 
 
 @endpoint(

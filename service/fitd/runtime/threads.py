@@ -10,7 +10,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -34,7 +34,26 @@ _OWN = _Own()
 def use_threads(count: int) -> None:
     """Let one fit use up to `count` threads. Until this is called, it uses the caller's alone."""
     threadpool_limits(1, "blas")
-    _Pool.helpers = count - 1
+    use_helpers(count - 1)
+
+
+def use_helpers(count: int) -> None:
+    """Let one fit use `count` threads beside its own. BLAS is left for the caller to limit."""
+    _Pool.helpers = count
+
+
+def start(work: Callable[[], Result]) -> Future[Result]:
+    """Begin the work on a thread of its own, which does not keep the process alive."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

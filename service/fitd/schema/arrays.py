@@ -88,9 +88,17 @@ def _unix_seconds(text: object, index: int) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def _holds_dates(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "M"
+
+
 def _numbers(value: Any) -> Floats:
     if isinstance(value, np.ndarray):
-        value = Cells(np.ascontiguousarray(value, np.float64), None)
+        if _holds_dates(value):
+            raise ElementError("holds dates, which can only be x")
+        if value.ndim == 1:
+            return np.ascontiguousarray(value, np.float64)
+        value = [[]]
     if isinstance(value, Cells):
         if value.values.ndim > 1:
             value = [[]]
@@ -109,6 +117,8 @@ def _first_present(cells: list[Any] | Cells) -> object:
 
 def _column(value: Any) -> tuple[Floats, bool]:
     """The column's values, and whether they were dates."""
+    if _holds_dates(value) and value.ndim == 1:
+        return (value - np.datetime64(0, "s")) / np.timedelta64(1, "s"), True
     if isinstance(value, list | Cells) and isinstance(_first_present(value), str):
         return _in_pieces(_read_dates, value), True
     return _numbers(value), False
@@ -182,7 +192,7 @@ def _rows(rows: list[Any] | Cells) -> Columns:
 
 
 def _columns(value: Any) -> Columns:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and not _holds_dates(value):
         value = Cells(np.asarray(value, np.float64), None)
     if isinstance(value, Cells):
         if value.values.ndim == 2:
@@ -191,11 +201,11 @@ def _columns(value: Any) -> Columns:
             return Columns(("x",), value.values[:, None], "numbers")
     elif isinstance(value, dict):
         return _named_columns(value)
-    elif not isinstance(value, list):
+    elif not isinstance(value, list | np.ndarray):
         raise ElementError(
             f"is {_kind(value)}. Send a list of numbers, a list of rows, or an object of columns"
         )
-    elif isinstance(_first_present(value), list):
+    elif isinstance(value, list) and isinstance(_first_present(value), list):
         return _rows(value)
     values, is_date = _column(value)
     return Columns(("x",), values[:, None], "numbers", frozenset("x" if is_date else ""))

@@ -34,6 +34,8 @@ class BatchReply(TypedDict):
 class Ranked(TypedDict):
     """A candidate that could be fitted."""
 
+    candidate: int
+    """Its index in the request."""
     model: dict[str, Any]
     """The candidate's model, as a fit request takes it."""
     aicc: float
@@ -48,6 +50,8 @@ class Ranked(TypedDict):
 class Failed(TypedDict):
     """A candidate that could not be fitted."""
 
+    candidate: int
+    """Its index in the request."""
     model: dict[str, Any]
     """The candidate's model."""
     error: Problem

@@ -9,6 +9,7 @@ from fitd.runtime.errors import FitError, MalformedError
 from fitd.tables.choice import column_names
 from fitd.tables.columns import is_text, kind_of
 from fitd.tables.limits import FileLimits
+from fitd.tables.packed import REQUEST_KEY, PackedRequest, unpack
 from fitd.tables.parquet_pages import pages
 from fitd.tables.table import Table
 
@@ -61,7 +62,7 @@ def read_parquet(data: memoryview, limits: FileLimits) -> Table:
         raise MalformedError("The Parquet file is damaged or cut short. Write it again.") from None
 
 
-def read_arrow(data: memoryview, limits: FileLimits) -> Table:
+def read_arrow(data: memoryview, limits: FileLimits) -> Table | PackedRequest:
     """Either of Arrow's formats: the file (Feather) or the stream."""
     buffer = pa.py_buffer(data)
     is_file = bytes(data[:6]) == b"ARROW1"
@@ -73,6 +74,8 @@ def read_arrow(data: memoryview, limits: FileLimits) -> Table:
             limits.check_bytes(size)
         table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(buffer).read_all()
         limits.check_shape(table.num_rows, table.num_columns)
+        if REQUEST_KEY in (table.schema.metadata or {}):
+            return unpack(table, limits)
         return _table(
             table.select([i for i, f in enumerate(table.schema) if _is_flat(f.type)]), limits
         )

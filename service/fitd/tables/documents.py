@@ -8,6 +8,7 @@ from fitd.schema.requests import BatchRequest, FitRequest
 from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted
 from fitd.tables.jobs import Job
+from fitd.tables.packed import PackedRequest
 
 Decode = Callable[[bytes], Any]
 
@@ -33,6 +34,8 @@ def request_job(text: bytes, decode: Decode, wanted: Wanted, options: dict[str, 
         raise FitError('The file is JSON, but no request. Write it as {"x": [...], "y": [...]}.')
     if wanted != Wanted():
         raise FitError("The file is a JSON request, which has its own x and y. Name no columns.")
+    if isinstance(text, PackedRequest):
+        text.fill(document)
     if "datasets" in document:
         batch = validate(BatchRequest, document | options)
         return Job(batch.to_spec(), [*batch.to_members()])

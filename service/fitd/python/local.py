@@ -1,0 +1,63 @@
+"""Requests answered in this process, by the operations that the service's routes call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fitd import operations, plots
+from fitd.data.dataset import Dataset
+from fitd.estimation.cost import expected_cost
+from fitd.fitting.spec import FitSpec
+from fitd.plots.query import PlotQuery
+from fitd.python.engine import Reply, Request
+from fitd.python.running import run
+from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
+from fitd.schema.validation import validate
+
+#: A generous guess at what evaluating one term of a model at one point takes.
+_SECONDS_PER_VALUE = 1e-7
+
+
+class _Solved:
+    def __init__(self, spec: FitSpec, data: Dataset) -> None:
+        self._spec, self._data = spec, data
+        self._seconds = expected_cost(spec, *data.x.values.shape).seconds
+        self.reply = run(lambda budget: operations.fit(spec, data, budget), self._seconds)
+
+    def fitted_model(self) -> Reply:
+        spec = self._spec._replace(include=frozenset({"fitted_model"}))
+        return _Solved(spec, self._data).reply["fitted_model"]
+
+    def plot(self, options: Mapping[str, Any]) -> bytes:
+        query = dict(validate(PlotQuery, options))
+        return run(lambda budget: plots.plot(self._spec, self._data, budget, **query))[1]
+
+
+class InProcess:
+    """The `Engine` of `fitd.fit` and its like."""
+
+    def fit(self, request: Request) -> _Solved:
+        checked = validate(FitRequest, request)
+        return _Solved(checked.to_spec(), checked.to_dataset())
+
+    def fit_batch(self, request: Request) -> Reply:
+        checked = validate(BatchRequest, request)
+        spec, members = checked.to_spec(), checked.to_members()
+        return run(lambda budget: operations.fit_batch(spec, members, budget))
+
+    def compare(self, request: Request) -> Reply:
+        checked = validate(CompareRequest, request)
+        candidates, data = checked.to_candidates(), checked.to_dataset()
+        return run(lambda budget: operations.compare(candidates, data, budget))
+
+    def predict(self, request: Request) -> Reply:
+        checked = validate(PredictRequest, request)
+        seconds = np.inf  # Inversion is a search, of no known length.
+        if checked.x is not None:
+            terms = len(checked.fitted_model["values"])
+            seconds = _SECONDS_PER_VALUE * len(checked.x.values) * terms
+        return run(lambda budget: operations.predict(checked, budget), seconds)
+
+
+IN_PROCESS = InProcess()

@@ -1,0 +1,61 @@
+"""Work in the caller's process: on all cores, stopped by Ctrl-C, and with nothing left behind."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from concurrent.futures import wait
+from threading import current_thread, main_thread
+from typing import TypeVar
+
+import psutil
+
+from fitd.python.cores import borrowed_cores
+from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.threads import start
+
+Result = TypeVar("Result")
+
+#: Work that is expected to take less has matrices too small for BLAS to use its threads on, and
+#: would spend a tenth of its time on turning them off and on.
+_TINY_SECONDS = 0.001
+#: Work that is expected to take less is over before anyone could press Ctrl-C.
+_BRIEF_SECONDS = 0.05
+#: On Windows, Ctrl-C does not end a wait, so it is taken in pieces.
+_POLL_SECONDS = 0.1
+#: How long work that was told to stop is waited for. Only compiling or one large product of
+#: matrices takes longer, and that ends on its own.
+_STOP_SECONDS = 1.0
+
+
+@functools.cache
+def _limits() -> Limits:
+    """None but memory: a model's triangular factor alone has terms² doubles."""
+    terms = math.isqrt(psutil.virtual_memory().total // 8)
+    unlimited = dict.fromkeys(Limits.__struct_fields__, sys.maxsize)
+    return Limits(**unlimited)._replace(max_terms=terms, max_degree=terms)
+
+
+def run(work: Callable[[Budget], Result], expected_seconds: float = math.inf) -> Result:
+    """Do the work, with no limit on its time."""
+    budget = Budget(_limits(), Deadline())
+    if expected_seconds < _TINY_SECONDS:
+        return work(budget)
+    with borrowed_cores():
+        if expected_seconds < _BRIEF_SECONDS or current_thread() is not main_thread():
+            return work(budget)
+        return _interruptible(work, budget)
+
+
+def _interruptible(work: Callable[[Budget], Result], budget: Budget) -> Result:
+    """Python handles Ctrl-C in the main thread, and not while that is in a compiled loop. So the
+    work gets a thread of its own, and the main one waits to cancel its deadline."""
+    outcome = start(lambda: work(budget))
+    try:
+        while not wait([outcome], _POLL_SECONDS).done:
+            pass
+    except BaseException:
+        budget.deadline.cancel()
+        wait([outcome], _STOP_SECONDS)
+        raise
+    return outcome.result()

@@ -1,0 +1,92 @@
+"""Results: their fields, their text, their plots and their pickles."""
+
+import base64
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fitd
+from fitd.python.view import View
+from tests.support.assays import DOSE, plate, response
+from tests.support.fits import post
+
+PNG = b"\x89PNG"
+
+
+def test_fields_are_alike_both_ways(way):
+    y = np.where(np.arange(24) == 5, np.nan, response())
+    fit = way.fit(DOSE, y, penalty="ridge", missing="drop", include=["residuals", "diagnostics"])
+    assert np.flatnonzero(np.isnan(fit.residuals)).tolist() == [5]
+    assert fit.diagnostics.outlier[5] is None
+    assert fit.parameters["x"].standard_error is None
+    assert fit.selection.lambda_ == fit.to_dict()["selection"]["lambda"] > 0
+    assert "rows_dropped" in [warning.code for warning in fit.warnings]
+    assert fit.x_origin is None
+    with pytest.raises(AttributeError, match=re.escape('include=["covariance"]')):
+        _ = fit.covariance
+    assert not hasattr(fit, "coeficients")
+
+
+def test_a_field_that_is_not_declared_can_be_read():
+    view = View({"novel": {"size": np.float64("inf"), "values": np.array([1, np.nan])}})
+    assert (view.novel.size, view.novel.values) == (None, [1, None])
+
+
+def test_changing_what_was_read_leaves_the_result():
+    fit = fitd.fit(DOSE, response(), include=["fitted"])
+    before = fit.to_dict()
+    fit.fitted[:] = 0
+    fit.to_dict()["coefficients"].clear()
+    fit.fitted_model["values"].clear()
+    assert fit.to_dict() == before
+    assert fit.predict(DOSE).y == pytest.approx(before["fitted"])
+
+
+def test_a_fit_prints_its_table(way):
+    fit = way.fit(DOSE, pd.Series(response(), name="Signal"), model="four_pl", confidence=0.9)
+    assert str(fit).startswith(f"Signal = {fit.equation}\n")
+    assert "90% low" in str(fit)
+    assert re.search(rf"ec50 +{fit.parameters['ec50'].value:.6g} ", str(fit))
+
+
+def test_a_plot_is_the_services(way, client, tmp_path):
+    y = response()
+    fit = way.fit(DOSE, y, model="four_pl")
+    request = {"x": DOSE, "y": y.copy(), "model": "four_pl"}
+    y[:] = 0  # The caller reuses the array.
+    picture = fit.plot(tmp_path / "fit.PNG", width=400, y_name="Signal")
+    expected = post(client, "/v1/plot?format=png&width=400&y_name=Signal", request).content
+    assert picture.content == (tmp_path / "fit.PNG").read_bytes() == expected
+    assert expected.startswith(PNG)
+    for wrong, message in (({"path": "fit.jpg"}, "png"), ({"width": 5}, "width"), ({"z": 1}, "z")):
+        with pytest.raises(fitd.FitError, match=message):
+            fit.plot(**wrong)
+
+
+def test_a_notebook_shows_the_table_and_the_plot():
+    page = fitd.fit({"<script>": DOSE}, response())._repr_html_()
+    assert "&lt;script&gt;" in page and "<script>" not in page
+    assert b"<svg" in base64.b64decode(re.search('base64,(.*)"', page)[1])
+
+
+def test_results_pickle(way):
+    fit = way.fit(DOSE, response(), model="four_pl")
+    batch = way.fit_batch(DOSE, plate(), model="four_pl")
+    comparison = way.compare(DOSE, response(), candidates=[{"model": "four_pl"}])
+    results = [fit, batch, comparison, fit.predict([1]), fit.parameters]
+    copies = pickle.loads(pickle.dumps(results))
+    assert copies == results
+    model = pickle.loads(pickle.dumps(way.load(fit.fitted_model)))
+    for curve in (copies[0], copies[2].best, model):
+        assert curve.predict([1]) == fit.predict([1])
+    assert copies[1][3].invert([50]) == batch[3].invert([50])
+
+
+def test_an_error_pickles(way):
+    with pytest.raises(fitd.FitError) as raised:
+        way.fit([1, 2, 3], [1, None, 3])
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copy), copy.pointer, copy.code) == (str(raised.value), "/y/1", "invalid_request")
