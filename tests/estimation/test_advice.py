@@ -1,10 +1,12 @@
 """What a fit says when it has not converged is true, and the remedy that it names works."""
 
+import re
+
 import numpy as np
 import pytest
 
 from fitd.estimation.curves import multistart
-from tests.support.fits import codes, fit, formula, starts
+from tests.support.fits import codes, fit, formula, refusal, starts
 
 X = np.arange(9.0)
 Y = np.array([4.85, 3.677, 2.584, 1.768, 1.441, 1.276, 0.8528, 0.4831, 0.3652])
@@ -49,3 +51,41 @@ def test_a_search_that_the_time_limit_cut_short_has_not_converged(client, monkey
     reply = fit(client, X, Y, model=DECAY)
     assert (reply["converged"], reply["stop_reason"]) == (False, "time_limit")
     assert codes(reply) == ["not_converged"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"penalty": {"type": "ridge", "lambda": 30}, "weights": 1 + X},
+        {"model": DECAY},
+        {"model": DECAY, "parameters": starts(a=1, b=2)},
+        {"model": DECAY, "parameters": starts(a=1, b=-0.2)},
+        {"model": "exponential"},
+    ],
+)
+def test_the_rate_that_a_divergence_names_converges(client, options):
+    method = {"type": "gradient_descent", "learning_rate": 0.5, "tolerance": 1e-7}
+    detail = refusal(client, x=X, y=Y, method=method, **options)
+    method["learning_rate"] = float(re.search(r"converges at (\S+)\. ", detail)[1])
+    reply = fit(client, X, Y, method=method, **options)
+    assert reply["converged"]
+    assert reply["objective"] == pytest.approx(fit(client, X, Y, **options)["objective"], rel=1e-5)
+
+
+def test_no_rate_is_named_where_none_converges(client):
+    method = {"type": "gradient_descent", "learning_rate": 0.5}
+    detail = refusal(client, x=X + 2020, y=Y, method=method)
+    assert "does not converge" in detail
+    assert "converges at" not in detail
+
+
+def test_descent_with_a_rate_starts_a_curve_at_a_guess_and_never_blames_the_data(client):
+    y = 2 * np.exp(-((X - 4) ** 2) / 4) + 0.02 * (-1) ** X
+    method = {"type": "gradient_descent", "learning_rate": 0.05}
+    peak = formula("a*exp(-(x-4)^2/4)*tanh(b*x)")
+    reply = fit(client, X, y, model="gaussian", method=method)
+    assert (reply["converged"], codes(reply)) == (True, [])
+    assert reply["objective"] == pytest.approx(fit(client, X, y, model="gaussian")["objective"])
+    stuck = fit(client, X, y, model=peak, method={**method, "initial": "zeros"})
+    assert (stuck["stop_reason"], codes(stuck)) == ("stalled", ["not_converged"])

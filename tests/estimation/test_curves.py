@@ -113,7 +113,7 @@ def test_the_textbook_rule_runs_on_a_curve(client):
     request = {"model": formula("a*exp(b*x)"), "parameters": starts(a=1, b=-0.5)}
     method = {"type": "gradient_descent", "learning_rate": 0.01, "max_iterations": 30}
     assert fit(client, X, y, method=method, **request)["coefficients"] == pytest.approx(theta)
-    assert "stable" in refusal(client, x=X, y=y, method={**method, "learning_rate": 9}, **request)
+    assert "diverges" in refusal(client, x=X, y=y, method={**method, "learning_rate": 9}, **request)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "sine", "four_pl"])

@@ -18,8 +18,25 @@ from fitd.solvers.linear.descent import Batches
 from fitd.solvers.linear.reduced import LeastSquares
 from fitd.solvers.solution import Control, Solution, Stop
 
+#: At the largest stable rate, the error in the stiffest direction flips sign for ever. At this
+#: share of it, that error falls by 4% an update, and the softest directions lose little speed.
+_STABLE_SHARE = 0.98
+#: How many rates are tried for a refusal's advice. Each is at most half the one before.
+_RATE_TRIALS = 12
+#: A gap to the minimum of this share of y's variation is only rounding.
+_EXACT_GAP = 1e-9
 
-def descend_polynomial(task: Task, model: PolynomialModel) -> Outcome:
+
+class _DivergenceError(Exception):
+    """A descent ran away. `stable_rate` is 2 / curvature, in the caller's units."""
+
+    def __init__(self, task: Task, scaled_stable_rate: float) -> None:
+        self.stable_rate = scaled_stable_rate / task.data.unit / task.data.unit
+
+
+def descend_polynomial(task: Task) -> Outcome:
+    """Descend on a linear model. Call it through `or_better_rate`, which words a divergence."""
+    model = least_squares.polynomial_of(task)
     choice, size = task.spec.method, len(model.names)
     factor = least_squares.origin_factor(task, model)
     own = Frame.build(model, task.constraints)
@@ -118,17 +135,17 @@ def _start(task: Task, model: PolynomialModel, frame: Frame) -> Floats:
 
 def _textbook(task: Task, batches: Batches, start: Floats, bounds: Floats, rate: float) -> Solution:
     if not np.isfinite(batches.factor**2).all():
-        raise _divergence(task, 0.0)
+        raise _DivergenceError(task, 0.0)
     scaled_rate = rate * task.data.unit * task.data.unit
     stable = descent.largest_stable_rate(batches)
     if scaled_rate > stable and batches.size >= len(batches.data):
-        raise _divergence(task, stable)
+        raise _DivergenceError(task, stable)
     found = descent.descend_textbook(
         batches, start, bounds, scaled_rate, task.spec.method.seed, task.control
     )
     first, last = (np.linalg.norm(batches.factor @ np.append(p, -1)) for p in (start, found.params))
     if not math.isfinite(last) or (scaled_rate > stable and last > 10 * first):
-        raise _divergence(task, stable)
+        raise _DivergenceError(task, stable)
     return found
 
 
@@ -150,26 +167,69 @@ def descend_curve(
     )
     worst = np.max(found.history, initial=0.0)
     if not math.isfinite(worst) or (scaled_rate > stable and found.history[-1] > first):
-        raise _divergence(task, stable)
+        raise _DivergenceError(task, stable)
     return found
 
 
-def judged(task: Task, outcome: Outcome, gap: float) -> Outcome:
-    """Short steps do not prove a minimum. `gap` is the objective's excess over the real one."""
+def judged(task: Task, outcome: Outcome, gap: float, from_guess: bool = False) -> Outcome:
+    """Short steps do not prove a minimum. `gap` is the objective's excess over the real one.
+
+    A guess from the data is close before any step, so from there the gap must also be under the
+    residuals' variance, which puts each parameter within a standard error of its best value.
+    """
     choice, variation = task.spec.method, outcome.sums.variation
-    allowed = 1e-9 if choice.learning_rate is None and choice.tolerance is None else 0.01
+    allowed = _EXACT_GAP if choice.learning_rate is None and choice.tolerance is None else 0.01
     floor = (1e-22 if variation else allowed**2) * task.data.survey.weight
-    if outcome.solution.stop == Stop.CONVERGED and gap > allowed * variation + floor:
+    most = allowed * variation
+    if from_guess:
+        most = min(most, outcome.objective / task.data.rows.count + _EXACT_GAP * variation)
+    if outcome.solution.stop == Stop.CONVERGED and gap > most + floor:
         return outcome._replace(solution=outcome.solution._replace(stop=Stop.STALLED))
     return outcome
 
 
-def _divergence(task: Task, stable: float) -> FitError:
-    largest = stable / task.data.unit / task.data.unit
-    where = "for these data" if task.model.is_linear else "at the start"
-    return FitError(
-        f"Gradient descent diverges at this learning_rate. The largest stable rate {where} is "
-        f"{largest:.6g}. Use a smaller one, or leave it out and the method finds its own.",
+def check_rate(task: Task, factor: Floats) -> None:
+    """Refuse a learning rate that is unstable at the point where a curve has this factor."""
+    rate = task.spec.method.learning_rate
+    if rate is not None:
+        stable = descent.largest_stable_rate(Batches.whole(factor))
+        if rate * task.data.unit * task.data.unit > stable:
+            raise _DivergenceError(task, stable)
+
+
+def or_better_rate(descend: Callable[[Task], Outcome], task: Task) -> Outcome:
+    """The outcome of the descent or, where it diverges, a refusal that names a rate which does not.
+
+    That rate has been tried, with the caller's own start, tolerance and limit of iterations.
+    """
+    try:
+        return descend(task)
+    except _DivergenceError as error:
+        limit = error.stable_rate
+    rate = _STABLE_SHARE * min(limit, task.spec.method.learning_rate or limit)
+    advice = "No smaller rate was found that is stable. Leave it out"
+    for _ in range(_RATE_TRIALS):
+        rate = float(f"{rate:.3g}")  # What is tried is what the message shows.
+        if not rate > 0 or task.control.deadline.expired():
+            break
+        method = task.spec.method._replace(learning_rate=rate)
+        try:
+            found = descend(task._replace(spec=task.spec._replace(method=method))).solution
+        except _DivergenceError as error:
+            rate = min(_STABLE_SHARE * error.stable_rate, rate / 2)
+            continue
+        advice = f"It converges at {rate}. Use that, or leave it out"
+        if found.stop != Stop.CONVERGED:
+            advice = (
+                "Even the largest stable rate does not converge here, with this start and these "
+                "limits. Leave it out"
+            )
+        break
+    advice += ", and the method finds its own."
+    if task.model.is_linear:  # A curve's limit moves with its parameters.
+        advice += f" Rates are stable below {limit:.6g}."
+    raise FitError(
+        f"Gradient descent diverges at this learning_rate. {advice}",
         "/method/learning_rate",
         "diverges",
     )

@@ -26,13 +26,20 @@ def _remedy(task: Task, outcome: Outcome) -> str:
     elif choice.learning_rate is not None and model.is_linear:
         remedy = 'Raise "learning_rate" or lower "tolerance", or leave both out'
     elif choice.learning_rate is not None:
-        remedy = 'Give better starts, or leave out "learning_rate"'
+        remedy = 'Give other starts, or leave out "learning_rate" and "initial"'
     else:
         remedy = "Give other starts" if choice.tolerance is None else 'Lower "tolerance"'
     size = len(model.names)
     automatic = methods_for(formulate(task.spec, size - model.has_intercept), "auto", size)[0]
     auto_differs = choice.name not in ("auto", automatic.name)
     return remedy + (", or use auto." if auto_differs else ".")
+
+
+def is_stranded(task: Task, outcome: Outcome) -> bool:
+    """Whether gradient descent left a curve short of a minimum. Its slopes there, which may all be
+    zero, then say nothing of what the data can determine."""
+    unfinished = outcome.solution.stop > Stop.CONVERGED
+    return unfinished and outcome.method == "gradient_descent" and not task.model.is_linear
 
 
 def notices_for(task: Task, outcome: Outcome) -> list[Notice]:
@@ -46,7 +53,7 @@ def notices_for(task: Task, outcome: Outcome) -> list[Notice]:
     if not converged:
         stopped = _STOPPED[outcome.solution.stop]
         warn("not_converged", f"{outcome.method} {stopped}. {_remedy(task, outcome)}")
-    if precision.unidentified:
+    if precision.unidentified and not is_stranded(task, outcome):
         warn(
             "rank_deficient",
             f"The data cannot tell apart {listed(names[k] for k in precision.unidentified)}. "

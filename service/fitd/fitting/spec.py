@@ -54,7 +54,7 @@ class MethodChoice(Record, frozen=True):
     max_iterations: int | None = None
     tolerance: float | None = None
     learning_rate: float | None = None
-    initial: str = "zeros"
+    initial: str | None = None
     seed: int = 0
     batch_size: int | None = None
 

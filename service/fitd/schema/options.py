@@ -229,8 +229,8 @@ class GradientDescentMethod(_Iterative):
     """The method's name."""
     learning_rate: Positive | None = None
     """α in θ ← θ − α ∇(objective / 2), in your units. Without it, the method finds its own."""
-    initial: Literal["zeros", "random"] = "zeros"
-    """Where the parameters of a linear or polynomial model begin, if they have no `start`."""
+    initial: Literal["zeros", "random"] | None = None
+    """Where parameters with no `start` begin. By default at zeros, but a curve's at a guess."""
     seed: Seed = 0
     """Decides the random start, and the order of rows in mini-batches."""
     batch_size: Annotated[int, Field(ge=1, le=10**12), _WHOLE] | None = None

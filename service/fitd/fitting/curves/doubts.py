@@ -8,6 +8,7 @@ import numpy as np
 from fitd.data.rows import Block
 from fitd.fitting.curves.model import CurveModel
 from fitd.fitting.curves.passes import Passes
+from fitd.fitting.notices import is_stranded
 from fitd.fitting.precision import lengths
 from fitd.fitting.results import Notice
 from fitd.fitting.task import Outcome, Task, linearised
@@ -32,6 +33,8 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
         )
         notices.append({"code": "unused_column", "message": message})
 
+    if is_stranded(task, outcome):
+        return notices
     precision = outcome.precision
     suspect = outcome.solution.stop == Stop.STALLED or is_suspect(
         model.formula,
@@ -115,7 +118,7 @@ def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> l
             sample = sample._replace(y=model.values(sample.x, params))
         irregular, unstable = _profile(model, outcome, sample, errors, tested)
         vague |= (irregular & unsure) | (swings & (shaping | unstable))
-    if outcome.solution.stop == Stop.STALLED and outcome.method != "gradient_descent":
+    if outcome.solution.stop == Stop.STALLED:
         vague |= shaping & ~vague.any()
     vague[list(outcome.held)] = False
     return [name for name, is_vague in zip(model.names, vague, strict=True) if is_vague]

@@ -74,7 +74,8 @@ def _least_squares(tasks: Sequence[Task]) -> list[Outcome | FitError]:
         if not found.costs[k] < math.inf:
             outcomes.append(_not_finite(task, solution.params, multistart.given is not None))
         elif first.spec.method.name == "gradient_descent":
-            outcomes.append(_by_gradient_descent(task, solution))
+            descend = functools.partial(_by_gradient_descent, minimum=solution)
+            outcomes.append(gradient_descent.or_better_rate(descend, task))
         elif not is_stacked(first):
             outcomes.append(_by_passes(task, multistart, solution))
         elif is_special or _held(task, solution.params) or not found.conditions[k] < 1e10:
@@ -113,15 +114,22 @@ def _usual(task: Task, params: Floats) -> Floats:
 def _by_gradient_descent(task: Task, minimum: Solution) -> Outcome:
     multistart, bounds, rows = multistart_for([task]), bounds_of(task), task.data.rows
     passes, start = Passes(task, rows), np.clip(gradient_descent.textbook_start(task), *bounds)
-    if task.spec.method.learning_rate is None or not np.isfinite(passes.factor(start)).all():
+    # Most curves are flat where all their parameters are zero, so that start must be asked for.
+    is_chosen = task.spec.method.learning_rate and task.spec.method.initial
+    if not (is_chosen and np.isfinite(passes.factor(start)).all()):
         start = np.clip(multistart.rough_start(), *bounds)
     found = gradient_descent.descend_curve(task, passes.factor, start, bounds)
-    lowest = outcome_at(
-        task, descend_from(task, rows, minimum.params, multistart.control)
-    ).objective
+    best = outcome_at(task, descend_from(task, rows, minimum.params, multistart.control))
     outcome = outcome_at(task, found._replace(params=_usual(task, found.params)))
     outcome = outcome._replace(method="gradient_descent")
-    return gradient_descent.judged(task, outcome, outcome.objective - lowest)
+    from_guess = not is_chosen and multistart.given is None
+    outcome = gradient_descent.judged(task, outcome, outcome.objective - best.objective, from_guess)
+    if outcome.solution.stop != Stop.CONVERGED:
+        # Too long a step need not overflow: it may circle the minimum, or leap onto a plateau.
+        gradient_descent.check_rate(task, passes.factor(best.solution.params))
+    if outcome.solution.stop == Stop.STALLED:
+        gradient_descent.check_rate(task, passes.factor(start))
+    return outcome
 
 
 def under_loss(task: Task, start: Outcome) -> Outcome:

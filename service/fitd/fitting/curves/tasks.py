@@ -70,7 +70,7 @@ def check_options(spec: FitSpec, curve: Curve, limits: Limits) -> None:
         ("/method/batch_size", spec.method.batch_size, "Leave it out."),
         (
             "/method/initial",
-            spec.method.initial != "zeros" and not spec.method.learning_rate,
+            spec.method.initial == "random" and not spec.method.learning_rate,
             "Give a learning_rate, or starts.",
         ),
     ):

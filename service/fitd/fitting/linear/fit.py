@@ -75,7 +75,7 @@ def fit_polynomial(task: Task) -> Outcome:
     size = len(model.names)
     methods = methods_for(formulate(spec, size - model.has_intercept), spec.method.name, size)
     if spec.method.name == "gradient_descent":
-        return gradient_descent.descend_polynomial(task, model)
+        return gradient_descent.or_better_rate(gradient_descent.descend_polynomial, task)
     if spec.loss.name == "l2":
         return least_squares.fit_least_squares(task, model, frame_for(task), methods)
     steps = LinearSteps(task)
