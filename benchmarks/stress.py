@@ -7,7 +7,6 @@ import argparse
 import gzip
 import random
 import re
-import subprocess
 import sys
 import tempfile
 import threading
@@ -15,13 +14,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks import stress_load as load
 from benchmarks.stress_load import MIB, Request, memory, repeat_for, send
-from tests.support.serving import free_port, serving
+from tests.support.nginx import nginx
+from tests.support.serving import serving
 
 
 class Tally(Counter):
@@ -162,25 +161,10 @@ def soak(seconds=600):
 
 def failover():
     """Behind deploy/nginx.conf, stopping one of two replicas under load loses no request."""
-    site = (Path(__file__).parent.parent / "deploy/nginx.conf").read_text()
-    port, mix, tally = free_port(), _mix(), Tally()
-    with serving() as first, serving() as second, tempfile.TemporaryDirectory() as folder:
-        site = site.replace("listen 8080", f"listen 127.0.0.1:{port}")
-        for name, replica in [("replica-1:8000", first), ("replica-2:8000", second)]:
-            site = site.replace(name, replica.removeprefix("http://"))
-        uses = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        paths = "".join(f"{use}_temp_path {use};" for use in uses)
-        config = Path(folder, "nginx.conf")
-        config.write_text(f"daemon off; pid pid; events {{}} http {{ {paths}\n{site} }}")
-        Path(folder).chmod(0o755)
-        with subprocess.Popen(["nginx", "-p", folder, "-c", config, "-e", "error.log"]) as nginx:
-            try:
-                time.sleep(1)
-                threading.Timer(5, first.process.terminate).start()
-                proxy = f"http://127.0.0.1:{port}"
-                repeat_for(12, *[lambda: tally.send(proxy, random.choice(mix))] * 12)
-            finally:
-                nginx.terminate()
+    mix, tally = _mix(), Tally()
+    with serving() as first, serving() as second, nginx(first, second) as proxy:
+        threading.Timer(5, first.process.terminate).start()
+        repeat_for(12, *[lambda: tally.send(proxy, random.choice(mix))] * 12)
         served = [len(re.findall('"POST"', replica.log())) for replica in (first, second)]
         stopped = first.process.poll() == 0
     print(f"  {dict(tally)}; the replicas served {served}")

@@ -24,14 +24,15 @@ x-container: &container
 
 x-replica: &replica
   <<: *container
-  # Long enough for the requests in flight, which FITD_MAX_SECONDS bounds.
-  stop_grace_period: 2m
+  # Above FITD_MAX_SOURCE_SECONDS. A container stops as soon as its requests are answered.
+  stop_grace_period: &drain 62m
   networks: [default, cluster]
   # A source's interleaved groups are sorted through a file, which must not be in memory.
   volumes: ["${FITD_DATA:-no-data}:/data:ro", /var/tmp]
   environment:
     TMPDIR: /var/tmp
     FITD_API_KEY: ${FITD_API_KEY:-}
+    FITD_ALLOWED_HOSTS: ${FITD_ALLOWED_HOSTS:-localhost}
     FITD_CORS_ORIGINS: ${FITD_CORS_ORIGINS:-}
     FITD_DATA_ROOT: ${FITD_DATA:+/data}
     FITD_SCHEDULER: ${FITD_SCHEDULER:-}
@@ -50,6 +51,9 @@ services:
   nginx:
     image: nginxinc/nginx-unprivileged:stable-alpine
     restart: unless-stopped
+    # It is stopped first, and must pass on the replies that the replicas still owe.
+    stop_signal: SIGQUIT
+    stop_grace_period: *drain
     cap_drop: [ALL]
     ports: ["127.0.0.1:8000:8080"]
     volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]

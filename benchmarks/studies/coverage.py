@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.studies.calls import fit, predict
-from benchmarks.studies.truths import FUNCTIONS
 from benchmarks.tables import heading, line, verdict
+from tests.support.truths import FUNCTIONS
 
 _REPEATS = 3_000
 _EVEN, _DOSES = np.linspace(0, 10, 30), np.geomspace(0.03, 300, 30)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import curve_fit, least_squares
 
 from benchmarks.studies.calls import fit
-from benchmarks.studies.truths import FUNCTIONS, draw
 from benchmarks.tables import heading, line, verdict
 from fitd.models.curves.named import NAMED_CURVES
+from tests.support.truths import FUNCTIONS, draw
 
 _SETS = 200
 #: lmfit's own models that can guess their starts, and whether each needs a constant added.

@@ -1,7 +1,8 @@
 """Generate a Python and a TypeScript client, type-check their use, and run it against a server.
 
-Run `python -m tests.clients.check`. It needs Node.js, and installs the generators in a temporary
-folder, since openapi-python-client wants an older httpx than the tests use.
+Run `python -m tests.clients.check`. It also makes a fit from Java. It needs Node.js and a JDK, and
+installs the generators in a temporary folder, since openapi-python-client wants an older httpx
+than the tests use.
 """
 
 import re
@@ -34,6 +35,7 @@ node_modules/.bin/tsc --strict --module nodenext use_client.mts example.mts
 node use_client.mjs {url}
 node example.mjs
 """
+JAVA_STEPS = "java UseClient.java {url}"
 
 #: By language, the file for the docs' example, and a line that fails unless it got a fit.
 EXAMPLES = {
@@ -51,7 +53,7 @@ if __name__ == "__main__":
             Path(folder, name).write_text(code.replace("http://127.0.0.1:8000", url) + check)
         scripts = [
             steps.format(python=shlex.quote(sys.executable), url=url)
-            for steps in (PYTHON_STEPS, TYPESCRIPT_STEPS)
+            for steps in (PYTHON_STEPS, TYPESCRIPT_STEPS, JAVA_STEPS)
         ]
         jobs = [subprocess.Popen(["sh", "-ec", script], cwd=folder) for script in scripts]
         statuses = [job.wait() for job in jobs]

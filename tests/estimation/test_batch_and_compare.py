@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.studies.truths import draw
 from fitd.models.curves.named import NAMED_CURVES
 from tests.support.fits import answer, fit, formula, polynomial, post, refusal
+from tests.support.truths import draw
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from scipy.optimize import least_squares, minimize
 
-from benchmarks.studies.truths import FUNCTIONS, draw
 from fitd.models.curves.named import NAMED_CURVES
 from tests.support.fits import SEEDS, codes, errors, evaluate, fit, formula, quick, refusal, starts
+from tests.support.truths import FUNCTIONS, draw
 
 every_curve = pytest.mark.parametrize("name", NAMED_CURVES)
 X = np.linspace(0.1, 5, 40)

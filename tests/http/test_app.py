@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from fastapi import FastAPI
 
@@ -83,3 +85,22 @@ def test_work_wrongly_thought_cheap_blocks_nobody_and_gets_its_full_time(monkeyp
         assert time.monotonic() - start >= seconds
     assert "time_limit" in slow.result().text
     assert answered > 3 or seconds < 1
+
+
+@pytest.mark.parametrize(
+    ("change", "pointer"),
+    [
+        ({"options": {"model": {"type": "formula", "formula": "a*("}}}, "/options/model/formula"),
+        ({"options": {"parameters": {"nobody": {"min": 0}}}}, "/options/parameters/nobody"),
+        ({"options": {"loss": "l1", "method": "qr"}}, "/options/method"),
+        ({"options": {"include": ["residuals"]}}, "/options/include"),
+        ({"options": {"parameters": {"nobody": {"min": 0}}}, "group_by": "g"}, "/options/param"),
+        ({"y": "nothing"}, "/y"),
+    ],
+)
+def test_a_sources_errors_point_into_its_own_request(tmp_path, change, pointer):
+    pq.write_table(pa.table({**LINE, "g": ["a"] * 5}), tmp_path / "line.parquet")
+    with in_process(data_root=tmp_path) as client:
+        reply = client.post("/v1/fit/source", json={"source": "line.parquet", **change}).json()
+    problem = reply["results"][0]["error"] if "results" in reply else reply
+    assert problem["errors"][0]["pointer"].startswith(pointer)

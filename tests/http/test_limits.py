@@ -125,22 +125,45 @@ def test_a_large_reply_is_the_same_in_pieces():
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("membership", "files"),
     [
-        {"cpu.max": "50000 100000\n", "memory.max": "1073741824\n"},
-        {
-            "cpu/cpu.cfs_quota_us": "100000\n",
-            "cpu/cpu.cfs_period_us": "100000\n",
-            "memory/memory.limit_in_bytes": "1073741824\n",
-        },
+        ("0::/", {"cpu.max": "50000 100000", "memory.max": "1073741824"}),
+        (
+            "0::/system.slice/fitd.service",
+            {
+                "system.slice/cpu.max": "100000 100000",
+                "system.slice/memory.max": "2147483648",
+                "system.slice/fitd.service/cpu.max": "max 100000",
+                "system.slice/fitd.service/memory.max": "1073741824",
+            },
+        ),
+        *(
+            (
+                "5:cpu,cpuacct:/slurm/job_7\n4:memory:/slurm/job_7/step_0\n1:name=systemd:/",
+                {
+                    f"cpu/{group}cpu.cfs_quota_us": "100000",
+                    f"cpu/{group}cpu.cfs_period_us": "100000",
+                    f"memory/{group}memory.limit_in_bytes": "1073741824",
+                },
+            )
+            # A container sees its own group at the top, but is told its path on the host.
+            for group in ("slurm/job_7/", "")
+        ),
     ],
+    ids=["container", "systemd", "slurm-v1", "container-v1"],
 )
-def test_a_containers_limits_are_respected(monkeypatch, tmp_path, files):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
+def test_the_tightest_limits_of_the_control_groups_hold(monkeypatch, tmp_path, membership, files):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(resources, "_CGROUP", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
     assert (resources.cores(), resources.memory(Settings())) == (1, 2**30)
+
+
+def test_an_empty_setting_is_an_unset_one(monkeypatch):
+    monkeypatch.setenv("FITD_DATA_ROOT", "")
+    assert Settings().data_root is None
 
 
 def test_every_setting_is_documented():

@@ -1,8 +1,12 @@
 """`fitd serve` as real processes, with clients that misbehave and workers that die."""
 
+import contextlib
 import json
+import os
 import select
 import socket
+import subprocess
+import sys
 import time
 import urllib.error
 import urllib.request
@@ -12,7 +16,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.serving import ENDLESS, serving
+from tests.support.serving import ENDLESS, SOURCE, free_port, serving
 
 LINE = {"x": [1, 2, 3], "y": [2, 4, 7]}
 
@@ -92,6 +96,34 @@ def test_endless_headers_are_cut_off(strict):
         connection.sendall(b"GET /health HTTP/1.1\r\nname: " + b"a" * 2**25)
 
 
+@pytest.mark.parametrize("pause", [0, 0.05])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http2_is_declined_and_keeps_its_body(strict, pause, chunked):
+    body = json.dumps(LINE)
+    framing = "transfer-encoding: chunked" if chunked else f"content-length: {len(body)}"
+    body = f"{len(body):x}\r\n{body}\r\n0\r\n\r\n" if chunked else body
+    with connect(strict) as connection:
+        for options in ("Upgrade, HTTP2-Settings", "Upgrade, close"):
+            head = f"POST /v1/fit HTTP/1.1\r\nConnection: {options}\r\nUpgrade: h2c\r\n{framing}"
+            pieces = [f"{head}\r\n\r\n", body]
+            for piece in pieces if pause else ["".join(pieces)]:
+                connection.sendall(piece.encode())
+                time.sleep(pause)
+        replies = connection.makefile("rb").read()
+    assert replies.count(b"HTTP/1.1 200") == replies.count(b'"converged":true') == 2
+
+
+@pytest.mark.parametrize("line", ["CONNECT / HTTP/1.1", "POST /v1/fit SMTP"])
+def test_what_is_not_a_request_gets_a_400(strict, line):
+    with connect(strict) as connection:
+        connection.sendall(f"{line}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_a_foreign_host_is_refused(strict):
+    assert httpx.get(f"{strict}/v1/models", headers={"host": "theirs.test"}).status_code == 403
+
+
 def test_a_disconnect_stops_the_work(strict):
     with begin(strict, json.dumps(ENDLESS), name="leaving"):
         eventually(lambda: is_solving(strict))
@@ -109,17 +141,23 @@ def test_logs_have_the_request_id_and_none_of_the_data(strict):
     assert "secret" not in strict.log() + httpx.get(f"{strict}/metrics").text
 
 
-def test_dead_workers_are_replaced_and_metrics_count_them_all():
-    with serving(workers=2) as server:
+def test_dead_workers_are_replaced_and_metrics_count_them_all(tmp_path):
+    with serving({"TMPDIR": tmp_path}, workers=2) as server:
         for _ in range(5):
             httpx.post(f"{server}/v1/fit", json=LINE)
         httpx.get(f"{server}/health")
+        # Nothing that a full or a cleaned disk could harm.
+        assert list(tmp_path.iterdir()) == []
+        tmp_path.rmdir()
         dead = server.workers()
+        for worker in dead:
+            worker.suspend()
+        time.sleep(0.7)  # They die while the supervisor is waiting to hear from them.
         for worker in dead:
             worker.kill()
         psutil.wait_procs(dead, timeout=5)
         for _ in range(3):
-            assert httpx.post(f"{server}/v1/fit", json=LINE, timeout=60).status_code == 200
+            assert httpx.post(f"{server}/v1/fit", json=LINE, timeout=40).status_code == 200
         counted = 'fitd_requests_total{endpoint="/v1/fit",status="200"} 8.0'
         eventually(lambda: counted in httpx.get(f"{server}/metrics").text)
         assert len(server.workers()) == 2
@@ -139,6 +177,32 @@ def test_workers_do_not_outlive_a_killed_supervisor():
     with serving() as server:
         server.process.kill()
         eventually(lambda: "Finished server process" in server.log())
+
+
+def test_a_log_that_nobody_reads_holds_up_nothing():
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writer, b"\n" * 4096)
+    os.set_blocking(writer, True)
+
+    def is_up():
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health").is_success
+
+    command = [sys.executable, "-m", "fitd", "serve", f"--port={port}", "--workers=1"]
+    process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(SOURCE)}, stderr=writer)
+    try:
+        eventually(is_up)
+        assert httpx.post(f"{url}/v1/fit", json=LINE).status_code == 200
+        process.terminate()
+        assert process.wait(20) == 0
+    finally:
+        process.kill()
+        os.close(reader)
+        os.close(writer)
 
 
 def test_a_bad_setting_is_named():

@@ -15,10 +15,10 @@ from fitd.fitting.results import described
 from fitd.http import page, plot, resources, routes, sources, uploads
 from fitd.http.access import AccessMiddleware
 from fitd.http.admission import Capacity
-from fitd.http.endpoint import Endpoint
+from fitd.http.endpoint import SECURITY, Endpoint, refusals
 from fitd.http.metrics import Metrics
 from fitd.http.middleware import RecordingMiddleware
-from fitd.http.openapi import SECURITY, Api, refusals
+from fitd.http.openapi import Api
 from fitd.http.replies import RefusedError, as_response
 from fitd.http.work import Worker
 from fitd.runtime.jit import load_kernels

@@ -22,18 +22,35 @@ from starlette.types import Receive, Scope, Send
 from fitd.estimation.cost import Cost
 from fitd.http.admission import MemoryReservation
 from fitd.http.exchange import Exchange
-from fitd.http.openapi import REFUSALS, SECURITY, refusals
 from fitd.http.replies import JSON, RefusedError, refusal
 from fitd.http.work import Call, Runner, Work, Worker
 from fitd.runtime.errors import FitError
+from fitd.schema.problems import Problem
 from fitd.schema.validation import validate
 
-__all__ = ["Call", "Endpoint", "Work", "endpoint"]
+__all__ = ["REFUSALS", "SECURITY", "Call", "Endpoint", "Work", "endpoint", "refusals"]
 
 #: Takes the validated request (or the bytes, if they are not JSON), and the `Call`.
 Handler: TypeAlias = Callable[[Any, Call], Work[Any]]
 #: Requests for /docs: by name, a summary and a body.
 Examples: TypeAlias = Mapping[str, tuple[str, Any]]
+
+REFUSALS = {
+    400: "The body is not what it claims to be.",
+    401: "The service has a key, and the request does not.",
+    403: "The request's `Origin` or `Host` is not allowed.",
+    408: "The body stalled.",
+    413: "A limit on size is exceeded.",
+    415: "The format is not read.",
+    422: "The request is understood, but cannot be answered as asked.",
+    503: "The service is busy. Try again after `Retry-After` seconds.",
+}
+#: The key is needed only if the operator has set one.
+SECURITY: dict[str, Any] = {"security": [{}, {"key": []}]}
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem, "description": REFUSALS[status]} for status in statuses}
 
 
 def endpoint(path: str, **options: Any) -> Callable[[Handler], "Endpoint"]:

@@ -5,26 +5,10 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from fitd.http.endpoint import REFUSALS
 from fitd.http.replies import JSON, PROBLEM_TYPE
-from fitd.schema.problems import Problem
 
 _FORM = "multipart/form-data"
-REFUSALS = {
-    400: "The body is not what it claims to be.",
-    401: "The service has a key, and the request does not.",
-    403: "The request's `Origin` or `Host` is not allowed.",
-    408: "The body stalled.",
-    413: "A limit on size is exceeded.",
-    415: "The format is not read.",
-    422: "The request is understood, but cannot be answered as asked.",
-    503: "The service is busy. Try again after `Retry-After` seconds.",
-}
-#: The key is needed only if the operator has set one.
-SECURITY: dict[str, Any] = {"security": [{}, {"key": []}]}
-
-
-def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem, "description": REFUSALS[status]} for status in statuses}
 
 
 class Api(FastAPI):

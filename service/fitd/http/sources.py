@@ -71,11 +71,24 @@ def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply
     from fitd.sources.jobs import source_job
     from fitd.sources.workers import ClusterError
 
-    spec = (request.options or FitOptions()).to_spec()
     try:
+        spec = (request.options or FitOptions()).to_spec()
         job = source_job(request.source, root, wanted, spec, call.budget)
         yield job.cost()
         reply: Any = job.run(call.budget, scheduler)
     except ClusterError as error:
         raise RefusedError(503, error.code, error.detail, {"retry-after": "5"}) from None
+    except FitError as error:
+        error.pointer = error.pointer and _place_in_request(error.pointer)
+        raise
+    for result in reply.get("results", ()):
+        for fault in result.get("error", {}).get("errors", ()):
+            fault["pointer"] = _place_in_request(fault["pointer"])
     return reply
+
+
+def _place_in_request(pointer: str) -> str:
+    """The core points into a fit request, whose options stand here under `options`."""
+    field = pointer.removeprefix("/").partition("/")[0]
+    is_option = field in FitOptions.model_fields and field not in SourceRequest.model_fields
+    return f"/options{pointer}" if is_option else pointer
