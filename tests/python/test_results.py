@@ -11,7 +11,7 @@ import pytest
 import fitd
 from fitd.python.view import View
 from tests.support.assays import DOSE, plate, response
-from tests.support.fits import post
+from tests.support.fits import plane, post
 
 PNG = b"\x89PNG"
 
@@ -52,6 +52,20 @@ def test_a_fit_prints_its_table(way):
     assert re.search(rf"ec50 +{fit.parameters['ec50'].value:.6g} ", str(fit))
 
 
+def test_a_comparison_prints_its_ranking():
+    models = ["linear", "four_pl", {"type": "formula", "formula": "a+"}]
+    comparison = fitd.compare(DOSE, response(), candidates=[{"model": m} for m in models])
+    _, first, second, _, failure = str(comparison).splitlines()
+    assert first.split()[:3] == ["four_pl", f"{comparison.ranking[0].aicc:.6g}", "1.000"]
+    assert second.startswith("linear") and failure.startswith("No fit for a+: ")
+
+
+def test_a_large_batch_shows_only_its_start():
+    batch = fitd.fit_batch(DOSE, {f"well{k}": response(k) for k in range(40)})
+    assert "well39" in str(batch)
+    assert "well0" in repr(batch) and "well39" not in repr(batch)
+
+
 def test_a_plot_is_the_services(way, client, tmp_path):
     y = response()
     fit = way.fit(DOSE, y, model="four_pl")
@@ -64,6 +78,15 @@ def test_a_plot_is_the_services(way, client, tmp_path):
     for wrong, message in (({"path": "fit.jpg"}, "png"), ({"width": 5}, "width"), ({"z": 1}, "z")):
         with pytest.raises(fitd.FitError, match=message):
             fit.plot(**wrong)
+
+
+def test_a_large_array_that_is_overwritten_is_not_drawn(way):
+    x, y, _ = plane(0, rows=140_000, columns=1)
+    fit, expected = way.fit(x, y), np.polyval(np.polyfit(x[:, 0], y, 1), [2])
+    y[:] = 0
+    with pytest.raises(fitd.FitError, match="overwritten"):
+        fit.plot()
+    assert fit.predict([2]).y == pytest.approx(expected)
 
 
 def test_a_notebook_shows_the_table_and_the_plot():

@@ -58,6 +58,27 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def ranking_report(reply: Mapping[str, Any]) -> str:
+    """A comparison: the candidates from best to worst, and why the others have no fit."""
+    rows = [["Model", "AICc", "Weight", "R²", "Warnings"]]
+    for entry in reply["ranking"]:
+        fit = entry["fit"]
+        numbers = (_number(entry["aicc"]), f"{entry['weight']:.3f}")
+        codes = " ".join(dict.fromkeys(item["code"] for item in fit["warnings"]))
+        r_squared = _number(fit["statistics"]["r_squared"])
+        rows.append([_model_name(entry["model"]), *numbers, r_squared, codes or "-"])
+    failures = (
+        f"No fit for {_model_name(entry['model'])}: {entry['error']['detail']}"
+        for entry in reply["failed"]
+    )
+    return "\n\n".join(filter(None, [_table(rows), "\n".join(failures)])) + "\n"
+
+
+def _model_name(model: Mapping[str, Any]) -> str:
+    options = [f"{key} {value}" for key, value in model.items() if key not in ("type", "formula")]
+    return ", ".join([model.get("formula", model["type"]), *options])
+
+
 def _predictions(predictions: Mapping[str, Any], level: str) -> str:
     rows = [["Point", "Predicted", f"{level} low", f"{level} high", "Reading low", "Reading high"]]
     for index, value in enumerate(predictions["y"]):

@@ -22,12 +22,16 @@ _SECONDS_PER_VALUE = 1e-7
 class _Solved:
     def __init__(self, spec: FitSpec, data: Dataset) -> None:
         self._spec, self._data = spec, data
-        self._seconds = expected_cost(spec, *data.x.values.shape).seconds
-        self.reply = run(lambda budget: operations.fit(spec, data, budget), self._seconds)
+        seconds = expected_cost(spec, *data.x.values.shape).seconds
+        storing = spec._replace(include=spec.include | {"fitted_model"})
+        reply = run(lambda budget: operations.fit(storing, data, budget), seconds)
+        self._stored = reply["fitted_model"]
+        if "fitted_model" not in spec.include:
+            del reply["fitted_model"]
+        self.reply = reply
 
     def fitted_model(self) -> Reply:
-        spec = self._spec._replace(include=frozenset({"fitted_model"}))
-        return _Solved(spec, self._data).reply["fitted_model"]
+        return self._stored
 
     def plot(self, options: Mapping[str, Any]) -> bytes:
         query = dict(validate(PlotQuery, options))

@@ -5,6 +5,7 @@ from typing import Any
 
 from fitd.python.engine import Engine, Reply, Request, Solved
 from fitd.python.local import IN_PROCESS
+from fitd.python.requests import sample_of_borrowed
 from fitd.runtime.errors import FitError
 from fitd.schema.requests import FitOptions
 
@@ -19,6 +20,7 @@ class Origin:
     ) -> None:
         self.engine, self.request, self.y_name = engine, request, y_name
         self._solved = solved
+        self._sample = sample_of_borrowed(request)
         self._fitted_model: Reply | None = None
         self._with_models: Reply | None = None
 
@@ -37,6 +39,8 @@ class Origin:
         return self._fitted_model
 
     def plot(self, options: Mapping[str, Any]) -> bytes:
+        if sample_of_borrowed(self.request) != self._sample:
+            raise FitError("The fit's arrays have been overwritten since. Fit a copy, to draw it.")
         return self._solve().plot({"y_name": self.y_name, **options})
 
     def _solve(self) -> Solved:

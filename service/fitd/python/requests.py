@@ -20,6 +20,7 @@ ROW_FIELDS = frozenset(BatchMember.__annotations__) - {"id"}
 #: Arrays up to this size are copied, which is lost in the time of any fit, so that a result can
 #: still be drawn after the caller has reused them.
 _COPIED_BYTES = 2**20
+_SAMPLED_ROWS = 256
 
 
 def fit_request(x: Any, y: Any, options: Mapping[str, Any], copy_all: bool = False) -> Request:
@@ -83,6 +84,17 @@ def _own(data: Any, copy_all: bool) -> Any:
     if isinstance(data, np.ndarray) and (copy_all or data.nbytes <= _COPIED_BYTES):
         return data.copy()
     return data
+
+
+def sample_of_borrowed(request: Request) -> bytes:
+    """Some rows of each array that was too large to copy, which show if it has been reused."""
+    x = request.get("x")
+    fields = [*request.values(), *x.values()] if isinstance(x, dict) else request.values()
+    sample = b""
+    for value in fields:
+        if type(value) is np.ndarray and value.nbytes > _COPIED_BYTES:
+            sample += value[:: 1 + len(value) // _SAMPLED_ROWS].tobytes()
+    return sample
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from fitd.presentation.report import report
+from fitd.presentation.report import ranking_report, report
 from fitd.presentation.results import Cell, results_table
 from fitd.python import arrays, parts
 from fitd.python.engine import Engine, Reply
@@ -22,6 +22,8 @@ from fitd.python.requests import read_fields
 from fitd.python.view import View, as_json
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
+
+_MOST_SHOWN = 12
 
 
 class _Curve:
@@ -190,6 +192,13 @@ class Batch(_Result):
     def __str__(self) -> str:
         return report(self._reply, self._origin.y_name, self._origin.confidence).rstrip("\n")
 
+    def __repr__(self) -> str:
+        """Only the first fits, since a batch may have thousands."""
+        first = {**self._reply, "results": self._reply["results"][:_MOST_SHOWN]}
+        text = report(first, self._origin.y_name, self._origin.confidence).rstrip("\n")
+        more = len(self) - _MOST_SHOWN
+        return text if more <= 0 else f"{text}\n\n... and {more:,} more. table() has them all."
+
 
 def _column(cells: list[Cell]) -> NDArray[Any]:
     kinds = set(map(type, cells))
@@ -242,3 +251,9 @@ class Comparison(_Result):
                 f"No candidate could be fitted. The first: {self.failed[0].error.detail}"
             )
         return self.ranking[0].fit
+
+    def __repr__(self) -> str:
+        return ranking_report(self._reply).rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return notebook_html(repr(self), lambda: self.best.plot())
