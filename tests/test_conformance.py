@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).resolve().parents[2] / "shared" / "conformance"
-SUITES = ["least-squares", "requests", "losses-and-penalties", "curves", "no-start"]
+SUITES = ["least-squares", "requests", "losses-and-penalties", "curves", "no-start", "faults"]
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the conformance cases are not beside the checkout")
