@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.fits import answer, fit, plane, polynomial
+from tests.support.fits import answer, fit, plane, polynomial, refusal
 
 
 @pytest.mark.parametrize("shape", [(2, 5), (40, 600)])
@@ -71,3 +71,21 @@ def test_a_faint_ridge_does_not_hide_the_error_of_a_curve_through_every_point(cl
     y = [2.1, 3.9, 6.2, 7.8, 10.1]
     reply = fit(client, [1, 2, 3, 4, 5], y, model="polynomial", loss="l1", penalty=faint)
     assert min(each["score"] for each in reply["selection"]["candidates"]) > 0.1
+
+
+@pytest.mark.parametrize("path", ["/v1/fit", "/v1/compare", "/v1/fit/batch"])
+def test_a_name_has_at_most_1000_characters(client, path):
+    y = [1, 3, 2, 5, 4, 7]
+    data = {"datasets": [{"y": y}]} if path.endswith("batch") else {"y": y}
+    answer(client, path, x={"n" * 1000: list(range(6))}, **data)
+    detail = refusal(client, path, x={"n" * 1001: list(range(6))}, **data)
+    assert "the limit is 1000" in detail
+    assert len(detail) < 200
+
+
+def test_a_stored_model_with_a_longer_name_still_opens(client):
+    name = "n" * 5000
+    model = fit(client, [0, 1, 2], [1, 3, 5], include=["fitted_model"])["fitted_model"]
+    model["columns"][0]["name"] = name
+    reply = answer(client, "/v1/predict", fitted_model=model, x={name: [1.5]})
+    assert reply["y"] == pytest.approx([4])

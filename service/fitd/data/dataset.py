@@ -6,6 +6,9 @@ from typing import Literal
 from fitd.runtime.arrays import Floats
 from fitd.runtime.record import Record
 
+#: The most characters in a column's name. Replies repeat it for each term and each data set.
+MAX_NAME_LENGTH = 1_000
+
 
 class Columns(Record, frozen=True):
     """The explanatory columns. `values` is (rows, columns), in any memory order."""

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator
 
-from fitd.data.dataset import Columns
+from fitd.data.dataset import MAX_NAME_LENGTH, Columns
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import quoted
 from fitd.schema.json.cells import Cells
@@ -211,13 +211,24 @@ def _columns(value: Any) -> Columns:
     return Columns(("x",), values[:, None], "numbers", frozenset("x" if is_date else ""))
 
 
+def _columns_to_fit(value: Any) -> Columns:
+    for name in value if isinstance(value, dict) else ():
+        if len(name) > MAX_NAME_LENGTH:
+            raise ElementError(
+                f"has a name of {len(name)} characters, and the limit is {MAX_NAME_LENGTH}. "
+                "Shorten it",
+                name,
+            )
+    return _columns(value)
+
+
 _Column = list[float | str | None]
+_Table = _Column | list[_Column] | dict[str, _Column]
 
 Numbers = Annotated[
     np.ndarray[Any, Any],
     PlainValidator(_numbers, json_schema_input_type=list[float | None]),
 ]
-Explanatory = Annotated[
-    Columns,
-    PlainValidator(_columns, json_schema_input_type=_Column | list[_Column] | dict[str, _Column]),
-]
+Explanatory = Annotated[Columns, PlainValidator(_columns_to_fit, json_schema_input_type=_Table)]
+#: Points for a stored model, whose names are the model's and so may be of any length.
+StoredExplanatory = Annotated[Columns, PlainValidator(_columns, json_schema_input_type=_Table)]

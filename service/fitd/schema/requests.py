@@ -16,7 +16,7 @@ from fitd.fitting.results import FittedModel
 from fitd.fitting.spec import FitSpec
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.runtime.errors import FitError
-from fitd.schema.arrays import Explanatory, Numbers
+from fitd.schema.arrays import Explanatory, Numbers, StoredExplanatory
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
 from fitd.schema.validation import explain
 
@@ -188,7 +188,7 @@ class PredictRequest(_Noise):
 
     fitted_model: FittedModel
     """As a fit gave it, when asked with `"include": ["fitted_model"]`."""
-    x: Explanatory | None = None
+    x: StoredExplanatory | None = None
     """Where to evaluate the curve, shaped like the fit's `x`."""
     y: Numbers | None = None
     """Readings for which to find every x. The model must have one column."""
