@@ -89,3 +89,29 @@ def test_a_stored_model_with_a_longer_name_still_opens(client):
     model["columns"][0]["name"] = name
     reply = answer(client, "/v1/predict", fitted_model=model, x={name: [1.5]})
     assert reply["y"] == pytest.approx([4])
+
+
+DAY = 1.7e9 + np.linspace(0, 86_400, 40)
+WAVE = np.sin(np.linspace(0, 6, 40)) + 0.1 * np.random.default_rng(0).standard_normal(40)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": {"type": "ridge", "lambda": 1e-3}},
+        {"penalty": {"type": "ridge", "lambda": 1e-3}, "loss": "l1"},
+        {"penalty": "lasso"},
+    ],
+)
+def test_a_penalty_on_high_powers_of_timestamps_is_refused_with_a_remedy(client, options):
+    detail = refusal(client, x=DAY, y=WAVE, model=polynomial(15), **options)
+    assert "Subtract 1700000000 from it" in detail
+    assert fit(client, DAY - 1.7e9, WAVE, model=polynomial(15), **options)["converged"]
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso", "elastic_net"])
+def test_an_automatic_penalty_finds_a_cubic_on_timestamps(client, penalty):
+    reply = fit(client, DAY, WAVE, model="polynomial", penalty=penalty)
+    plain = np.polynomial.Polynomial.fit(DAY, WAVE, 3)
+    assert reply["selection"]["degree"] == 3
+    assert reply["statistics"]["rss"] == pytest.approx(((plain(DAY) - WAVE) ** 2).sum(), rel=0.05)

@@ -19,7 +19,37 @@ from fitd.fitting.spec import FitSpec
 from fitd.fitting.task import Outcome, Task
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, quoted
 from fitd.solvers.solution import Control
+
+#: How far the raw powers may cancel under a penalty. The lasso, the piecewise losses and the search
+#: for λ work on the raw coefficients, so they need a few of a double's 16 digits to be left.
+_MOST_CANCELLATION = 1e11
+#: A given ridge stays in the centred basis. Beside 200-digit solutions, it first failed just above.
+_MOST_RIDGE_CANCELLATION = 1e16
+
+
+def _check_raw_powers(spec: FitSpec, degree: int, data: Observations) -> None:
+    """Refuse a penalty on raw powers that doubles cannot tell apart, as on timestamps.
+
+    If the middle of a column is t half-ranges from zero, a curve of size 1 on the data can need
+    terms of size (t + √(t² − 1))^(degree − 1), the growth of Chebyshev's polynomials out to t.
+    """
+    is_given_ridge = spec.penalty and not (spec.penalty.l1_ratio or spec.chooses)
+    is_centred = is_given_ridge and not spec.loss.is_piecewise
+    limit = math.log(_MOST_RIDGE_CANCELLATION if is_centred else _MOST_CANCELLATION)
+    for name, low, high in zip(data.names, data.survey.low, data.survey.high, strict=True):
+        half_range = high / 2 - low / 2
+        distance = abs(high / 2 + low / 2) / half_range if half_range else 0.0
+        growth = math.acosh(max(distance, 1.0))
+        if growth * (degree - 1) > limit:
+            raise FitError(
+                f"{quoted(name)} is so far from zero that its powers up to {degree} cannot be "
+                f"penalised accurately. Subtract {low:.12g} from it, lower the degree to "
+                f"{1 + int(limit / growth)}, or leave out the penalty.",
+                "/penalty",
+                "x is too far from zero",
+            )
 
 
 def polynomial_task(
@@ -33,6 +63,8 @@ def polynomial_task(
     """The task, still without its constraints."""
     terms = count_terms(len(data.names), degree, intercept)
     check_size(terms, data.rows.count, limits)
+    if spec.is_penalised:
+        _check_raw_powers(spec, degree, data)
     model = PolynomialModel(data, degree, intercept)
     if spec.parameters:
         check_names(spec.parameters, model.names)

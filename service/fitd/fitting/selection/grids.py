@@ -51,11 +51,11 @@ def search_all_at_once(scorer: Scorer, low: float, high: float) -> Scores:
     return scores | scored(scorer, fine[np.abs(np.log(fine / coarse[best])) > 0.01])
 
 
-def search_path(scorer: Scorer, largest: float) -> Scores:
+def search_path(scorer: Scorer, largest: float, decades: int) -> Scores:
     """Down from the λ that zeroes everything, and on for as long as the best is near the end, or
     the scores there are close to it and still moving. A term may yet come in after a long plateau,
     so the rest of the way is tried once a decade."""
-    grid, done = _descending(largest, 15, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
+    grid, done = _descending(largest, decades, _STEPS_PER_DECADE), 3 * _STEPS_PER_DECADE + 1
     check_strengths(grid[-1], grid[0])
     scores = scored(scorer, grid[:done])
     while done < len(grid):

@@ -27,6 +27,8 @@ from fitd.solvers.solution import Solution
 
 #: With this many terms, the solves outweigh the Python between them, so threads can share them.
 _WORTH_SHARING = 30
+#: How far a path of λ may fall: until the lasso's pull is lost in the rounding of the data's.
+_LASSO_DECADES = 15
 
 
 def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
@@ -108,6 +110,9 @@ def lasso_scores(task: Task, sizes: Floats, given: float | None) -> Scores:
     """Of the given λ, or along the path. A robust fit's weights are held at those of the fit with
     the λ that is best so far, which starts from the largest."""
     strength = given or 1e300
+    # A ridge weighs the coefficients' squares, so it lets go of them over twice the decades.
+    is_lasso = task.spec.penalty and task.spec.penalty.l1_ratio == 1
+    decades = _LASSO_DECADES if is_lasso else 2 * _LASSO_DECADES
     for _ in range(3):
         rows = task.data.rows
         if task.spec.loss.is_robust:
@@ -115,7 +120,7 @@ def lasso_scores(task: Task, sizes: Floats, given: float | None) -> Scores:
         paths = Paths(task, sizes, rows)
         if given:
             return scored(paths.score, np.array([given]))
-        scores = search_path(paths.score, paths.largest())
+        scores = search_path(paths.score, paths.largest(), decades)
         before, strength = strength, best_of(scores)
         if rows is task.data.rows or before / 2 < strength < before * 2:
             break
