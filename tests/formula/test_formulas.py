@@ -1,31 +1,33 @@
-"""The formula language: its syntax, its refusals and its derivatives."""
+"""The formula language through HTTP: its spellings and its refusals."""
 
 import numpy as np
 import pytest
-from scipy.special import erf
 
-from fitd.formula.syntax import FUNCTIONS
-from tests.support.fits import codes, errors, fit, formula, refusal, starts
+from tests.support.fits import codes, evaluate, fit, formula, refusal
 
 X = np.linspace(0.1, 0.9, 12)
-NUMPY = {"erf": erf, "min": lambda v: np.minimum(v, 0.4), "max": lambda v: np.maximum(v, 0.4)}
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_each_function_has_its_value_and_derivative(client, name):
-    function = NUMPY.get(name) or getattr(np, name)
-    text = f"{name}(a*x{', 0.4' * (name in ('min', 'max'))})"
-    reply = fit(
-        client,
-        X,
-        function(0.8 * X),
-        sigma=np.ones(12),
-        model=formula(text),
-        parameters=starts(a=0.7),
-    )
-    slope = (function(0.800001 * X) - function(0.799999 * X)) / 2e-6
-    assert reply["coefficients"] == pytest.approx([0.8], rel=1e-12)
-    assert errors(reply) == pytest.approx([1 / np.linalg.norm(slope)], rel=1e-7)
+@pytest.mark.parametrize(
+    ("text", "curve"),
+    [
+        ("y = a*np.exp(-x)", np.exp(-X)),
+        ("rate ~ a*numpy.power(x, 1.5)", X**1.5),
+        ("f(x) = a*Math.pow(x, Math.PI)", X**np.pi),
+        ("=a*EXP(x)/POW(PI(), 2)", np.exp(X) / np.pi**2),
+        ("a*math.sin(2*π*x)*np.e**x", np.sin(2 * np.pi * X) * np.exp(X)),
+        ("a·(x³ − 2×x²)÷1e−1", 10 * (X**3 - 2 * X**2)),
+        ("a*exp(−x²)*(1+x)⁻¹*2^x²", np.exp(-(X**2)) / (1 + X) * 2 ** (X**2)),
+        ("Y = a*X/(1+X)", X / (1 + X)),
+        ("a*np.where((x ≥ 0.5), x, 1)", np.where(X >= 0.5, X, 1)),
+        ("gamma*x", X),
+    ],
+)
+def test_a_formula_means_what_it_does_where_it_was_copied_from(client, text, curve):
+    reply = fit(client, X, 3 * curve, model=formula(text), predict={"x": X})
+    assert reply["coefficients"] == pytest.approx([3])
+    np.testing.assert_allclose(reply["predictions"]["y"], 3 * curve)
+    np.testing.assert_allclose(evaluate(reply["equation"], x=X), 3 * curve)
 
 
 @pytest.mark.parametrize(
@@ -66,12 +68,21 @@ def test_any_column_name_works_and_comes_back_in_the_equation(client):
     [
         ("a*(x+b", "position 7"),
         ("a x", "position 3"),
-        ("y = a*x", "right-hand side"),
+        ("log(y) = a*x", "Only one name"),
+        ("a*x-b*x*y", "response"),
+        ("v = a*x/(1+v)", "response"),
+        ("a*cos(PI*x)", "write pi"),
+        ("a*x^2-bx", "b*x"),
+        ("ax^2+bx+c", "b*x"),
+        ("a*(x<1)", "where("),
+        ("where(x, a, b)", "no comparison"),
+        ("a*np.tau*x", "prefix"),
+        ("voigt(x, a)", "three arguments"),
+        ("a[1]*x", "a[1]"),
         ("__import__('os')", "not a function"),
-        ("a*exp", "brackets"),
         ("a*exp(x, 2)", "one argument"),
         ("a*`t`", '"x"'),
-        ("a*X", '"x"'),
+        ("a*t", '"x"'),
         ("2*x", "no parameter"),
         ("a*e**x", "exp("),
         ("1e999*a*x", "too large"),

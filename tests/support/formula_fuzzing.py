@@ -4,13 +4,14 @@ import ast
 import unicodedata
 import warnings
 
-from fitd.formula.syntax import FUNCTIONS, parse
+from fitd.formula.functions import FUNCTION_NAMES, FUNCTIONS
+from fitd.formula.syntax import parse
 from fitd.runtime.errors import FitError
 
 LEAVES = ["x", "x", "x", "a", "b", "c2", "pi", "0", "1", "2", ".5", "3.", "1e-3", "1E300", "µ"]
 SCRAPS = [*"+-*/^(),.`e0x =_[\n\0²٣\ud800温", "**", "``", "`x`", "exp", "min(", "1e999", "(" * 60]
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-_ALIASES = {"ln": "log", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
+_COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 
 
 def sound(random, depth=0):
@@ -23,8 +24,11 @@ def sound(random, depth=0):
         case 1:
             return random.choice("+--") + first
         case 2:
-            name = random.choice([*FUNCTIONS, *_ALIASES])
-            return f"{name}({first}, {second})" if name in ("min", "max") else f"{name}({first})"
+            name = random.choice([*FUNCTION_NAMES])
+            if name == "where":
+                return f"where(x {random.choice([*_COMPARISONS.values()])} a, {first}, {second})"
+            count = len(FUNCTIONS[FUNCTION_NAMES[name]].arguments)
+            return f"{name}({', '.join([first, second, 'b'][:count])})"
     return first + random.choice(["+", " - ", "*", "*", "/", "**", "^"]) + second
 
 
@@ -52,11 +56,13 @@ def _pythons(node):
             return "negate", _pythons(operand)
         case ast.UnaryOp(ast.UAdd(), operand):
             return _pythons(operand)
-        case ast.Call(ast.Name(name), [only]):
-            return _ALIASES.get(name, name), _pythons(only)
+        case ast.Compare(left, [operator], [right]):
+            return _COMPARISONS[type(operator)], _pythons(left), _pythons(right)
         case ast.Call(ast.Name(name), [*rest, last]):
-            left = rest[0] if len(rest) == 1 else ast.Call(node.func, rest, [])
-            return name, _pythons(left), _pythons(last)
+            name = FUNCTION_NAMES[name.lower()]
+            if name in ("min", "max") and len(rest) > 1:
+                rest = [ast.Call(node.func, rest, [])]
+            return name, *map(_pythons, [*rest, last])
         case ast.Name(name):
             return name
     return float(node.value)
@@ -65,7 +71,7 @@ def _pythons(node):
 def check(text):
     """Whether the parser took it."""
     try:
-        nodes = parse(text)
+        nodes = parse(text).nodes
     except FitError as error:
         assert "position" in error.detail and len(error.detail) < 1000, text
         return False
@@ -73,6 +79,6 @@ def check(text):
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(f"({text.replace('^', '**')})", mode="eval").body
     except (SyntaxError, ValueError):
-        return True  # Backticks, leading zeros and Python's keywords are ours alone.
+        return True  # Backticks, superscripts, leading zeros and Python's keywords are ours alone.
     assert _ours(nodes) == _pythons(tree), text
     return True

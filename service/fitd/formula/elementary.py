@@ -13,9 +13,16 @@ from fitd.runtime.jit import fma, inner, kernel, read
 
 #: Adding this rounds to a whole number, which then stands in the low bits.
 _ROUNDER = 1.5 * 2.0**52
+# Each constant is split into doubles that add up to it, so that reducing an argument loses nothing.
 _LN2, _LN2_LOW = 0.6931471805599453, 2.3190468138462996e-17
 _PI, _PI_LOW, _PI_LOWEST = math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+#: Beyond these, exp is zero or infinite in double precision.
+_EXP_UNDERFLOWS, _EXP_OVERFLOWS = -746.0, 710.0
+#: Safely above the subnormal numbers, whose bits `_log` would misread.
+_SMALLEST_ORDINARY = 1e-300
+#: Up to here the count of half turns is exact, with room to spare, and three parts of π are enough.
+_LARGEST_ANGLE = 1e13
 # Taylor's coefficients, from the highest power down.
 _EXP = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _ATANH = tuple(2 / k for k in range(21, 1, -2))
@@ -37,7 +44,8 @@ def _from_bits(bits: Any) -> float:
 
 @inner(inline=True)
 def _exp(x: float) -> float:
-    x = -746.0 if x < -746.0 else 710.0 if x > 710.0 else x
+    """2ⁿ · exp(rest), where x = n · log 2 + rest, and the rest is small enough for a series."""
+    x = _EXP_UNDERFLOWS if x < _EXP_UNDERFLOWS else _EXP_OVERFLOWS if x > _EXP_OVERFLOWS else x
     shifted = fma(x, 1 / _LN2, _ROUNDER)
     twos = shifted - _ROUNDER
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2, x))
@@ -49,7 +57,7 @@ def _exp(x: float) -> float:
 
 @inner(inline=True)
 def _log(x: float) -> float:
-    """For positive, normal x."""
+    """For positive, normal x = 2ⁿ · m, with m near 1: log m = 2 artanh((m − 1) / (m + 1))."""
     bits = np.float64(x).view(np.int64)
     twos = (bits - _ROOT_HALF_BITS) >> 52
     excess = _from_bits(bits - (twos << 52)) - 1
@@ -60,7 +68,7 @@ def _log(x: float) -> float:
 
 @inner(inline=True)
 def _is_ordinary(x: float) -> bool:
-    return (x > 1e-300) & (x < math.inf)
+    return (x > _SMALLEST_ORDINARY) & (x < math.inf)
 
 
 @inner()
@@ -103,9 +111,9 @@ def sines(x: Floats, out: Floats, size: int, turn: float) -> None:
         rest = fma(halves, _PI_LOWEST, fma(halves, _PI_LOW, fma(halves, _PI, x[i])))
         value = fma(rest * rest * rest, _horner(_SIN, rest * rest), rest)
         out[i] = -value if np.float64(shifted).view(np.int64) & 1 else value
-        ordinary += abs(x[i]) < 1e13
+        ordinary += abs(x[i]) < _LARGEST_ANGLE
     for i in range(size if ordinary < size else 0):
-        if not abs(x[i]) < 1e13:
+        if not abs(x[i]) < _LARGEST_ANGLE:
             out[i] = math.cos(x[i]) if turn else math.sin(x[i])
 
 

@@ -4,21 +4,30 @@ Registers are rows of values: first the columns of x, then the parameters, then 
 then one for each instruction. Nothing that a caller typed is ever executed as code.
 """
 
+import itertools
 import math
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
-from fitd.formula import elementary
+from fitd.formula import elementary, special
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import BOOL, INT, inner, kernel, read, write
 
+#: Rows run at a time: few enough that the registers stay in the processor's cache.
 CHUNK = 256
 
 
 class Op(IntEnum):
+    """An instruction, on up to three operands a, b and c.
+
+    `run` tells their kinds by their order: those that compare follow `ERF`, and SciPy's follow
+    `WHERE`.
+    """
+
     ADD = 0
     SUBTRACT = 1
     MULTIPLY = 2
@@ -26,6 +35,7 @@ class Op(IntEnum):
     #: A product in the chain rule. Where it is not finite though the curve is, as for 0 · log 0
     #: or ∞/∞ on a plateau, the limit is zero.
     CHAIN = 4
+    #: a to the power b, where c is log a.
     POWER = 5
     EXP = 6
     LOG = 7
@@ -45,31 +55,70 @@ class Op(IntEnum):
     MAX = 21
     #: 1 where a > b, ½ where they are equal, and otherwise 0.
     ABOVE = 22
+    SIGN = 23
+    #: 1 where a > 0, and otherwise 0.
+    IS_POSITIVE = 24
+    #: 1 where a ≥ 0, and otherwise 0.
+    IS_NOT_NEGATIVE = 25
+    #: b where a is 1, and c where it is 0.
+    WHERE = 26
+    ERFC = 27
+    ERFCX = 28
+    ERFCX_SLOPE = 29
+    #: exp(a) · erfc(b).
+    EXP_ERFC = 30
+    GAMMA = 31
+    DIGAMMA = 32
+    J0 = 33
+    J1 = 34
+    J1_SLOPE = 35
+    LAMBERTW = 36
+    VOIGT = 37
+    VOIGT_BY_X = 38
+    VOIGT_BY_SIGMA = 39
+    VOIGT_BY_GAMMA = 40
 
 
-def stage(depends: int, serves: int) -> int:
-    """An instruction's bit in a mask of what to run.
+class Needs(IntEnum):
+    """What an instruction's result changes with. Each includes those before it."""
 
-    It depends on 0: x alone, 1: other parameters too, 2: the linear ones too.
-    It serves 0: the value, 1: only derivatives by linear parameters, 2: only the other ones.
-    """
-    return 1 << (3 * depends + serves)
-
-
-def _mask(depends: tuple[int, ...], serves: tuple[int, ...]) -> int:
-    return sum(stage(d, s) for d in depends for s in serves)
+    X = 0
+    NONLINEAR_PARAMETERS = 1
+    LINEAR_PARAMETERS = 2
 
 
-EVERYTHING = _mask((0, 1, 2), (0, 1, 2))
-VALUE = _mask((0, 1, 2), (0,))
-ON_X_ALONE = _mask((0,), (0, 1, 2))
-LINEAR_PART = _mask((0, 1, 2), (0, 1))
+class Serves(IntEnum):
+    """The first of these that an instruction's result is used for."""
+
+    VALUE = 0
+    LINEAR_DERIVATIVES = 1
+    NONLINEAR_DERIVATIVES = 2
+
+
+def stage(needs: Needs, serves: Serves) -> int:
+    """An instruction's bit in a mask of what to run, so that a solver can skip what it has."""
+    return 1 << (len(Serves) * needs + serves)
+
+
+def _mask(needs: Iterable[Needs], serves: Iterable[Serves]) -> int:
+    return sum(itertools.starmap(stage, itertools.product(needs, serves)))
+
+
+_FOR_LINEAR_SOLVE = (Serves.VALUE, Serves.LINEAR_DERIVATIVES)
+EVERYTHING = _mask(Needs, Serves)
+VALUE = _mask(Needs, [Serves.VALUE])
+ON_X_ALONE = _mask([Needs.X], Serves)
+LINEAR_PART = _mask(Needs, _FOR_LINEAR_SOLVE)
 #: What is left to run after `LINEAR_PART`, once only the linear parameters have changed.
-AFTER_LINEAR_PART = _mask((2,), (0, 1)) | _mask((0, 1, 2), (2,))
+AFTER_LINEAR_PART = _mask([Needs.LINEAR_PARAMETERS], _FOR_LINEAR_SOLVE) | (EVERYTHING ^ LINEAR_PART)
+
+#: The columns of `Program.code`: the `Op`, the registers of its operands, its `stage`, and whether
+#: its result is the same in every row.
+_OP, _A, _B, _C, _STAGE, _IS_UNIFORM = range(6)
 
 
 class Program(NamedTuple):
-    #: (instructions, [op, a, b, stage, whether it is the same for every row, log a for a power]).
+    #: One row for each instruction.
     code: Ints
     constants: Floats
     #: The registers of the derivative by each parameter, and then of the value.
@@ -81,6 +130,7 @@ PROGRAM = types.NamedTuple([write(2, INT), write(1), write(1, INT)], Program)
 
 @inner(allocates=True)
 def new_registers(program: Program, columns: int, rows: int) -> Floats:
+    """Room for a chunk of rows, with the constants in place."""
     inputs = columns + len(program.outputs) - 1
     registers = np.empty((inputs + len(program.constants) + len(program.code), min(rows, CHUNK)))
     for k in range(len(program.constants)):
@@ -103,7 +153,55 @@ def load(registers: Floats, x: Floats, params: Floats) -> None:
 
 
 @inner()
-def _rare(op: int, a: float, b: float) -> float:
+def _special(op: int, a: float, b: float, c: float) -> float:
+    if op == Op.ERFC:
+        return special.erfc(a)
+    if op == Op.ERFCX:
+        return special.erfcx(a)
+    if op == Op.ERFCX_SLOPE:
+        return special.erfcx_slope(a)
+    if op == Op.EXP_ERFC:
+        return special.exp_erfc(a, b)
+    if op == Op.GAMMA:
+        return special.gamma(a)
+    if op == Op.DIGAMMA:
+        return special.digamma(a)
+    if op == Op.J0:
+        return special.j0(a)
+    if op == Op.J1:
+        return special.j1(a)
+    if op == Op.J1_SLOPE:
+        return special.j1_slope(a)
+    if op == Op.LAMBERTW:
+        return special.lambertw(a)
+    if op == Op.VOIGT:
+        return special.voigt(a, b, c)
+    by_x, by_sigma, by_gamma = special.voigt_slopes(a, b, c)
+    return by_x if op == Op.VOIGT_BY_X else by_sigma if op == Op.VOIGT_BY_SIGMA else by_gamma
+
+
+@inner(inline=True)
+def _switch(op: int, a: float, b: float, c: float) -> float:
+    """The instructions that compare. A comparison with NaN gives NaN."""
+    if math.isnan(a):
+        return math.nan
+    if op == Op.WHERE:
+        return b if a else c
+    if op == Op.IS_POSITIVE:
+        return 1.0 * (a > 0)
+    if op == Op.IS_NOT_NEGATIVE:
+        return 1.0 * (a >= 0)
+    if op == Op.SIGN:
+        return 1.0 * (a > 0) - 1.0 * (a < 0)
+    if math.isnan(b):
+        return math.nan
+    if op == Op.ABOVE:
+        return 0.5 if a == b else 1.0 * (a > b)
+    return min(a, b) if op == Op.MIN else max(a, b)
+
+
+@inner()
+def _from_c_library(op: int, a: float) -> float:
     if op == Op.ABS:
         return abs(a)
     if op == Op.TAN:
@@ -120,13 +218,7 @@ def _rare(op: int, a: float, b: float) -> float:
         return math.cosh(a)
     if op == Op.TANH:
         return math.tanh(a)
-    if op == Op.ERF:
-        return math.erf(a)
-    if math.isnan(a) or math.isnan(b):
-        return math.nan
-    if op == Op.ABOVE:
-        return 0.5 if a == b else 1.0 * (a > b)
-    return min(a, b) if op == Op.MIN else max(a, b)
+    return math.erf(a)
 
 
 @inner()
@@ -134,11 +226,11 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
     """Run the instructions whose stage is in the mask."""
     first = len(registers) - len(code)
     for line in range(len(code)):
-        if not code[line, 3] & mask:
+        if not code[line, _STAGE] & mask:
             continue
-        op, out = code[line, 0], registers[first + line]
-        a, b = registers[code[line, 1]], registers[code[line, 2]]
-        size = 1 if code[line, 4] else rows
+        op, out = code[line, _OP], registers[first + line]
+        a, b, c = registers[code[line, _A]], registers[code[line, _B]], registers[code[line, _C]]
+        size = 1 if code[line, _IS_UNIFORM] else rows
         if op == Op.ADD:
             for i in range(size):
                 out[i] = a[i] + b[i]
@@ -156,7 +248,7 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
                 product = a[i] * b[i]
                 out[i] = product if abs(product) < math.inf else 0.0
         elif op == Op.POWER:
-            elementary.powers(a, b, registers[code[line, 5]], out, size)
+            elementary.powers(a, b, c, out, size)
         elif op == Op.EXP:
             elementary.exponentials(a, out, size)
         elif op == Op.LOG:
@@ -166,9 +258,15 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
                 out[i] = math.sqrt(a[i])
         elif op == Op.SIN or op == Op.COS:
             elementary.sines(a, out, size, 0.5 * (op == Op.COS))
+        elif op <= Op.ERF:
+            for i in range(size):
+                out[i] = _from_c_library(op, a[i])
+        elif op <= Op.WHERE:
+            for i in range(size):
+                out[i] = _switch(op, a[i], b[i], c[i])
         else:
             for i in range(size):
-                out[i] = _rare(op, a[i], b[i])
+                out[i] = _special(op, a[i], b[i], c[i])
         if size < rows:
             value = out[0]
             for i in range(rows):

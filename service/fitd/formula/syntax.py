@@ -1,91 +1,140 @@
-"""The formula language. A formula is parsed into a graph of arithmetic, and never executed."""
+"""The formula language's grammar. A formula is parsed into arithmetic, and never executed."""
 
-import functools
 import math
-import re
+from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
 import orjson
 
+from fitd.formula.functions import COMPARISONS, FUNCTION_NAMES, FUNCTIONS
+from fitd.formula.tokens import WORD, Token, tokenize
 from fitd.runtime.errors import FitError, quoted
 
-FUNCTIONS = (
-    *("exp", "log", "log10", "log2", "sqrt", "abs", "sin", "cos", "tan"),
-    *("arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "erf", "min", "max"),
-)
-_ALIASES = {"ln": "log", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
-_RESERVED = {*FUNCTIONS, *_ALIASES, "pi"}
+#: Far more than a formula needs, and far less than would exhaust Python's stack.
 MAX_NESTING = 50
 
-_WORD = re.compile(r"[^\W\d]\w*")
-_TOKEN = re.compile(
-    r"(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?)"
-    rf"|(?P<name>{_WORD.pattern})|(?P<column>`([^`]|``)*`)|(?P<symbol>\*\*|[-+*/^(),])|(?P<other>\S)"
-)
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
-    end: int
+#: Columns that an equation puts in backticks, because a reader would take them for something else.
+_RESERVED = {
+    *("exp", "log", "ln", "log10", "log2", "sqrt", "abs", "erf", "min", "max", "pi"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("arcsin", "arccos", "arctan", "asin", "acos", "atan"),
+}
+#: After a prefix, as in np.pi and Math.E.
+_CONSTANTS = {"pi": math.pi, "e": math.e}
+_HINTS = {
+    "=": " Only one name may stand before the =.",
+    "~": " Only one name may stand before the ~.",
+    "`": " Close the backticks.",
+}
+_COUNTS = {1: "one argument", 2: "two arguments", 3: "three arguments"}
 
 
 class Node(NamedTuple):
-    """An operator or function of earlier nodes, a `number`, a `name` or a backticked `column`."""
+    """An operator or a function of earlier nodes; or a `number`, a `name` or a `quoted` name."""
 
     operation: str
     operands: tuple[int, ...]
     token: Token
 
+    @property
+    def is_name(self) -> bool:
+        return self.operation in ("name", "quoted")
+
+
+class Tree(NamedTuple):
+    """A parsed formula."""
+
+    #: Each comes after its operands, and the last is the whole.
+    nodes: list[Node]
+    #: The right-hand side's tokens, spelt as Python would.
+    tokens: list[Token]
+    #: The name before = or ~, if there is one.
+    response: str | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those on the right-hand side, in order of appearance."""
+        return tuple(dict.fromkeys(node.token.text for node in self.nodes if node.is_name))
+
 
 def spell_name(name: str) -> str:
     """A column's name as a formula writes it."""
-    if name.isidentifier() and _WORD.fullmatch(name) and name not in _RESERVED:
+    if name.isidentifier() and WORD.fullmatch(name) and name not in _RESERVED:
         return name
     return "`" + name.replace("`", "``") + "`"
+
+
+def spell_numbers(values: list[float]) -> list[str]:
+    """Finite numbers, with just the digits that tell them apart. `repr` is six times slower."""
+    return orjson.dumps(values).decode()[1:-1].split(",")
 
 
 def formula_error(detail: str) -> FitError:
     return FitError(detail, "/model/formula", "invalid formula")
 
 
-@functools.lru_cache(256)
-def names_in(formula: str) -> tuple[str, ...]:
+def names_in(formula: str, known: Collection[str] = ()) -> tuple[str, ...]:
     """The columns and parameters that a formula names, in order of appearance."""
-    leaves = (node for node in parse(formula) if node.operation in ("name", "column"))
-    return tuple(dict.fromkeys(node.token.text for node in leaves))
+    return parse(formula, known).names
 
 
-def parse(formula: str) -> list[Node]:
-    """The formula's nodes. Each comes after its operands, and the last is the whole."""
-    parser = _Parser(formula)
-    parser.sum()
+def parse(formula: str, known: Collection[str] = ()) -> Tree:
+    """`known` are names that stand for themselves, whatever they look like."""
+    response, tokens = _split_sides(tokenize(formula, known))
+    parser = _Parser(tokens)
+    parser.comparison()
     if parser.next.kind != "end":
         parser.unexpected("an operator (a product needs its *)")
-    return parser.nodes
+    _check_comparisons(parser.nodes)
+    return Tree(parser.nodes, parser.spelt, response)
+
+
+def _split_sides(tokens: list[Token]) -> tuple[str | None, list[Token]]:
+    """The response's name and the right-hand side, from `y = …`, `y ~ …`, `f(x) = …` or `= …`."""
+    shape = [token.text if token.kind == "symbol" else token.kind for token in tokens[:5]]
+    if shape[0] == "=":
+        return None, tokens[1:]
+    if shape[0] in ("name", "quoted") and shape[1] in ("=", "~"):
+        return tokens[0].text, tokens[2:]
+    is_definition = shape == ["name", "(", "name", ")", "="]
+    if is_definition and tokens[0].text.lower() not in FUNCTION_NAMES and tokens[2].text != "y":
+        return tokens[0].text, tokens[5:]
+    return None, tokens
+
+
+def _check_comparisons(nodes: list[Node]) -> None:
+    """A comparison is the first argument of `where`, and nothing else is."""
+    conditions = {node.operands[0]: node.token for node in nodes if node.operation == "where"}
+    for index, (operation, _, token) in enumerate(nodes):
+        if (operation in COMPARISONS) == (index in conditions):
+            continue
+        if index in conditions:
+            fault = f"where at position {conditions[index].start + 1} starts with no comparison"
+        else:
+            fault = f"the comparison at position {token.start + 1} is not where's first argument"
+        raise formula_error(f"In the formula, {fault}. Write where(a < b, then, else).")
 
 
 class _Parser:
-    """Recursive descent, with Python's precedence."""
+    """Recursive descent, with Python's precedence. Each rule gives the index of its node."""
 
-    def __init__(self, formula: str) -> None:
-        self.tokens = [Token("end", "", len(formula), len(formula))]
-        for match in reversed(list(_TOKEN.finditer(formula))):
-            kind, text = match.lastgroup or "other", match.group()
-            text = text[1:-1].replace("``", "`") if kind == "column" else text
-            self.tokens.append(Token(kind, text, *match.span()))
+    def __init__(self, tokens: list[Token]) -> None:
+        self.pending = tokens[::-1]
+        self.spelt: list[Token] = []
         self.nodes: list[Node] = []
         self.depth = 0
 
     @property
     def next(self) -> Token:
-        return self.tokens[-1]
+        return self.pending[-1]
+
+    def advance(self) -> Token:
+        self.spelt.append(self.pending.pop())
+        return self.spelt[-1]
 
     def take(self, *symbols: str) -> Token | None:
-        if self.next.kind == "symbol" and self.next.text in symbols:
-            return self.tokens.pop()
-        return None
+        is_wanted = self.next.kind == "symbol" and self.next.text in symbols
+        return self.advance() if is_wanted else None
 
     def add(self, operation: str, token: Token, *operands: int) -> int:
         self.nodes.append(Node(operation, operands, token))
@@ -93,11 +142,15 @@ class _Parser:
 
     def unexpected(self, wanted: str) -> NoReturn:
         found = "ends" if self.next.kind == "end" else f"has {quoted(self.next.text)}"
-        hint = {"=": " Write only the right-hand side.", "`": " Close the backticks."}
         raise formula_error(
             f"The formula {found} at position {self.next.start + 1}, where it needs {wanted}."
-            + hint.get(self.next.text, "")
+            + _HINTS.get(self.next.text, "")
         )
+
+    def comparison(self) -> int:
+        left = self.sum()
+        token = self.take(*COMPARISONS)
+        return self.add(token.text, token, left, self.sum()) if token else left
 
     def sum(self) -> int:
         left = self.product()
@@ -118,56 +171,82 @@ class _Parser:
                 f"The formula nests more than {MAX_NESTING} deep at position "
                 f"{self.next.start + 1}. Write it with fewer levels."
             )
-        if token := self.take("+", "-"):
-            result = self.signed()
-            result = self.add("negate", token, result) if token.text == "-" else result
+        if token := self.take("-"):
+            result = self.add("negate", token, self.signed())
         else:
-            result = self.atom()
-            if token := self.take("**", "^"):
-                result = self.add("**", token, result, self.signed())
+            result = self.signed() if self.take("+") else self.power()
         self.depth -= 1
         return result
 
+    def power(self) -> int:
+        base = self.atom()
+        if token := self.take("**"):
+            return self.add("**", token, base, self.signed())
+        if self.next.kind != "superscript":
+            return base
+        token = self.advance()
+        self.spelt[-1] = token._replace(text=f"**{token.text}")
+        return self.add("**", token, base, self.number(token))
+
     def atom(self) -> int:
         if self.take("("):
-            inside = self.sum()
+            inside = self.comparison()
             self.close()
             return inside
-        if self.next.kind not in ("number", "name", "column"):
+        if self.next.kind not in ("number", "name", "quoted", "prefixed"):
             self.unexpected("a number, a name or a bracket")
-        token = self.tokens.pop()
-        if token.kind == "name" and self.take("("):
+        token = self.advance()
+        if token.kind == "number":
+            return self.number(token)
+        if token.kind != "quoted" and self.take("("):
             return self.call(token)
-        if token.kind == "number" and math.isinf(float(token.text)):
+        return self.constant(token) if token.kind == "prefixed" else self.add(token.kind, token)
+
+    def number(self, token: Token) -> int:
+        if math.isinf(float(token.text)):
             raise formula_error(f"The number at position {token.start + 1} is too large.")
-        return self.add(token.kind, token)
+        return self.add("number", token)
+
+    def constant(self, token: Token) -> int:
+        """Such as np.pi or PI(), whose token is the last that was spelt."""
+        if token.text.lower() not in _CONSTANTS:
+            raise formula_error(
+                f"The formula has {quoted(token.text)} after a prefix at position "
+                f"{token.start + 1}, where it needs pi, e, or a function with its brackets."
+            )
+        self.spelt[-1] = token._replace(kind="number", text=repr(_CONSTANTS[token.text.lower()]))
+        return self.add("number", self.spelt[-1])
 
     def close(self) -> None:
         if not self.take(")"):
             self.unexpected('an operator or ")"')
 
     def call(self, token: Token) -> int:
-        function = _ALIASES.get(token.text, token.text)
+        """A function's arguments, after its name and its opening bracket."""
+        if token.text.lower() == "pi" and (bracket := self.take(")")):
+            del self.spelt[-2:]
+            return self.constant(token._replace(end=bracket.end))
+        name = FUNCTION_NAMES.get(token.text.lower())
         place = f"{quoted(token.text)} at position {token.start + 1}"
-        if function not in FUNCTIONS:
+        if name is None:
             raise formula_error(
                 f"The formula calls {place}, which is not a function. For a product, write *. "
                 f"The functions are: {', '.join(FUNCTIONS)}."
             )
-        arguments = [self.sum()]
+        self.spelt[-2] = token._replace(kind="symbol", text=token.text.lower())
+        arguments = [self.comparison()]
         while self.take(","):
-            arguments.append(self.sum())
+            arguments.append(self.comparison())
         self.close()
-        pairwise = function in ("min", "max")
-        if pairwise == (len(arguments) == 1):
-            wanted = "two or more arguments" if pairwise else "one argument"
-            raise formula_error(f"In the formula, {place} takes {wanted}.")
+
+        wanted = FUNCTIONS[name].arguments
+        if wanted[-1] != "…":
+            if len(arguments) != len(wanted):
+                raise formula_error(f"In the formula, {place} takes {_COUNTS[len(wanted)]}.")
+            return self.add(name, token, *arguments)
+        if len(arguments) == 1:
+            raise formula_error(f"In the formula, {place} takes two or more arguments.")
         result = arguments[0]
         for argument in arguments[1:]:
-            result = self.add(function, token, result, argument)
-        return result if pairwise else self.add(function, token, result)
-
-
-def spell_numbers(values: list[float]) -> list[str]:
-    """Finite numbers, with just the digits that tell them apart. `repr` is six times slower."""
-    return orjson.dumps(values).decode()[1:-1].split(",")
+            result = self.add(name, token, result, argument)
+        return result

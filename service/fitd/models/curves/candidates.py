@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from fitd.formula.binding import Formula
-from fitd.formula.structure import Part, structure_of
+from fitd.formula.structure import Subformula, structure_of
 from fitd.models.curves.guesses import InitialGuess
 from fitd.models.curves.named import NamedCurve
 from fitd.runtime.arrays import Flags, Floats
@@ -87,7 +87,7 @@ def _replace(candidates: Floats, parameter: int, values: Floats, where: Flags) -
     np.copyto(candidates[:, :, parameter], values, where=where & np.isfinite(values))
 
 
-def frequencies(wave: Part, x: Floats, params: Floats) -> Floats:
+def frequencies(wave: Subformula, x: Floats, params: Floats) -> Floats:
     """How fast a wave's argument changes with its column, on average."""
     column, fits = x[:, :, wave.column], np.arange(len(x))
     low, high = (x[fits, ends][:, None] for ends in (column.argmin(axis=1), column.argmax(axis=1)))
