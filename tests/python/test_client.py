@@ -4,6 +4,7 @@ import pickle
 import socket
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -73,12 +74,13 @@ def test_an_error_in_a_large_array_names_the_callers_row(remote):
 
 def test_a_busy_service_is_asked_again_when_it_says(client, monkeypatch):
     sent, pauses = [], []
-    monkeypatch.setattr(time, "sleep", pauses.append)
+    clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=pauses.append)
+    monkeypatch.setattr("fitd.python.client.time", clock)
     refusals = [busy("3"), busy(formatdate(time.time() + 20, usegmt=True))]
     x, y, _ = plane(0, rows=3000)
     fit = through(client, sent, refusals).fit(x, y)
-    monkeypatch.undo()
     assert fit == fitd.fit(x, y)
+    assert len({len(request.content) for request in sent}) == 1
     assert pauses == [3, pytest.approx(20, abs=5)]
 
 

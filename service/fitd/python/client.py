@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
+from io import BytesIO
 from typing import Any, Self
 
 import httpx
@@ -107,20 +108,31 @@ class _Service:
         """Send it to `path` as JSON, or if it has large arrays, as a file."""
         if (packed := wire.to_packed(request)) is None:
             return orjson.loads(self.post_json(path, request))
-        return orjson.loads(self._post("/v1/fit/file", {}, files={"file": packed}))
+        return orjson.loads(
+            self._post("/v1/fit/file", {}, lambda: {"files": {"file": BytesIO(packed)}})
+        )
 
     def post_json(self, path: str, request: Request, query: Mapping[str, Any] = {}) -> bytes:
         headers = {"Content-Type": "application/json"}
-        return self._post(path, headers, content=wire.to_json(request), params=query)
+        text = wire.to_json(request)
+        return self._post(path, headers, lambda: {"content": BytesIO(text), "params": query})
 
-    def _post(self, path: str, headers: dict[str, str], **parts: Any) -> bytes:
-        """Every request is safe to repeat, since the service keeps nothing."""
+    def _post(
+        self, path: str, headers: dict[str, str], body: Callable[[], dict[str, Any]]
+    ) -> bytes:
+        """Every request is safe to repeat, since the service keeps nothing.
+
+        `body` gives httpx's arguments for one try. They hold a file, which is sent in pieces: of
+        plain bytes, all that remain would be copied after each write to the socket.
+        """
         if self._http.is_closed:
             self._http = self._connect()
         end = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         while True:
             left = None if self._timeout is None else max(end - time.monotonic(), _LEAST_PAUSE)
-            response = self._http.post(path, headers=self._headers | headers, timeout=left, **parts)
+            response = self._http.post(
+                path, headers=self._headers | headers, timeout=left, **body()
+            )
             pause = _retry_after(response)
             if time.monotonic() + pause >= end:
                 break
