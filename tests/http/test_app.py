@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 
 from fitd.estimation.cost import Cost
-from fitd.http import routes
+from fitd.http import resources, routes, work
 from fitd.http.app import create_app
 from fitd.settings import Settings
 from tests.support.serving import ENDLESS, client_of, in_process
@@ -85,6 +85,20 @@ def test_work_wrongly_thought_cheap_blocks_nobody_and_gets_its_full_time(monkeyp
         assert time.monotonic() - start >= seconds
     assert "time_limit" in slow.result().text
     assert answered > 3 or seconds < 1
+
+
+def test_work_wrongly_thought_quick_leaves_the_quick_lane(monkeypatch):
+    monkeypatch.setattr(routes, "fit_cost", lambda *_: Cost(0.01, 0.0))
+    monkeypatch.setattr(resources, "cores", lambda: 1)
+    monkeypatch.setattr(work, "_QUICK_TRIAL_SECONDS", 0.2)
+    with in_process(max_seconds=2) as client, ThreadPoolExecutor() as pool:
+        start = time.monotonic()
+        slow = [pool.submit(client.post, "/v1/fit", json=ENDLESS) for _ in range(2)]
+        time.sleep(0.1)  # They now hold both of the lane's threads.
+        assert client.post("/v1/fit", json=LINE).json()["converged"]
+        assert not any(future.done() for future in slow)
+        assert [future.result().json()["stop_reason"] for future in slow] == ["time_limit"] * 2
+        assert time.monotonic() - start >= 2
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def lost_host():
 
 
 def post(proxy):
-    return httpx.post(f"{proxy}/v1/fit", timeout=20, verify=False).status_code
+    return httpx.post(f"{proxy}/v1/fit", timeout=20).status_code
 
 
 def test_few_requests_wait_for_a_lost_host():

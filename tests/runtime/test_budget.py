@@ -1,12 +1,18 @@
 """A deadline reaches compiled loops with no help from whoever made it."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 
 import numba
+import numpy as np
 import pytest
 
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import OutOfTimeError
+from tests.support.serving import SOURCE
 
 
 @numba.njit(nogil=True)
@@ -18,7 +24,7 @@ def spin(flag, scratch):
 
 
 def test_a_compiled_loop_stops_at_the_deadline_and_not_before():
-    scratch = Deadline().flag.astype(float)
+    scratch = np.zeros(1)
     spin(Deadline(0).flag, scratch)
     start, deadline = time.monotonic(), Deadline(0.1)
     assert spin(deadline.flag, scratch)
@@ -40,3 +46,22 @@ def test_a_restart_is_not_cut_short_by_the_earlier_end():
 def test_the_refusal_names_the_setting():
     with pytest.raises(OutOfTimeError, match="FITD_MAX_SOURCE_SECONDS"):
         Deadline(0, "FITD_MAX_SOURCE_SECONDS").check()
+
+
+def test_the_command_line_stops_a_curve_that_runs_away():
+    x = np.linspace(0.1, 10, 20)
+    request = {
+        "x": x.tolist(),
+        "y": (1 + np.exp(-x / 3)).tolist(),
+        "model": "gompertz",
+        "method": {"type": "auto", "max_iterations": 10**8},
+    }
+    done = subprocess.run(
+        [sys.executable, "-m", "fitd", "fit", "-", "--json"],
+        input=json.dumps(request),
+        env=os.environ | {"FITD_MAX_SECONDS": "1.5", "PYTHONPATH": str(SOURCE)},
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert "time_limit" in done.stdout or "FITD_MAX_SECONDS" in done.stderr

@@ -15,11 +15,12 @@ from fitd.http.replies import RefusedError
 from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
 
+QUICK_SECONDS = 0.05
 #: Stands for work that is known only to be slow.
 SLOW_SECONDS = sys.float_info.max
 #: The most expected seconds of each lane. Work waits only behind work of its own size.
 #: The last is for sources, which have a far longer deadline.
-_LANES = {"quick": 0.05, "medium": 2.0, "slow": SLOW_SECONDS, "open-ended": math.inf}
+_LANES = {"quick": QUICK_SECONDS, "medium": 2.0, "slow": SLOW_SECONDS, "open-ended": math.inf}
 #: Requests that hold less than this may use a tenth of the memory that larger ones may not.
 _SMALL_BYTES = 16 * 2**20
 

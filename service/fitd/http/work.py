@@ -4,13 +4,13 @@ A handler is a generator. Before each step it yields that step's expected `Cost`
 once the step is admitted: at once on the event loop if it is tiny, else on a thread. What it
 returns is the reply.
 
-A cost is only a guess. So work on the event loop has a short deadline of its own, and if that
-passes, what it made is thrown away and the handler begins again on a thread. A handler must
-therefore have no side effects.
+A cost is only a guess. So small work is on trial: on the event loop, and in the quick lane, it has
+a short deadline of its own. If that passes, what it made is thrown away, and the handler begins
+again in the next slower place. A handler must therefore have no side effects.
 """
 
 import asyncio
-import time
+import math
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import parse_qsl
@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from fitd.estimation.cost import Cost
-from fitd.http.admission import SLOW_SECONDS, Capacity, MemoryReservation
+from fitd.http.admission import QUICK_SECONDS, SLOW_SECONDS, Capacity, MemoryReservation
 from fitd.http.exchange import Exchange
 from fitd.http.replies import Reply, encode, refusal
 from fitd.runtime.budget import Budget, Deadline, Limits
@@ -35,8 +35,13 @@ Work: TypeAlias = Generator[Cost, None, Result]
 
 #: Work expected to take less than this stays on the event loop, where it costs no hand-over.
 _INLINE_SECONDS = 0.002
-#: How long it may really take there. A sound guess is not out by this much, even on a busy machine.
-_MOST_INLINE_SECONDS = 0.05
+#: How long work may really take there, and how long a step may in the quick lane. Each is about 20
+#: times the largest guess, which a sound guess is not out by, even on a busy machine.
+_INLINE_TRIAL_SECONDS, _QUICK_TRIAL_SECONDS = 0.05, 1.0
+#: A trial's time is lost, so there is none if it would take more than this share of what is left.
+_MOST_TRIAL_SHARE = 0.25
+#: The step with which a handler begins, before it has told of any cost.
+_FIRST_STEP = Cost(0.0, 0.0)
 #: JSON shorter than this is decoded without asking. Asking would take as long.
 _TINY_BYTES = 8192
 
@@ -100,58 +105,72 @@ class Runner:
     async def run(self, begin: Callable[[bytearray, Call], Work[Any]], sniff_gzip: bool) -> Reply:
         """Read the body, and give the reply of `begin(body, call)`."""
         body = await self._exchange.read(self._reservation, sniff_gzip=sniff_gzip)
-        self._call.budget.deadline.restart(min(self._seconds, _MOST_INLINE_SECONDS))
-        processor_time = time.thread_time()
         work = begin(body, self._call)
         step = self._on_loop(work)
+        if step is None:
+            work, step = begin(body, self._call), _FIRST_STEP
+        while isinstance(step, Cost) and step.seconds <= QUICK_SECONDS:
+            self._reservation.resize(len(body) + self._call.held + step.bytes)
+            step = await self._on_thread(work, step.seconds, _QUICK_TRIAL_SECONDS)
         least_seconds = 0.0
         if step is None:
-            work.close()
-            work = begin(body, self._call)
-            step = Cost(0.0, 0.0)
-            # If the time went to other processes, the guess was right, and keeps its lane.
-            if time.thread_time() - processor_time > 2 * _INLINE_SECONDS:
-                least_seconds = SLOW_SECONDS
+            work, step, least_seconds = begin(body, self._call), _FIRST_STEP, SLOW_SECONDS
         del body  # The work can then free it, once it is decoded.
         while isinstance(step, Cost):
             self._reservation.resize(self._call.held + step.bytes)
             step = await self._on_thread(work, max(step.seconds, least_seconds))
+        assert step is not None
         return step
 
     def _on_loop(self, work: Work[Any]) -> Cost | Reply | None:
-        """Take the first steps, as long as they are tiny. Gives `None` if they were cut short."""
+        """Take the first steps, as long as they are tiny. Gives `None` if they fail their trial."""
         deadline = self._call.budget.deadline
+        allowed = self._start_clock(_INLINE_TRIAL_SECONDS)
         step = _advance(work, small=True)
         while isinstance(step, Cost) and step.seconds < _INLINE_SECONDS and not deadline.expired():
             self._reservation.resize(self._call.held + step.bytes)
             step = _advance(work, small=True)
-        return None if deadline.expired() and self._seconds > _MOST_INLINE_SECONDS else step
+        return step if self._stop_clock(allowed) else None
 
-    async def _on_thread(self, work: Work[Any], expected_seconds: float) -> Cost | Reply:
-        """Take one step in its lane."""
+    async def _on_thread(
+        self, work: Work[Any], expected_seconds: float, trial_seconds: float = math.inf
+    ) -> Cost | Reply | None:
+        """Take one step in its lane. Gives `None` if it fails its trial."""
         loop = asyncio.get_running_loop()
-        deadline = self._call.budget.deadline
         gone = loop.create_task(self._exchange.disconnected())
         try:
             async with self._capacity.lane(expected_seconds).turn() as pool:
                 if gone.done():
                     raise ClientDisconnect
-                deadline.restart(self._seconds)
+                allowed = self._start_clock(trial_seconds)
                 outcome = loop.run_in_executor(pool, _advance, work, False)
                 either: list[asyncio.Future[Any]] = [outcome, gone]
                 try:
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     if not outcome.done():
-                        deadline.cancel()
+                        self._call.budget.deadline.cancel()
                 # The thread keeps its place and its memory until it has really stopped.
                 step = await outcome
                 if gone.done():
                     raise ClientDisconnect
-                self._seconds = deadline.remaining()
-                return step
+                return step if self._stop_clock(allowed) else None
         finally:
             gone.cancel()
+
+    def _start_clock(self, trial_seconds: float) -> float:
+        """Set the deadline for the work that begins now, and give the seconds that it allows."""
+        on_trial = trial_seconds < _MOST_TRIAL_SHARE * self._seconds
+        allowed = trial_seconds if on_trial else self._seconds
+        self._call.budget.deadline.restart(allowed)
+        return allowed
+
+    def _stop_clock(self, allowed: float) -> bool:
+        """Count the time that was used. Gives whether the outcome stands: no trial cut it short."""
+        on_trial = allowed < self._seconds
+        unused = self._call.budget.deadline.remaining()
+        self._seconds -= allowed - unused
+        return unused > 0 or not on_trial
 
 
 def _advance(work: Work[Any], small: bool) -> Cost | Reply:
