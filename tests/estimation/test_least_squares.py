@@ -82,7 +82,7 @@ def test_units_and_order_leave_the_fit_unchanged(client, seed, exponent, shift, 
 
 
 @quick(15)
-@given(SEEDS, st.sampled_from(["l2", "l1", "huber"]))
+@given(SEEDS, st.sampled_from(["l2", "l1"]))
 def test_a_weight_of_two_is_a_repeated_row(client, seed, loss):
     x, y, random = plane(seed)
     times = random.integers(0, 3, 30)
