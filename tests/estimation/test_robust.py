@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.fits import answer, errors, fit, with_intercept
+from tests.support.fits import answer, codes, errors, fit, refusal, with_intercept
 
 X = np.arange(1.0, 16)
 #: A line with noise in proportion to x. Row 1 is far out for its own variance, and only for that.
@@ -91,3 +91,29 @@ def test_a_small_line_is_not_captured_by_a_wild_end(client, wild):
     others = np.linalg.lstsq(with_intercept(x[:-1]), y[:-1])[0]
     assert reply["coefficients"] == pytest.approx(others, abs=0.01)
     assert np.flatnonzero(reply["diagnostics"]["outlier"]).tolist() == [5]
+
+
+def spoilt_peak(rows, row, wild):
+    x = np.linspace(0, 10, rows)
+    truth = 1 + 10 * np.exp(-((x - 4) ** 2) / 1.28)
+    y = np.random.default_rng(0).normal(truth, 0.2)
+    y[row] += wild
+    return x, y, truth
+
+
+@pytest.mark.parametrize("wild", [1e3, -1e12, 9.9e37])
+@pytest.mark.parametrize("row", [2, 15])
+def test_a_peak_ignores_an_outlier_of_any_size(client, wild, row):
+    x, y, truth = spoilt_peak(40, row, wild)
+    reply = fit(client, x, y, model="gaussian", loss="huber", include=["fitted"])
+    assert reply["fitted"] == pytest.approx(truth, abs=0.4)
+    assert codes(reply) == []
+
+
+@pytest.mark.parametrize("wild", [1e3, 1e6])
+def test_a_peak_that_huber_cannot_hold_is_refused_and_bisquare_fits_it(client, wild):
+    x, y, truth = spoilt_peak(15, 6, wild)
+    detail = refusal(client, x=x, y=y, model="gaussian", loss="huber")
+    assert detail.startswith("x[6]")
+    reply = fit(client, x, y, model="gaussian", loss="bisquare", include=["fitted"])
+    assert reply["fitted"] == pytest.approx(truth, abs=0.7)

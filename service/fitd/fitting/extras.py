@@ -46,7 +46,10 @@ def _add_rows(reply: FitReply, task: Task, outcome: Outcome) -> None:
         raise FitError("A source gives no output for each row. Remove it from include.", "/include")
     residuals = task.model.residuals(data.whole, outcome.solution.params)
     if "fitted" in include:
-        reply["fitted"] = spread_over_sent(data, data.whole.y - residuals / data.y_scale)
+        # y − residual would lose the curve in the rounding of a wild y.
+        at_zero = data.whole._replace(y=np.zeros(len(residuals)))
+        fitted = 0.0 - task.model.residuals(at_zero, outcome.solution.params) / data.y_scale
+        reply["fitted"] = spread_over_sent(data, fitted)
     if "residuals" in include:
         reply["residuals"] = spread_over_sent(data, residuals / data.y_scale)
     if "diagnostics" in include:

@@ -14,7 +14,7 @@ import numpy as np
 from fitd.data.dataset import Dataset
 from fitd.data.observations import Weights, plain_weights, power_of_two
 from fitd.data.survey import Sums, extents
-from fitd.fitting.curves.doubts import is_suspect
+from fitd.fitting.curves.doubts import audible, is_suspect
 from fitd.fitting.curves.model import CurveModel, spelt
 from fitd.fitting.curves.origin import needs_no_origin
 from fitd.fitting.curves.stacks import multistart_for
@@ -147,7 +147,7 @@ def _curves(example: Task, model: CurveModel, data: _Data) -> Iterator[_Found]:
     for k in np.flatnonzero(good).tolist():
         own, unit_errors, sums = found.values[k], found.unit_errors[k], found.sums[k]
         y_scale, weights = data.scales[k]
-        noise = plain_noise(sums, spare_rows, y_scale, weights)[0]
+        noise = audible(plain_noise(sums, spare_rows, y_scale, weights)[0])
         if not is_suspect(formula, own, unit_errors, noise, found.conditions[k], sums.variation):
             yield k, own, unit_errors, sums, iterations[k], formula.spell(columns, own)
 

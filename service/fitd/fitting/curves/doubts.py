@@ -35,7 +35,11 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
 
     if is_stranded(task, outcome):
         return notices
-    precision = outcome.precision
+    precision, size = outcome.precision, 1.0
+    if task.spec.loss.name != "l2":  # The largest y may be an outlier, which the curve ignores.
+        curve = model.values(task.data.rows.sample(2_000).x, outcome.solution.params)
+        size = min(float(np.abs(curve).max()) * model.y_scale, 1.0) or 1.0
+    noise = audible(noise, size)
     suspect = outcome.solution.stop == Stop.STALLED or is_suspect(
         model.formula,
         values,
@@ -45,7 +49,7 @@ def doubts(task: Task, model: CurveModel, outcome: Outcome, noise: float) -> lis
         outcome.sums.variation,
     )
     if suspect and (
-        vague := _vague(task, model, outcome, np.multiply(precision.unit_errors, _audible(noise)))
+        vague := _vague(task, model, outcome, np.multiply(precision.unit_errors, noise))
     ):
         message = (
             f"The data barely constrain {listed(vague)}. Measure over a wider range or more "
@@ -74,8 +78,8 @@ def is_suspect(
     condition: float,
     variation: float,
 ) -> bool:
-    """Whether a fit deserves the closer look that may find it poorly determined."""
-    noise = _audible(noise)
+    """Whether a fit deserves the closer look that may find it poorly determined.
+    `noise` is as `audible` gives it."""
     # No standard error swings the curve by more than the noise times the condition number.
     can_swing = noise * condition > math.sqrt(variation)
     for k in range(len(values)) if can_swing else formula.nonlinear:
@@ -84,9 +88,10 @@ def is_suspect(
     return condition > 1e5
 
 
-def _audible(noise: float) -> float:
-    """Exact data do not pin down a parameter whose effect is at the level of rounding."""
-    return noise if noise > 1e-10 else 1e-10
+def audible(noise: float, size: float = 1.0) -> float:
+    """Exact data do not pin down a parameter whose effect is at the level of rounding. `size` is
+    the curve's, in scaled units."""
+    return noise if noise > 1e-10 * size else 1e-10 * size
 
 
 def _vague(task: Task, model: CurveModel, outcome: Outcome, errors: Floats) -> list[str]:

@@ -17,7 +17,7 @@ from fitd.fitting.curves.origin import fit_with_origins
 from fitd.fitting.curves.passes import Passes
 from fitd.fitting.curves.stacks import bounds_of, is_stacked, multistart_for, stack_of
 from fitd.fitting.curves.tasks import curve_of, with_room
-from fitd.fitting.curves.trimming import unbent
+from fitd.fitting.curves.trimming import capture, unbent
 from fitd.fitting.frame import frame_for
 from fitd.fitting.methods import formulate, methods_for
 from fitd.fitting.precision import assess, invert_free, penalty_at, reported_values
@@ -55,7 +55,10 @@ def _finished(task: Task, found: Outcome | FitError) -> tuple[Task, Outcome] | F
             task, found, start = roomier, again, unbent(roomier, again.solution.params)
     if task.spec.loss.name == "l2":
         return task, found
-    return task, under_loss(task, found if start is None else outcome_at(task, Solution(start)))
+    if start is None:
+        return task, under_loss(task, found)
+    outcome = under_loss(task, outcome_at(task, Solution(start)))
+    return capture(task, start, outcome.solution.params) or (task, outcome)
 
 
 def fit_curve(task: Task) -> tuple[Task, Outcome]:

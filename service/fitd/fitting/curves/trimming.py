@@ -8,17 +8,19 @@ import math
 
 import numpy as np
 
-from fitd.data.observations import power_of_two
+from fitd.data.observations import power_of_two, row_error
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.curves.multistart import Multistart
 from fitd.estimation.curves.search import solvable
 from fitd.fitting import small_samples
 from fitd.fitting.curves.stacks import multistart_for
+from fitd.fitting.curves.tasks import curve_of
 from fitd.fitting.objective import by_absolute_error, loss_at
 from fitd.fitting.precision import penalty_at
 from fitd.fitting.task import Task
 from fitd.formula.program import evaluate
 from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.errors import FitError
 from fitd.solvers.nonlinear.jacobian import Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
@@ -27,6 +29,8 @@ from fitd.solvers.solution import Control
 _DELETION_ITERATIONS = 30
 #: The most rows that are left out in turn, which is all of them for any named curve's small data.
 _MOST_DELETIONS = 30
+#: A row is gross if a fit to the others misses it by this many times the range of their y.
+_GROSS = 2.0
 
 
 def unbent(task: Task, plain: Floats) -> Floats | None:
@@ -53,6 +57,28 @@ def unbent(task: Task, plain: Floats) -> Floats | None:
         missed = (np.minimum(sizes / cap, 1.0) ** 2).sum(axis=1)
         best = int(missed.argmin()) if missed.min() < 0.9 * missed[best] else best
     return starts[best] if best else None
+
+
+def capture(task: Task, start: Floats, params: Floats) -> FitError | None:
+    """A refusal, if an M-estimate has left its unbent start to follow a gross outlier.
+
+    Huber's loss bounds a row's pull, but never ends it. Where few rows hold a peak, they cannot
+    resist, and the peak becomes a spike. No minimum is left near the curve that the rest describe.
+    """
+    model = curve_of(task)
+    if not task.spec.loss.is_robust or model.formula.linear.all():
+        return None
+    rows = task.data.whole or task.data.rows.sample(STACK_ROWS)
+    before, after = model.values(rows.x, start), model.values(rows.x, params)
+    distances = np.abs(rows.y - before)
+    tame = distances <= np.quantile(distances, 0.75, method="higher")
+    extent = np.ptp(np.append(before, rows.y[tame]))
+    captured = (distances > _GROSS * extent) & (np.abs(after - before) > extent)
+    if not captured.any():
+        return None
+    fault = f"has a y so far from the rest that it draws the curve away under {task.spec.loss.name}"
+    remedy = 'Remove the row, or use "bisquare", which gives such a row no weight.'
+    return row_error(task.data, captured, fault, remedy)
 
 
 def _significantly_better(
