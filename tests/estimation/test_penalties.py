@@ -163,6 +163,7 @@ def test_scores_are_those_of_refitting(client, loss, kind, folds, share, columns
     chosen = fit(client, x, y, penalty={"type": kind, "standardize": False}, **options)["selection"]
     (score,) = (t["score"] for t in chosen["candidates"] if t["lambda"] == chosen["lambda"])
     penalty, total = {"type": kind, "lambda": share * chosen["lambda"]}, 0
+    penalty |= {key: chosen[key] for key in chosen.keys() & {"l1_ratio"}}
     for inside in (fold_of(0, 43, folds, 0) == fold for fold in range(folds)):
         reply = fit(client, x[~inside], y[~inside], penalty=penalty, **options)
         sizes = np.abs(y[inside] - with_intercept(x[inside]) @ reply["coefficients"])
@@ -179,7 +180,7 @@ def test_outliers_do_not_sway_a_robust_lassos_choice(client):
 
 
 @pytest.mark.parametrize("loss", ["l2", "l1", "huber"])
-@pytest.mark.parametrize("kind", ["ridge", "lasso"])
+@pytest.mark.parametrize("kind", ["ridge", "lasso", "elastic_net"])
 def test_an_automatic_fit_ignores_units_and_can_be_sent_back(client, kind, loss):
     x, y, _ = plane(4, 40, 4, 1.0)
     options = {"loss": loss, "include": ["fitted"]}
@@ -188,7 +189,10 @@ def test_an_automatic_fit_ignores_units_and_can_be_sent_back(client, kind, loss)
     np.testing.assert_allclose(np.divide(scaled["fitted"], 1e5), reply["fitted"], atol=1e-6)
     plain = fit(client, x, y, loss=loss)
     assert reply["statistics"]["r_squared"] > 0.8 * plain["statistics"]["r_squared"]
-    chosen = {key: reply["selection"][key] for key in ("lambda", "standardize")}
+    chosen = {
+        key: reply["selection"][key]
+        for key in reply["selection"].keys() - {"criterion", "candidates"}
+    }
     again = fit(client, x, y, penalty={"type": kind, **chosen}, **options)
     assert again["coefficients"] == reply["coefficients"]
 

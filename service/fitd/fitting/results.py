@@ -174,6 +174,8 @@ class Selection(_Strength):
     """The polynomial's degree."""
     standardize: NotRequired[bool]
     """Whether λ applies to the coefficients of unit-variance columns."""
+    l1_ratio: NotRequired[float]
+    """The elastic net's ρ in y's own units, which goes with this λ."""
     criterion: str
     """`leave_one_out` or `k_fold`."""
     candidates: list[Trial]

@@ -75,6 +75,7 @@ class Selection(View):
     degree: int | None
     lambda_: float | None
     standardize: bool | None
+    l1_ratio: float | None
     count: int | None
     smoothing: float | None
     criterion: str

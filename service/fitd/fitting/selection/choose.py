@@ -1,11 +1,13 @@
 """From candidates' scores to the choice, and the fit with it."""
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from fitd.data.observations import Observations
+from fitd.data.rows import Block
 from fitd.fitting.constraints import constrain, objective_root, penalty_sizes
 from fitd.fitting.curves import fit as curves
 from fitd.fitting.linear import fit as linear
@@ -31,10 +33,28 @@ class _Candidate(NamedTuple):
     score: float
 
 
+def _variation(block: Block, mean: float, scale: float) -> float:
+    return float(block.weights @ (block.y * scale - mean * scale) ** 2)
+
+
+def _ratio_in_callers_units(ratio: float, data: Observations) -> float:
+    """The l1_ratio that mixes the penalties on y as `ratio` does on y of unit variance.
+
+    Σ|β| grows with y's units and Σβ² with their square, so no λ can make up for a change of units.
+    As glmnet does, the ridge is divided by y's standard deviation s: ρ becomes ρ s / (ρ s + 1 − ρ).
+    """
+    variation = data.rows.reduce(_variation, operator.add, data.survey.y_mean, data.y_scale)
+    lasso = ratio * math.sqrt(variation / data.survey.weight) / data.y_scale
+    return lasso / (lasso + (1 - ratio)) if lasso else ratio
+
+
 def for_polynomial(
     spec: FitSpec, model: Polynomial, data: Observations, limits: Limits, control: Control
 ) -> tuple[Task, Outcome, Selection]:
-    penalty = spec.penalty
+    penalty, ratio = spec.penalty, None
+    if penalty and spec.chooses and 0 < penalty.l1_ratio < 1:
+        ratio = _ratio_in_callers_units(penalty.l1_ratio, data)
+        spec = spec._replace(penalty=penalty._replace(l1_ratio=ratio))
     standardize = bool(
         penalty and (spec.chooses if penalty.standardize is None else penalty.standardize)
     )
@@ -61,6 +81,8 @@ def for_polynomial(
     best = _best(spec, data, candidates)
     task, sizes = tasks[best.degree]
     selection = _selection(task, candidates, best, standardize)
+    if ratio is not None:
+        selection["l1_ratio"] = ratio
     task = linear.constrained(task._replace(spec=refits.with_strength(spec, best.strength)), sizes)
     return task, linear.fit_polynomial(task), selection
 

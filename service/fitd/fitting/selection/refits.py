@@ -88,9 +88,8 @@ def strength_range(task: Task, sizes: Floats, plain: Outcome) -> tuple[float, fl
     stiffest = (lengths(centred) / sizes)[sizes > 0].max(initial=0.0)
     reach = np.array([1 / (lengths(transform @ plain.precision.root) * sizes).max(), stiffest])
     strengths = reach * objective_root(spec, task.data) ** 2
-    strengths *= (
-        math.sqrt(plain.sums.variation) if spec.penalty and spec.penalty.l1_ratio else reach
-    )
+    ratio = spec.penalty.l1_ratio if spec.penalty else 0.0
+    strengths *= math.sqrt(plain.sums.variation) / ratio if ratio else reach
     if spec.loss.is_piecewise:
         strengths /= math.sqrt(plain.sums.variation / task.data.survey.weight) or 1.0
     low, high = strengths.tolist()
