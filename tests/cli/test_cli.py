@@ -95,7 +95,7 @@ def test_a_failed_group_is_reported_beside_the_others():
     content = text("a,{x},{y}", "g,x,y\n") + "b,1,?\n"
     status, output, errors = fitd("fit", "-", "--group-by=g", given=content)
     assert status == 3
-    assert "== a ==\ny = " in output
+    assert re.search(r"^a +-?[0-9.]+ ± .* 6 .*\nb .* No fit$", output, re.MULTILINE)
     assert 'b: Row 8, column "y"' in errors
 
 

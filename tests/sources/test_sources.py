@@ -17,6 +17,7 @@ from fitd.runtime.errors import FitError
 from fitd.sources import groups, rows
 from fitd.sources.jobs import source_job
 from fitd.tables.choice import Wanted
+from fitd.tables.options import ReadOptions
 from tests.support.serving import ENDLESS, SOURCE, in_process
 from tests.support.sources import (
     FITS,
@@ -66,7 +67,7 @@ def test_a_source_fits_like_posted_data(client, name):
     expected = posted(client, DATA, *FITS[name])
     for source in ("whole", "ragged"):
         found = answer(from_source(client, source, *FITS[name]))
-        assert found.keys() == expected.keys()
+        assert found.keys() == {"columns", *expected}
         assert_agree(found, expected)
 
 
@@ -195,7 +196,7 @@ def test_nothing_outside_the_root_is_read_or_shown(client, folder, tmp_path):
 
 def test_a_file_that_changes_between_passes_is_named(folder):
     write(folder, LINE, [2])
-    job = source_job(".", folder, Wanted(), FitSpec(), Budget())
+    job = source_job(".", folder, Wanted(), ReadOptions(), FitSpec(), Budget())
     with pytest.raises(FitError, match=r'"part-00\.parquet" changed'):
         job.run(Budget(), watcher=lambda _, share: share == 1 and write(folder, LINE, [3]))
 

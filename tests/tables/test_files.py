@@ -168,7 +168,7 @@ def test_typed_columns(client):
         "decimal": [0.1, 1.3, None],
         "day": ["2024-01-02", None, "1960-01-01"],
         "label": ["a", None, "a"],
-        "flag": ["True", "False", None],
+        "flag": [1, 0, None],
         "nothing": [None] * 3,
     }
     assert columns(client, arrow(table, compression="zstd")) == expected
@@ -225,7 +225,7 @@ REFUSALS = {
     "no such day": ("d,y\n2024-02-01,1\n2024-02-30,2\n", 'Row 3, column "d"'),
     "comma or thousands": ("x\ty\n1\t1,234\n2\t2,468\n", 'ambiguous: "1,234"'),
     "point or thousands": ("x;y\n1;987\n2;2.468\n", 'ambiguous: "2.468"'),
-    "same names": ("x,x,y\n1,2,3\n4,5,7\n", 'Two columns are named "x"'),
+    "same names": ("x,x,y\n1,2,3\n4,5,7\n", 'are both named "x"'),
     "only an index": (",y\n0,1.5\n1,2.5\n", 'left for "x"'),
     "numbered header only": (",0,1\n", "no rows"),
     "header only": ("x,y\n", "no rows"),
@@ -244,10 +244,10 @@ def test_what_cannot_be_read_is_named(client, case):
     [
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\x02", 415),
         (b"%PDF-1.7\n1 0 obj\n", 415),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", 415),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", 400),
         *((NAMED[form][:-20], 400) for form in ("gzip", "xlsx", "parquet", "arrow file")),
     ],
-    ids=["png", "pdf", "xls", "cut gzip", "cut xlsx", "cut parquet", "cut arrow"],
+    ids=["png", "pdf", "cut xls", "cut gzip", "cut xlsx", "cut parquet", "cut arrow"],
 )
 def test_other_and_damaged_files(client, content, status):
     assert refused(upload(client, content), status)
@@ -313,8 +313,9 @@ def test_the_table_endpoint(client):
     index, day, site, dose, y = reply["columns"]
     assert (reply["rows"], reply["x"], reply["y"]) == (3, ["day", "dose"], "y")
     assert index["values"] == [0, 1, 2]
-    assert day == {"name": "day", "kind": "date", "values": ["2024-01-02", "2024-01-03", None]}
-    assert site == {"name": "site", "kind": "text", "values": ["a", None, "b"]}
+    assert (day["kind"], day["values"]) == ("date", ["2024-01-02", "2024-01-03", None])
+    assert (site["kind"], site["values"]) == ("text", ["a", None, "b"])
+    assert dose["preview"] == ["1", "oops", "3"]
     assert "Row 3" in dose["error"]
     assert y["values"] == [2, None, 4.5]
 

@@ -1,9 +1,11 @@
 """The `fitd` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
-import gc
+import functools
 import os
+import sys
 from collections.abc import Callable
+from typing import Any
 
 from fitd import __version__
 
@@ -12,6 +14,8 @@ examples:
   fitd fit data.csv                                  the last column against the others
   fitd fit data.xlsx --x Time --y Signal --degree 2  a parabola
   fitd fit assay.csv --model four_pl --group-by Compound
+  fitd fit plate.xlsx --x Dose --y '*' --model four_pl --csv ec50.csv --plot curves.png
+  fitd fit logger.dat --header-row 2 --first-row 5 --missing-values=-9999 --missing drop
   fitd fit decay.tsv --formula "a*exp(-k*time)+c" --plot decay.png
   fitd fit data.csv --loss huber --missing drop --json
   fitd fit data.csv --options '{"penalty": "lasso", "confidence": 0.99}'
@@ -21,16 +25,14 @@ examples:
 
 
 def main() -> None:
+    # fitd gives BLAS one thread. Unless it is told before NumPy loads, the others spin meanwhile.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     arguments = _parser().parse_args()
     if arguments.command == "serve":
         from fitd.http.server import serve
 
         serve(arguments.host, arguments.port, arguments.workers)
     else:
-        # fitd gives BLAS one thread. Left alone, the others would spin while the file is read.
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        # Collecting garbage while modules load would find nothing. `_prepare` turns it on again.
-        gc.disable()
         from fitd.cli.fit import fit_command
 
         fit_command(arguments)
@@ -56,25 +58,16 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     parser.description = "Fit a model to a file, with no server."
+    # A second --model or --sheet must not replace the first in silence.
+    parser.register("action", None, _Once)
     parser.add_argument(
         "path",
         metavar="PATH",
-        help="CSV, TSV, text (also gzipped), xlsx, Parquet, Arrow or a JSON request; - for stdin; "
-        "or a folder or quoted glob of Parquet files, of any size",
+        help="CSV, TSV, text (also gzipped), xlsx, ods, xls, Parquet, Arrow or a JSON request; "
+        "- for stdin; or a folder or quoted glob of Parquet files, of any size",
     )
-    add = parser.add_argument_group("columns, by name or by number").add_argument
-    add(
-        "--x",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="repeatable (default: those in the formula, or else the other numbers and dates)",
-    )
-    add("--y", metavar="COLUMN", help="what to fit (default: the last column of numbers)")
-    add("--weights", metavar="COLUMN", help="relative weights")
-    add("--sigma", metavar="COLUMN", help="absolute standard deviations")
-    add("--group-by", metavar="COLUMN", help="one fit for each of its values")
-    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with a table)")
+    _add_columns(parser)
+    _add_reading(parser)
 
     group = parser.add_argument_group("the fit")
     add = group.add_mutually_exclusive_group().add_argument
@@ -89,7 +82,49 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print the service's reply")
-    add("--plot", type=_picture, metavar="FILE", help="draw the fit to a .svg or .png file")
+    add("--csv", metavar="FILE", help="save a table with a row for each fit; - prints it")
+    add("--csv-decimal", choices=[".", ","], metavar="MARK", help=", for decimal commas in it")
+    add("--plot", type=_picture, metavar="FILE", help="draw every fit to a .svg or .png file")
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    from fitd.data.roles import ROLES
+
+    group = parser.add_argument_group("columns, by name or by number; each may be repeated")
+    add = functools.partial(group.add_argument, action="append", default=[], metavar="COLUMN")
+    add("--x", help="(default: those in the formula, or else the other numbers and dates)")
+    add("--y", help="what to fit, each apart; '*' for all but x (default: the last numbers)")
+    for role in ROLES:
+        add("--" + role.name.replace("_", "-"), help=role.holds)
+    add("--group-by", help="one fit for each of its labels")
+    group.add_argument("--stack", action="store_true", help="several y are replicates in one fit")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how the file is written, where it does not show").add_argument
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with a table)")
+    add("--header-row", type=_between(0, sys.maxsize), metavar="N", help="the names; 0 for none")
+    add("--first-row", type=_between(1, sys.maxsize), metavar="N", help="the first row of data")
+    add("--last-row", type=_between(1, sys.maxsize), metavar="N", help="the last row of data")
+    add("--encoding", metavar="NAME", help="such as gbk or shift_jis")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="of dates such as 01/02/2024")
+    add(
+        "--missing-values",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a further cell that is missing, such as ND or -9999; repeatable",
+    )
+
+
+class _Once(argparse.Action):
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{flag} is given twice. Give it once.")
+        setattr(namespace, self.dest, values)
 
 
 def _between(least: int, most: int) -> Callable[[str], int]:

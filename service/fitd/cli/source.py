@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fitd.cli.terminal import Progress
 from fitd.runtime.errors import FitError
@@ -19,11 +20,12 @@ _BAR = 30
 def is_source(arguments: Namespace) -> bool:
     path = arguments.path
     if os.path.isfile(path):
-        return not (arguments.plot or arguments.sheet) and _is_large_parquet(path)
+        needs_rows = arguments.plot or arguments.first_row or arguments.last_row
+        return not needs_rows and _is_large_parquet(path)
     if not (os.path.isdir(path) or (GLOB.search(path) and not os.path.exists(path))):
         return False
-    if arguments.plot or arguments.sheet:
-        raise FitError("--plot and --sheet take one file, not a folder or a glob.")
+    if arguments.plot:
+        raise FitError("--plot takes one file, not a folder or a glob.")
     return True
 
 
@@ -31,8 +33,6 @@ def _is_large_parquet(path: str) -> bool:
     """With a cluster to use, any Parquet file counts as large."""
     with open(path, "rb") as file, contextlib.suppress(pa.ArrowException, OSError, ValueError):
         if file.read(4) == b"PAR1":
-            import pyarrow.parquet as pq
-
             about = pq.read_metadata(file)
             values = about.num_rows * about.num_columns
             return values > _HELD_VALUES or bool(os.environ.get("FITD_SCHEDULER"))

@@ -9,7 +9,7 @@ from fitd.estimation.cost import Cost, expected_cost
 from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
-from fitd.http.replies import packed
+from fitd.http.results import CSV, ResultsQuery
 from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
@@ -43,15 +43,24 @@ def fit(request: FitRequest, call: Call) -> Work[FitReply]:
     return operations.fit(spec, data, call.budget)
 
 
-@endpoint("/v1/fit/batch", takes=BatchRequest, gives=BatchReply, examples=examples.BATCH)
+@endpoint(
+    "/v1/fit/batch",
+    takes=BatchRequest,
+    gives=BatchReply,
+    also_gives=CSV,
+    query=ResultsQuery,
+    examples=examples.BATCH,
+)
 def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     """Fit one model to many data sets.
 
     A bad data set gets an `error` in place of its `fit`, and affects no other.
     """
     members, spec = request.to_members(), request.to_spec()
+    query = call.query(ResultsQuery)
+    query.check(spec)
     yield batch_cost(spec, [data for _, data in members])
-    return operations.fit_batch(spec, members, call.budget, packed)
+    return query.answer(operations.fit_batch(spec, members, call.budget, query.pack))
 
 
 @endpoint("/v1/compare", takes=CompareRequest, gives=CompareReply, examples=examples.COMPARE)

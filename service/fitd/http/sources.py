@@ -1,43 +1,34 @@
 """The endpoint that reads Parquet files under the operator's data root."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.fields import ColumnFields, SpellingFields
 from fitd.http.replies import RefusedError
+from fitd.http.results import CSV, ResultsQuery
+from fitd.jobs.tables import default_options
 from fitd.runtime.errors import FitError
-from fitd.schema.json.cells import Cells
 from fitd.schema.options import Strict
 from fitd.schema.requests import FitOptions
 from fitd.schema.responses import BatchReply, FitReply
+from fitd.sources.jobs import source_job
+from fitd.sources.workers import ClusterError
 from fitd.tables.choice import Wanted
+from fitd.tables.options import ReadOptions
 
 
-def _as_names(value: Any) -> Any:
-    """One name stands for a list of it. The decoder takes an empty list for numbers."""
-    if isinstance(value, str):
-        return [value]
-    return [] if value is None or (isinstance(value, Cells) and not len(value)) else value
-
-
-class SourceRequest(Strict):
-    """Parquet files that the server can read, the columns to use and the options of the fit."""
-
+class _Source(Strict):
     source: str = Field(min_length=1, max_length=1024)
     """A file, a folder or a glob, within the operator's data root."""
-    x: Annotated[list[str], Field(fail_fast=True), BeforeValidator(_as_names)] = Field([])
-    """By default the columns that a formula names, or else the other number and date columns."""
-    y: str | None = None
-    """The column to fit. By default the last column of numbers."""
-    weights: str | None = None
-    """A column of relative weights."""
-    sigma: str | None = None
-    """A column of absolute standard deviations."""
-    group_by: str | None = None
-    """Fit the rows of each of this column's values apart, and answer like a batch."""
+
+
+class SourceRequest(SpellingFields, ColumnFields, _Source):
+    """Parquet files that the server can read, the columns to use and the options of the fit."""
+
     options: FitOptions | None = None
     """The rest of a fit request. Output for each row and mini-batches are refused."""
 
@@ -55,25 +46,28 @@ _EXAMPLES = {
     "/v1/fit/source",
     takes=SourceRequest,
     gives=FitReply | BatchReply,
+    also_gives=CSV,
+    query=ResultsQuery,
     examples=_EXAMPLES,
     time_limit="max_source_seconds",
 )
-def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply]:
-    """Fit one model to Parquet files of any size, or to each of their groups.
+def fit_source(request: SourceRequest, call: Call) -> Work[Any]:
+    """Fit one model to Parquet files of any size, or to each of their columns or groups.
 
     It is off until the operator sets `FITD_DATA_ROOT`.
     """
     root, scheduler = call.settings.data_root, call.settings.scheduler
     if root is None:
         raise FitError("Sources are off. Ask the operator to set FITD_DATA_ROOT.", "/source")
-    wanted = Wanted(tuple(request.x), request.y, request.weights, request.sigma, request.group_by)
+    query, wanted = call.query(ResultsQuery), Wanted.of(request)
     yield Cost(math.inf, 2**24)
-    from fitd.sources.jobs import source_job
-    from fitd.sources.workers import ClusterError
-
+    options = request.options or FitOptions()
+    defaults = default_options(wanted).items()
+    unset = {name: value for name, value in defaults if name not in options.model_fields_set}
     try:
-        spec = (request.options or FitOptions()).to_spec()
-        job = source_job(request.source, root, wanted, spec, call.budget)
+        spec = options.model_copy(update=unset).to_spec()
+        query.check(spec)
+        job = source_job(request.source, root, wanted, ReadOptions.of(request), spec, call.budget)
         yield job.cost()
         reply: Any = job.run(call.budget, scheduler)
     except ClusterError as error:
@@ -84,7 +78,7 @@ def fit_source(request: SourceRequest, call: Call) -> Work[FitReply | BatchReply
     for result in reply.get("results", ()):
         for fault in result.get("error", {}).get("errors", ()):
             fault["pointer"] = _place_in_request(fault["pointer"])
-    return reply
+    return query.answer(reply)
 
 
 def _place_in_request(pointer: str) -> str:

@@ -5,6 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fitd.presentation.results import batch_results, keys_of, quantities, warning_codes
+from fitd.runtime.errors import listed
+
+_MOST_NAMES = 6
 _STATISTICS = {
     "r_squared": "R²",
     "adjusted_r_squared": "adjusted R²",
@@ -15,13 +19,60 @@ _STATISTICS = {
 
 
 def report(reply: Mapping[str, Any], y_name: str, confidence: float) -> str:
-    if "results" not in reply:
-        return _fit(reply, y_name, confidence)
-    return "\n".join(
-        f"== {result['id']} ==\n"
-        + (_fit(result["fit"], y_name, confidence) if "fit" in result else "No fit.\n")
-        for result in reply["results"]
-    )
+    """A fit in full, or a batch with one row for each fit."""
+    text = _batch(reply, confidence) if "results" in reply else _fit(reply, y_name, confidence)
+    return _columns(reply["columns"]) + text if "columns" in reply else text
+
+
+def _columns(columns: Mapping[str, Any]) -> str:
+    """What a table's columns were taken for."""
+    named = {role: [own] if isinstance(own, str) else own for role, own in columns.items()}
+    parts = (f"{role} {listed(names, _MOST_NAMES)}" for role, names in named.items() if names)
+    return f"Columns: {'; '.join(parts)}\n\n"
+
+
+def _batch(reply: Mapping[str, Any], confidence: float) -> str:
+    results = batch_results(reply, with_joint=True)
+    fits = [result.get("fit") for result in results]
+    estimates = [quantities(fit) for fit in fits]
+    names = keys_of(estimates)
+    has_origin = any("x_origin" in fit for fit in filter(None, fits))
+    rows = [["Id", *names, *["x measured from"] * has_origin, "Rows", "R²"]]
+    notes = []
+    for result, fit, found in zip(results, fits, estimates, strict=True):
+        statistics = fit["statistics"] if fit else {}
+        origin = [_number((fit or {}).get("x_origin"), 17)] * has_origin
+        quality = _number(statistics.get("n"), 15), _number(statistics.get("r_squared"), 4)
+        cells = [_with_error(found.get(name)) for name in names]
+        rows.append([" ".join(str(result["id"]).split()), *cells, *origin, *quality])
+        notes.append(" ".join(warning_codes(fit)) if fit else "No fit")
+    notes.insert(0, "Warnings" if any(notes) else "")
+    lines = (f"{line}  {note}".rstrip() for line, note in zip(_lines(rows), notes, strict=True))
+    sections = ["\n".join(lines), "Each value is given ± its standard error."]
+    level = f"{100 * confidence:g}%"
+    for result, fit in zip(results, fits, strict=True):
+        if fit and "predictions" in fit:
+            sections.append(f"{result['id']}:\n{_predictions(fit['predictions'], level)}")
+    return "\n\n".join([*sections, *_first_warnings(results)]) + "\n"
+
+
+def _with_error(found: Mapping[str, Any] | None) -> str:
+    if found is None:
+        return "-"
+    value, error = found["value"], found["standard_error"]
+    if error is None or not math.isfinite(error):
+        return _number(value)
+    return f"{_number(value, _digits(value, error, least=4))} ± {float(_number(error, 2)):g}"
+
+
+def _first_warnings(results: Sequence[Mapping[str, Any]]) -> Iterable[str]:
+    """One message for each kind of warning, since the rows have only their codes."""
+    first: dict[str, str] = {}
+    for result in results:
+        for item in result["fit"]["warnings"] if "fit" in result else ():
+            text = f"Warning ({item['code']}), first for {result['id']}: {item['message']}"
+            first.setdefault(item["code"], text)
+    return first.values()
 
 
 def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
@@ -92,11 +143,11 @@ def _pair(interval: Sequence[float | None] | None) -> Iterable[float | None]:
     return (None, None) if interval is None else interval
 
 
-def _digits(value: float, error: float | None) -> int:
+def _digits(value: float, error: float | None, least: int = 6) -> int:
     """Enough to tell the ends of the interval apart, as for a peak's place in Unix time."""
     if not value or not error or not 0 < abs(value) / error < math.inf:
-        return 6
-    return min(max(6, 2 + math.ceil(math.log10(abs(value) / error))), 15)
+        return least
+    return min(max(least, 2 + math.ceil(math.log10(abs(value) / error))), 15)
 
 
 def _number(value: float | None, digits: int = 6) -> str:
@@ -109,12 +160,16 @@ def _listing(numbers: Mapping[str, float | None]) -> str:
 
 
 def _table(rows: list[list[str]]) -> str:
+    return "\n".join(_lines(rows))
+
+
+def _lines(rows: list[list[str]]) -> list[str]:
     """Names to the left, and numbers to the right."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
+    return [
         "  ".join([name + " " * (widths[0] - _width(name)), *map(str.rjust, cells, widths[1:])])
         for name, *cells in rows
-    )
+    ]
 
 
 def _width(text: str) -> int:

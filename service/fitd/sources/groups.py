@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +12,21 @@ import pyarrow as pa
 
 from fitd import operations
 from fitd.fitting.spec import FitSpec
+from fitd.jobs.tables import with_notice, without_group
 from fitd.runtime.arrays import Ints
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError, OutOfTimeError, quoted
 from fitd.schema.problems import problem_for
-from fitd.schema.responses import BatchReply, BatchResult
+from fitd.schema.responses import BatchReply, BatchResult, FitReply
 from fitd.sources.parquet import Span, as_tasks, batches, runs
 from fitd.sources.paths import source_error
-from fitd.sources.reading import Reading, plain
+from fitd.sources.reading import Reading
 from fitd.sources.rows import Stream, observe_source
 from fitd.sources.spill import Spill
 from fitd.sources.workers import Clock, ClusterError, Workers
 from fitd.tables.columns import arrow_flags, distinct
-from fitd.tables.datasets import group_codes, to_members
-from fitd.tables.jobs import with_notice, without_group
+from fitd.tables.datasets import to_members
+from fitd.tables.labels import group_codes
 
 #: The most cells that a task holds. A larger group is streamed, like a source of its own.
 HELD_CELLS = 2**23
@@ -54,16 +55,15 @@ class _Census(NamedTuple):
 
 def most_held(reading: Reading) -> int:
     """How many rows a task may hold."""
-    return HELD_CELLS // max(len(reading.names), 4)
+    return HELD_CELLS // max(reading.width, 4)
 
 
 def fit_groups(
     stream: Stream, spans: list[Span], spec: FitSpec, limits: Limits, workers: Workers
 ) -> BatchReply:
-    reading, by = stream.reading, stream.reading.choice.group_by
-    assert by is not None
-    census = _take_census(reading.names[by.position], by.name, spans, limits, workers)
-    labels, codes = group_codes(census.cells, by.name, limits.max_datasets)
+    reading, (by,) = stream.reading, stream.reading.choice.group_by
+    census = _take_census(reading, spans, workers)
+    labels, codes = group_codes(census.cells, by.name, reading.options, limits.max_datasets)
     notice = None
     if (empty := codes < 0).any():
         where = (
@@ -121,14 +121,25 @@ def _fit_shares(
             for label, result in zip(ids, next(fits), strict=True):
                 yield {**result, "id": label}
             continue
-        try:
-            seen = observe_source(stream._replace(reading=reading), spans, workers)
-            fit = operations.fit(spec, seen, Budget(limits, workers.clock.deadline))
-            yield {"id": ids[0], "fit": fit}
-        except FitError as error:
-            if isinstance(error, ClusterError) or error.pointer == "/source":
-                raise
-            yield {"id": ids[0], "error": problem_for(error)}
+        own = stream._replace(reading=reading)
+        yield result_of(ids[0], functools.partial(_fit_streamed, own, spans, spec, limits, workers))
+
+
+def result_of(name: str | int, fit: Callable[[], FitReply]) -> BatchResult:
+    """A member's fit or its error. A fault of the files or of the cluster is no member's own."""
+    try:
+        return {"id": name, "fit": fit()}
+    except FitError as error:
+        if isinstance(error, ClusterError) or error.pointer == "/source":
+            raise
+        return {"id": name, "error": problem_for(error)}
+
+
+def _fit_streamed(
+    stream: Stream, spans: list[Span], spec: FitSpec, limits: Limits, workers: Workers
+) -> FitReply:
+    seen = observe_source(stream, spans, workers)
+    return operations.fit(spec, seen, Budget(limits, workers.clock.deadline))
 
 
 def _fit_held(spec: FitSpec, limits: Limits, share: _Share, clock: Clock) -> list[BatchResult]:
@@ -140,40 +151,36 @@ def _fit_held(spec: FitSpec, limits: Limits, share: _Share, clock: Clock) -> lis
                 parts.append(part)
     except OutOfTimeError as error:
         return [{"id": None, "error": problem_for(error)}] * len(share.ids)
-    assert reading.choice.group_by is not None
     table = reading.table(parts)
-    members, _ = to_members(table, reading.choice.group_by, reading.choice, limits.max_datasets)
+    members, _ = to_members(table, reading.choice, limits)
     del table, parts
     return operations.fit_batch(spec, members, Budget(limits, clock.deadline))["results"]
 
 
-def _take_census(
-    column: str, name: str, spans: list[Span], limits: Limits, workers: Workers
-) -> _Census:
+def _take_census(reading: Reading, spans: list[Span], workers: Workers) -> _Census:
     tasks, start = [], 0
     for task in as_tasks(spans, 1):
         tasks.append(list(enumerate(task, start)))
         start += len(task)
-    count = functools.partial(_count_task, column, name, limits)
-    return _total(workers.map(count, tasks), name, limits)
+    count = functools.partial(_count_task, reading)
+    return _total(workers.map(count, tasks), reading)
 
 
-def _count_task(
-    column: str, name: str, limits: Limits, spans: list[tuple[int, Span]], clock: Clock
-) -> _Census:
+def _count_task(reading: Reading, spans: list[tuple[int, Span]], clock: Clock) -> _Census:
     def parts() -> Iterator[_Census]:
         for index, span in spans:
-            for rows, (cells,) in batches(span, [column]):
+            for rows, labels in batches(span, reading.labels):
                 clock.check()
                 here = np.full(len(rows), index)
-                yield _Census(plain(cells), np.ones(len(rows), int), here, here)
+                yield _Census(reading.group_cells(labels), np.ones(len(rows), int), here, here)
 
-    return _total(parts(), name, limits)
+    return _total(parts(), reading)
 
 
-def _total(parts: Iterator[_Census], name: str, limits: Limits) -> _Census:
+def _total(parts: Iterator[_Census], reading: Reading) -> _Census:
     import pyarrow.compute as pc
 
+    name, most = reading.choice.group_by[0].name, reading.most_groups
     total: list[_Census] = []
     for part in parts:
         total.append(part)
@@ -189,6 +196,6 @@ def _total(parts: Iterator[_Census], name: str, limits: Limits) -> _Census:
         np.maximum.at(latest, codes, last)
         counts = np.bincount(codes, counts).astype(int)
         total = [_Census(pa.chunked_array([different]), counts, earliest, latest)]
-        if len(different) > limits.max_datasets + 100:
-            group_codes(total[0].cells, name, limits.max_datasets)  # It refuses so many.
+        if len(different) > most:
+            group_codes(total[0].cells, name, reading.options, most)  # It refuses too many.
     return total[0]

@@ -3,34 +3,37 @@
 import contextlib
 import math
 from pathlib import Path
+from typing import Any
 
 from fitd import operations
 from fitd.estimation.cost import Cost, expected_cost
 from fitd.fitting.extras import PER_ROW
 from fitd.fitting.fit import check, width_of
 from fitd.fitting.spec import FitSpec
+from fitd.jobs.tables import formula_names
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, listed
 from fitd.runtime.record import Record
-from fitd.schema.responses import BatchReply, FitReply
-from fitd.sources.groups import fit_groups, most_held
+from fitd.schema.responses import BatchResult
+from fitd.sources.groups import fit_groups, most_held, result_of
 from fitd.sources.parquet import Span, contents_of
 from fitd.sources.paths import find_files, source_error
-from fitd.sources.reading import plan_reading
+from fitd.sources.reading import Plan, Reading, plan_readings
 from fitd.sources.rows import Stream, observe_source
 from fitd.sources.workers import ClusterError, Watcher, Workers
 from fitd.tables.choice import Wanted
-from fitd.tables.jobs import formula_names
+from fitd.tables.datasets import check_member_count, member_id
+from fitd.tables.options import ReadOptions
 
 
 class SourceJob(Record, frozen=True):
     spec: FitSpec
-    stream: Stream
+    plan: Plan
     spans: list[Span]
 
     @property
     def y_name(self) -> str:
-        return self.stream.reading.choice.y.name
+        return self.plan.choice.y_name
 
     @property
     def row_count(self) -> int:
@@ -38,29 +41,56 @@ class SourceJob(Record, frozen=True):
 
     def cost(self) -> Cost:
         """The memory is that of the most rows held at once: a sample, or some groups."""
-        spec, columns = self.spec, len(self.stream.reading.names)
-        held = min(self.row_count, most_held(self.stream.reading))
-        size = expected_cost(spec, held, len(self.stream.reading.choice.x)).bytes
+        reading = self.plan.readings[0]
+        held = min(self.row_count, most_held(reading))
+        size = expected_cost(self.spec, held * len(reading.choice.y), len(reading.choice.x)).bytes
         # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
-        pages = columns * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))
-        return Cost(math.inf, size + 32 * held * columns + pages)
+        pages = reading.width * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))
+        return Cost(math.inf, size + 32 * held * reading.width + pages)
 
     def run(
         self, budget: Budget, scheduler: str | None = None, watcher: Watcher | None = None
-    ) -> FitReply | BatchReply:
-        limits = budget.limits._replace(max_cells=math.inf)
+    ) -> dict[str, Any]:
+        """A fit's reply, or a batch's."""
+        budget = Budget(budget.limits._replace(max_cells=math.inf), budget.deadline)
         with contextlib.closing(_workers(scheduler, budget, watcher)) as workers:
-            if self.stream.reading.choice.group_by:
-                return fit_groups(self.stream, self.spans, self.spec, limits, workers)
-            seen = observe_source(self.stream, self.spans, workers)
-            return operations.fit(self.spec, seen, Budget(limits, budget.deadline))
+            if not self.plan.choice.is_wide:
+                reply = self._fit(self.plan.readings[0], budget, workers)
+                return {"columns": self.plan.columns, **reply}
+            results: list[BatchResult] = []
+            for reading in self.plan.readings:
+                results += self._fit_series(reading, budget, workers)
+                check_member_count(len(results), budget.limits)
+            return {"columns": self.plan.columns, "results": results}
+
+    def _fit(self, reading: Reading, budget: Budget, workers: Workers) -> Any:
+        spec = self.spec
+        stream = Stream(reading, spec.drop_missing, width_of(spec, len(reading.choice.x)))
+        if reading.labels:
+            return fit_groups(stream, self.spans, spec, budget.limits, workers)
+        return operations.fit(spec, observe_source(stream, self.spans, workers), budget)
+
+    def _fit_series(self, reading: Reading, budget: Budget, workers: Workers) -> list[BatchResult]:
+        """One y of a wide table. Each is read apart, which costs little in Parquet."""
+        choice = reading.choice
+        if reading.labels:
+            groups = self._fit(reading, budget, workers)["results"]
+            return [{**group, "id": member_id(choice, group["id"])} for group in groups]  # type: ignore[typeddict-item]
+        return [result_of(choice.y_name, lambda: self._fit(reading, budget, workers))]
 
 
 def source_job(
-    source: str, root: Path | None, wanted: Wanted, spec: FitSpec, budget: Budget
+    source: str,
+    root: Path | None,
+    wanted: Wanted,
+    options: ReadOptions,
+    spec: FitSpec,
+    budget: Budget,
 ) -> SourceJob:
     """Refuses all that can be refused without a pass over the rows."""
     check(spec, budget)
+    options.check()
+    options.refuse("a source", "sheet", "header_row", "first_row", "last_row", "encoding")
     if per_row := sorted(spec.include & PER_ROW):
         raise FitError(
             f"A source gives no output for each row. Remove {listed(per_row)} from include, or "
@@ -75,9 +105,8 @@ def source_job(
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
     if not contents.spans:
         raise source_error("The source's files have no rows.")
-    reading = plan_reading(contents, wanted, formula_names(spec, budget.limits), budget.deadline)
-    stream = Stream(reading, spec.drop_missing, width_of(spec, len(reading.choice.x)))
-    return SourceJob(spec, stream, contents.spans)
+    plan = plan_readings(contents, wanted, options, formula_names(spec, budget.limits), budget)
+    return SourceJob(spec, plan, contents.spans)
 
 
 def _workers(scheduler: str | None, budget: Budget, watcher: Watcher | None) -> Workers:

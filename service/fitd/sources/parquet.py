@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import quoted
-from fitd.sources.paths import StackFit, source_error
-from fitd.tables.columnar import column_order
+from fitd.sources.paths import Located, source_error
+from fitd.tables.columnar import PARQUET_OPTIONS, RangeIndex, range_index, shown_fields
 from fitd.tables.columns import is_text
 
 #: Enough to hide the cost of Python's calls, and little enough to stay in the cache.
@@ -27,11 +27,12 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class File(NamedTuple):
-    place: StackFit
+    place: Located
     #: Size and time of change. A file must stay the same from one pass to the next.
     stamp: tuple[int, int]
     #: The columns that its folders' names give, as in `site=north/part-0.parquet`.
     partition: dict[str, str]
+    index_column: RangeIndex | None
 
 
 class Span(NamedTuple):
@@ -50,7 +51,7 @@ class Contents(NamedTuple):
 
 
 @contextlib.contextmanager
-def _opened(place: StackFit) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
+def _opened(place: Located) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
     try:
         status = os.stat(place.path)
         # Opening a pipe would wait for ever.
@@ -58,9 +59,7 @@ def _opened(place: StackFit) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]
             raise source_error(f"{place} is not an ordinary file. Leave it out of the source.")
         # Without `buffer_size`, a whole row group would be read at once.
         with pa.OSFile(os.fsencode(place.path)) as stream:
-            file = pq.ParquetFile(
-                stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-            )
+            file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False, **PARQUET_OPTIONS)
             yield file, (status.st_size, status.st_mtime_ns)
     except MemoryError:
         raise
@@ -74,9 +73,9 @@ def _opened(place: StackFit) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]
         ) from None
 
 
-def contents_of(places: list[StackFit], deadline: Deadline) -> Contents:
+def contents_of(places: list[Located], deadline: Deadline) -> Contents:
     """Reads each file's footer, and checks that all have the columns of the first."""
-    first: tuple[StackFit, pa.Schema, tuple[str, ...]] | None = None
+    first: tuple[Located, pa.Schema, tuple[str, ...]] | None = None
     sizes: list[tuple[File, list[int]]] = []
     for place in places:
         deadline.check()
@@ -85,13 +84,15 @@ def contents_of(places: list[StackFit], deadline: Deadline) -> Contents:
             rows = [about.row_group(index).num_rows for index in range(about.num_row_groups)]
             if sum(rows) != about.num_rows or min(rows, default=0) < 0:
                 raise EOFError
-            schema = pa.schema([schema.field(position) for position in column_order(schema)])
+            index = range_index(schema, about.num_rows)
+            schema = pa.schema(shown_fields(schema, index))
         folders = (folder.partition("=") for folder in Path(place.name).parts[:-1])
-        partition = {k: unquote(v) for k, sign, v in folders if sign and k not in schema.names}
+        pairs = ((unquote(key), unquote(value)) for key, sign, value in folders if sign)
+        partition = {key: value for key, value in pairs if key not in schema.names}
         schema = pa.schema([*schema, *(pa.field(key, pa.string()) for key in partition)])
         first = first or (place, schema, tuple(partition))
         _check_alike(place, schema, *first[:2])
-        sizes.append((File(place, stamp, partition), rows))
+        sizes.append((File(place, stamp, partition, index), rows))
     assert first is not None
     most = _task_rows(sum(sum(rows) for _, rows in sizes), len(first[1]))
     spans = []
@@ -105,7 +106,7 @@ def contents_of(places: list[StackFit], deadline: Deadline) -> Contents:
     return Contents(*first[1:], spans)
 
 
-def _check_alike(place: StackFit, schema: pa.Schema, first: StackFit, wanted: pa.Schema) -> None:
+def _check_alike(place: Located, schema: pa.Schema, first: Located, wanted: pa.Schema) -> None:
     own, other = (
         {field.name: "text" if is_text(field.type) else str(field.type)[:80] for field in fields}
         for fields in (schema, wanted)
@@ -143,8 +144,9 @@ def as_tasks(spans: list[Span], columns: int) -> list[list[Span]]:
 
 def batches(span: Span, names: Sequence[str]) -> Iterator[tuple[range, list[pa.ChunkedArray]]]:
     """The rows' indexes in the file, and these columns' cells."""
-    place, stamp, partition = span.file
-    stored, start = [name for name in dict.fromkeys(names) if name not in partition], span.rows[0]
+    place, stamp, partition, index = span.file
+    unstored = {*partition, *([index.name] if index else [])}
+    stored, start = [name for name in dict.fromkeys(names) if name not in unstored], span.rows[0]
     with _opened(place) as (file, stamp_now):
         if stamp_now != stamp:
             raise source_error(f"{place} changed during the fit. Fit again when it is complete.")
@@ -155,7 +157,10 @@ def batches(span: Span, names: Sequence[str]) -> Iterator[tuple[range, list[pa.C
             for key in partition.keys() & names:
                 value = None if partition[key] == _NULL_PARTITION else partition[key]
                 cells[key] = pa.repeat(pa.scalar(value, pa.string()), len(batch))
-            yield range(start, start + len(batch)), [pa.chunked_array([cells[n]]) for n in names]
+            rows = range(start, start + len(batch))
+            if index and index.name in names:
+                cells[index.name] = index.cells(rows)
+            yield rows, [pa.chunked_array([cells[n]]) for n in names]
             start += len(batch)
         if start != span.rows.stop:
             raise EOFError

@@ -1,6 +1,7 @@
 """The files that a path, a folder or a glob names, without ever leaving the data root."""
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,9 +14,12 @@ from fitd.runtime.errors import FitError
 GLOB = re.compile(r"[*?[]")
 #: Writers keep their own records, such as _SUCCESS and checksums, under names like these.
 _HIDDEN = ("_", ".")
+#: What shows a folder to be a table of these formats. They keep the files of rows that were deleted
+#: or rewritten, and only their log tells which still count.
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
-class StackFit(NamedTuple):
+class Located(NamedTuple):
     #: As the caller knows it. Errors show only this.
     name: str
     #: Absolute, and free of links.
@@ -29,7 +33,7 @@ def source_error(detail: str) -> FitError:
     return FitError(detail, "/source")
 
 
-def find_files(source: str, root: Path | None, deadline: Deadline) -> list[StackFit]:
+def find_files(source: str, root: Path | None, deadline: Deadline) -> list[Located]:
     """In order of name. Without a root, any file of this machine may be named."""
     path = Path(source)
     if "://" in source or "\0" in source:
@@ -42,12 +46,12 @@ def find_files(source: str, root: Path | None, deadline: Deadline) -> list[Stack
         if not os.path.isdir(root):
             raise source_error("FITD_DATA_ROOT is not a folder. Ask the operator to correct it.")
     # `glob` would follow links out of the root, and its answer would show what is there.
-    walk, found = _Walk(root, deadline), [StackFit("", str(root or Path.cwd()))]
+    walk, found = _Walk(root, deadline), [Located("", str(root or Path.cwd()))]
     for part in path.parts:
         found = list({match for place in found for match in walk.matches(place, part)})
     files = sorted({file for place in found for file in walk.files(place)})
     if not files:
-        raise source_error(f"No file matches {StackFit(source, '')}. Check the path.")
+        raise source_error(f"No file matches {Located(source, '')}. Check the path.")
     return files
 
 
@@ -55,23 +59,35 @@ class _Walk(NamedTuple):
     root: Path | None
     deadline: Deadline
 
-    def enter(self, folder: StackFit, name: str) -> StackFit:
+    def enter(self, folder: Located, name: str) -> Located:
         self.deadline.check()
         real = os.path.realpath(os.path.join(folder.path, name))
-        place = StackFit(os.path.join(folder.name, name), real)
+        place = Located(os.path.join(folder.name, name), real)
         if self.root is not None and not Path(real).is_relative_to(self.root):
             raise source_error(
                 f"{place} is a link that leaves the data root. Name the source so as to avoid it."
             )
         return place
 
-    def names(self, folder: StackFit) -> list[str]:
+    def names(self, folder: Located) -> list[str]:
+        self.refuse_logged_table(folder)
         try:
             return sorted(os.listdir(folder.path))
         except OSError as error:
             raise source_error(f"The folder {folder} cannot be read: {error.strerror}.") from None
 
-    def matches(self, folder: StackFit, part: str) -> Iterable[StackFit]:
+    def refuse_logged_table(self, folder: Located) -> None:
+        for path in (Path(folder.path), *Path(folder.path).parents):
+            if self.root is not None and not path.is_relative_to(self.root):
+                return
+            for pattern, name in _TABLE_LOGS.items():
+                if glob.glob(pattern, root_dir=path):
+                    raise source_error(
+                        f"The source is in a {name} table, whose files may hold rows that were "
+                        "deleted. Export the table to plain Parquet, and fit that."
+                    )
+
+    def matches(self, folder: Located, part: str) -> Iterable[Located]:
         if not os.path.isdir(folder.path):
             return []
         if part == "**":
@@ -81,7 +97,7 @@ class _Walk(NamedTuple):
         names = fnmatch.filter(self.names(folder), part) if GLOB.search(part) else []
         return [self.enter(folder, name) for name in names if not _is_record(folder, name)]
 
-    def below(self, place: StackFit, above: tuple[str, ...] = ()) -> Iterator[StackFit]:
+    def below(self, place: Located, above: tuple[str, ...] = ()) -> Iterator[Located]:
         """The place, and all that it holds."""
         if place.path in above:
             raise source_error(f"{place} is a link to a folder above it. Remove the link.")
@@ -90,11 +106,11 @@ class _Walk(NamedTuple):
             if not _is_record(place, name):
                 yield from self.below(self.enter(place, name), (*above, place.path))
 
-    def files(self, place: StackFit) -> Iterator[StackFit]:
+    def files(self, place: Located) -> Iterator[Located]:
         return (found for found in self.below(place) if not os.path.isdir(found.path))
 
 
-def _is_record(folder: StackFit, name: str) -> bool:
+def _is_record(folder: Located, name: str) -> bool:
     """Whether an entry that was not named outright is a writer's record, and so holds no rows."""
     if not name.startswith(_HIDDEN):
         return False
@@ -102,7 +118,7 @@ def _is_record(folder: StackFit, name: str) -> bool:
     if name.endswith(".parquet") or os.path.islink(path) or os.path.isdir(path):
         # Skipping it could lose rows. Reading it could add those of an unfinished write.
         raise source_error(
-            f"{StackFit(os.path.join(folder.name, name), '')} is hidden, and may or may not belong "
+            f"{Located(os.path.join(folder.name, name), '')} is hidden, and may or may not belong "
             "to the data. Rename or move it, or use a glob that does not match it."
         )
     return True

@@ -1,23 +1,28 @@
 """The columns that a fit uses, read from a source by the rules for an uploaded file."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fitd.runtime.arrays import Ints
-from fitd.runtime.budget import Deadline
+from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.sources.parquet import Contents, File, Span, batches
-from fitd.tables.choice import Choice, Kind, Pick, Wanted, choose, column_names
+from fitd.tables.choice import Choice, Kind, Wanted, choose
+from fitd.tables.columnar import is_flat, wrong_type
 from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, kind_of, read_column
+from fitd.tables.header import Header, Pick, column_names
+from fitd.tables.labels import JOINER, combined
+from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table
 
 
-class Part(NamedTuple):
+class FileRows(NamedTuple):
     """Some rows of one file."""
 
     file: File
@@ -57,38 +62,54 @@ class _Batch(Table, frozen=True):
 
 
 class Reading(NamedTuple):
-    #: The columns to read, as the files spell them. The choice's positions are among these.
+    #: The columns of numbers and dates, as the files spell them.
     names: list[str]
     kinds: list[Kind]
+    #: The columns that name groups. They are read as one, which stands after the others.
+    labels: list[str]
+    #: Its positions are among the columns that are read. It is for one fit to each group.
     choice: Choice
+    options: ReadOptions
+    most_groups: int
     #: If given, only the rows whose `group_by` cell is one of these are read.
     groups: pa.Array | None = None
     #: If given, it has those rows ready, and the files are not read.
-    spilled: Callable[[Span], Iterator[Part]] | None = None
+    spilled: Callable[[Span], Iterator[FileRows]] | None = None
 
-    def parts(self, span: Span) -> Iterator[Part]:
+    @property
+    def width(self) -> int:
+        """How many cells a row of the files becomes."""
+        replicates = len(self.choice.y) - 1
+        return len(self.names) + len(self.labels) + replicates * len(self.choice.x)
+
+    def group_cells(self, labels: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+        return plain(combined(labels, self.labels, self.options, self.most_groups))
+
+    def parts(self, span: Span) -> Iterator[FileRows]:
         if self.spilled:
             yield from self.spilled(span)
             return
-        for rows, cells in batches(span, self.names):
+        for rows, cells in batches(span, [*self.names, *self.labels]):
+            if self.labels:
+                cells[len(self.names) :] = [self.group_cells(cells[len(self.names) :])]
             if self.groups is None:
-                yield Part(span.file, rows, cells)
+                yield FileRows(span.file, rows, cells)
                 continue
             import pyarrow.compute as pc
 
-            cells[-1] = plain(cells[-1])
             chosen = as_numpy(pc.is_in(cells[-1], self.groups)) > 0
             flags = arrow_flags(chosen)
             kept = [plain(column).filter(flags) for column in cells]
-            yield Part(span.file, rows.start + np.flatnonzero(chosen), kept)
+            yield FileRows(span.file, rows.start + np.flatnonzero(chosen), kept)
 
-    def table(self, parts: list[Part]) -> Table:
+    def table(self, parts: list[FileRows]) -> Table:
         cells = [
             pa.chunked_array([chunk for own in pieces for chunk in own.chunks], pieces[0].type)
             for pieces in zip(*(part.cells for part in parts), strict=True)
         ]
         rows = _RowNames([(part.file, part.rows) for part in parts])
-        return _Batch(column_names(self.names), cells, rows, kinds=self.kinds)
+        header = Header(column_names([*self.names, *(pick.name for pick in self.choice.group_by)]))
+        return _Batch(header, cells, rows, self.options, kinds=self.kinds)
 
 
 def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -100,12 +121,27 @@ def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(pa.string()) if is_text(cells.type) else cells
 
 
-def plan_reading(
-    contents: Contents, wanted: Wanted, formula_names: Sequence[str], deadline: Deadline
-) -> Reading:
-    schema, repeats = contents.schema, Counter(contents.schema.names)
-    header = column_names(schema.names)
+class Plan(NamedTuple):
+    choice: Choice
+    #: The reply's `columns`.
+    columns: dict[str, object]
+    #: One for each of `choice.series()`.
+    readings: list[Reading]
 
+
+def plan_readings(
+    contents: Contents,
+    wanted: Wanted,
+    options: ReadOptions,
+    formula_names: Sequence[str],
+    budget: Budget,
+) -> Plan:
+    schema, repeats = contents.schema, Counter(contents.schema.names)
+    names = column_names(schema.names)
+    from_folders = range(len(names) - len(contents.partition), len(names))
+    header = Header(names, hidden=frozenset(from_folders))
+
+    @functools.cache
     def kind(position: int) -> Kind:
         field = schema.field(position)
         if repeats[field.name] > 1:
@@ -115,30 +151,33 @@ def plan_reading(
         # Text may hold numbers or dates. Its first cells that are not empty show which.
         for span in contents.spans[:8]:
             _, (cells,) = next(batches(span, [field.name]))
-            column = read_column(cells, header[position], deadline)
+            column = read_column(cells, names[position], options, budget.deadline)
             if column.kind != "text" or (column.stray is not None and column.stray.any()):
                 return column.kind
         return "text"
 
-    def default_kind(position: int) -> Kind:
-        return "text" if schema.names[position] in contents.partition else kind(position)
+    def reading(choice: Choice) -> Reading:
+        numbers = list(dict.fromkeys([*choice.x, *choice.readings()]))
+        for pick in (*numbers, *choice.group_by):
+            own, is_label = schema.field(pick.position).type, pick not in numbers
+            if (kind(pick.position) == "text" and not is_label) or not is_flat(own):
+                raise wrong_type(pick.name, own, "labels" if is_label else "numbers")
+        moved = {pick: Pick(index, pick.name) for index, pick in enumerate(numbers)}
+        key = Pick(len(numbers), JOINER.join(pick.name for pick in choice.group_by))
+        among_read = Choice(
+            [moved[pick] for pick in choice.x],
+            [moved[pick] for pick in choice.y],
+            {role: [moved[pick] for pick in picks] for role, picks in choice.roles.items()},
+            [key] if choice.group_by else [],
+        )
+        return Reading(
+            [schema.field(pick.position).name for pick in numbers],
+            [kind(pick.position) for pick in numbers],
+            [schema.field(pick.position).name for pick in choice.group_by],
+            among_read,
+            options,
+            budget.limits.max_datasets,
+        )
 
-    choice = choose(header, default_kind, wanted, formula_names)
-    names, kinds = list[str](), list[Kind]()
-
-    def use(pick: Pick | None, as_label: bool = False) -> Any:
-        if pick is None:
-            return None
-        field, own = schema.field(pick.position), kind(pick.position)
-        if pa.types.is_nested(field.type) or (own == "text" and not as_label):
-            raise FitError(
-                f"Column {quoted(pick.name)} holds {str(field.type)[:80]} values. Choose a column "
-                f"of {'labels' if as_label else 'numbers'}."
-            )
-        names.append(field.name)
-        kinds.append(own)
-        return Pick(len(names) - 1, pick.name)
-
-    x = [use(pick) for pick in choice.x]
-    others = use(choice.y), use(choice.weights), use(choice.sigma), use(choice.group_by, True)
-    return Reading(names, kinds, Choice(x, *others))
+    choice = choose(header, kind, wanted, formula_names)
+    return Plan(choice, choice.describe(header), [*map(reading, choice.series())])

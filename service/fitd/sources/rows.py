@@ -61,7 +61,7 @@ class _Task(NamedTuple):
 
 def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Observations:
     """The first pass, which checks, counts and surveys the rows."""
-    shares, began = as_tasks(spans, len(stream.reading.names)), time.monotonic()
+    shares, began = as_tasks(spans, stream.reading.width), time.monotonic()
     parts = list(workers.map(functools.partial(_survey_task, stream), shares))
     workers.clock.grace = 3 + _GRACE_PASSES * (time.monotonic() - began)
     found, weights, dropped, _ = functools.reduce(_merge_found, parts)
@@ -72,9 +72,16 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
         if part.survey:
             tasks.append(_Task(share, start, part.is_plain))
             start += part.survey.size
-    rows = _SourceRows(stream, tasks, found.size, weights.root, workers)
+    rows = _SourceRows(_without_search_for_codes(stream), tasks, found.size, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
     return Observations(names, rows, found, y_scale_for(found), weights, dropped)
+
+
+def _without_search_for_codes(stream: Stream) -> Stream:
+    """The first pass found no code such as −9999. Any `missing_values` ends the search."""
+    options = stream.reading.options
+    options = options._replace(missing_values=options.missing_values or ("NA",))
+    return stream._replace(reading=stream.reading._replace(options=options))
 
 
 def _survey_task(stream: Stream, spans: list[Span], clock: Clock) -> _Found:

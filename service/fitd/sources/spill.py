@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from fitd.runtime.arrays import Ints
 from fitd.sources.parquet import Span
-from fitd.sources.reading import Part, Reading, plain
+from fitd.sources.reading import FileRows, Reading, plain
 from fitd.sources.workers import Clock
-from fitd.tables.columns import as_numpy
+from fitd.tables.columns import arrow_indexes, as_numpy
 
 #: Batches are sorted this many at a time, so that each share's pieces are few and large.
 _BATCHES = 4
@@ -40,10 +40,9 @@ class Spill:
             owners = self._owners[as_numpy(pc.index_in(cells[-1], self._labels)).astype(np.intp)]
             order = np.argsort(owners, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-                # `pa.array` would import pandas.
-                chosen = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+                chosen = arrow_indexes(rows)
                 own = [pa.chunked_array([column.take(chosen)]) for column in cells]
-                piece = pickle.dumps(Part(span.file, some[0].rows[0] + rows, own))
+                piece = pickle.dumps(FileRows(span.file, some[0].rows[0] + rows, own))
                 key = int(owners[rows[0]]), span.file.place.name, span.rows.start
                 with self._writing:
                     self._pieces[key].append((self._file.tell(), len(piece)))
@@ -53,6 +52,6 @@ class Spill:
     def reading(self, share: int) -> Reading:
         return self._reading._replace(spilled=functools.partial(self._parts, share))
 
-    def _parts(self, share: int, span: Span) -> Iterator[Part]:
+    def _parts(self, share: int, span: Span) -> Iterator[FileRows]:
         for offset, size in self._pieces.get((share, span.file.place.name, span.rows.start), ()):
             yield pickle.loads(os.pread(self._file.fileno(), size, offset))

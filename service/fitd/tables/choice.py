@@ -1,161 +1,250 @@
 """Which columns a fit uses. It needs only their names and kinds, so a schema is enough."""
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-from fitd.runtime.errors import FitError, listed, quoted
+from fitd.data.dataset import MAX_NAME_LENGTH
+from fitd.data.roles import ROLES
+from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
+from fitd.tables.header import Finder, Header, Pick, folded, shared_name
 
 Kind = Literal["number", "date", "text"]
 
+#: As y, it stands for every column of numbers that has no other use.
+EVERY = "*"
+
 # What pandas, R and spreadsheets call a column that had no name, such as a row index.
-_NAMELESS_INDEX = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
+_NAMELESS = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
 _FIRST_COLUMN_INDEX = {"#", "index", "idx", "id", "row", "rownames", "row.names", "no.", "nr."}
+_ERROR_WORD = (
+    r"(?:err(?:or)?s?|s\.?d\.?|s\.?e\.?m?\.?|sigma|σ|std|st(?:d|andard)?[ ._]?(?:dev(?:iation)?"
+    r"|err(?:or)?)|unc(?:ertainty)?)"
+)
+#: `err`, `y_err`, `yerr`, `sd(y)`, `Signal SD (mV)` and the like.
+_ERROR_NAME = re.compile(
+    rf"(?:(?:.*[ ._-]|[xy])?{_ERROR_WORD}|{_ERROR_WORD}[ ._]?[xy])(?: ?[(\[].*[)\]])?"
+)
+#: These mean an error only after a column named y.
+_ERROR_OF_Y = {"e", "ey", "dy"}
 
 
 class Wanted(Record, frozen=True):
     """Columns as the caller names them."""
 
     x: Sequence[str] = ()
-    y: str | None = None
-    weights: str | None = None
-    sigma: str | None = None
-    group_by: str | None = None
+    y: Sequence[str] = ()
+    #: By the name of a role in `ROLES`: one column for every y, or one for each.
+    roles: Mapping[str, Sequence[str]] = {}
+    group_by: Sequence[str] = ()
+    #: Whether several y are replicates in one fit.
+    stack: bool = False
 
-
-class Pick(NamedTuple):
-    position: int
-    #: As the caller spelt it, so that the formula, `parameters` and `predict` find it.
-    name: str
+    @classmethod
+    def of(cls, fields: Any) -> "Wanted":
+        """From a form, a request or the command line's arguments, which name their fields alike."""
+        roles = {role.name: names for role in ROLES if (names := getattr(fields, role.name))}
+        return cls(tuple(fields.x), tuple(fields.y), roles, tuple(fields.group_by), fields.stack)
 
 
 class Choice(Record, frozen=True):
     x: list[Pick]
-    y: Pick
-    weights: Pick | None
-    sigma: Pick | None
-    group_by: Pick | None
+    y: list[Pick]
+    #: By the name of a role, the column that goes with each y.
+    roles: dict[str, list[Pick]]
+    group_by: list[Pick]
+    #: Whether each y has a fit of its own. If not, they are replicates in one.
+    is_wide: bool = False
+
+    @property
+    def y_name(self) -> str:
+        return self.y[0].name if len(self.y) == 1 else "y"
+
+    def readings(self) -> list[Pick]:
+        """The columns of numbers beside x."""
+        return [*self.y, *(pick for picks in self.roles.values() for pick in picks)]
+
+    def series(self) -> Iterator["Choice"]:
+        """The choice for each y of a wide table, or else just this one."""
+        if not self.is_wide:
+            yield self
+            return
+        for index, y in enumerate(self.y):
+            roles = {role: [picks[index]] for role, picks in self.roles.items()}
+            yield Choice(self.x, [y], roles, self.group_by)
+
+    def describe(self, header: Header) -> dict[str, Any]:
+        """A reply's `columns`."""
+        used = {pick.position for pick in (*self.x, *self.readings(), *self.group_by)}
+        unused = set(range(len(header.names))) - used - header.blank
+        return {
+            "x": [pick.name for pick in self.x],
+            "y": [pick.name for pick in self.y] if self.is_wide else _name_or_names(self.y),
+            **{role.name: _name_or_names(self.roles.get(role.name, ())) for role in ROLES},
+            "group_by": _name_or_names(self.group_by),
+            "ignored": [header.names[position][:MAX_NAME_LENGTH] for position in sorted(unused)],
+        }
 
 
-def column_names(header: Sequence[str]) -> list[str]:
-    """Without padding and line breaks. A column without a name gets its number."""
-    return [" ".join(cell.split()) or f"unnamed{i + 1}" for i, cell in enumerate(header)]
-
-
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def positions_of(name: str, header: Sequence[str]) -> list[int]:
-    """The columns that a name or a number could mean."""
-    return [i for i, cell in enumerate(header) if _key(name) in (_key(cell), str(i + 1))]
+def _name_or_names(picks: Sequence[Pick]) -> str | list[str] | None:
+    names = [pick.name for pick in dict.fromkeys(picks)]
+    return names[0] if len(names) == 1 else names or None
 
 
 def choose(
-    header: Sequence[str],
-    kind: Callable[[int], Kind],
-    wanted: Wanted,
-    formula_names: Sequence[str] = (),
+    header: Header, kind: Callable[[int], Kind], wanted: Wanted, formula_names: Sequence[str] = ()
 ) -> Choice:
-    """`header` is from `column_names`. `kind` gives a column's kind, where a default needs it."""
-    names = _Names(header)
-    x = [names.find(name, "x") for name in wanted.x]
-    y, weights, sigma, group_by = (
-        None if (name := getattr(wanted, role)) is None else names.find(name, role)
-        for role in ("y", "weights", "sigma", "group_by")
-    )
-    taken = {pick.position for pick in (*x, y, weights, sigma, group_by) if pick}
-    exact, loose = names.in_formula(formula_names)
-    free = [i for i in range(len(header)) if i not in taken and not _is_index(header, i)]
-
-    if y is None:
-        unnamed = sorted(free, key=lambda position: (position in loose, -position))
-        last = next((i for i in unnamed if i not in exact and kind(i) == "number"), None)
-        if last is None:
-            raise FitError(f'No column of numbers is left for "y". {names.listing}', "/y")
-        y = names.pick(last)
-    spelt = {i: name for i, name in (loose | exact).items() if i != y.position}
-    if x:
-        x = [Pick(position, spelt.get(position, name)) for position, name in x]
-    else:
-        x = [Pick(*item) for item in sorted(spelt.items())] or [
-            names.pick(i) for i in free if i != y.position and kind(i) != "text"
-        ]
-    if not x:
+    """`kind` gives a column's kind, where a default needs it."""
+    finder = Finder(header)
+    is_every = EVERY in wanted.y
+    if is_every and (len(wanted.y) > 1 or not wanted.x):
         raise FitError(
-            f'No column of numbers or dates is left for "x", with {quoted(y.name)} as "y". A row '
-            f"index or a nameless column is used only on request. {names.listing}",
-            "/x",
+            f"{form_field('y', EVERY)} stands for every column of numbers but x. Name "
+            f"{form_field('x')}, and no other y.",
+            "/y",
         )
-    _check_distinct(x, y)
-    return Choice(x, y, weights, sigma, group_by)
+    if wanted.stack and not is_every and len(wanted.y) < 2:
+        raise FitError(
+            f"{form_field('stack')} makes replicates of several columns. Give {form_field('y')} "
+            f"for each, or {form_field('y', EVERY)}.",
+            "/stack",
+        )
+    x = [finder.find(name, "x") for name in wanted.x]
+    y = [] if is_every else [finder.find(name, "y") for name in wanted.y]
+    roles = {role: [finder.find(n, role) for n in names] for role, names in wanted.roles.items()}
+    group_by = [finder.find(name, "group_by") for name in wanted.group_by]
+
+    taken = {pick.position for picks in (x, y, group_by, *roles.values()) for pick in picks}
+    defaults = _Defaults(finder, kind, taken, formula_names)
+    if is_every:
+        y = defaults.every_y(x, wanted.stack)
+    y = y or [defaults.y()]
+    x = defaults.x(x, y)
+    _check_distinct(x, y, group_by)
+    roles = {role: _one_for_each_y(role, picks, len(y)) for role, picks in roles.items()}
+    choice = Choice(x, y, roles, group_by, (is_every or len(y) > 1) and not wanted.stack)
+    _check_lengths([*x, *choice.readings(), *group_by])
+    return choice
 
 
-def _is_index(header: Sequence[str], position: int) -> bool:
-    name = _key(header[position])
-    return bool(_NAMELESS_INDEX.fullmatch(name)) or (position == 0 and name in _FIRST_COLUMN_INDEX)
+class _Defaults:
+    """x and y, where the caller does not name them."""
+
+    def __init__(
+        self,
+        finder: Finder,
+        kind: Callable[[int], Kind],
+        taken: set[int],
+        formula_names: Sequence[str],
+    ) -> None:
+        self.finder, self.kind, header = finder, kind, finder.header
+        self.keys = [folded(name[:MAX_NAME_LENGTH]) for name in header.names]
+        self.exact, self.loose = finder.in_formula(formula_names)
+        filled = [i for i in range(len(self.keys)) if i not in header.blank]
+        self.offered = [i for i in filled if i not in header.hidden]
+        self.unused = [i for i in self.offered if i not in taken]
+        indexes = {i for i in filled if _NAMELESS.fullmatch(self.keys[i])}
+        indexes.update(i for i in filled[:1] if self.keys[i] in _FIRST_COLUMN_INDEX)
+        self.indexes = indexes
+        self.free = [i for i in self.unused if i not in indexes]
+
+    def y(self) -> Pick:
+        """The last column of numbers, and for choice one that the formula does not name."""
+        ranked = sorted(self.free, key=lambda position: (position in self.loose, -position))
+        numbers = (i for i in ranked if i not in self.exact and self.kind(i) == "number")
+        last = next(numbers, None)
+        if last is None:
+            raise FitError(
+                f"No column of numbers is left for {form_field('y')}. {self.finder.listing}", "/y"
+            )
+        if not self._is_error(last):
+            return self.finder.pick(last)
+        before = [i for i in self.offered if i < last and i not in self.indexes]
+        before = [i for i in before if self.kind(i) != "text"]
+        measured = next((i for i in numbers if not self._is_error(i)), None)
+        keys = {self.keys[i] for i in before}
+        if measured is not None and self.keys[measured] == "y" and "x" in keys:
+            return self.finder.pick(measured)
+        if measured is None or len(before) < 2:
+            return self.finder.pick(last)
+        name, other = self.finder.names[last], self.finder.names[measured]
+        raise FitError(
+            f"The last column, {quoted(name)}, is named like an error, so it is ambiguous which "
+            f"to fit. Give {form_field('y')}, such as {quoted(other)}, and {form_field('sigma')} "
+            "to use the errors.",
+            "/y",
+        )
+
+    def every_y(self, x: list[Pick], may_share_names: bool) -> list[Pick]:
+        """A nameless column counts too, unless it stands before x, as a row index does."""
+        start = min(pick.position for pick in x)
+        positions = [i for i in self.unused if i > start or i not in self.indexes]
+        positions = [i for i in positions if self.kind(i) == "number"]
+        if not positions:
+            raise FitError(
+                f"No column of numbers is left for {form_field('y')}. {self.finder.listing}", "/y"
+            )
+        return [*map(self.finder.numbered if may_share_names else self.finder.pick, positions)]
+
+    def x(self, named: list[Pick], y: list[Pick]) -> list[Pick]:
+        """Those that are named, or else those in the formula, or else all numbers and dates."""
+        fitted = {pick.position for pick in y}
+        spelt = {i: name for i, name in (self.loose | self.exact).items() if i not in fitted}
+        if named:
+            return [Pick(position, spelt.get(position, name)) for position, name in named]
+        if spelt:
+            return [Pick(*item) for item in sorted(spelt.items())]
+        others = [i for i in self.free if i not in fitted and self.kind(i) != "text"]
+        # The errors that follow y explain nothing.
+        others = [i for i in others if i < min(fitted) or not self._is_error(i)] or others
+        if not others:
+            raise FitError(
+                f"No column of numbers or dates is left for {form_field('x')}, with "
+                f"{quoted(y[0].name)} as y. A row index, a hidden column or a nameless one is used "
+                f"only on request. {self.finder.listing}",
+                "/x",
+            )
+        return [*map(self.finder.pick, others)]
+
+    def _is_error(self, position: int) -> bool:
+        key = self.keys[position]
+        follows_y = key in _ERROR_OF_Y and "y" in self.keys[:position]
+        return follows_y or _ERROR_NAME.fullmatch(key) is not None
 
 
-def _check_distinct(x: list[Pick], y: Pick) -> None:
-    positions, names = {y.position}, set()
-    for position, name in x:
+def _one_for_each_y(role: str, picks: list[Pick], count: int) -> list[Pick]:
+    if len(picks) not in (1, count):
+        raise FitError(
+            f"{form_field(role)} is given {len(picks)} times, for {count} of y. Give it once, or "
+            "once for each y.",
+            f"/{role}",
+        )
+    return picks * (count // len(picks))
+
+
+def _check_distinct(x: list[Pick], y: list[Pick], group_by: list[Pick]) -> None:
+    positions: set[int] = set()
+    names: dict[str, int] = {}
+    for position, name in (*y, *x):
         if position in positions:
             raise FitError(f"Column {quoted(name)} is given twice as x or y. Give it once.", "/x")
         if name in names:
-            raise FitError(f"Two columns are named {quoted(name)}. Rename one of them.", "/x")
+            first, second = sorted((names[name], position))
+            raise shared_name(name, first, second, "x")
         positions.add(position)
-        names.add(name)
-
-
-class _Names:
-    """Finds a column by its exact name, or else whatever the case and the padding."""
-
-    def __init__(self, header: Sequence[str]) -> None:
-        self.names = header
-        self.listing = f"The columns are {listed(self.names)}."
-        self.positions = defaultdict(list)
-        for position, name in enumerate(self.names):
-            self.positions[_key(name)].append(position)
-
-    def pick(self, position: int) -> Pick:
-        return Pick(position, self.names[position])
-
-    def match(self, name: str, role: str) -> int | None:
-        alike = self.positions.get(_key(name), [])
-        found = [i for i in alike if self.names[i] == name.strip()] or alike
-        if len(found) > 1:
-            raise FitError(
-                f"Columns {found[0] + 1} and {found[1] + 1} are both named {quoted(name)}. Rename "
-                "one of them, or give the column's number.",
-                f"/{role}",
-            )
-        return found[0] if found else None
-
-    def find(self, name: str, role: str) -> Pick:
-        if (position := self.match(name, role)) is not None:
-            return Pick(position, name.strip())
-        if re.fullmatch("[0-9]{1,6}", name) and 1 <= int(name) <= len(self.names):
-            return self.pick(int(name) - 1)
+        names[name] = position
+    if len({pick.position for pick in group_by}) < len(group_by):
         raise FitError(
-            f'There is no column {quoted(name)} for "{role}". {self.listing}', f"/{role}"
+            f"A column is given twice as {form_field('group_by')}. Give it once.", "/group_by"
         )
 
-    def in_formula(self, words: Sequence[str]) -> tuple[dict[int, str], dict[int, str]]:
-        """The columns that a formula names exactly, and those that it names in another case."""
-        exact: dict[int, str] = {}
-        loose: dict[int, str] = {}
-        for word in words:
-            if (position := self.match(word, "options")) is not None:
-                (exact if self.names[position] == word else loose)[position] = word
-        # In a*t+b, with columns t, A and B, the letters a and b are parameters.
-        letters_count = not exact and all(len(word) == 1 for word in loose.values())
-        if "x" in words:
-            letters_count = False
-        return exact, {
-            position: word
-            for position, word in loose.items()
-            if position not in exact and (len(word) > 1 or word == "x" or letters_count)
-        }
+
+def _check_lengths(picks: list[Pick]) -> None:
+    for position, name in picks:
+        if len(name) > MAX_NAME_LENGTH:
+            raise FitError(
+                f"The name of column {position + 1}, {quoted(name)}, has over {MAX_NAME_LENGTH:,} "
+                "characters. Shorten it."
+            )

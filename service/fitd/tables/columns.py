@@ -1,17 +1,20 @@
 """A column's cells as numbers: what is missing, what is a date, and what is stray text."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.record import Record
 from fitd.tables import spelling
 from fitd.tables.choice import Kind
+from fitd.tables.codes import code_values
 from fitd.tables.dates import read_dates
+from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import Mark
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -45,22 +48,34 @@ def kind_of(kind: pa.DataType) -> Kind:
         return kind_of(kind.value_type)
     if types.is_timestamp(kind) or types.is_date(kind):
         return "date"
-    numeric = (types.is_floating, types.is_integer, types.is_decimal, types.is_duration)
-    return "number" if any(test(kind) for test in numeric) else "text"
+    numbers = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
+    seconds = (types.is_duration, types.is_time)
+    return "number" if any(test(kind) for test in (*numbers, *seconds)) else "text"
 
 
 def read_column(
-    cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark | None = None
+    cells: pa.ChunkedArray,
+    name: str,
+    options: ReadOptions,
+    deadline: Deadline,
+    mark: Mark | None = None,
 ) -> Column:
     """`mark` is the file's decimal mark, for a column that does not show its own."""
     if cells.null_count == len(cells):
         return Column("text", [np.full(len(cells), np.nan)])
+    mark = options.decimal or mark
     if is_text(cells.type):
-        return _read_plain(cells, mark) or _read_text(cells, name, deadline, mark)
-    kind = kind_of(cells.type)
-    if kind == "text":
-        return Column(kind, [np.full(len(cells), np.nan)], as_numpy(cells.is_valid()) > 0)
-    return Column(kind, [_floats(chunk) for chunk in cells.chunks if len(chunk)])
+        column = _read_plain(cells, mark) or _read_text(cells, name, options, deadline, mark)
+    elif (kind := kind_of(cells.type)) == "text":
+        column = Column(kind, [np.full(len(cells), np.nan)], as_numpy(cells.is_valid()) > 0)
+    else:
+        column = Column(kind, [_floats(chunk) for chunk in cells.chunks if len(chunk)])
+    if column.kind != "number" or not options.missing_values:
+        return column
+    if not len(codes := code_values(options.missing_values, mark)):
+        return column
+    pieces = [np.where(np.isin(piece, codes), np.nan, piece) for piece in column.pieces]
+    return column._replace(pieces=pieces)
 
 
 def as_numpy(cells: pa.Array | pa.ChunkedArray) -> Floats:
@@ -74,7 +89,10 @@ def _floats(cells: pa.Array) -> Floats:
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
     if unit := getattr(cells.type, "unit", None):
-        return _floats(cells.view(pa.int64())) / _TICKS_PER_SECOND[unit]
+        return (
+            _floats(cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()))
+            / _TICKS_PER_SECOND[unit]
+        )
     if pa.types.is_decimal(cells.type):
         # Arrow's direct cast is not correctly rounded.
         cells = cells.cast(pa.string())
@@ -114,25 +132,31 @@ def _read_plain(cells: pa.ChunkedArray, mark: Mark | None) -> Column | None:
         return None
 
 
-def _read_text(cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark | None) -> Column:
+def _read_text(
+    cells: pa.ChunkedArray, name: str, options: ReadOptions, deadline: Deadline, mark: Mark | None
+) -> Column:
     import pyarrow.compute as pc
-
-    def matching(pattern: str) -> Flags:
-        return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$")) > 0
 
     texts, codes = distinct(cells)
     texts = pc.utf8_trim(texts.cast(pa.large_string()), spelling.PADDING)
     uses = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
-    filled = ~matching("|".join(spelling.MISSING)) & (as_numpy(texts.is_valid()) > 0) & (uses > 0)
-    numbers = matching(spelling.NUMBER)
-    dates = ~numbers if numbers[filled].all() else matching(spelling.DATE) & ~numbers
-    dates &= filled
-    kind: Kind = "date" if uses[dates].sum() > uses[numbers].sum() else "number"
-    meant = dates if kind == "date" else numbers
-    if kind == "number" and (filled & ~numbers).any():
-        meant = numbers | matching(spelling.NEARLY_NUMBER)
+    missing = as_numpy(pc.is_in(texts, arrow_texts(options.missing_texts))) > 0
+    filled = ~missing & (as_numpy(texts.is_valid()) > 0) & (uses > 0)
+
+    readers: dict[str, Callable[[pa.Array], Floats]] = {
+        spelling.NUMBER: lambda own: _numbers(own, name, mark, options.decimal is not None),
+        spelling.DATE: lambda own: _dates(own, name, options, deadline),
+        spelling.TIME: _seconds,
+        spelling.BOOLEAN: lambda own: matching(own, "(?i)true").astype(np.float64),
+    }
+    pattern, readable = _commonest_spelling(texts, uses, filled, [*readers])
+    kind: Kind = "date" if pattern == spelling.DATE else "number"
+    meant = readable
+    if pattern == spelling.NUMBER and (filled & ~readable).any():
+        meant = readable | filled & matching(texts, spelling.NEARLY_NUMBER)
+        meant |= filled & matching(texts, spelling.UNCALCULATED)
         if meant.any():
-            meant |= matching(spelling.NO_READING)
+            meant |= filled & matching(texts, spelling.NO_READING)
     # Stray text repeats itself ("ND", "n.d."), and a column of notes has the odd number.
     count, words = uses[meant].sum(), filled & ~meant
     if count == 0 or count < (words.sum() if count > 1 else uses[words].sum()):
@@ -141,10 +165,8 @@ def _read_text(cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark
     # The last entry stands for the nulls.
     values, error = np.full(len(texts) + 1, np.nan), None
     try:
-        if kind == "date":
-            values[:-1][dates] = _dates(_only(texts, dates), name, deadline)
-        elif numbers.any():
-            values[:-1][numbers] = _numbers(_only(texts, numbers), name, mark)
+        if readable.any():
+            values[:-1][readable] = readers[pattern](_only(texts, readable))
     except OutOfTimeError:
         raise
     except FitError as found:
@@ -153,40 +175,104 @@ def _read_text(cells: pa.ChunkedArray, name: str, deadline: Deadline, mark: Mark
     return Column(kind, [values[codes]], stray[codes], error)
 
 
+def _commonest_spelling(
+    texts: pa.Array, uses: np.ndarray, filled: Flags, patterns: list[str]
+) -> tuple[str, Flags]:
+    """The pattern that most cells match, or the first of equals, and the texts that match it."""
+    found, rest = {}, filled
+    for pattern in patterns:
+        found[pattern] = rest & matching(texts, pattern)
+        rest = rest & ~found[pattern]
+        if not rest.any():
+            break
+    return max(found.items(), key=lambda item: uses[item[1]].sum())
+
+
+def matching(texts: pa.Array | pa.ChunkedArray, pattern: str) -> Flags:
+    """The texts that the pattern matches in full."""
+    import pyarrow.compute as pc
+
+    return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$")) > 0
+
+
+# `pa.array` imports pandas if it is installed, so these build arrays from their buffers.
+
+
+def arrow_texts(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode(errors="replace") for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    valid = _bits(np.array([text is not None for text in texts], bool))
+    buffers = [valid, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def arrow_floats(numbers: Sequence[float | None]) -> pa.Array:
+    values = np.array(numbers, np.float64)
+    buffers = [_bits(~np.isnan(values)), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.float64(), len(values), buffers)
+
+
+def arrow_indexes(indexes: Ints) -> pa.Array:
+    """Null where an index is −1."""
+    buffers = [_bits(indexes >= 0), pa.py_buffer(indexes.astype(np.int64))]
+    return pa.Array.from_buffers(pa.int64(), len(indexes), buffers)
+
+
 def arrow_flags(flags: Flags) -> pa.Array:
-    bits = pa.py_buffer(np.packbits(flags, bitorder="little"))
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, bits])
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
+
+
+def _bits(flags: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _only(texts: pa.Array, flags: Flags) -> pa.Array:
     return texts if flags.all() else texts.filter(arrow_flags(flags))
 
 
-def _dates(texts: pa.Array, name: str, deadline: Deadline) -> Floats:
+def _dates(texts: pa.Array, name: str, options: ReadOptions, deadline: Deadline) -> Floats:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             return as_numpy(texts.cast(pa.timestamp("us", zone)))
-    return read_dates(texts.to_pylist(), name, deadline)
+    return read_dates(texts.to_pylist(), name, options.date_order, deadline)
 
 
-def _numbers(texts: pa.Array, name: str, file_mark: Mark | None) -> Floats:
+def _seconds(texts: pa.Array) -> Floats:
+    """Times with no date, as seconds since 0:00."""
+    import pyarrow.compute as pc
+
+    parts = pc.extract_regex(texts, f"^(?:{spelling.TIME})$")
+
+    def number(name: str) -> Floats:
+        digits = pc.replace_substring(parts.field(name), ",", ".")
+        return as_numpy(pc.replace_substring_regex(digits, "^$", "0"))
+
+    first, second, third, fraction = map(number, ("first", "second", "third", "fraction"))
+    is_clock, is_afternoon = (matching(parts.field("half"), half) for half in (".+", "(?i)pm"))
+    hours = np.where(is_clock, first % 12 + 12 * is_afternoon, first)
+    is_minutes = matching(parts.field("third"), "") & matching(parts.field("fraction"), ".+")
+    whole = np.where(is_minutes, 60 * first + second, 3600 * hours + 60 * second + third)
+    return np.where(matching(parts.field("sign"), "-"), -1, 1) * (whole + fraction)
+
+
+def _numbers(texts: pa.Array, name: str, file_mark: Mark | None, is_given: bool) -> Floats:
     """NaN for a number that is written with the other decimal mark."""
     import pyarrow.compute as pc
 
-    def matching(pattern: str) -> Flags:
-        return as_numpy(pc.match_substring_regex(texts, pattern)) > 0
-
-    two_ways = matching(f"^{spelling.TWO_WAYS}$")
-    voters = _only(texts, matching("[.,]") & ~two_ways)[:_VOTERS].to_pylist()
-    own_mark = spelling.decimal_mark(voters)
+    two_ways = matching(texts, spelling.TWO_WAYS)
+    voters = _only(texts, matching(texts, ".*[.,].*") & ~two_ways)[:_VOTERS].to_pylist()
+    own_mark = None if is_given else spelling.decimal_mark(voters)
     mark = own_mark or file_mark or "."
     other = "," if mark == "." else r"\."
     # 1,234 is a thousand and more only if the column or the file shows that it groups its digits.
-    doubtful = two_ways & matching(other)
-    grouping = matching(f"{other}[0-9]{{3}}[.,]").any() if own_mark else file_mark is not None
-    if doubtful.any() and not grouping:
+    doubtful = two_ways & matching(texts, f".*{other}.*")
+    if own_mark:
+        is_grouped = matching(texts, f".*{other}[0-9]{{3}}[.,].*").any()
+    else:
+        is_grouped = np.bool_(file_mark is not None)
+    if doubtful.any() and not is_grouped:
         raise spelling.ambiguous_number(name, texts[int(doubtful.argmax())].as_py())
-    readable = matching(f"^{spelling.number_pattern(mark)}$")
+    readable = matching(texts, spelling.number_pattern(mark))
     texts = _only(texts, readable)
     texts = pc.replace_substring_regex(texts, f"{other}|{spelling.SPACERS}", "")
     texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "−", "-")

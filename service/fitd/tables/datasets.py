@@ -1,150 +1,241 @@
-"""A table's chosen columns as one data set, or as one for each group."""
+"""A table's chosen columns as one data set, or as one for each y and each group."""
 
-import re
-import unicodedata
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fitd.data.dataset import Columns, Dataset
-from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.errors import FitError, TooLargeError, quoted
+from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, OutOfTimeError, TooLargeError, quoted
 from fitd.runtime.threads import parallel_map
-from fitd.tables.choice import Choice, Pick
-from fitd.tables.columns import distinct
-from fitd.tables.spelling import MISSING, PADDING
-from fitd.tables.table import Table
+from fitd.runtime.wording import form_field
+from fitd.tables.choice import Choice
+from fitd.tables.codes import suspect_codes
+from fitd.tables.header import Pick
+from fitd.tables.labels import JOINER, Label, combined, group_codes, label
+from fitd.tables.spelling import UNCALCULATED, uncalculated
+from fitd.tables.table import RowNames, Table, place_of
 
-Member = tuple[str | int | None, Dataset | FitError]
+Member = tuple[Label | None, Dataset | FitError]
+
+
+class _Numbers(NamedTuple):
+    """A column that is in use."""
+
+    pick: Pick
+    values: Floats
+    #: The cells that cannot be fitted, if there are any.
+    bad: Flags | None
+
+
+class _Groups(NamedTuple):
+    labels: list[Label]
+    #: Each row's index among the labels, or −1.
+    codes: Ints
 
 
 def to_dataset(table: Table, choice: Choice) -> Dataset:
-    data = _gather(table, choice)
-    for pick in _picks(choice):
-        if error := stray_error(table, pick):
-            raise error
-    return data
+    """Several y are stacked: each row of the table gives a row for each of them, in turn."""
+    return _whole(table, choice, *_read_x(table, choice))
 
 
-def to_members(table: Table, by: Pick, choice: Choice, most: int) -> tuple[list[Member], Ints]:
-    """The groups in order of first appearance, and the rows that are in none."""
-    labels, codes = group_codes(table.cells[by.position], by.name, most)
-    whole = _gather(table, choice)
-    order = np.argsort(codes, kind="stable")
-    bounds = np.searchsorted(codes[order], np.arange(len(labels) + 1)).tolist()
-    x = whole.x.values.T[:, order].T
-    y = whole.y[order]
-    weights, sigma = (None if v is None else v[order] for v in (whole.weights, whole.sigma))
+def to_members(table: Table, choice: Choice, limits: Limits) -> tuple[list[Member], Ints]:
+    """A data set for each y of a wide table and for each group, and the rows that are in none.
 
-    faults: dict[int, FitError] = {}
-    for pick in reversed(_picks(choice)):
-        if (stray := table.column(pick.position).stray) is not None:
-            rows = np.flatnonzero(stray)
-            for code, first in zip(*np.unique(codes[rows], return_index=True), strict=True):
-                faults[int(code)] = _stray_cell(table, pick, int(rows[first]))
+    Groups come in order of first appearance. A bad cell fails only the data sets that hold it.
+    """
+    groups = _groups(table, choice, limits.max_datasets) if choice.group_by else None
+    series = list(choice.series())
+    check_member_count(len(series) * (len(groups.labels) if groups else 1), limits)
+    x, read_x = _read_x(table, choice)
+    if groups is None:
+        for numbers in read_x:
+            _refuse_bad(table, numbers)
+        members: list[Member] = [(own.y_name, _attempt(table, own, x)) for own in series]
+        return members, np.empty(0, np.intp)
+    members = []
+    for own in series:
+        for name, data in _split(table, own, x, read_x, groups):
+            members.append((member_id(own, name) if choice.is_wide else name, data))
+    return members, np.flatnonzero(groups.codes < 0)
 
-    def member(rows: slice) -> Dataset:
-        return Dataset(
-            Columns(whole.x.names, x[rows], "named", whole.x.dates),
-            y[rows],
-            None if weights is None else weights[rows],
-            None if sigma is None else sigma[rows],
-            _place(table, choice, order[rows]),
+
+def member_id(series: Choice, group: Label | None) -> str:
+    """The id of one group of one y."""
+    return f"{series.y_name}{JOINER}{group}"
+
+
+def check_member_count(count: int, limits: Limits) -> None:
+    if count > limits.max_datasets:
+        raise TooLargeError(
+            f"The columns and groups make {count:,} data sets, and the limit is "
+            f"{limits.max_datasets:,}. Split the file, or raise FITD_MAX_DATASETS."
         )
 
-    members: list[Member] = [
-        (labels[code], faults.get(code) or member(slice(bounds[code], bounds[code + 1])))
-        for code in sorted(range(len(labels)), key=lambda code: order[bounds[code]])
-    ]
-    return members, order[: bounds[0]]
+
+def column_error(table: Table, pick: Pick) -> FitError | None:
+    """The first reason why a column cannot be used as x."""
+    try:
+        _refuse_bad(table, _read(table, pick, may_be_dates=True))
+    except OutOfTimeError:
+        raise
+    except FitError as error:
+        return error
+    return None
 
 
-def stray_error(table: Table, pick: Pick) -> FitError | None:
-    """The first reason why a column is not all numbers or all dates."""
-    column = table.column(pick.position)
-    if column.error or column.stray is None or not column.stray.any():
-        return column.error
-    return _stray_cell(table, pick, int(column.stray.argmax()))
+def _attempt(table: Table, choice: Choice, x: Columns) -> Dataset | FitError:
+    try:
+        return _whole(table, choice, x, [])
+    except OutOfTimeError:
+        raise
+    except FitError as error:
+        return error.with_traceback(None)
 
 
-def _stray_cell(table: Table, pick: Pick, row: int) -> FitError:
-    cell = quoted(label(table.cells[pick.position][row]))
-    remedy = {
-        "date": "not a date like the others. Write it as YYYY-MM-DD",
-        "number": "not a number like the others. Correct it, or write NA for a missing value",
-        "text": "not a number. Choose a column of numbers",
-    }[table.column(pick.position).kind]
-    return FitError(f"{table.place(row, pick.name)} holds {cell}, which is {remedy}.")
+def _whole(table: Table, choice: Choice, x: Columns, read_x: list[_Numbers]) -> Dataset:
+    x, fields, read = _read_fields(table, choice, x)
+    for numbers in (*read_x, *read):
+        _refuse_bad(table, numbers)
+    return Dataset(x, **fields, place=_place(table.rows, choice, range(len(x.values))))
 
 
-def _picks(choice: Choice) -> list[Pick]:
-    return [pick for pick in (*choice.x, choice.y, choice.weights, choice.sigma) if pick]
+def _split(
+    table: Table, choice: Choice, x: Columns, read_x: list[_Numbers], groups: _Groups
+) -> list[Member]:
+    x, fields, read = _read_fields(table, choice, x)
+    faults: dict[int, FitError] = {}
+    for numbers in reversed([*read_x, *read]):
+        if numbers.bad is not None:
+            rows = np.flatnonzero(numbers.bad)
+            for code, first in zip(*np.unique(groups.codes[rows], return_index=True), strict=True):
+                faults[int(code)] = _bad_cell(table, numbers, int(rows[first]))
+
+    codes = np.repeat(groups.codes, len(choice.y))
+    order = np.argsort(codes, kind="stable")
+    bounds = np.searchsorted(codes[order], np.arange(len(groups.labels) + 1)).tolist()
+    sorted_x = x.values.T[:, order].T
+    sorted_fields = {field: values[order] for field, values in fields.items()}
+
+    def member(code: int) -> Dataset:
+        rows = slice(bounds[code], bounds[code + 1])
+        return Dataset(
+            x._replace(values=sorted_x[rows]),
+            **{field: values[rows] for field, values in sorted_fields.items()},
+            place=_place(table.rows, choice, order[rows]),
+        )
+
+    by_first_row = sorted(range(len(groups.labels)), key=lambda code: order[bounds[code]])
+    return [(groups.labels[code], faults.get(code) or member(code)) for code in by_first_row]
 
 
-def _gather(table: Table, choice: Choice) -> Dataset:
-    for pick in _picks(choice):
-        column = table.column(pick.position)
-        if column.error or column.kind == "text":
-            raise stray_error(table, pick) or FitError(f"Column {quoted(pick.name)} is empty.")
-        if column.kind == "date" and pick not in choice.x:
-            raise FitError(f"Column {quoted(pick.name)} holds dates, which can only be x.")
+def _groups(table: Table, choice: Choice, most: int) -> _Groups:
+    for pick in choice.group_by:
+        if fault := table.faults.get(pick.position):
+            raise fault
+    names = [pick.name for pick in choice.group_by]
+    columns = [table.cells[pick.position] for pick in choice.group_by]
+    keys = combined(columns, names, table.options, most)
+    return _Groups(*group_codes(keys, JOINER.join(names), table.options, most))
 
-    def values(pick: Pick | None) -> Floats | None:
-        return pick and table.column(pick.position).values()
 
+def _read_x(table: Table, choice: Choice) -> tuple[Columns, list[_Numbers]]:
+    kinds = {pick.name: table.kind(pick.position) for pick in choice.x}
     # Arrow's pool has pages in use already, and fresh ones would cost more than the copy.
     room = pa.allocate_buffer(8 * len(choice.x) * len(table.rows))
     x = np.frombuffer(room, np.float64).reshape(len(choice.x), -1)
-    parallel_map(lambda k: table.column(choice.x[k].position).values(x[k]), range(len(x)))
-    dates = frozenset(pick.name for pick in choice.x if table.column(pick.position).kind == "date")
-    return Dataset(
-        Columns(tuple(pick.name for pick in choice.x), x.T, "named", dates),
-        table.column(choice.y.position).values(),
-        values(choice.weights),
-        values(choice.sigma),
-        _place(table, choice, range(len(table.rows))),
+    for pick in choice.x:
+        _check_kind(table, pick, may_be_dates=True)
+    read = parallel_map(lambda k: _read(table, choice.x[k], True, x[k]), range(len(x)))
+    dates = frozenset(name for name, kind in kinds.items() if kind == "date")
+    return Columns(tuple(kinds), x.T, "named", dates), read
+
+
+def _read_fields(
+    table: Table, choice: Choice, x: Columns
+) -> tuple[Columns, dict[str, Floats], list[_Numbers]]:
+    """x with a row for each reading; y and each role's values, by field; and their columns."""
+    read = {pick: _read(table, pick) for pick in dict.fromkeys(choice.readings())}
+    columns = {
+        field: [read[pick].values for pick in picks]
+        for field, picks in {"y": choice.y, **choice.roles}.items()
+    }
+    if len(choice.y) == 1:
+        return x, {field: values for field, (values,) in columns.items()}, [*read.values()]
+    stacked = {field: np.column_stack(values).ravel() for field, values in columns.items()}
+    repeated = np.repeat(x.values.T, len(choice.y), axis=1).T
+    return x._replace(values=repeated), stacked, [*read.values()]
+
+
+def _read(
+    table: Table, pick: Pick, may_be_dates: bool = False, out: Floats | None = None
+) -> _Numbers:
+    _check_kind(table, pick, may_be_dates)
+    column = table.column(pick.position)
+    values = column.values(out)
+    bad = column.stray if column.stray is not None and column.stray.any() else None
+    # A caller who lists any missing value has thought about them.
+    may_hold_codes = column.kind == "number" and not table.options.missing_values
+    if may_hold_codes and (codes := suspect_codes(values)) is not None:
+        bad = codes if bad is None else bad | codes
+    return _Numbers(pick, values, bad)
+
+
+def _check_kind(table: Table, pick: Pick, may_be_dates: bool) -> None:
+    column = table.column(pick.position)
+    if column.error:
+        raise column.error
+    if column.kind == "text":
+        if column.stray is None or not column.stray.any():
+            raise FitError(f"Column {quoted(pick.name)} is empty.")
+        _refuse_bad(table, _Numbers(pick, column.values(), column.stray))
+    if column.kind == "date" and not may_be_dates:
+        raise FitError(f"Column {quoted(pick.name)} holds dates, which can only be x.")
+
+
+def _refuse_bad(table: Table, numbers: _Numbers) -> None:
+    if numbers.bad is not None:
+        raise _bad_cell(table, numbers, int(numbers.bad.argmax()))
+
+
+def _bad_cell(table: Table, numbers: _Numbers, row: int) -> FitError:
+    position, name = numbers.pick
+    place, text = table.place(row, name), label(table.cells[position][row])
+    if text == UNCALCULATED:
+        return uncalculated(place)
+    if not np.isnan(value := numbers.values[row]):
+        code = f"{value:.7g}"
+        return FitError(
+            f"{place} holds {code}, far from the column's other values, which is ambiguous. If it "
+            f"stands for a missing value, give {form_field('missing_values', code)}. If it is a "
+            f"reading, give {form_field('missing_values', 'NA')}."
+        )
+    or_missing = f"or list it in {form_field('missing_values')}"
+    remedy = {
+        "date": f"not a date like the others. Write it as YYYY-MM-DD, {or_missing}",
+        "number": f"not a number like the others. Correct it, {or_missing}",
+        "text": "not a number. Choose a column of numbers",
+    }[table.kind(position)]
+    bounds = f"{form_field('first_row')} or {form_field('last_row')}"
+    return FitError(
+        f"{place} holds {quoted(text)}, which is {remedy}."
+        + (f" If the row is no reading, give {bounds}." if table.origin else "")
     )
 
 
-def _place(table: Table, choice: Choice, rows: range | Ints) -> Callable[[str, int, int], str]:
+def _place(names: RowNames, choice: Choice, rows: range | Ints) -> Callable[[str, int, int], str]:
     # It keeps only the rows' numbers, so that the table's cells can be freed before the fit.
-    bare = Table((), (), table.rows)
-
-    def place(field: str, row: int, column: int) -> str:
-        pick = choice.x[column] if field == "x" else getattr(choice, field)
-        return bare.place(rows[row], pick.name)
-
-    return place
+    return functools.partial(_place_of_reading, names, choice, rows)
 
 
-def group_codes(column: pa.ChunkedArray, name: str, most: int) -> tuple[list[str | int], Ints]:
-    """Each group's label, and each row's group, which is -1 where the cell is empty."""
-    try:
-        cells, codes = distinct(column)
-    except pa.ArrowException:
-        raise FitError(f"Column {quoted(name)} cannot name groups.", "/group_by") from None
-    used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:])
-    if len(used) > most + len(MISSING):
-        raise TooLargeError(
-            f"Column {quoted(name)} has more than {most:,} groups. Split the file, or raise "
-            "FITD_MAX_DATASETS."
-        )
-    found: dict[str, int] = {}
-    merged = np.full(len(cells) + 1, -1)
-    for code in used.tolist():
-        if (text := label(cells[code])) not in ("", "nan", "NA", "#N/A"):
-            merged[code] = found.setdefault(text, len(found))
-    whole = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", text) for text in found)
-    return [int(text) if whole else text for text in found], merged[codes]
-
-
-def label(cell: pa.Scalar) -> str:
-    """A cell as text, the same for all spellings that look alike."""
-    try:
-        value = cell.as_py()
-    except (ValueError, OverflowError, pa.ArrowException):  # A time that Python cannot hold.
-        value = cell.value
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else unicodedata.normalize("NFC", str(value).strip(PADDING))
+def _place_of_reading(
+    names: RowNames, choice: Choice, rows: range | Ints, field: str, reading: int, column: int
+) -> str:
+    row, replicate = divmod(int(rows[reading]), len(choice.y))
+    if field == "x":
+        return place_of(names, row, choice.x[column].name)
+    return place_of(names, row, choice.roles.get(field, choice.y)[replicate].name)

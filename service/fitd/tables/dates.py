@@ -8,6 +8,8 @@ import numpy as np
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.wording import form_field
+from fitd.tables.options import DateOrder
 from fitd.tables.spelling import DATE
 
 _DATE = re.compile(DATE)
@@ -18,17 +20,19 @@ _MONTH_NUMBERS = {
     for length in (3, 4, len(name))
 }
 # Where the year, the month and the day stand.
-_ORDERS = ((0, 1, 2), (2, 1, 0), (2, 0, 1))
+_ORDERS = {"ymd": (0, 1, 2), "dmy": (2, 1, 0), "mdy": (2, 0, 1)}
 
 
-def read_dates(texts: Sequence[str], column: str, deadline: Deadline) -> Floats:
+def read_dates(
+    texts: Sequence[str], column: str, given: DateOrder | None, deadline: Deadline
+) -> Floats:
     """NaN for what is no date. One order of day, month and year must serve the whole column."""
     parts = np.fromiter(
-        (_parts(text, deadline) for text in texts), np.dtype((np.float64, 7)), len(texts)
+        (_parts(text, given, deadline) for text in texts), np.dtype((np.float64, 7)), len(texts)
     ).T
     readings = [
         np.where(parts[4 + index], _midnights(*parts[list(order)]) + parts[3], np.nan)
-        for index, order in enumerate(_ORDERS)
+        for index, order in enumerate(_ORDERS.values())
     ]
     # A cell that shows its own order, by a month's name or a leading year, may differ from others.
     plain = parts[4:].sum(axis=0) == 1
@@ -39,13 +43,13 @@ def read_dates(texts: Sequence[str], column: str, deadline: Deadline) -> Floats:
     if len(differ) and np.isnan(best).sum() == np.isnan(rival).sum():
         raise FitError(
             f"Column {quoted(column)} has ambiguous dates: nothing shows which part of "
-            f"{quoted(texts[differ[0]])} is the day, the month and the year. Write them as "
-            "YYYY-MM-DD."
+            f"{quoted(texts[differ[0]])} is the day, the month and the year. Give "
+            f"{form_field('date_order')} as dmy, mdy or ymd."
         )
     return best
 
 
-def _parts(text: str, deadline: Deadline) -> tuple[float, ...]:
+def _parts(text: str, given: DateOrder | None, deadline: Deadline) -> tuple[float, ...]:
     """The date's three numbers, the seconds since midnight, and which of `_ORDERS` it allows."""
     deadline.check()
     match = _DATE.fullmatch(text)
@@ -58,6 +62,10 @@ def _parts(text: str, deadline: Deadline) -> tuple[float, ...]:
         allowed = (False, False, second.isdigit())
     elif len(first) > 2:
         allowed = (len(first) == 4, False, False)
+    elif given == "ymd" and len(third) <= 2:
+        allowed = (True, False, False)
+    elif given and second.isdigit():
+        allowed = (False, given == "dmy", given == "mdy")
     elif len(third) not in (2, 4):
         allowed = (False, False, False)
     elif second.isalpha() or text[len(first)] == ".":

@@ -1,185 +1,174 @@
 """Text whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
-import contextlib
-import csv
-import itertools
-import json
 import re
-from collections import Counter
-from mmap import mmap
-from statistics import median_high
+from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
-from fitd.runtime.errors import UnsupportedFormatError
-from fitd.tables.choice import column_names, positions_of
-from fitd.tables.grid import Grid, wrong_length
-from fitd.tables.layout import (
-    SAMPLE_ROWS,
-    Layout,
-    Rows,
-    find_layout,
-    is_comment,
-    uncommented,
-)
+from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.wording import form_field
+from fitd.tables.columns import is_text, matching
+from fitd.tables.excerpt import Excerpt, read_excerpt
+from fitd.tables.grid import Grid
+from fitd.tables.header import column_names, positions_of
+from fitd.tables.layout import Layout, find_layout, is_comment
 from fitd.tables.limits import FileLimits
-from fitd.tables.spelling import PADDING, TWO_WAYS, Mark, ambiguous_number, is_value
-from fitd.tables.table import Table, typed_by_hand
+from fitd.tables.options import ReadOptions
+from fitd.tables.spelling import TWO_WAYS, Mark, ambiguous_number, is_value
+from fitd.tables.table import Origin, Table
+from fitd.tables.text import (
+    Text,
+    as_utf8,
+    check_is_text,
+    count_line_ends,
+    line_offset,
+    single_spaced,
+)
+from fitd.tables.tidying import default_names, tidy_table
 
-_SAMPLE_BYTES = 1 << 19
-# Work on a large text goes in blocks that fit the cache, and lets go of the GIL between them.
-_BLOCK = 1 << 18
-_LINE_END = re.compile(rb"[\r\n]")
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
-# A word of a header that is laid out with spaces keeps the unit that follows it.
-_NAME = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')
+#: The separators of the countries that write a thousand as 1.000.
+_WITH_DECIMAL_COMMAS = ("\t", ";")
 
 
-def read_delimited(data: bytes | mmap, limits: FileLimits, labels: str | None) -> Table:
-    """The column `labels` stays text, so that 007 and 1.10 keep their spelling."""
-    data = _utf8(data)
-    head = data[:_SAMPLE_BYTES]
-    if len(_CONTROL.findall(head[:4096])) > 1 or head.startswith((b"%PDF", b"<?xml", b"<!", b"\0")):
-        raise UnsupportedFormatError(
-            "The file is not a table that fitd reads. Save it as CSV, TSV, xlsx, Parquet or Arrow."
-        )
-    lines = head.splitlines(keepends=True)[: 2 * SAMPLE_ROWS]
-    if len(lines) > 2 and len(head) < len(data):
-        lines.pop()
-    texts = [line.decode(errors="replace") for line in lines]
-    delimiter = max("\t;|, ", key=lambda delimiter: _merit(texts, delimiter))
-    rows, ends = _split(texts, delimiter, SAMPLE_ROWS)
-    # A sentence has a space after its comma, where the row below it has none.
-    spaced = [delimiter == "," and ", " in texts[start] for start in ends[:-1]]
-    pairs = enumerate(itertools.pairwise(spaced))
-    prose = {i for i, (own, below) in pairs if own and not below and " " in "".join(rows[i])}
-    layout = find_layout(rows, prose=prose)
-    header = None
-    if layout.header is not None:
-        line = "".join(texts[ends[layout.header] : ends[layout.header + 1]])
-        header = _header(line, rows, layout, delimiter, texts[ends[layout.start]])
-    width = max(layout.width, len(header or ()))
-
-    start = sum(map(len, lines[: ends[layout.start]]))
+def read_delimited(
+    data: Text, limits: FileLimits, options: ReadOptions, labels: Sequence[str]
+) -> Table:
+    """The columns `labels` stay text, so that 007 and 1.10 keep their spelling."""
+    data, is_encoding_known = as_utf8(data, options.encoding)
+    check_is_text(data)
+    if options.last_row is not None:
+        data = data[: line_offset(data, options.last_row + 1)]
+    excerpt = read_excerpt(data, options)
+    layout = find_layout(excerpt.rows, excerpt.numbers, options, excerpt.prose())
+    header, names = _header(excerpt, layout, options)
+    width = max(layout.width, len(names or ()))
+    first_row = excerpt.numbers[layout.start]
     if len(data) * width > limits.max_values:
-        limits.check_shape(_count_lines(data) - layout.start, width)
+        limits.check_shape(count_line_ends(data) + 1 - first_row, width)
     limits.check_shape(0, width)
-    if delimiter == " ":
-        data, start = _single_spaced(data, start), 0
-    elif f'{delimiter} "'.encode() in head:
-        data, start = data[start:].replace(f'{delimiter} "'.encode(), f'{delimiter}"'.encode()), 0
-    end = len(data) - len(data[-4096:]) + len(data[-4096:].rstrip(b"\r\n")) + 1
-    body = pa.py_buffer(data)[start : max(start, end)]
 
-    sample = rows[layout.start :]
-    mark = layout.mark or (_mark_among_semicolons(sample, header) if delimiter == ";" else None)
-    first_row = ends[layout.start] + 1
-    grid = Grid(delimiter, width, first_row, mark, data.find(b'"', start) >= 0, limits.deadline)
-    names = column_names([*(header or ()), *[""] * width][:width])
-    as_text = positions_of(labels, names) if labels else []
-    cells = grid.read(body, sample, as_text)
-    return typed_by_hand(header, cells, first_row, mark, limits.deadline)
+    mark = layout.mark or _mark_among_semicolons(excerpt, layout)
+    may_group = mark is None and excerpt.delimiter in _WITH_DECIMAL_COMMAS
+    as_text = positions_of(labels, column_names([*(names or ()), *[""] * width][:width]))
+    body, is_quoted = _body(data, excerpt, first_row)
+    grid = Grid(
+        excerpt.delimiter, width, first_row, mark, is_quoted, options.missing_texts, limits.deadline
+    )
+    # Only its spelling shows whether a number further down may be thousands.
+    cells = grid.read(body, excerpt.data_rows(layout), [*range(width)] if may_group else as_text)
+    table = tidy_table(names, cells, first_row, options, limits.deadline, mark)
 
-
-def _utf8(data: bytes | mmap) -> bytes | mmap:
-    encoding = json.detect_encoding(data[:4])
-    if encoding == "utf-8" and np.frombuffer(data, np.uint8).max(initial=0) < 128:
-        return data
-    from bs4 import UnicodeDammit
-
-    decoded = UnicodeDammit(data[:], user_encodings=[encoding, "windows-1252", "latin-1"])
-    return (decoded.unicode_markup or "").encode()
+    is_commented = header is not None and is_comment(excerpt.rows[header])
+    return table._replace(
+        header=table.header._replace(
+            aliases=default_names(table) if is_commented else {},
+            caveat="" if is_encoding_known else _encoding_caveat(),
+        ),
+        faults=_ambiguities(table, excerpt.delimiter, may_group),
+        origin=Origin(0 if header is None else excerpt.numbers[header]),
+        _columns={},
+    )
 
 
-def _count_lines(data: bytes | mmap) -> int:
-    codes = np.frombuffer(data, np.uint8)
-    count = 0
-    for start in range(0, len(codes), _BLOCK):
-        block = codes[start : start + _BLOCK + 1]
-        feeds = block == 10
-        count += int(np.count_nonzero(feeds[1:] | ((block[:-1] == 13) & ~feeds[1:])))
-    return count
+def _encoding_caveat() -> str:
+    return (
+        "The file is not UTF-8, and was read as Windows-1252. If it is in another encoding, such "
+        f"as gbk, give {form_field('encoding')}."
+    )
 
 
-def _single_spaced(data: bytes | mmap, start: int) -> bytes:
-    """With one space between cells, and none at a line's ends."""
-    pieces = []
-    while start < len(data):
-        found = _LINE_END.search(data, start + _BLOCK)
-        end = found.end() if found else len(data)
-        block = np.frombuffer(b"\n" + data[start:end].replace(b"\t", b" ") + b"\n", np.uint8)
-        for neighbour in (1, -1):
-            spare = (block == ord(" ")) & (np.roll(block, neighbour) <= ord(" "))
-            block = block[~spare] if spare.any() else block
-        pieces.append(block[1:-1].data)
-        start = end
-    return b"".join(pieces)
+def _header(
+    excerpt: Excerpt, layout: Layout, options: ReadOptions
+) -> tuple[int | None, list[str] | None]:
+    """The index of the row that has the names, and the names."""
+    if layout.header is not None and (names := excerpt.header(layout)) is not None:
+        return layout.header, names
+    if options.header_row:
+        raise FitError(
+            f"Row {options.header_row} has no name for each of the {layout.width} columns. Put "
+            f"quotation marks around a name with spaces, or give {form_field('header_row', 0)} "
+            f"and {form_field('first_row')}.",
+            "/header_row",
+        )
+    if options.header_row == 0:
+        return None, None
+    if options.decimal is None:
+        _refuse_one_column_of_commas(excerpt, layout)
+    return excerpt.commented_header(layout) or (None, None)
 
 
-def _split(lines: list[str], delimiter: str, most: int) -> tuple[Rows, list[int]]:
-    """The first rows' trimmed cells, and how many lines stand before each row."""
-    if delimiter == " ":
-        lines = [re.sub("^# +", "#", line.replace("\t", " ").strip()) for line in lines]
-    # A comment's quotation marks need not come in pairs.
-    plain = (line.replace('"', "") if line.startswith("#") else line for line in lines)
-    reader = csv.reader(plain, delimiter=delimiter, skipinitialspace=True)
-    rows, ends = [], [0]
-    with contextlib.suppress(csv.Error):
-        for row in itertools.islice(reader, most):
-            rows.append([cell.strip(PADDING) for cell in row])
-            ends.append(reader.line_num)
-    return rows, ends
+def _refuse_one_column_of_commas(excerpt: Excerpt, layout: Layout) -> None:
+    above = excerpt.last_above(layout)
+    if excerpt.delimiter != "," or above is None:
+        return
+    row, lines = excerpt.rows[above], excerpt.lines[layout.start :]
+    filled = [line.strip() for line in lines if line.strip() not in ("", "NA")]
+    is_number = re.compile(r"[-+]?[0-9.]+(,[0-9]+([eE][-+]?[0-9]+)?)?").fullmatch
+    could_be_one = all(is_number(line) and is_value(line) for line in filled)
+    if len(row) == 1 and not is_comment(row) and could_be_one:
+        raise FitError(
+            f"Below {quoted(row[0])}, {quoted(filled[0])} is ambiguous: it may be one number with "
+            "a decimal comma, or two. A fit needs two columns. If these are two, give "
+            f"{form_field('decimal', '.')}."
+        )
 
 
-def _merit(lines: list[str], delimiter: str) -> tuple[int, bool, float]:
-    """The right delimiter cuts rows into values. Commas and spaces also occur inside cells."""
-    if delimiter != " " and not any(delimiter in line for line in lines):
-        return -1, False, 0
-    rows, _ = _split(lines, delimiter, SAMPLE_ROWS)
-    counts = [
-        (found, len(row))
-        for row in rows[:: len(rows) // 60 + 1]
-        if len(row) > 1 and (found := sum(map(is_value, row[:100])))
-    ]
-    if not counts:
-        return 0, False, 0
-    good = max(Counter(width for found, width in counts if found > 1).values(), default=0)
-    share = median_high(found / min(width, 100) for found, width in counts)
-    return good, delimiter not in ", ", share - 1e-9 * (delimiter == ",")
+def _body(data: Text, excerpt: Excerpt, first_row: int) -> tuple[pa.Buffer, bool]:
+    """The rows of data as Arrow's reader needs them, and whether they have quotation marks."""
+    start, spaced_quote = line_offset(data, first_row), f'{excerpt.delimiter} "'
+    if excerpt.delimiter == " ":
+        data, start = single_spaced(data, start), 0
+    elif any(spaced_quote in line for line in excerpt.lines):
+        quote = f'{excerpt.delimiter}"'
+        data, start = data[start:].replace(spaced_quote.encode(), quote.encode()), 0
+    tail = data[-4096:]
+    end = len(data) - len(tail) + len(tail.rstrip(b"\r\n")) + 1
+    return pa.py_buffer(data)[start : max(start, end)], data.find(b'"', start) >= 0
 
 
-def _header(line: str, rows: Rows, layout: Layout, delimiter: str, below: str) -> list[str] | None:
-    assert layout.header is not None
-    names = uncommented(rows[layout.header])
-    if delimiter == " " and len(names) != layout.width:
-        line = line.strip().lstrip("# ")
-        splits = (["".join(name) for name in _NAME.findall(line)], re.split(r"\s\s+|\t", line))
-        names = next((split for split in splits if len(split) == layout.width), names)
-    sample = [row for row in rows[layout.start :] if any(row) and not is_comment(row)]
-    if len(names) == layout.width - 1 and (delimiter != "," or below.startswith('"')):
-        # R's `write.table` gives the row names no heading.
-        labels = [row[0] for row in sample]
-        counted = labels == [str(number + 1) for number in range(len(labels))]
-        if counted or below.startswith('"') or not any(map(is_value, labels)):
-            return ["", *names]
-    if delimiter == " ":
-        return names if len(names) == layout.width else None
-    # Decimal commas among commas make more cells than names.
-    for row in sample if delimiter == "," else ():
-        if any(row[len(names) :]):
-            raise wrong_length(rows.index(row) + 1, len(row), len(names))
-    return names
-
-
-def _mark_among_semicolons(sample: Rows, header: list[str] | None) -> Mark | None:
+def _mark_among_semicolons(excerpt: Excerpt, layout: Layout) -> Mark | None:
     """For numbers that do not show their mark. Semicolons go with decimal commas."""
-    if any("," in cell and is_value(cell) for row in sample for cell in row):
-        return ","
-    for index, cells in enumerate(itertools.zip_longest(*sample, fillvalue="")):
-        # 987 beside 1.234 suggests thousands.
-        doubtful = next(filter(re.compile(TWO_WAYS).fullmatch, cells), None)
-        if doubtful and any(cell.isdigit() and len(cell) == 3 for cell in cells):
-            name = header[index] if header and index < len(header) else str(index + 1)
-            raise ambiguous_number(name, doubtful)
-    return None
+    cells = (cell for row in excerpt.data_rows(layout) for cell in row)
+    has_commas = excerpt.delimiter == ";" and any("," in cell and is_value(cell) for cell in cells)
+    return "," if has_commas else None
+
+
+def _ambiguities(table: Table, delimiter: str, may_group: bool) -> dict[int, FitError]:
+    """By position, the columns whose numbers can be read in two ways."""
+    if table.options.decimal or delimiter not in _WITH_DECIMAL_COMMAS:
+        return {}
+    faults = {}
+    for position, (name, cells) in enumerate(zip(table.header.names, table.cells, strict=True)):
+        table.deadline.check()
+        if not is_text(cells.type):
+            continue
+        is_before_tab = delimiter == "\t" and position + 1 < len(table.cells)
+        if is_before_tab and (cell := _spaced_number(cells)):
+            faults[position] = FitError(
+                f"Column {quoted(name)} is ambiguous: before a tab, {quoted(cell)} may be one "
+                f"number or two. If it is one, give {form_field('decimal')}. If not, use one "
+                "separator throughout."
+            )
+        elif may_group and (cell := _possible_thousands(cells)):
+            faults[position] = ambiguous_number(name, cell)
+    return faults
+
+
+def _spaced_number(cells: pa.ChunkedArray) -> str | None:
+    """Such as 20 149, unless the column has decimal commas, with which such spaces go."""
+    spaced = _first(cells, r"-?[0-9]{1,3}( [0-9]{3})+(\.[0-9]*)?")
+    return spaced if spaced and not _first(cells, "[-0-9 ]+,[0-9]+") else None
+
+
+def _possible_thousands(cells: pa.ChunkedArray) -> str | None:
+    """Such as 1.456 beside 987, unless another cell shows that the point is a decimal mark."""
+    doubtful = _first(cells, TWO_WAYS)
+    if not doubtful or not _first(cells, "[-+−]?[1-9][0-9]{2}"):
+        return None
+    fraction = r"[-+−]?(0?\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,})|[0-9]{4,}\.[0-9]+)"
+    return None if _first(cells, fraction) else doubtful
+
+
+def _first(cells: pa.ChunkedArray, pattern: str) -> str | None:
+    found = matching(cells, f" *(?:{pattern}) *")
+    return cells[int(found.argmax())].as_py().strip() if found.any() else None

@@ -5,11 +5,13 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from mmap import mmap
 
-from fitd.runtime.errors import FitError, MalformedError, UnsupportedFormatError
+from fitd.runtime.errors import MalformedError
 from fitd.tables.delimited import read_delimited
 from fitd.tables.limits import FileLimits
+from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table
 
 # Also below a comment or a code fence, so that the error speaks of JSON and not of a table.
@@ -19,33 +21,36 @@ _JSON = re.compile(r"(?:\s|(?://|```).*+)*+(?:\{|\[\s*[\[{])")
 def read_file(
     data: bytes | memoryview | mmap,
     limits: FileLimits,
-    sheet: str | None = None,
-    labels: str | None = None,
+    options: ReadOptions,
+    labels: Sequence[str] = (),
 ) -> Table | bytes:
     """The table in a file, or the text of the JSON request that it holds.
 
-    `labels` is the column that names groups.
+    `labels` are the columns that name groups.
     """
+    options.check()
     if data[:2] == b"\x1f\x8b":
         data = _gunzip(data, limits)
     magic = bytes(data[:256])
-    if magic.startswith(b"PK\x03\x04"):
-        from fitd.tables.workbook import read_workbook
+    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from fitd.tables.workbooks import read_workbook
 
-        return read_workbook(bytes(data), limits, sheet)
-    if sheet is not None:
-        raise FitError('Only an xlsx workbook has sheets. Leave "sheet" out.', "/sheet")
+        options.refuse("a workbook", "encoding")
+        return read_workbook(bytes(data), limits, options)
+    options.refuse("a file that is no workbook", "sheet")
     if magic.startswith((b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff")):
         from fitd.tables.columnar import read_arrow, read_parquet
 
-        return (read_parquet if magic.startswith(b"PAR1") else read_arrow)(memoryview(data), limits)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise UnsupportedFormatError(
-            "The file is an old xls workbook, or has a password. Save it as xlsx or CSV."
-        )
-    if _JSON.match(magic.decode(json.detect_encoding(magic), "ignore")):
+        options.refuse("Parquet or Arrow", "header_row", "encoding")
+        read = read_parquet if magic.startswith(b"PAR1") else read_arrow
+        return read(memoryview(data), limits, options)
+    # A table may stand below settings that are written as JSON.
+    has_layout = options.header_row is not None or options.first_row is not None
+    if not has_layout and _JSON.match(magic.decode(json.detect_encoding(magic), "ignore")):
+        options.refuse("a JSON request", *options.__struct_fields__)
         return bytes(data)
-    return read_delimited(bytes(data) if isinstance(data, memoryview) else data, limits, labels)
+    text = bytes(data) if isinstance(data, memoryview) else data
+    return read_delimited(text, limits, options, labels)
 
 
 def _gunzip(data: bytes | memoryview | mmap, limits: FileLimits) -> bytes:

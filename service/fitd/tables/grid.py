@@ -14,11 +14,10 @@ import pyarrow.csv as arrow_csv
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
 from fitd.tables.columns import as_numpy, is_text
-from fitd.tables.layout import COMMENT, Rows
-from fitd.tables.spelling import MISSING, PADDING, Mark
-
-Cells = list[pa.ChunkedArray]
+from fitd.tables.layout import COMMENT, TextRows
+from fitd.tables.spelling import PADDING, Mark
 
 _PIECE = 1 << 24
 _LINE_FEED = re.compile(b"\n")
@@ -33,9 +32,11 @@ class Grid(Record, frozen=True):
     mark: Mark | None
     #: Whether there are quotation marks, and so cells that may hold a line break.
     quoted: bool
+    #: Every spelling of a missing cell.
+    missing: Sequence[str]
     deadline: Deadline
 
-    def read(self, body: pa.Buffer, sample: Rows, as_text: list[int]) -> Cells:
+    def read(self, body: pa.Buffer, sample: TextRows, as_text: list[int]) -> list[pa.ChunkedArray]:
         try:
             cells = self._typed(body, sample, as_text) or self._read(body, set(), [""])
         except pa.ArrowInvalid:
@@ -46,16 +47,18 @@ class Grid(Record, frozen=True):
             _refuse_swallowed_rows(cells, self.delimiter, self.first_row)
         return cells
 
-    def _typed(self, body: pa.Buffer, sample: Rows, as_text: list[int]) -> Cells | None:
+    def _typed(
+        self, body: pa.Buffer, sample: TextRows, as_text: list[int]
+    ) -> list[pa.ChunkedArray] | None:
         """Straight to doubles where the sample has plain numbers, if the other rows do too."""
         number = rf"[-+]?(\d+|\d*[{self.mark or '.'}]\d+)([eE][-+]?\d+)?"
-        plain = re.compile("|".join([number, *MISSING]))
+        plain = re.compile("|".join([number, *map(re.escape, self.missing)]))
         columns = itertools.zip_longest(*sample[:50], fillvalue="")
         doubles = {i for i, cells in enumerate(columns) if all(map(plain.fullmatch, cells))}
         doubles.difference_update(as_text)
         with contextlib.suppress(pa.ArrowInvalid):
             if doubles:
-                cells = self._read(body, doubles, MISSING)
+                cells = self._read(body, doubles, self.missing)
                 if not all(column.null_count for column in cells):
                     return cells
                 has_null_row = not np.all(sum(as_numpy(column.is_valid()) for column in cells))
@@ -63,7 +66,9 @@ class Grid(Record, frozen=True):
                 return self._read(body, doubles, [""]) if has_null_row else cells
         return None
 
-    def _read(self, body: pa.Buffer, doubles: set[int], nulls: Sequence[str]) -> Cells:
+    def _read(
+        self, body: pa.Buffer, doubles: set[int], nulls: Sequence[str]
+    ) -> list[pa.ChunkedArray]:
         types = {str(i): pa.float64() if i in doubles else pa.string() for i in range(self.width)}
         conversion = arrow_csv.ConvertOptions(
             column_types=types,
@@ -73,7 +78,7 @@ class Grid(Record, frozen=True):
             check_utf8=False,
         )
 
-        def parse(text: pa.Buffer, mend: Callable[..., str] | None = None) -> Cells:
+        def parse(text: pa.Buffer, mend: Callable[..., str] | None = None) -> list[pa.ChunkedArray]:
             # Only a single thread knows the number of the row that it mends.
             reading = arrow_csv.ReadOptions(
                 use_threads=mend is None, block_size=1 << 21, column_names=list(types)
@@ -106,7 +111,9 @@ class Grid(Record, frozen=True):
             self.deadline.check()
         yield body[start:]
 
-    def _read_ragged(self, body: pa.Buffer, parse: Callable[..., Cells]) -> Cells:
+    def _read_ragged(
+        self, body: pa.Buffer, parse: Callable[..., list[pa.ChunkedArray]]
+    ) -> list[pa.ChunkedArray]:
         """Fills up short rows, cuts empty cells off long ones, and blanks comments."""
         mended, positions = io.StringIO(), array.array("q")
         refusals = []
@@ -144,11 +151,12 @@ def wrong_length(row: int, found: int, width: int) -> FitError:
     return FitError(
         f"Row {row} has {found} cell{'s' * (found != 1)}, but the table has {width} columns. Write "
         "NA for a missing value, and put quotation marks around a cell that holds the separator, "
-        "such as a number with a decimal comma."
+        "such as a number with a decimal comma. If the row is no reading, give "
+        f"{form_field('first_row')} or {form_field('last_row')}."
     )
 
 
-def _refuse_swallowed_rows(cells: Cells, delimiter: str, first_row: int) -> None:
+def _refuse_swallowed_rows(cells: list[pa.ChunkedArray], delimiter: str, first_row: int) -> None:
     """After a lone quotation mark, the following rows would vanish into one cell of text."""
     import pyarrow.compute as pc
 

@@ -1,17 +1,22 @@
 """Finds the header and the data among the first rows of a text file or a worksheet."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from itertools import zip_longest
 
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
 from fitd.tables.numeric_names import role_of_top_row
+from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import MISSING, NO_READING, Mark, decimal_mark, is_value
 
 #: How many rows are looked at.
 SAMPLE_ROWS = 500
+#: How far above a given first row a header is looked for.
+_ROWS_ABOVE = 50
 
 # "#N/A" and "#12" are cells, and three backticks are what a chat puts around a table.
 COMMENT = re.compile(r"#(?![0-9]|N/A|NV|[A-Z/0]+[!?])|```")
@@ -25,7 +30,7 @@ _NOTE = re.compile(
     r"|(experiment|project|method|protocol|file|sample)( ?name)?|name|description|calibration"
 )
 
-Rows = list[list[str]]
+TextRows = list[list[str]]
 
 
 class NoTableError(FitError):
@@ -39,37 +44,60 @@ class Layout(Record, frozen=True):
     start: int
     #: How many cells a row of data has.
     width: int
-    #: The decimal mark, if any number shows it.
+    #: The decimal mark, if the caller or any number shows it.
     mark: Mark | None
 
 
-def find_layout(rows: Rows, first_row: int = 1, prose: Container[int] = ()) -> Layout:
-    """Rows are lists of trimmed cells. Titles, comments and units are passed over.
+def rows_to_look_at(options: ReadOptions, top: int = 1) -> tuple[range, int]:
+    """The numbers of some rows that may hold the header, and of the one from which to read on.
 
-    `first_row` is the number of the first in the file, and `prose` has those that read like titles.
+    `top` is the first row that may be part of a table.
     """
-    sample = _Sample(rows, first_row, prose)
-    header, start = sample.header_of_words()
-    if header is None or not sample.spans(header):
-        top = next((i for i in range(start, sample.first) if sample.spans(i)), sample.first)
-        role = role_of_top_row(rows[top:], sample.numeric, sample.width)
-        if role == "header":
-            header, start = top, top + 1
-        elif role == "either" and header is None:
-            raise FitError(
-                f"Row {first_row + top}, with {quoted(', '.join(rows[top]))}, may be a header or a "
-                "reading. Begin the columns' names with a letter, or put such names above it."
-            )
+    header, first = options.header_row, options.first_row
+    if first is None:
+        return range(0), header or top
     if header is None:
-        last = next((index for index in reversed(range(start)) if any(rows[index])), None)
-        if last is not None and is_comment(rows[last]) and len(rows[last]) == sample.width:
-            header = last
-    elif start < len(rows) and sample.is_units(start):
-        start += 1
+        return range(max(first - _ROWS_ABOVE, min(top, first)), first), first
+    return range(header, min(header + _ROWS_ABOVE, first)) if header else range(0), first
+
+
+def find_layout(
+    rows: TextRows, numbers: Sequence[int], options: ReadOptions, prose: Container[int] = ()
+) -> Layout:
+    """Where the caller does not say, titles, comments and units are passed over.
+
+    `rows` are those of `rows_to_look_at`, as trimmed cells, and `numbers` are theirs in the file.
+    `prose` has the indexes of those that read like titles.
+    """
+    if options.missing_values:
+        missing = {*options.missing_texts} - {""}
+        rows = [["NA" if cell in missing else cell for cell in row] for row in rows]
+    start = bisect_left(numbers, options.first_row or (options.header_row or 0) + 1)
+    if start == len(rows) and (options.first_row or options.header_row):
+        raise no_rows()
+    sample = _Sample(rows, numbers, prose, start)
+    if options.header_row:
+        header = 0
+        if options.first_row is None and sample.is_units(start):
+            start += 1
+    elif options.header_row == 0:
+        header = None
+        start = start if options.first_row else sample.below_titles()
+    elif options.first_row:
+        header = sample.header_above(start)
+    else:
+        header, start = sample.header_and_start()
     if start == len(rows):
-        raise NoTableError("The file has no rows of data below its header.")
-    mark = decimal_mark(cell for row in rows[start:] for cell in row)
-    return Layout(header, start, sample.width, mark)
+        raise no_rows()
+    cells = (cell for row in rows[start:] if not is_comment(row) for cell in row)
+    return Layout(header, start, sample.width, options.decimal or decimal_mark(cells))
+
+
+def no_rows() -> NoTableError:
+    return NoTableError(
+        "The file has no rows of data below its header. If they stand elsewhere, give "
+        f"{form_field('header_row')} and {form_field('first_row')}."
+    )
 
 
 def is_comment(row: list[str]) -> bool:
@@ -82,21 +110,55 @@ def uncommented(row: list[str]) -> list[str]:
 
 
 class _Sample:
-    def __init__(self, rows: Rows, first_row: int, prose: Container[int]) -> None:
-        self.rows, self.first_row, self.prose = rows, first_row, prose
+    def __init__(
+        self, rows: TextRows, numbers: Sequence[int], prose: Container[int], start: int
+    ) -> None:
+        """The rows before `start` are known to be no data."""
+        self.rows, self.numbers, self.prose = rows, numbers, prose
         self.values = [[] if is_comment(row) else [*map(is_value, row)] for row in rows]
-        widths = Counter((min(sum(row), 2), len(row)) for row in self.values if any(row))
+        widths = Counter((min(sum(row), 2), len(row)) for row in self.values[start:] if any(row))
         if not widths:
             raise NoTableError(
                 "The file has no rows of numbers. It should hold a table, with a column for each "
-                "quantity and a row for each reading."
+                f"quantity and a row for each reading. If that begins below row {SAMPLE_ROWS}, "
+                f"give {form_field('first_row')}."
             )
         _, self.width = max(widths, key=lambda key: (key[0], widths[key], key[1]))
-        self.numeric = _numeric_columns(rows, self.values, self.width)
+        self.numeric = _numeric_columns(rows[start:], self.values[start:], self.width)
         #: The first of the rows that look most like a reading.
-        self.first = max(range(len(rows)), key=self._cleanness)
+        self.first = max(range(start, len(rows)), key=self._cleanness)
 
-    def header_of_words(self) -> tuple[int | None, int]:
+    def header_and_start(self) -> tuple[int | None, int]:
+        """The indexes of the header, if there is one, and of the first row of data."""
+        header, start = self._header_of_words()
+        if header is None or not self.spans(header):
+            top = next((i for i in range(start, self.first) if self.spans(i)), self.first)
+            role = role_of_top_row(self.rows[top:], self.numeric, self.width)
+            if role == "header":
+                header, start = top, top + 1
+            elif role == "either" and header is None:
+                raise FitError(
+                    f"Row {self.numbers[top]}, with {quoted(', '.join(self.rows[top]))}, may be a "
+                    f"header or a reading. Give {form_field('header_row', self.numbers[top])}, or "
+                    f"{form_field('header_row', 0)} if the file has no header."
+                )
+        if header is not None and start < len(self.rows) and self.is_units(start):
+            start += 1
+        return header, start
+
+    def header_above(self, start: int) -> int | None:
+        """The header of data that are known to begin at `start`."""
+        self.first = start
+        header, _ = self._header_of_words()
+        return header
+
+    def below_titles(self) -> int:
+        """The first row of data, where there is known to be no header."""
+        rows = self.rows
+        filled = (i for i in range(self.first) if any(rows[i]) and not is_comment(rows[i]))
+        return next((i for i in filled if self._count(i)[0] or not _is_title(rows[i])), self.first)
+
+    def _header_of_words(self) -> tuple[int | None, int]:
         """Its index, if there is one, and that of the first row of data.
 
         Rows with gaps or typing errors may stand between the header and the first clean row.
@@ -106,8 +168,7 @@ class _Sample:
         above = [i for i in range(self.first) if any(rows[i]) and not is_comment(rows[i])]
         last = next((i for i in reversed(above) if self._may_name(i, i == above[0])), None)
         if last is None:
-            data = (i for i in above if self._count(i)[0] or not _is_title(rows[i]))
-            return None, next(data, self.first)
+            return None, self.below_titles()
         header = last
         for upper in self._run_above(last):
             if self._is_note(upper):
@@ -193,14 +254,15 @@ class _Sample:
             return lower
         if self.is_units(lower):
             return upper
+        own, other = self.numbers[lower], self.numbers[upper]
         raise FitError(
-            f"Row {self.first_row + lower}, with {quoted(words)}, has words in place of "
-            f"numbers. If it is the header, put an empty row below row {self.first_row + upper}. "
-            "If it is a reading, write NA for what is missing. If it has units, bracket them."
+            f"Row {own}, with {quoted(words)}, has words in place of numbers. If it is the header, "
+            f"give {form_field('header_row', own)}. If the header is above it, give "
+            f"{form_field('header_row', other)} and {form_field('first_row', own + 1)}."
         )
 
 
-def _numeric_columns(rows: Rows, values: list[list[bool]], width: int) -> list[int]:
+def _numeric_columns(rows: TextRows, values: list[list[bool]], width: int) -> list[int]:
     body = [(row, flags) for row, flags in zip(rows, values, strict=True) if any(flags)]
     lead = [0] * width
     for row, flags in body:

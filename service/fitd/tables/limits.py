@@ -19,6 +19,10 @@ class FileLimits(Record, frozen=True):
     max_values: float = math.inf
     deadline: Deadline = field(default_factory=Deadline)
 
+    @property
+    def are_set(self) -> bool:
+        return self.max_bytes < math.inf or self.max_values < math.inf
+
     def check_bytes(self, count: int) -> None:
         self.deadline.check()
         if count > self.max_bytes:

@@ -1,7 +1,7 @@
 """Tells a header that has numbers for names, such as `time,450,500`, from a reading."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fitd.tables.spelling import MISSING, NO_READING, is_value
 
@@ -14,44 +14,80 @@ _HEADING = re.compile(
 )
 
 
+class _Candidate(NamedTuple):
+    """A number in the top row, with those below it."""
+
+    name: str
+    below: list[str]
+
+
 def role_of_top_row(rows: list[list[str]], numeric: list[int], width: int) -> Role:
-    """`numeric` has the columns of numbers. Names are in order, and are written unlike readings."""
-    top, *below = rows
-    below = [row for row in below if any(map(is_value, row))]
+    """`numeric` has the columns of numbers.
+
+    Numbers are names only after a word, if they are in order and are written unlike the readings.
+    Whatever else could be names is "either", which the caller settles.
+    """
+    top, *rest = rows
+    below = [row for row in rest if any(map(is_value, row))]
     filled = [column for column in numeric if column < len(top)]
-    #: Each number of the top row, with those below it.
-    columns = [
-        (top[c], [row[c] for row in below if c < len(row) and is_value(row[c])])
+    candidates = [
+        _Candidate(top[c], [row[c] for row in below if c < len(row) and is_value(row[c])])
         for c in filled
         if is_value(top[c])
     ]
-    names = [name for name, _ in columns]
-    in_order, unlike = _are_in_order(names), any(_is_unlike(*column) for column in columns)
-
-    lead = top[filled[0]] if filled else ""
-    is_word = lead[:1].isalpha() and lead not in MISSING
-    if is_word and not (is_value(lead) or re.fullmatch(NO_READING, lead)):
-        if len(top) > width or not names or (in_order and unlike):
-            return "header"
-        return "either" if in_order else "reading"
-
-    counts = {start for start in (0, 1) if names == [str(start + n) for n in range(len(names))]}
-    if 0 not in numeric and _is_odd_label(top[0], [row[0] for row in below]):
-        if _HEADING.fullmatch(top[0]):
-            return "header" if in_order and (unlike or counts) else "either"
-        is_as_long = all(len(row[0]) == len(top[0]) for row in below)
-        if in_order and (unlike or all(map(str.isdigit, names))) and not is_as_long:
-            return "either"
-    elif counts and len(top) > 2:
-        # pandas' default is `0,1,2`, or `,0,1` with its index.
-        has_whole = any(cell.isdigit() for _, cells in columns for cell in cells)
-        if top == ["", *names] or (top == names and not has_whole):
-            return "header" if 0 in counts else "either"
-    are_years = len(names) > 1 and all(_may_be_year(*column) for column in columns)
-    return "either" if are_years and len(below) > 2 and names == sorted(set(names)) else "reading"
+    if filled and _is_word(top[filled[0]]):
+        return "header" if len(top) > width else _role_after_word(candidates)
+    labels = [row[0] for row in below]
+    if 0 not in numeric and _is_odd_label(top[0], labels):
+        role = _role_after_label(top[0], labels, candidates)
+    else:
+        role = _role_of_numbers(top, candidates)
+    return "either" if role == "reading" and _may_be_years(candidates) else role
 
 
-def _are_in_order(names: list[str]) -> bool:
+def _role_after_word(candidates: list[_Candidate]) -> Role:
+    """As in `time,450,500`, where the word stands above numbers."""
+    if not candidates:
+        return "header"
+    if not _are_in_order(candidates):
+        return "reading"
+    return "header" if any(map(_is_unlike, candidates)) else "either"
+
+
+def _role_after_label(label: str, labels: list[str], candidates: list[_Candidate]) -> Role:
+    """As in `Sample,1,2`, where the word stands above labels of another form."""
+    in_order, unlike = _are_in_order(candidates), any(map(_is_unlike, candidates))
+    if _HEADING.fullmatch(label):
+        return "header" if in_order and (unlike or _are_counted(candidates)) else "either"
+    are_whole = all(name.isdigit() for name, _ in candidates)
+    stands_out = any(len(other) != len(label) for other in labels)
+    return "either" if in_order and (unlike or are_whole) and stands_out else "reading"
+
+
+def _role_of_numbers(top: list[str], candidates: list[_Candidate]) -> Role:
+    """pandas names its columns `0,1,2` by default, or `,0,1` with its index."""
+    names = [name for name, _ in candidates]
+    if len(top) < 3 or not _are_counted(candidates):
+        return "reading"
+    has_whole = any(cell.isdigit() for _, below in candidates for cell in below)
+    if top == ["", *names] or (top == names and not has_whole):
+        return "header" if names[0] == "0" else "either"
+    return "reading"
+
+
+def _is_word(cell: str) -> bool:
+    is_reading = cell in MISSING or is_value(cell) or re.fullmatch(NO_READING, cell)
+    return cell[:1].isalpha() and not is_reading
+
+
+def _are_counted(candidates: list[_Candidate]) -> bool:
+    """0, 1, 2, … or 1, 2, 3, …"""
+    names = [name for name, _ in candidates]
+    return any(names == [str(start + n) for n in range(len(names))] for start in (0, 1))
+
+
+def _are_in_order(candidates: list[_Candidate]) -> bool:
+    names = [name for name, _ in candidates]
     try:
         numbers = [float(name.replace(",", ".")) for name in names]
     except ValueError:  # Dates, say.
@@ -66,15 +102,23 @@ def _is_odd_label(label: str, below: list[str]) -> bool:
     return bool(others) and own not in others
 
 
-def _is_unlike(name: str, below: list[str]) -> bool:
+def _is_unlike(candidate: _Candidate) -> bool:
+    name, below = candidate
     digits, has_fraction = _shape(name)
     return all(abs(digits - own) > 1 or has_fraction != part for own, part in map(_shape, below))
 
 
-def _may_be_year(name: str, below: list[str]) -> bool:
-    """Or a wavelength: a whole number, far above all that stand below it."""
-    is_whole = re.fullmatch("[1-9][0-9]{2,3}", name) is not None
-    return is_whole and all(_shape(cell)[0] < len(name) - 1 for cell in below)
+def _may_be_years(candidates: list[_Candidate]) -> bool:
+    """Or wavelengths: rising whole numbers, each far above all that stand below it."""
+    names = [name for name, _ in candidates]
+    if len(names) < 2 or names != sorted(set(names)):
+        return False
+    return all(
+        re.fullmatch("[1-9][0-9]{2,3}", name)
+        and len(below) > 2
+        and all(_shape(cell)[0] < len(name) - 1 for cell in below)
+        for name, below in candidates
+    )
 
 
 def _shape(number: str) -> tuple[int, bool]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.wording import form_field
 
 Mark = Literal[".", ","]
 
@@ -23,6 +24,15 @@ DATE = (
     r"(?:(?:T|,? +)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))? ?([ap]m)?"
     r" ?(?:Z|UTC|GMT)?(?:([-+][0-9]{2}):?([0-9]{2})?)?)?"
 )
+#: A time with no date: a clock's, or one that has elapsed. As in a spreadsheet, 12:30 is h:mm, and
+#: 12:30.5 is m:ss.
+TIME = (
+    r"(?i)(?P<sign>-?)(?P<first>[0-9]{1,6}):(?P<second>[0-5][0-9])(?::(?P<third>[0-5][0-9]))?"
+    r"(?P<fraction>[.,][0-9]+)? ?(?P<half>[ap]m)?"
+)
+BOOLEAN = "(?i)true|false"
+#: Stands in a workbook's cell whose formula was saved without its result.
+UNCALCULATED = "#UNCALCULATED!"
 #: Not read as a number, but a sign that its column is meant to hold numbers.
 NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9０-９][0-9０-９.,．]*|inf|infinity) ?[-)%$€£]?"
 #: What instruments and spreadsheets write in place of a number. Beside one, it is the same sign.
@@ -39,18 +49,28 @@ def number_pattern(mark: Mark) -> str:
 NUMBER = f"{number_pattern('.')}|{number_pattern(',')}"
 _POINT = re.compile(number_pattern("."))
 _COMMA = re.compile(number_pattern(","))
-_VALUE = re.compile(f"(?i){NUMBER}|[-+]?inf|{DATE.removeprefix('(?i)')}")
+# Among commas, 13:30:00,5 is two cells.
+_CLOCK = r"[0-9]{1,6}:[0-5][0-9](?::[0-5][0-9])?(?:\.[0-9]+)?"
+_VALUE = re.compile(f"(?i){NUMBER}|[-+]?inf|{DATE.removeprefix('(?i)')}|{_CLOCK}|{UNCALCULATED}")
 
 
 def ambiguous_number(column: str, cell: str) -> FitError:
     return FitError(
         f"Column {quoted(column)} is ambiguous: {quoted(cell)} may have a decimal mark or a "
-        "thousands separator. Save the file without thousands separators, and with decimal points."
+        f"thousands separator. Give the decimal mark as {form_field('decimal', '.')} or "
+        f"{form_field('decimal', ',')}"
+    )
+
+
+def uncalculated(place: str) -> FitError:
+    return FitError(
+        f"{place} holds a formula that was never calculated. Open the workbook in a spreadsheet "
+        "program, recalculate it, and save it."
     )
 
 
 def is_value(cell: str) -> bool:
-    """Whether a trimmed cell is a number, with either decimal mark, or a date."""
+    """Whether a trimmed cell is a number, with either decimal mark, a date or a time."""
     return len(cell) < 400 and _VALUE.fullmatch(cell) is not None
 
 

@@ -27,18 +27,24 @@ _NOT_A_NUMBER = re.compile(rb"[-+]?(nan?|inf|none)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f])|.)", re.IGNORECASE)
 
 
-def decode(body: bytes | bytearray) -> Any:
+def decode(body: bytes | bytearray, subject: str = "The body") -> Any:
     """A document of any size."""
-    return Scanned(body).parse()
+    return Scanned(body, subject=subject).parse()
 
 
 class Scanned:
     """A document whose data are read, and whose size is known, before Python parses it."""
 
     def __init__(
-        self, body: bytes | bytearray, max_values: int = sys.maxsize, limits: Limits | None = None
+        self,
+        body: bytes | bytearray,
+        max_values: int = sys.maxsize,
+        limits: Limits | None = None,
+        subject: str = "The body",
     ) -> None:
-        self._text = text = _as_utf8(body)
+        """`subject` is what errors call the document."""
+        self._subject = subject
+        self._text = text = _as_utf8(body, subject)
         self._limits = limits
         # Room for the largest batch, which is also room for the largest fitted model.
         datasets = max(limits.max_datasets, _DEFAULT.max_datasets) if limits else len(text)
@@ -49,15 +55,15 @@ class Scanned:
         self._tables = np.empty((min(len(text) // 5, 30 * datasets) + 2, FACTS), np.int64)
         self._end, depth, self._length, weight, self._table_count, values = self._scan()
         if depth > MAX_DEPTH:
-            raise MalformedError(f"The body is nested over {MAX_DEPTH} deep. Send a flat request.")
+            raise MalformedError(f"{subject} is nested over {MAX_DEPTH} deep. Send a flat request.")
         if values > max_values:
             raise TooLargeError(
-                f"The body has over {max_values:,} values. Send less data, or ask the operator to "
+                f"{subject} has over {max_values:,} values. Send less data, or ask the operator to "
                 "raise FITD_MAX_VALUES."
             )
         if weight > self._most_weight:
             raise TooLargeError(
-                "The body holds too much beside its data. Check that each of x, y, weights and "
+                f"{subject} holds too much beside its data. Check that each of x, y, weights and "
                 "sigma is spelt so, and is a list of numbers or of rows, or for x an object of "
                 "columns. Split a large batch, or ask the operator to raise FITD_MAX_DATASETS."
             )
@@ -81,7 +87,7 @@ class Scanned:
                 parse_int=lambda digits: int(digits) if len(digits) < 300 else float(digits),
             ).decode(skeleton)
         except UnicodeDecodeError:
-            raise _not_unicode() from None
+            raise _not_unicode(self._subject) from None
         except json.JSONDecodeError as error:
             # A scan that stops at this point of the skeleton stops at its place in the text.
             at = len(error.doc[: error.pos].encode())
@@ -90,7 +96,7 @@ class Scanned:
             raise self._malformed(self._end)
         if "\\" in skeleton and any(escape[1] for escape in _ESCAPE.finditer(skeleton)):
             raise MalformedError(
-                "The body has half of a \\u surrogate pair. Send whole characters."
+                f"{self._subject} has half of a \\u surrogate pair. Send whole characters."
             )
         return document
 
@@ -114,14 +120,18 @@ class Scanned:
 
     def _malformed(self, at: int) -> MalformedError:
         if at >= len(self._text):
-            return MalformedError("The body is not JSON: it ends too early. Send all of it.")
+            return MalformedError(
+                f"{self._subject} is not JSON: it ends too early. Send all of it."
+            )
         line, column = self._text.count(b"\n", 0, at) + 1, at - self._text.rfind(b"\n", 0, at)
         remedy = (
             "JSON has no NaN or Infinity: send null for a missing value"
             if _NOT_A_NUMBER.match(self._text, at)
             else "Check the quotes, commas, brackets and numbers there"
         )
-        return MalformedError(f"The body is not JSON at line {line}, byte {column}. {remedy}.")
+        return MalformedError(
+            f"{self._subject} is not JSON at line {line}, byte {column}. {remedy}."
+        )
 
 
 def _check_counts(members: dict[str, Any], limits: Limits) -> None:
@@ -140,7 +150,7 @@ def _check_counts(members: dict[str, Any], limits: Limits) -> None:
         )
 
 
-def _as_utf8(body: bytes | bytearray) -> bytes | bytearray:
+def _as_utf8(body: bytes | bytearray, subject: str) -> bytes | bytearray:
     encoding = json.detect_encoding(body)
     if encoding == "utf-8":
         return body
@@ -151,9 +161,9 @@ def _as_utf8(body: bytes | bytearray) -> bytes | bytearray:
         for piece in codecs.iterdecode(pieces, encoding):
             text += piece.encode()
     except UnicodeError:
-        raise _not_unicode() from None
+        raise _not_unicode(subject) from None
     return text
 
 
-def _not_unicode() -> MalformedError:
-    return MalformedError("The body is not JSON in UTF-8, UTF-16 or UTF-32. Send it as UTF-8.")
+def _not_unicode(subject: str) -> MalformedError:
+    return MalformedError(f"{subject} is not JSON in UTF-8, UTF-16 or UTF-32. Send it as UTF-8.")

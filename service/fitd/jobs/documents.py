@@ -3,27 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
+from fitd.jobs.tables import Job
 from fitd.runtime.errors import FitError
+from fitd.runtime.wording import form_field
 from fitd.schema.requests import BatchRequest, FitRequest
 from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted
-from fitd.tables.jobs import Job
 from fitd.tables.packed import PackedRequest
 
-Decode = Callable[[bytes], Any]
+#: Takes the text, and what errors call it.
+Decode = Callable[[bytes, str], Any]
 
 
 def _decoded(text: bytes, decode: Decode, what: str, pointer: str) -> Any:
     try:
-        return decode(text)
+        return decode(text, what)
     except FitError as error:
-        raise type(error)(error.detail.replace("The body", what), pointer) from None
+        error.pointer = pointer
+        raise
 
 
 def decode_options(text: bytes, decode: Decode) -> dict[str, Any]:
-    document = _decoded(text, decode, '"options"', "/options")
+    document = _decoded(text, decode, form_field("options"), "/options")
     if not isinstance(document, dict):
-        raise FitError('"options" should be a JSON object.', "/options")
+        raise FitError(f"{form_field('options')} should be a JSON object.", "/options")
     return document
 
 

@@ -1,0 +1,43 @@
+"""A fit or a batch in the format that the query asks for: JSON, or a table for a spreadsheet."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from fitd.http.replies import Reply, packed
+from fitd.presentation.results import as_csv
+from fitd.runtime.errors import FitError
+from fitd.schema.options import Strict
+from fitd.tables.spelling import Mark
+
+CSV = "text/csv"
+
+
+class ResultsQuery(Strict):
+    # Everything in a query is text.
+    model_config = ConfigDict(strict=False)
+
+    format: Literal["json", "csv"] = "json"
+    """`csv` answers with a table that has a row for each fit."""
+    csv_decimal: Mark | None = None
+    """`,` writes decimal commas with semicolons between them, for a spreadsheet that expects so."""
+
+    def check(self, spec: Any) -> None:
+        """Refuse, before the work is done, what the reply could not show."""
+        if self.format == "json" and self.csv_decimal:
+            raise FitError('"csv_decimal" needs format=csv. Add that, or leave it out.')
+        if self.format == "csv" and (spec.include or spec.predict):
+            raise FitError(
+                'A table has no place for "include" or "predict". Leave them out, or ask for JSON.'
+            )
+
+    @property
+    def pack(self) -> Callable[[Any], Any]:
+        """What to do with each fit of a batch, as soon as it is made."""
+        return packed if self.format == "json" else lambda fit: fit
+
+    def answer(self, reply: Any) -> Any:
+        if self.format == "json":
+            return reply
+        return Reply([as_csv(reply, self.csv_decimal or ".")], f"{CSV}; charset=utf-8")

@@ -1,0 +1,97 @@
+"""The fit or the batch that a table's columns ask for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fitd import operations
+from fitd.data.dataset import Dataset
+from fitd.fitting.results import FitReply, Notice
+from fitd.fitting.spec import Curve, FitSpec
+from fitd.formula.syntax import names_in
+from fitd.runtime.budget import Budget, Limits
+from fitd.runtime.errors import FitError, TooLargeError
+from fitd.runtime.record import Record
+from fitd.runtime.wording import option
+from fitd.tables.choice import Choice, Wanted, choose
+from fitd.tables.datasets import Member, to_dataset, to_members
+from fitd.tables.labels import JOINER
+from fitd.tables.table import Table
+
+
+class Job(Record, frozen=True):
+    spec: FitSpec
+    data: Dataset | list[Member]
+    y_name: str = "y"
+    #: A warning for every fit of a batch.
+    notice: Notice | None = None
+    #: The reply's `columns`, if the data came from a table.
+    columns: dict[str, Any] | None = None
+
+    def run(self, budget: Budget, pack: Callable[[FitReply], Any] = lambda fit: fit) -> Any:
+        """A fit's reply, or a batch's. `pack` is given each fit of a batch, and may encode it."""
+        if isinstance(self.data, Dataset):
+            return self.with_columns(operations.fit(self.spec, self.data, budget))
+        reply = operations.fit_batch(
+            self.spec, self.data, budget, lambda fit: pack(with_notice(fit, self.notice))
+        )
+        return self.with_columns(reply)
+
+    def with_columns(self, reply: Any) -> Any:
+        return reply if self.columns is None else {"columns": self.columns, **reply}
+
+
+def with_notice(fit: FitReply, notice: Notice | None) -> FitReply:
+    return {**fit, "warnings": [*fit["warnings"], notice]} if notice else fit
+
+
+def default_options(wanted: Wanted) -> dict[str, Any]:
+    """Columns of replicates have gaps wherever a reading was lost, or fewer were taken."""
+    return {"missing": "drop"} if wanted.stack else {}
+
+
+def formula_names(spec: FitSpec, limits: Limits) -> tuple[str, ...]:
+    model = spec.model
+    # A formula that is too long is refused by the fit.
+    if (
+        isinstance(model, Curve)
+        and model.formula
+        and len(model.formula) <= limits.max_formula_length
+    ):
+        return names_in(model.formula)
+    return ()
+
+
+def choose_columns(table: Table, wanted: Wanted, spec: FitSpec, limits: Limits) -> Choice:
+    choice = choose(table.header, table.kind, wanted, formula_names(spec, limits))
+    if len(choice.y) > 1 and value_count(table, choice) > limits.max_cells:
+        raise TooLargeError(
+            f"With x repeated for each y, the data have over {limits.max_cells:,.0f} values. Fit "
+            "fewer columns at a time, or ask the operator to raise FITD_MAX_CELLS."
+        )
+    return choice
+
+
+def value_count(table: Table, choice: Choice) -> int:
+    """The most numbers that the data sets hold, since each y may need its own copy of x."""
+    return len(table.rows) * len(choice.y) * (len(choice.x) + 1 + len(choice.roles))
+
+
+def table_job(table: Table, choice: Choice, spec: FitSpec, limits: Limits) -> Job:
+    columns = choice.describe(table.header)
+    if not choice.is_wide and not choice.group_by:
+        return Job(spec, to_dataset(table, choice), choice.y_name, columns=columns)
+    members, ungrouped = to_members(table, choice, limits)
+    notice = None
+    if len(ungrouped):
+        place = table.place(ungrouped[0], JOINER.join(pick.name for pick in choice.group_by))
+        where = f"{place} is missing. Rows without a group: {len(ungrouped)}."
+        notice = without_group(where, spec.drop_missing and bool(members))
+    return Job(spec, members, choice.y_name, notice, columns)
+
+
+def without_group(where: str, may_drop: bool) -> Notice:
+    """Rows that are in no group follow `missing`."""
+    if not may_drop:
+        remedy = f"Give each row its group, or set {option('missing', 'drop')} to skip such rows."
+        raise FitError(f"{where} {remedy}", "/group_by")
+    return Notice(code="rows_dropped", message=f"{where} Those rows were left out.")
