@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit
 from benchmarks.r_peers import r_sides
 from benchmarks.race import Side, agree, in_process, race, threaded
 from benchmarks.samples import plane, with_ones
-from fitd.fitting.selection.folds import fold_of
+from fitd.selection.folds import fold_of
 
 
 def shape(x):

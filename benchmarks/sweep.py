@@ -20,7 +20,7 @@ from benchmarks.race import BLAS_THREADS, Run, Side, in_process
 from benchmarks.samples import as_table
 from benchmarks.sweep_subjects import Subject, subjects
 from benchmarks.tables import cost, figure, heading, line
-from fitd.fitting.methods import BY_NAME
+from fitd.estimation.methods import BY_NAME
 from fitd.http.resources import cores
 from fitd.runtime.threads import use_threads
 from fitd.schema.requests import Extra

@@ -12,7 +12,8 @@ from sklearn import linear_model
 from benchmarks.curves import as_function
 from benchmarks.linear import highs_minimax
 from benchmarks.samples import plane, with_ones
-from fitd.fitting.methods import METHODS, Form
+from fitd.estimation.forms import Form
+from fitd.estimation.methods import METHODS
 from fitd.models.curves.named import NAMED_CURVES
 
 
@@ -142,14 +143,14 @@ def subjects():
         yield Subject("auto-penalty", name, {"penalty": name}, sparse, _learner(chosen, 2e6))
     for method in METHODS:
         options = {"method": method.name}
-        if Form.LEAST_SQUARES in method.forms:
+        if Form.LEAST_SQUARES in method.solvers:
             yield Subject("method", method.name, options, draw_plane, _lstsq)
-        elif Form.LINE in method.forms:
+        elif Form.LINE in method.solvers:
             yield Subject("method", method.name, options, _named("logarithmic"), _lstsq)
         else:
-            loss, peer = _LOSSES["huber" if Form.ROBUST in method.forms else "l1"]
+            loss, peer = _LOSSES["huber" if Form.ROBUST in method.solvers else "l1"]
             options = {**options, "loss": loss}
             yield Subject("loss", method.name, options, spoilt, _on_design(peer))
-        if Form.CURVE in method.forms:
+        if Form.CURVE in method.solvers:
             options = {**options, "model": "four_pl"}
             yield Subject("curve", method.name, options, doses, lambda sample: sample.refit)

@@ -6,43 +6,46 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fitd import driver
 from fitd.data.dataset import Dataset, NewPoints
 from fitd.data.observations import Observations
-from fitd.fitting import fit as fitting
-from fitd.fitting.batch import fit_many
-from fitd.fitting.methods import METHODS
-from fitd.fitting.predictor import Predictor
-from fitd.fitting.results import FitReply, Notice
-from fitd.fitting.spec import FitSpec
+from fitd.estimation.methods import METHODS
 from fitd.inference.inversion import invert
+from fitd.inference.notice import Notice
+from fitd.inference.statistics import corrected_aic
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.problem.spec import FitSpec
+from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Budget
-from fitd.runtime.errors import FitError, TooLargeError, attempt
+from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.threads import parallel_map
 from fitd.schema.problems import problem_for
+from fitd.schema.replies import FitReply, fit_reply
 from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
+from fitd.schema.stored import restore
 
 if TYPE_CHECKING:
     from fitd.schema.requests import PredictRequest
 
 
 def fit(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> FitReply:
-    return fitting.fit_one(spec, data, budget)
+    return fit_reply(driver.fit_one(spec, data, budget))
 
 
 def fit_batch(
     spec: FitSpec,
     members: Sequence[tuple[str | int | None, Dataset | FitError]],
     budget: Budget,
-    pack: Callable[[FitReply], Any] = lambda fit: fit,
+    pack: Callable[[FitReply], Any] = lambda reply: reply,
 ) -> BatchReply:
-    """`pack` is given each fit as soon as it is made, and may encode it."""
+    """`pack` is given each fit's reply as soon as it is made, and may encode it."""
     if len(members) > budget.limits.max_datasets:
         raise TooLargeError(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
-    fits = fit_many(spec, [data for _, data in members], budget, pack)
+    datasets = [data for _, data in members]
+    fits = driver.fit_many(spec, datasets, budget, lambda fit: pack(fit_reply(fit)))
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
@@ -52,16 +55,22 @@ def fit_batch(
     return {"results": results}
 
 
-@np.errstate(all="ignore")
 def compare(
     candidates: Sequence[tuple[dict[str, Any], FitSpec]], data: Dataset, budget: Budget
 ) -> CompareReply:
+    """Rank the candidates by AICc. Akaike's weights are exp(−ΔAICc / 2), scaled to sum to 1."""
     specs = [spec for _, spec in candidates]
     # A fault in the data is the request's, not each candidate's.
-    widest = max(specs, key=lambda spec: fitting.width_of(spec, len(data.x.names)))
-    seen = fitting.observed(widest, data, budget)
+    widest = max(specs, key=lambda spec: spec.model.width(len(data.x.names)))
+    observations = driver.observed(widest, budget, data)
+
+    def rank(spec: FitSpec) -> tuple[float, FitReply]:
+        budget.deadline.check()
+        fit = driver.fit_one(spec, observations, budget)
+        return corrected_aic(fit.estimate), fit_reply(fit)
+
     reply: CompareReply = {"ranking": [], "failed": []}
-    ranked_all = parallel_map(lambda spec: attempt(fitting.rank, spec, seen, budget), specs)
+    ranked_all = parallel_map(lambda spec: attempt(rank, spec), specs)
     for index, ((model, _), found) in enumerate(zip(candidates, ranked_all, strict=True)):
         if isinstance(found, FitError):
             reply["failed"].append(
@@ -86,13 +95,12 @@ def compare(
 
 @np.errstate(all="ignore")
 def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
-    predictor, warnings = Predictor(request.fitted_model, budget.limits), list[Notice]()
-    confidence = request.confidence or request.fitted_model["confidence"]
+    predictor, warnings = restore(request.fitted_model, budget.limits), list[Notice]()
+    confidence = request.confidence or predictor.confidence
     if request.x is not None and request.y is None:
         points = NewPoints(request.x, request.weights, request.sigma)
-        return cast(
-            PredictReply, {**predictor.predict(points, confidence, warnings), "warnings": warnings}
-        )
+        predictions, warnings = predictor.predict(points, confidence, budget.limits)
+        return cast(PredictReply, {**predictions, "warnings": warnings})
     if request.y is None or request.x is not None:
         raise FitError('Send either "x", to evaluate the model, or "y", to invert it.', "/x")
     noise = predictor.reading_noise(len(request.y), request.weights, request.sigma, "y")
@@ -117,7 +125,7 @@ def list_models() -> ModelsReply:
                 "name": method.name,
                 "description": method.summary,
                 "iterative": method.iterative,
-                "solves": [form.value for form in method.forms],
+                "solves": [form.value for form in method.solvers],
             }
             for method in METHODS
         ],

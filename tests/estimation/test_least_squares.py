@@ -253,5 +253,5 @@ def test_small_data_get_the_same_reply_in_one_call_as_by_passes(client, monkeypa
         "include": ["covariance", "diagnostics", "fitted_model"],
     }
     in_one_call = fit(client, x, y, **options)
-    monkeypatch.setattr("fitd.fitting.linear.least_squares.STACK_ROWS", 0)
+    monkeypatch.setattr("fitd.models.linear.polynomial.STACK_ROWS", 0)
     assert fit(client, x, y, **options) == in_one_call

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fitd.fitting.selection.folds import fold_of
+from fitd.selection.folds import fold_of
 from tests.support.fits import SEEDS, codes, errors, fit, plane, polynomial, quick, with_intercept
 
 

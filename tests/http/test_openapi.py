@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fitd.fitting.methods import METHODS
+from fitd.estimation.methods import METHODS
 from fitd.http import examples
 from fitd.http.app import create_app
 from tests.support import api_fuzzing

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fitd import operations, plots
+from fitd import plots
 from fitd.data.dataset import Columns, Dataset
-from fitd.fitting.spec import FitSpec
+from fitd.driver import fit_one
+from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget
-from fitd.schema.requests import FitRequest
 
 # Matplotlib warns of a glyph that it has to draw as a box.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -140,15 +140,7 @@ def test_a_million_points_make_a_small_picture():
     random = np.random.default_rng(0)
     x = random.uniform(size=1_000_000)
     data = Dataset(Columns(("x",), x[:, None]), x + random.standard_t(3, len(x)))
-    assert len(plots.plot(FitSpec(), data, Budget())[1]) < 300_000
-
-
-def test_the_reply_is_the_one_asked_for():
-    request = FitRequest.model_validate({**LINE, "include": ["fitted"], "predict": {"x": [99]}})
-    reply, _ = plots.plot(request.to_spec(), request.to_dataset(), Budget())
-    np.testing.assert_equal(
-        reply, operations.fit(request.to_spec(), request.to_dataset(), Budget())
-    )
+    assert len(plots.plot(fit_one(FitSpec(), data, Budget()))) < 300_000
 
 
 def test_pictures_drawn_at_once_are_the_same(client):

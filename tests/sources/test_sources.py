@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fitd.fitting.spec import FitSpec
+from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError
 from fitd.sources import groups, rows

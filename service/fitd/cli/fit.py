@@ -16,6 +16,7 @@ import pyarrow as pa
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable
 from fitd.data.dataset import Dataset
+from fitd.driver import fit_one
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job
 from fitd.plots import plot
@@ -26,6 +27,7 @@ from fitd.runtime.errors import FitError
 from fitd.runtime.threads import use_threads
 from fitd.runtime.wording import advise_flags
 from fitd.schema.json.decode import decode
+from fitd.schema.replies import fit_reply
 from fitd.schema.requests import FitOptions
 from fitd.schema.validation import validate
 from fitd.settings import Settings
@@ -87,9 +89,9 @@ def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple[Job
     if not isinstance(data, Dataset):
         raise FitError("--plot draws one fit, and this is a batch. Leave out --plot or --group-by.")
     is_png = arguments.plot.lower().endswith(".png")
-    reply, picture = plot(job.spec, data, budget, "png" if is_png else "svg", job.y_name)
-    Path(arguments.plot).write_bytes(picture)
-    return job, job.with_columns(reply)
+    fit = fit_one(job.spec, data, budget)
+    Path(arguments.plot).write_bytes(plot(fit, "png" if is_png else "svg", job.y_name))
+    return job, job.with_columns(fit_reply(fit))
 
 
 def _check_outputs(arguments: Namespace) -> None:

@@ -6,15 +6,19 @@ from typing import Literal
 import numpy as np
 
 from fitd.data.dataset import Dataset
+from fitd.data.roles import ROLES
 from fitd.data.rows import Block, HeldRows, Rows
 from fitd.data.survey import Survey, merge_surveys, survey
-from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.runtime.record import Record
 
 Weighting = Literal["none", "weights", "sigma"]
 
+#: Leaves a thousandfold room below the largest double.
+_LARGEST_UNIT = 1e305
+#: The weights of small data sets that have none.
 _ONES = np.ones(4096)
 _ONES.flags.writeable = False
 
@@ -26,6 +30,15 @@ class Weights(Record, frozen=True):
     root: float = 1.0
     #: Σ log of the caller's.
     log_sum: float = 0.0
+
+    @property
+    def are_given(self) -> bool:
+        return self.kind != "none"
+
+    @property
+    def are_absolute(self) -> bool:
+        """Whether they are 1/σ², so that the noise is known and need not be estimated."""
+        return self.kind == "sigma"
 
 
 class Observations(Record, frozen=True):
@@ -48,6 +61,10 @@ class Observations(Record, frozen=True):
         """What a weighted residual of 1 is in the caller's units."""
         return self.weights.root / self.y_scale
 
+    @property
+    def y_is_constant(self) -> bool:
+        return self.survey.y_low == self.survey.y_high
+
 
 UNWEIGHTED = Weights()
 
@@ -65,7 +82,7 @@ def observe(data: Dataset, drop_missing: bool, width: int, deadline: Deadline) -
     """`width` is about how many values a row becomes in the fit."""
     x, y = data.x.values, data.y
     # Most data have no gaps, and the survey shows that without a further pass.
-    if weighed := plain_weights(data):
+    if weighed := _plain_weights(data):
         whole = Block(x, y, weighed[0])
         rows = HeldRows.split(whole, width, deadline)
         found = rows.reduce(survey, merge_surveys)
@@ -84,14 +101,14 @@ def _scaled(
     data: Dataset, whole: Block, rows: Rows, found: Survey, weights: Weights
 ) -> Observations:
     scale = y_scale_for(found)
-    if not 1e-305 < weights.root / scale < 1e305:
+    if not 1 / _LARGEST_UNIT < weights.root / scale < _LARGEST_UNIT:
         raise FitError(
             f"y and {weights.kind} are too far apart in size for a double. Check their units.", "/y"
         )
     return Observations(data.x.names, rows, found, scale, weights, 0, data, whole)
 
 
-def plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
+def _plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
     """The rows' scaled weights and their units, if the lengths agree and every weight counts."""
     rows, noise = len(data.y), data.weights if data.sigma is None else data.sigma
     if not 0 < rows == len(data.x.values):
@@ -112,7 +129,7 @@ def _weigh(noise: Floats, is_sigma: bool, root: float | None = None) -> tuple[Fl
     else:
         root = root or 1 / power_of_two(math.sqrt(noise.max()))
         scaled, units = noise / root / root, Weights("weights", root, log_sum)
-    return np.maximum(scaled, 1e-300), units
+    return np.maximum(scaled, TINY), units
 
 
 def usable_rows(
@@ -154,29 +171,27 @@ def check_noise(data: Dataset, rows: int, beside: str, within: str = "") -> None
             pointer_to(*path, "sigma"),
             "not together with weights",
         )
-    for field, values in (("weights", data.weights), ("sigma", data.sigma)):
+    for role in ROLES:
+        values = getattr(data, role.name)
         if values is None:
             continue
         if len(values) != rows:
             raise FitError(
-                f"{'.'.join([*path, field])} has {len(values)} values, but {beside} has {rows}. "
-                "Send one for each row.",
-                pointer_to(*path, field),
+                f"{'.'.join([*path, role.name])} has {len(values)} values, but {beside} has "
+                f"{rows}. Send one for each row.",
+                pointer_to(*path, role.name),
                 f"length differs from {beside}",
             )
-        bad = values < 0 if field == "weights" else values <= 0
-        if bad.any():
-            fault, remedy = (
-                ("is negative", "Send weights of 0 or more.")
-                if field == "weights"
-                else ("is not above 0", "Send positive standard deviations.")
-            )
-            raise cell_error(data, field, int(bad.argmax()), 0, fault, remedy, within)
+        invalid = role.is_invalid(values)
+        if invalid.any():
+            row = int(invalid.argmax())
+            raise cell_error(data, role.name, row, 0, role.fault, role.remedy, within)
 
 
 def _refuse_gaps(data: Dataset, gaps: Flags, drop_missing: bool) -> None:
     rows = np.flatnonzero(gaps)
-    fields = {"x": data.x.values, "y": data.y, "weights": data.weights, "sigma": data.sigma}
+    fields = {"x": data.x.values, "y": data.y}
+    fields |= {role.name: getattr(data, role.name) for role in ROLES}
     faults = []
     for order, (field, values) in enumerate(fields.items()):
         if values is not None:
@@ -218,7 +233,7 @@ def row_error(data: Observations, bad: Flags | None, fault: str, remedy: str) ->
     return cell_error(data.sent, "x", row, 0, fault, remedy)
 
 
-def spread_over_sent(data: Observations, values: Floats | Flags) -> Floats:
+def for_each_sent_row(data: Observations, values: Floats | Flags) -> Floats:
     """One value for each row that was sent, with NaN for those that did not count."""
     if data.kept is None or data.sent is None:
         return np.asarray(values, np.float64)

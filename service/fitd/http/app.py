@@ -11,7 +11,6 @@ from starlette.middleware.cors import CORSMiddleware
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
-from fitd.fitting.results import described
 from fitd.http import page, plot, resources, routes, sources, uploads
 from fitd.http.access import AccessMiddleware
 from fitd.http.admission import Capacity
@@ -22,6 +21,7 @@ from fitd.http.openapi import Api
 from fitd.http.replies import RefusedError, as_response
 from fitd.http.work import Worker
 from fitd.runtime.jit import load_kernels
+from fitd.runtime.shapes import described
 from fitd.schema.responses import ModelsReply
 from fitd.settings import Settings
 

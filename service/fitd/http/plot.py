@@ -1,6 +1,6 @@
 """The endpoint that draws a fit."""
 
-from fitd import plots
+from fitd import driver, plots
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
@@ -28,5 +28,7 @@ def plot(request: FitRequest, call: Call) -> Work[Reply]:
     query, spec, data = call.query(PlotQuery), request.to_spec(), request.to_dataset()
     cost, rows = fit_cost(spec, data), len(data.y)
     yield Cost(cost.seconds + 0.2 + 2e-7 * rows, cost.bytes + 60 * query.width**2 + 150 * rows)
-    _, picture = plots.plot(spec, data, call.budget, query.format, query.y_name, query.width)
+    picture = plots.plot(
+        driver.fit_one(spec, data, call.budget), query.format, query.y_name, query.width
+    )
     return Reply([picture], _MEDIA_TYPES[query.format])

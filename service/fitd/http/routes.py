@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from fitd import operations
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost, expected_cost
-from fitd.fitting.spec import FitSpec
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.results import CSV, ResultsQuery
+from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fitd.fitting.predictor import Predictor
-from fitd.fitting.results import Notice
-from fitd.fitting.statistics import critical_value
+from fitd.inference.notice import Notice
+from fitd.inference.predictor import Predictor
+from fitd.inference.student import critical_value
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, TooLargeError, listed
@@ -35,7 +35,7 @@ def invert(
         raise TooLargeError(f"y has more than {_MOST_ROOTS} readings. Send fewer at a time.")
     inverter = _Inverter(predictor, deadline)
     which, x = inverter.roots(readings)
-    predictor.warn_outside(x[:, None], warnings)
+    warnings += predictor.extrapolation(x[:, None])
     ends = np.searchsorted(which, np.arange(len(readings) + 1)).tolist()
 
     def by_reading(values: list[Any]) -> list[list[Any]]:
@@ -43,7 +43,7 @@ def invert(
 
     if noise is None or predictor.root is None:
         return by_reading(x.tolist()), None
-    critical = critical_value(predictor.freedom, confidence)
+    critical = critical_value(predictor.degrees_of_freedom, confidence)
     intervals = inverter.intervals(x, readings[which], noise[which], critical)
     return by_reading(x.tolist()), by_reading(intervals.tolist())
 
@@ -89,14 +89,14 @@ class _Inverter:
         parts = [np.linspace(self.low, self.high, points)]
         if self.low >= 0 and self.high > 0:
             parts.append(self.high * _SHARES)
-        if not self.predictor.is_periodic:
+        if not self.predictor.fitted.is_periodic:
             outward = self.span * 1e-3 / _SHARES
             parts += [self.low - outward, self.high + outward, np.zeros(1)]
         grid = np.unique(np.concatenate(parts))
-        if self.predictor.has_free_power and self.low >= 0:
+        if self.predictor.fitted.has_free_power and self.low >= 0:
             grid = grid[grid >= 0]
         inside = (grid >= self.low) & (grid <= self.high)
-        return grid[inside if self.predictor.is_periodic else np.isfinite(grid)]
+        return grid[inside if self.predictor.fitted.is_periodic else np.isfinite(grid)]
 
     def _refined(self, grid: Floats, values: Floats, turns: Ints) -> tuple[Floats, Floats]:
         """Add the exact turning points, mark poles with NaN, and keep the data's own branch."""
@@ -171,7 +171,7 @@ class _Inverter:
         sign = np.tile([-1.0, 1.0], len(x))
         x, readings, noise, length = (each.repeat(2) for each in (x, readings, noise, length))
         room = np.where(sign < 0, -self.grid[0], self.grid[-1])
-        room += self.span * self.predictor.is_periodic
+        room += self.span * self.predictor.fitted.is_periodic
         inner, outer, going, closed = x.copy(), x.copy(), np.arange(len(x)), np.zeros(len(x), bool)
         while len(going):
             reached = sign[going] * x[going] + length[going]

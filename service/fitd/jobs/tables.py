@@ -5,13 +5,13 @@ from typing import Any
 
 from fitd import operations
 from fitd.data.dataset import Dataset
-from fitd.fitting.results import FitReply, Notice
-from fitd.fitting.spec import Curve, FitSpec
-from fitd.formula.syntax import names_in
+from fitd.inference.notice import Notice
+from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.record import Record
 from fitd.runtime.wording import option
+from fitd.schema.replies import FitReply
 from fitd.tables.choice import Choice, Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
 from fitd.tables.labels import JOINER
@@ -49,20 +49,8 @@ def default_options(wanted: Wanted) -> dict[str, Any]:
     return {"missing": "drop"} if wanted.stack else {}
 
 
-def formula_names(spec: FitSpec, limits: Limits) -> tuple[str, ...]:
-    model = spec.model
-    # A formula that is too long is refused by the fit.
-    if (
-        isinstance(model, Curve)
-        and model.formula
-        and len(model.formula) <= limits.max_formula_length
-    ):
-        return names_in(model.formula)
-    return ()
-
-
 def choose_columns(table: Table, wanted: Wanted, spec: FitSpec, limits: Limits) -> Choice:
-    choice = choose(table.header, table.kind, wanted, formula_names(spec, limits))
+    choice = choose(table.header, table.kind, wanted, spec.model.names_used(limits))
     if len(choice.y) > 1 and value_count(table, choice) > limits.max_cells:
         raise TooLargeError(
             f"With x repeated for each y, the data have over {limits.max_cells:,.0f} values. Fit "

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fitd import operations, plots
+from fitd import driver, operations, plots
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import expected_cost
-from fitd.fitting.spec import FitSpec
 from fitd.plots.query import PlotQuery
+from fitd.problem.spec import FitSpec
 from fitd.python.engine import Reply, Request
 from fitd.python.running import run
+from fitd.schema.replies import fit_reply
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
+from fitd.schema.stored import store
 from fitd.schema.validation import validate
 
 #: A generous guess at what evaluating one term of a model at one point takes.
@@ -21,21 +23,16 @@ _SECONDS_PER_VALUE = 1e-7
 
 class _Solved:
     def __init__(self, spec: FitSpec, data: Dataset) -> None:
-        self._spec, self._data = spec, data
         seconds = expected_cost(spec, *data.x.values.shape).seconds
-        storing = spec._replace(include=spec.include | {"fitted_model"})
-        reply = run(lambda budget: operations.fit(storing, data, budget), seconds)
-        self._stored = reply["fitted_model"]
-        if "fitted_model" not in spec.include:
-            del reply["fitted_model"]
-        self.reply = reply
+        self._fit = run(lambda budget: driver.fit_one(spec, data, budget), seconds)
+        self.reply = fit_reply(self._fit)
 
     def fitted_model(self) -> Reply:
-        return self._stored
+        return store(self._fit.predictor())
 
     def plot(self, options: Mapping[str, Any]) -> bytes:
         query = dict(validate(PlotQuery, options))
-        return run(lambda budget: plots.plot(self._spec, self._data, budget, **query))[1]
+        return run(lambda _: plots.plot(self._fit, **query))
 
 
 class InProcess:

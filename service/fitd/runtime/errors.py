@@ -1,11 +1,6 @@
 """Every way in which a request can be refused."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
-
-from numpy.linalg import LinAlgError
-
-Answer = TypeVar("Answer")
+from collections.abc import Iterable
 
 
 class FitError(Exception):
@@ -63,14 +58,13 @@ class NumericalError(FitError):
         )
 
 
-def attempt(function: Callable[..., Answer], *arguments: Any) -> Answer | FitError:
-    """The answer, or why there is none."""
-    try:
-        return function(*arguments)
-    except FitError as error:
-        return error.with_traceback(None)
-    except (ArithmeticError, LinAlgError):
-        return NumericalError()
+class InternalError(FitError):
+    """A fault in fitd itself, whose traceback is in the log."""
+
+    code = "internal_error"
+
+    def __init__(self, *_: object) -> None:
+        super().__init__("The fit failed, and not through any fault of yours. Please report it.")
 
 
 def quoted(text: str) -> str:

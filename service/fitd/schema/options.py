@@ -4,10 +4,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from fitd.fitting import spec
-from fitd.fitting.methods import METHODS
-from fitd.fitting.psi import PSI
+from fitd.estimation.methods import METHODS
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.models.curves.spec import FormulaSpec, NamedSpec
+from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.loss import Norm
+from fitd.objectives.m_estimators import M_ESTIMATORS, MEstimator
+from fitd.objectives.piecewise import AbsoluteError, MaximumError, Quantile
+from fitd.problem import spec
 
 if TYPE_CHECKING:
     CurveName = str
@@ -15,13 +20,14 @@ if TYPE_CHECKING:
     DirectName = str
     IterativeName = str
 else:
-    RobustName = Literal[tuple(PSI)]
+    RobustName = Literal[tuple(M_ESTIMATORS)]
     CurveName = Literal[tuple(NAMED_CURVES)]
     DirectName = Literal[tuple(m.name for m in METHODS if not m.iterative)]
     IterativeName = Literal[
         ("auto", *(m.name for m in METHODS if m.iterative and m.name != "gradient_descent"))
     ]
 
+_NORMS = {norm.name: norm for norm in (SquaredError(), AbsoluteError(), MaximumError())}
 #: Some languages write every number with a point.
 _WHOLE = BeforeValidator(lambda v: int(v) if type(v) is float and v.is_integer() else v)
 Positive = Annotated[float, Field(gt=0)]
@@ -66,8 +72,8 @@ class LinearModel(Strict):
     intercept: bool = True
     """Whether to fit a constant term."""
 
-    def to_spec(self) -> spec.Polynomial:
-        return spec.Polynomial(1, self.intercept)
+    def to_spec(self) -> PolynomialSpec:
+        return PolynomialSpec(1, self.intercept)
 
 
 class PolynomialModel(Strict):
@@ -90,9 +96,9 @@ class PolynomialModel(Strict):
             raise ValueError('has no terms. Raise "degree", or keep the intercept')
         return self
 
-    def to_spec(self) -> spec.Polynomial:
+    def to_spec(self) -> PolynomialSpec:
         degree = None if self.degree == "auto" else self.degree
-        return spec.Polynomial(degree, self.intercept, self.max_degree)
+        return PolynomialSpec(degree, self.intercept, self.max_degree)
 
 
 class FormulaModel(Strict):
@@ -103,8 +109,8 @@ class FormulaModel(Strict):
     formula: str = Field(examples=["a*exp(-b*x)+c"])
     """Column names are variables, in backticks unless plain words. Other names are parameters."""
 
-    def to_spec(self) -> spec.Curve:
-        return spec.Curve("formula", self.formula)
+    def to_spec(self) -> FormulaSpec:
+        return FormulaSpec(self.formula)
 
 
 class NamedModel(Strict):
@@ -113,8 +119,8 @@ class NamedModel(Strict):
     type: CurveName
     """The curve's name."""
 
-    def to_spec(self) -> spec.Curve:
-        return spec.Curve(self.type)
+    def to_spec(self) -> NamedSpec:
+        return NamedSpec(self.type)
 
 
 class NormLoss(Strict):
@@ -123,8 +129,8 @@ class NormLoss(Strict):
     type: Literal["l2", "l1", "linf"]
     """`l2` is Σ w r², `l1` is Σ w |r|, and `linf` is max w |r|."""
 
-    def to_spec(self) -> spec.Loss:
-        return spec.Loss(self.type)
+    def to_spec(self) -> Norm:
+        return _NORMS[self.type]
 
 
 class QuantileLoss(Strict):
@@ -135,8 +141,8 @@ class QuantileLoss(Strict):
     tau: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """The quantile to fit."""
 
-    def to_spec(self) -> spec.Loss:
-        return spec.Loss("quantile", tau=self.tau)
+    def to_spec(self) -> Quantile:
+        return Quantile(self.tau)
 
 
 class RobustLoss(Strict):
@@ -149,9 +155,9 @@ class RobustLoss(Strict):
     scale: Positive | None = None
     """The scale of √w r. By default it is estimated from their median size at each step."""
 
-    def to_spec(self) -> spec.Loss:
-        tuning = self.tuning or PSI[self.type].tuning
-        return spec.Loss(self.type, tuning=tuning, scale=self.scale)
+    def to_spec(self) -> MEstimator:
+        kind = M_ESTIMATORS[self.type]
+        return kind(self.tuning or kind.usual_tuning, self.scale)
 
 
 class _Penalty(Strict):
@@ -219,7 +225,8 @@ class IterativeMethod(_Iterative):
     """The method's name."""
 
     def to_spec(self) -> spec.MethodChoice:
-        return spec.MethodChoice(self.type, self.max_iterations, self.tolerance)
+        name = None if self.type == "auto" else self.type
+        return spec.MethodChoice(name, self.max_iterations, self.tolerance)
 
 
 class GradientDescentMethod(_Iterative):

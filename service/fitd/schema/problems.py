@@ -5,14 +5,15 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd.fitting.results import described
 from fitd.runtime import errors
 from fitd.runtime.errors import FitError
+from fitd.runtime.shapes import described
 
 _STATUSES: dict[type[FitError], int] = {
     errors.MalformedError: 400,
     errors.TooLargeError: 413,
     errors.UnsupportedFormatError: 415,
+    errors.InternalError: 500,
 }
 # RFC 9110's names, which Python has only from 3.13.
 _TITLES = {413: "Content Too Large", 422: "Unprocessable Content"}

@@ -12,12 +12,12 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from fitd.data.dataset import Dataset, NewPoints
-from fitd.fitting.results import FittedModel
-from fitd.fitting.spec import FitSpec
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
 from fitd.schema.arrays import Explanatory, Numbers, StoredExplanatory
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
+from fitd.schema.stored import FittedModel
 from fitd.schema.validation import explain
 
 Extra = Literal["fitted", "residuals", "covariance", "diagnostics", "history", "fitted_model"]

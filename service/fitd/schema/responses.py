@@ -4,8 +4,10 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd.fitting.results import FitReply, Notice, Table, Values, described
+from fitd.inference.notice import Notice
+from fitd.runtime.shapes import Table, Values, described
 from fitd.schema.problems import Problem
+from fitd.schema.replies import FitReply
 
 __all__ = ["BatchReply", "CompareReply", "FitReply", "ModelsReply", "PredictReply"]
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from fitd import operations
-from fitd.fitting.spec import FitSpec
 from fitd.jobs.tables import with_notice, without_group
+from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Ints
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError, OutOfTimeError, quoted

@@ -7,10 +7,8 @@ from typing import Any
 
 from fitd import operations
 from fitd.estimation.cost import Cost, expected_cost
-from fitd.fitting.extras import PER_ROW
-from fitd.fitting.fit import check, width_of
-from fitd.fitting.spec import FitSpec
-from fitd.jobs.tables import formula_names
+from fitd.estimation.methods import check
+from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, listed
 from fitd.runtime.record import Record
@@ -65,7 +63,7 @@ class SourceJob(Record, frozen=True):
 
     def _fit(self, reading: Reading, budget: Budget, workers: Workers) -> Any:
         spec = self.spec
-        stream = Stream(reading, spec.drop_missing, width_of(spec, len(reading.choice.x)))
+        stream = Stream(reading, spec.drop_missing, spec.model.width(len(reading.choice.x)))
         if reading.labels:
             return fit_groups(stream, self.spans, spec, budget.limits, workers)
         return operations.fit(spec, observe_source(stream, self.spans, workers), budget)
@@ -88,7 +86,7 @@ def source_job(
     budget: Budget,
 ) -> SourceJob:
     """Refuses all that can be refused without a pass over the rows."""
-    check(spec, budget)
+    check(spec, budget.limits)
     options.check()
     options.refuse("a source", "sheet", "header_row", "first_row", "last_row", "encoding")
     if per_row := sorted(spec.include & PER_ROW):
@@ -105,7 +103,7 @@ def source_job(
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
     if not contents.spans:
         raise source_error("The source's files have no rows.")
-    plan = plan_readings(contents, wanted, options, formula_names(spec, budget.limits), budget)
+    plan = plan_readings(contents, wanted, options, spec.model.names_used(budget.limits), budget)
     return SourceJob(spec, plan, contents.spans)
 
 

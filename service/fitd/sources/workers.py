@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Deadline
-from fitd.runtime.errors import FitError, attempt
+from fitd.runtime.errors import FitError
 from fitd.runtime.threads import parallel_map
 
 Item = TypeVar("Item")

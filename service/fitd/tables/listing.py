@@ -6,8 +6,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.data.dataset import MAX_NAME_LENGTH
-from fitd.fitting.results import described
 from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.runtime.shapes import described
 from fitd.tables.choice import EVERY, Kind, Wanted, choose
 from fitd.tables.columns import distinct
 from fitd.tables.datasets import column_error

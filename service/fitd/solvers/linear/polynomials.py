@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import FLOAT, INT, kernel, read
 from fitd.solvers.linalg import exact
 from fitd.solvers.linalg.direct import REFINED, SMALL_CONDITION, solve_factor
@@ -49,36 +49,3 @@ def solve_polynomial(
     )
     scaled = basis.change_basis(change, params)
     return params, scaled, factor, root, sums, condition if enough else math.inf
-
-
-@kernel(read(2, INT), read(1), read(2, INT), read(3), read(2), read(2), read(3), read(2))
-def solve_polynomials(
-    links: Ints,
-    nodes: Floats,
-    raised: Ints,
-    x: Floats,
-    y: Floats,
-    weights: Floats,
-    extents: Floats,
-    units: Floats,
-) -> tuple[Floats, Floats, Floats, Flags]:
-    """The same for a stack, each with a basis of its own. Gives for each fit: rows of the scaled
-    coefficients, the monomials' sizes and their powers of two; the change of basis and the
-    covariance's root; the `Sums`; and whether the steps were enough."""
-    fits, terms, columns = len(y), len(links), x.shape[2]
-    rows, matrices = np.empty((fits, 3, terms)), np.empty((fits, 2, terms, terms))
-    sums, enough = np.empty((fits, 5)), np.empty(fits, np.bool_)
-    for fit in range(fits):
-        own, y_scale, y_mean = extents[fit], units[fit, 0], units[fit, 1]
-        affine, change, facts = basis.place(links, nodes, raised, own[:, :columns], own[0, -1])
-        _, scaled, _, root, own_sums, condition = solve_polynomial(
-            links, affine, change, facts[0], x[fit], y[fit], weights[fit], y_scale, y_mean
-        )
-        enough[fit] = condition < math.inf
-        for k in range(terms):
-            rows[fit, 0, k], rows[fit, 1, k], rows[fit, 2, k] = scaled[k], facts[1, k], facts[2, k]
-            for j in range(terms):
-                matrices[fit, 0, k, j], matrices[fit, 1, k, j] = change[0, k, j], root[k, j]
-        for k in range(5):
-            sums[fit, k] = own_sums[k]
-    return rows, matrices, sums, enough

@@ -1,0 +1,120 @@
+"""The one path from a spec and data to fits. A single fit is a batch of one.
+
+    Dataset → Observations → Problem → Estimate → Fit
+
+Each step takes a list. Whatever fails for one member becomes that member's result.
+"""
+
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fitd.data.dataset import Dataset
+from fitd.data.observations import Observations, observe
+from fitd.data.rows import STACK_ROWS
+from fitd.estimation import methods
+from fitd.inference.fit import Fit
+from fitd.inference.summary import summarise
+from fitd.problem.definition import pose
+from fitd.problem.estimate import Estimate
+from fitd.problem.spec import FitSpec
+from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError
+from fitd.runtime.threads import locked, parallel_map
+from fitd.selection.choose import choose
+
+Kept = TypeVar("Kept")
+
+#: The rows in one lot of a batch: enough to be worth a stack's set-up, and few enough that the
+#: lot's fits take little memory.
+_LOT_ROWS = 12_000
+#: What a member costs apart from its rows, counted in rows.
+_OVERHEAD_ROWS = 10
+#: Setting up a stack takes as long as this many small fits.
+_SMALLEST_STACK = 4
+#: Up to this many values of x, a fit costs mostly Python.
+_SMALL_CELLS = 8 * STACK_ROWS
+
+
+@np.errstate(all="ignore")
+def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
+    """`Observations` are for rows that are not in memory, or that are checked already."""
+    methods.check(spec, budget.limits)
+    observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
+    return only(_fit_all(spec, [observations], budget))
+
+
+@np.errstate(all="ignore")
+def fit_many(
+    spec: FitSpec,
+    datasets: Sequence[Dataset | FitError],
+    budget: Budget,
+    keep: Callable[[Fit], Kept],
+) -> list[Kept | FitError]:
+    """What `keep` makes of each fit, in the order given. An error stays its member's result.
+
+    Threads share the members in lots of one shape, and a lot's fits are freed once they are kept.
+    """
+    methods.check(spec, budget.limits)
+    results: list[Any] = list(datasets)
+    python_turn = threading.Lock()
+
+    def fit_lot(lot: dict[int, Dataset]) -> None:
+        members = list(lot.values())
+        with locked(python_turn) if _is_small(members[0]) else contextlib.nullcontext():
+            found: Sequence[Kept | FitError]
+            if late := attempt(budget.deadline.check):
+                found = [late] * len(members)
+            else:
+                observations = attempt_each(partial(observed, spec, budget), members)
+                found = attempt_each(keep, _fit_all(spec, observations, budget))
+        for index, result in zip(lot, found, strict=True):
+            results[index] = result
+
+    parallel_map(fit_lot, _lots(datasets))
+    return results
+
+
+def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
+    """The rows that count, in blocks of a size that suits the spec's model."""
+    return observe(data, spec.drop_missing, spec.model.width(len(data.x.names)), budget.deadline)
+
+
+def _fit_all(
+    spec: FitSpec, observations: Sequence[Observations | FitError], budget: Budget
+) -> list[Fit | FitError]:
+    """For data sets with the same columns."""
+    estimates: list[Estimate | FitError]
+    if spec.is_settled:
+        problems = attempt_each(lambda data: pose(spec, data, budget), observations)
+        estimates = attempt_together(methods.solve_all, problems)
+    else:
+        chosen = partial(choose, spec, budget=budget)
+        estimates = attempt_each(chosen, observations, budget.deadline)
+    return attempt_together(partial(summarise, budget.limits), estimates)
+
+
+def _lots(datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
+    """The data sets by their indexes, in lots with the same columns and number of rows."""
+    alike: dict[object, list[tuple[int, Dataset]]] = defaultdict(list)
+    for index, data in enumerate(datasets):
+        if isinstance(data, Dataset):
+            alike[data.x.names, len(data.y)].append((index, data))
+    lots = []
+    for members in alike.values():
+        example = members[0][1]
+        # An even number of lots keeps two threads busy to the end.
+        pairs = len(members) * max(len(example.y), _OVERHEAD_ROWS) // (2 * _LOT_ROWS) + 1
+        size = max(-(-len(members) // (2 * pairs)), _SMALLEST_STACK if _is_small(example) else 1)
+        lots += [dict(members[first : first + size]) for first in range(0, len(members), size)]
+    return lots
+
+
+def _is_small(data: Dataset) -> bool:
+    return len(data.y) <= STACK_ROWS and data.x.values.size <= _SMALL_CELLS

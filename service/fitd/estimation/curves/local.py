@@ -1,0 +1,106 @@
+"""A curve near one point: descending from a start, and the estimate where that ends."""
+
+import numpy as np
+
+from fitd.data.observations import row_error
+from fitd.data.rows import STACK_ROWS, Block, Rows
+from fitd.estimation.curves.passes import Passes
+from fitd.estimation.curves.search import solvable
+from fitd.estimation.curves.stacks import multistart_for, stack_of
+from fitd.estimation.curves.symmetry import usual_form
+from fitd.models.curves.model import CurveModel, as_curve
+from fitd.models.model import with_residuals
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate, least_squares_estimate
+from fitd.problem.frame import frame_for
+from fitd.problem.information import assess, invert_free
+from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.solution import Control, Solution
+
+#: From a start near the minimum, the first step may be a full Gauss–Newton one.
+_WIDE_RADIUS = 100.0
+#: The weights of IRLS change at its next step, so each needs only a few steps towards its minimum.
+_STEP_ITERATIONS, _STEP_TOLERANCE = 3, 1e-12
+
+
+def descend_from(problem: Problem, rows: Rows, start: Floats, control: Control) -> Solution:
+    """Levenberg–Marquardt on these rows, which may be weighted otherwise than the problem's."""
+    if rows.count > STACK_ROWS:
+        return Passes(problem, rows).minimise(start, control)
+    stack = stack_of([problem], [rows.sample(rows.count)])
+    solved = solvable(as_curve(problem.model).formula, stack, False)
+    return minimise(stack, start[None, None], solved, control, _WIDE_RADIUS).solutions()[0]
+
+
+def active_set(problem: Problem, params: Floats) -> ActiveSet:
+    """The params that are fixed or on a bound."""
+    if problem.constraints is None:
+        return {}
+    at_bound = (params <= problem.constraints.lower) | (params >= problem.constraints.upper)
+    return {int(index): float(params[index]) for index in np.flatnonzero(at_bound)}
+
+
+def estimate_at(problem: Problem, solution: Solution, passes: Passes | None = None) -> Estimate:
+    """The least-squares estimate at a solution, which `passes` may have measured already."""
+    params, active = solution.params, active_set(problem, solution.params)
+    factor, sums = (passes or Passes(problem, problem.data.rows)).measure(params)
+    if not np.isfinite(factor).all():
+        raise domain_error(problem, params, from_starts=False)
+    inverse = invert_free(problem, frame_for(problem), factor, params, active)
+    information = assess(problem, factor, inverse, active)
+    return least_squares_estimate(problem, solution, active, sums, information)
+
+
+def final_estimate(problem: Problem, solution: Solution, passes: Passes | None = None) -> Estimate:
+    """The same, with the curve in its canonical form."""
+    usual = canonical(problem, solution.params)
+    return estimate_at(problem, solution._replace(params=usual), passes)
+
+
+def rough_start(problem: Problem) -> Floats:
+    """For a method that has no search: the caller's start, or else a point near the minimum."""
+    return np.clip(multistart_for([problem]).rough_start(), *problem.bounds())
+
+
+def canonical(problem: Problem, params: Floats) -> Floats:
+    """A named curve with its usual signs and order, where its constraints allow them."""
+    named, own = as_curve(problem.model).named, problem.constraints
+    if named is None:
+        return params
+    constraints = None if own is None else np.array([(own.lower, own.upper, own.ridge)])
+    return usual_form(named, params[None], constraints)[0]
+
+
+def domain_error(problem: Problem, params: Floats, from_starts: bool) -> FitError:
+    """The refusal of a curve that is not finite on the data."""
+    problem.control.deadline.check()  # A search that was cut short proves nothing.
+    whole, params = problem.data.whole, np.nan_to_num(params, nan=1.0)
+    bad = None if whole is None else ~np.isfinite(problem.model.residuals(whole, params))
+    tried = "at the start values" if from_starts else "for any parameters that were tried"
+    fault = f"makes the curve overflow or leave its domain {tried}"
+    remedy = "Check the formula's domain, remove the row, or give other starts."
+    return row_error(problem.data, bad, fault, remedy)
+
+
+def _with_y_again(residuals: Block, model: CurveModel, params: Floats) -> Block:
+    return residuals._replace(y=model.at(residuals.x, params) + residuals.y / model.y_scale)
+
+
+class CurveSteps:
+    """The steps of IRLS: a few of Levenberg–Marquardt for each set of weights."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._control = Control(problem.control.deadline, _STEP_ITERATIONS, _STEP_TOLERANCE)
+
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        return self._problem.data.rows.derive(with_residuals, self._problem.model, params)
+
+    def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        problem = self._problem
+        rows = residuals.view(_with_y_again, problem.model, params)
+        found = descend_from(problem, rows, np.clip(params, *problem.bounds()), self._control)
+        return found.params, active_set(problem, found.params)

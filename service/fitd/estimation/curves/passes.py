@@ -1,0 +1,97 @@
+"""A curve on data that are too large for one stack: passes over blocks, and a sample."""
+
+import numpy as np
+
+from fitd.data.rows import Block, Rows, concatenate, join
+from fitd.data.survey import Sums, merge_sums
+from fitd.models.curves.model import CurveModel
+from fitd.problem.definition import Problem
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.factors import merge_factors
+from fitd.solvers.nonlinear.jacobian import linearise
+from fitd.solvers.nonlinear.marquardt import solve_by_passes
+from fitd.solvers.solution import Control, Solution
+
+#: How many rows beyond a sample's range of y are added to it: a quarter as many again.
+_EXTREMES = 128
+#: Enough to rank the minima that starts lead to.
+_ROUGH_ITERATIONS, _ROUGH_TOLERANCE = 30, 1e-4
+
+
+def _measure(
+    block: Block, model: CurveModel, params: Floats, units: Floats
+) -> tuple[Floats, Floats]:
+    x, y, weights = (
+        np.ascontiguousarray(model.shifted(block.x))[None],
+        block.y[None],
+        block.weights[None],
+    )
+    factors, sums = linearise(model.formula.program, x, y, weights, units, params[None])
+    return factors[0], sums[0]
+
+
+def _merge(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return merge_factors(a[0], b[0]), merge_sums(a[1], b[1])
+
+
+class Passes:
+    """Linearises a problem on some rows, one pass for each trial."""
+
+    def __init__(self, problem: Problem, rows: Rows) -> None:
+        self.problem, self.rows = problem, rows
+        self.units = np.array([[problem.data.y_scale, problem.data.survey.y_mean]])
+        # A solver ends at one of its last two trials, which need not be measured again.
+        self.recent: dict[bytes, tuple[Floats, Sums]] = {}
+
+    def measure(self, params: Floats) -> tuple[Floats, Sums]:
+        """The factor of [Jacobian | residual], and the residuals' `Sums`."""
+        key = params.tobytes()
+        if key not in self.recent:
+            factor, sums = self.rows.reduce(
+                _measure, _merge, self.problem.model, params.copy(), self.units
+            )
+            found = factor, Sums(*sums.tolist())
+            self.recent = dict([*self.recent.items(), (key, found)][-2:])
+        return self.recent[key]
+
+    def factor(self, params: Floats) -> Floats:
+        """The factor with the ridge in it."""
+        factor, constraints = self.measure(params)[0], self.problem.constraints
+        if constraints is None or not constraints.ridge.any():
+            return factor
+        ridge = np.column_stack([np.diag(constraints.ridge), -constraints.ridge * params])
+        return merge_factors(factor, ridge)
+
+    def minimise(self, start: Floats, control: Control) -> Solution:
+        """Levenberg–Marquardt, within the problem's bounds."""
+        lower, upper = self.problem.bounds()
+        return solve_by_passes(self.factor, start, lower, upper, control)
+
+
+def cost_from(problem: Problem, start: Floats) -> float:
+    """About the cost of the minimum that this start leads to."""
+    control = Control(problem.control.deadline, _ROUGH_ITERATIONS, _ROUGH_TOLERANCE)
+    found = Passes(problem, problem.data.rows).minimise(start, control)
+    return min(found.history, default=np.inf)
+
+
+def _beyond(block: Block, low: float, high: float) -> list[Block]:
+    return [block.take(np.flatnonzero((block.y < low) | (block.y > high)))]
+
+
+def representatives(rows: Rows, size: int) -> Block:
+    """A sample, weighted to stand for all the rows. Rows whose y lies beyond the sample's are
+    added, so that a peak too narrow for the sample is still seen."""
+    sample = rows.sample(size)
+    if len(sample.y) == rows.count:
+        return sample
+    beyond = join(rows.reduce(_beyond, concatenate, sample.y.min(), sample.y.max()))
+    stride = len(beyond.y) // _EXTREMES + 1
+    chosen = beyond.take(np.argsort(beyond.y, kind="stable")[::stride])
+    share = (rows.count - len(beyond.y)) / len(sample.y)
+    return join(
+        [
+            sample._replace(weights=sample.weights * share),
+            chosen._replace(weights=chosen.weights * stride),
+        ]
+    )

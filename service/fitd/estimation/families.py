@@ -1,0 +1,67 @@
+"""Least squares for each family of models, as the methods for other losses build on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from fitd.data.rows import Rows
+from fitd.estimation.curves import local
+from fitd.estimation.curves.least_squares import fit_curves
+from fitd.estimation.curves.robust_start import check_not_captured
+from fitd.estimation.linear.inner import LinearSteps, least_squares_start
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline, one_by_one
+from fitd.runtime.arrays import Floats
+from fitd.runtime.attempts import attempt_each
+from fitd.runtime.errors import FitError
+from fitd.runtime.record import Record
+
+
+class Steps(Protocol):
+    """Weighted least squares, for one problem under changing weights."""
+
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        """Rows whose y are the residuals, which need to be exact only beside this scale."""
+
+    def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        """Params with a lower Σ w r², from such rows at `params` with other weights."""
+
+
+class Family(Record, frozen=True):
+    #: Finds the starts, by least squares.
+    least_squares: Solver
+    steps: Callable[[Problem], Steps]
+    #: Given a start and where another loss led from it: the params to report, or a refusal.
+    accept: Callable[[Estimate, Floats], Floats]
+
+
+def _accept_curve(start: Estimate, params: Floats) -> Floats:
+    check_not_captured(start, params)
+    return local.canonical(start.problem, params)
+
+
+_LINEAR = Family(one_by_one(least_squares_start), LinearSteps, lambda _, params: params)
+_CURVES = Family(fit_curves, local.CurveSteps, _accept_curve)
+
+
+def family_of(problem: Problem) -> Family:
+    return _LINEAR if problem.model.is_linear else _CURVES
+
+
+class FromLeastSquares(ABC):
+    """A `Solver` for another loss, which goes on from each problem's least-squares fit."""
+
+    def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+        control = problems[0].control
+        starts = family_of(problems[0]).least_squares([own.without_limits() for own in problems])
+
+        def refit(start: Estimate) -> Estimate:
+            limited = start.problem._replace(control=control)
+            return in_view_of_deadline(self.refit(start._replace(problem=limited)))
+
+        return attempt_each(refit, starts, control.deadline)
+
+    @abstractmethod
+    def refit(self, start: Estimate) -> Estimate:
+        """Minimise the loss of the start's problem."""

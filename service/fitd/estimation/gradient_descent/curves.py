@@ -1,0 +1,77 @@
+"""Gradient descent on a curve. Each step is a pass over the rows."""
+
+import functools
+import math
+
+import numpy as np
+
+from fitd.estimation.curves.local import descend_from, estimate_at, final_estimate, rough_start
+from fitd.estimation.curves.passes import Passes
+from fitd.estimation.gradient_descent.checks import (
+    DivergenceError,
+    judged,
+    or_better_rate,
+    scaled_rate,
+)
+from fitd.estimation.gradient_descent.starts import textbook_start
+from fitd.problem.constraints import rule_values
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linear import descent
+from fitd.solvers.solution import Solution, Stop
+
+
+def finish(problem: Problem, minimum: Solution) -> Estimate:
+    """Descend from a rough start. The search's `minimum` only shows whether that arrived."""
+    return or_better_rate(functools.partial(_descend, minimum), problem)
+
+
+def _descend(minimum: Solution, problem: Problem) -> Estimate:
+    choice, rows = problem.spec.method, problem.data.rows
+    passes, start = Passes(problem, rows), np.clip(textbook_start(problem), *problem.bounds())
+    # Most curves are flat where all their parameters are zero, so that start must be asked for.
+    is_chosen = bool(choice.learning_rate and choice.initial)
+    if not (is_chosen and np.isfinite(passes.factor(start)).all()):
+        start = rough_start(problem)
+    estimate = final_estimate(problem, _run(problem, passes, start))
+
+    unlimited = problem.without_limits().control
+    best = estimate_at(problem, descend_from(problem, rows, minimum.params, unlimited))
+    has_starts = not np.isnan(rule_values(problem.spec, problem.model, "start", math.nan)).all()
+    estimate = judged(estimate, estimate.objective - best.objective, not (is_chosen or has_starts))
+    if estimate.solution.stop != Stop.CONVERGED:
+        # Too long a step need not overflow: it may circle the minimum, or leap onto a plateau.
+        _check_rate(problem, passes.factor(best.params))
+    if estimate.solution.stop == Stop.STALLED:
+        _check_rate(problem, passes.factor(start))
+    return estimate
+
+
+def _run(problem: Problem, passes: Passes, start: Floats) -> Solution:
+    def linearise(params: Floats) -> tuple[Floats, Floats]:
+        factor = passes.factor(params)
+        return factor[:, :-1], factor[:, -1]
+
+    rate, bounds = scaled_rate(problem), problem.bounds()
+    if rate is None:
+        y_length = math.sqrt(problem.data.survey.weight)
+        return descent.descend_scaled(linearise, start, bounds, y_length, problem.control)
+    factor = passes.factor(start)
+    found = descent.descend_textbook_by_passes(linearise, start, bounds, rate, problem.control)
+    stable, first_cost = _stable_rate(factor), factor[:, -1] @ factor[:, -1]
+    overflowed = not math.isfinite(np.max(found.history, initial=0.0))
+    if overflowed or (rate > stable and found.history[-1] > first_cost):
+        raise DivergenceError(problem, stable)
+    return found
+
+
+def _stable_rate(factor: Floats) -> float:
+    return descent.largest_stable_rate(descent.Batches.whole(factor))
+
+
+def _check_rate(problem: Problem, factor: Floats) -> None:
+    """Refuse a learning rate that is unstable at the point where the curve has this factor."""
+    rate = scaled_rate(problem)
+    if rate is not None and rate > (stable := _stable_rate(factor)):
+        raise DivergenceError(problem, stable)

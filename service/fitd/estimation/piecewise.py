@@ -1,0 +1,141 @@
+"""Fits in the 1-norm, by quantiles and in the ∞-norm, from a least-squares start.
+
+A linear model is one linear program. A curve is a sequence of them, in a trust region.
+"""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from fitd.data.quantiles import typical_size
+from fitd.data.rows import Block
+from fitd.estimation.families import FromLeastSquares, family_of
+from fitd.estimation.subproblem import Subproblem
+from fitd.models.model import Model, tangent_rows, with_residuals
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.estimate import Estimate, moved_estimate
+from fitd.problem.frame import Frame
+from fitd.runtime.arrays import Floats, lengths
+from fitd.solvers.linalg.factors import gram
+from fitd.solvers.lp.working_set import Solver
+from fitd.solvers.solution import Control, Solution, Stop
+
+#: A step this many times the residuals, and over this share of the params, has rounded away digits.
+_LONG_STEP, _LARGE_SHARE = 1e3, 1e-3
+#: Each solve regains some 14 digits, so this many span the whole range of a double.
+_MOST_SOLVES = 20
+#: Params this small beside the step that led to them are its rounding.
+_ROUNDING = 1e-14
+#: Enough rows to tell the residuals' order of magnitude.
+_SAMPLE_ROWS = 200
+
+_MAX_ITERATIONS = 1_000
+#: It has converged when the tangent model promises no more than this share of the objective.
+_TOLERANCE = 1e-12
+#: y is scaled to near 1, so a shorter step changes nothing.
+_SHORTEST_STEP = 1e-15
+#: The radius grows after a step that gave the first share of its promise, and shrinks after one
+#: that gave less than the second.
+_GOOD_RATIO, _POOR_RATIO = 0.6, 0.2
+_GROWTH, _SHRINKAGE = 2.5, 3
+
+
+class LinearProgramming(FromLeastSquares):
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def refit(self, start: Estimate) -> Estimate:
+        problem = start.problem
+        solution, active = self.minimise(start)
+        solution = solution._replace(params=family_of(problem).accept(start, solution.params))
+        residuals = problem.data.rows.derive(with_residuals, problem.model, solution.params)
+        loss = problem.spec.loss.yardstick.total(problem.data, residuals)
+        return moved_estimate(start, solution, active, residuals, loss)
+
+    def minimise(self, start: Estimate) -> tuple[Solution, ActiveSet]:
+        """The minimum alone, without the passes that describe it."""
+        problem, information = start.problem, start.information
+        if problem.model.is_linear and problem.constraints is None and information.rank:
+            orthonormal = information.unit_root * math.sqrt(problem.data.survey.weight)
+            return _solve_linear(Subproblem(problem, orthonormal), start, self.solver)
+        frame = Frame.build(problem.model, problem.constraints)
+        if not frame.movable.any():
+            return Solution(start.params, Stop.CONVERGED), start.active
+        if problem.model.is_linear:
+            subproblem = Subproblem.in_frame(problem, frame, information.design)
+            return _solve_linear(subproblem, start, self.solver)
+        return _solve_curve(frame, start, self.solver)
+
+
+def _solve_linear(
+    subproblem: Subproblem, start: Estimate, solver: Solver
+) -> tuple[Solution, ActiveSet]:
+    """One solve is exact, unless a wild outlier has dragged the start so far off that the step
+    back rounds away digits. Then it is repeated from where it ended."""
+    problem, frame = subproblem.problem, subproblem.frame
+    may_be_zero = frame is None or ((frame.lower <= 0) & (frame.upper >= 0)).all()
+    so_far = Solution(start.params)
+    for _ in range(_MOST_SOLVES):
+        control = problem.control.after(so_far)
+        found, active, length = subproblem.solve(so_far.params, math.inf, solver, control)
+        so_far = so_far.then(found)
+        sample = problem.data.rows.sample(_SAMPLE_ROWS)
+        residual = typical_size(problem.model.residuals(sample, found.params))
+        largest = abs(found.params).max()
+        if (
+            found.stop == Stop.TIME_LIMIT
+            or length <= _LONG_STEP * residual + _LARGE_SHARE * largest
+        ):
+            break
+        if may_be_zero and largest < _ROUNDING * length:
+            so_far = so_far._replace(params=0 * found.params)
+    return so_far, active
+
+
+def _solve_curve(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:
+    """Sequential linear programming (Madsen, 1975), which ends quadratically at a vertex.
+
+    Each step minimises the loss of the tangent model within a box. The box follows the ratio of
+    the objective's real fall to the one that the tangent predicted.
+    """
+    problem = start.problem
+    model, data, control = problem.model, problem.data, problem.control
+    params, active, history = start.params, start.active, list[float]()
+    objective = problem.loss_at(params) + problem.penalty_at(params, active)
+    radius = 2 * math.sqrt(start.sums.weighted_squares / data.survey.weight) + _SHORTEST_STEP
+    column_norms = lengths(start.information.design.T)
+    while not (stop := control.interruption(len(history), _MAX_ITERATIONS)):
+        subproblem = Subproblem.in_frame(problem, frame, np.diag(column_norms))
+        trial, trial_active, length = subproblem.solve(
+            params, radius, solver, Control(control.deadline)
+        )
+        loss_to_beat = objective - problem.penalty_at(trial.params, trial_active)
+        tangent = data.rows.view(_tangent_residuals, model, params, trial.params - params)
+        predicted_fall = loss_to_beat - subproblem.loss.total(data, tangent)
+        fall = loss_to_beat - problem.loss_at(trial.params)
+        if fall > 0:
+            params, active, objective = trial.params, trial_active, objective - fall
+            design = functools.partial(model.design, params=params)
+            moments = data.rows.reduce(gram, operator.add, design)
+            column_norms = np.maximum(column_norms, np.sqrt(moments.diagonal()[:-1]))
+        history.append(objective)
+        if trial.stop == Stop.TIME_LIMIT:
+            continue
+        negligible = control.tolerance_or(_TOLERANCE) * objective
+        if predicted_fall <= negligible or length <= _SHORTEST_STEP:
+            stop = Stop.CONVERGED
+            break
+        ratio = fall / predicted_fall
+        if ratio > _GOOD_RATIO:
+            radius = max(radius, _GROWTH * length)
+        elif not ratio > _POOR_RATIO:
+            radius = length / _SHRINKAGE
+    return Solution(params, stop, len(history), history), active
+
+
+def _tangent_residuals(block: Block, model: Model, params: Floats, step: Floats) -> Block:
+    """The residuals that the tangent at `params` predicts after a step."""
+    tangent = tangent_rows(block, model, params, step[:, None])
+    return tangent._replace(y=tangent.y - tangent.x[:, 0])

@@ -1,0 +1,109 @@
+"""A piecewise-linear loss on a model's tangent at one point: a linear program, and its answer."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.data.quantiles import typical_size
+from fitd.models.model import tangent_rows
+from fitd.objectives.piecewise import PiecewiseLinear
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
+from fitd.problem.frame import Frame
+from fitd.runtime.arrays import TINY, Floats, lengths
+from fitd.solvers.lp.piecewise import Piecewise
+from fitd.solvers.lp.working_set import Solver
+from fitd.solvers.solution import Control, Solution
+
+#: A coordinate within this share of the step's size from a bound or from zero is put exactly there.
+#: A vertex is exact to rounding; with a ridge there is none, and the interior point stops short.
+_VERTEX_ERROR, _INTERIOR_ERROR = 1e-12, 1e-9
+#: The same for the rounding of the coordinate itself.
+_COORDINATE_ERROR = 1e-14
+#: Enough rows to tell the residuals' order of magnitude.
+_SAMPLE_ROWS = 50
+
+
+class Step(NamedTuple):
+    solution: Solution
+    active: ActiveSet
+    #: The longest move of a coordinate, which is about how far it moves the fit.
+    length: float
+
+
+class Subproblem(NamedTuple):
+    """In coordinates whose columns have a mean square of 1. Params move along `directions`."""
+
+    problem: Problem
+    directions: Floats
+    #: If the coordinates are a frame's movable ones, scaled: that frame, and the scales.
+    frame: Frame | None = None
+    scales: Floats = np.empty(0)
+
+    @classmethod
+    def in_frame(cls, problem: Problem, frame: Frame, design: Floats) -> "Subproblem":
+        """`design` is any matrix whose columns are as long as the Jacobian's."""
+        directions = frame.directions[:, frame.movable]
+        norms = lengths((design @ directions).T)
+        visible = norms > np.maximum(frame.rounding[frame.movable], math.sqrt(TINY))
+        scales = np.where(visible, math.sqrt(problem.data.survey.weight) / norms, 1.0)
+        return cls(problem, directions * scales, frame, scales)
+
+    @property
+    def loss(self) -> PiecewiseLinear:
+        loss = self.problem.spec.loss
+        assert isinstance(loss, PiecewiseLinear)
+        return loss
+
+    def solve(self, params: Floats, radius: float, solver: Solver, control: Control) -> Step:
+        """The best params within the radius."""
+        data, model, frame = self.problem.data, self.problem.model, self.frame
+        rows = self.loss.weigh(data, data.rows).derive(tangent_rows, model, params, self.directions)
+        if frame is None:
+            extra = Piecewise.empty(self.directions.shape[1])
+        else:
+            extra = self._constraint_terms(frame, model.scaled(params), radius)
+        found = self.loss.minimise(rows, extra, solver, control)
+        step, length = found.params, float(np.abs(found.params).max())
+        found = found._replace(history=np.multiply(found.history, self.loss.multiple))
+        if frame is None:
+            moved = model.moved(params, self.directions @ step)
+            return Step(found._replace(params=moved), {}, length)
+
+        origin = frame.origin(model.scaled(params))[frame.movable]
+        size = length + min(radius, typical_size(rows.sample(_SAMPLE_ROWS).y))
+        error = (_INTERIOR_ERROR if len(frame.ridge) else _VERTEX_ERROR) * size * self.scales
+        error += _COORDINATE_ERROR * abs(origin)
+        point = origin + step * self.scales
+        for kink in (np.where(frame.lasso > 0, 0.0, np.nan), frame.lower, frame.upper):
+            own = kink[frame.movable]
+            point = np.where(np.abs(point - own) <= error, own, point)
+        coordinates = np.clip(frame.expand(point), frame.lower, frame.upper)
+        moved = frame.move(model, params, coordinates)
+        return Step(found._replace(params=moved), frame.active_set(coordinates), length)
+
+    def _constraint_terms(self, frame: Frame, scaled: Floats, radius: float) -> Piecewise:
+        """The ridge, and rows for the bounds, the radius and the lasso."""
+        movable, scales, count = frame.movable, self.scales, self.problem.data.rows.count
+        origin = frame.origin(scaled)[movable]
+        lasso = frame.lasso[movable] * scales / self.loss.multiple
+        no_rows = np.zeros((0, len(scaled) + 1))
+        ridge_rows = frame.with_ridge(no_rows, scaled) / math.sqrt(self.loss.multiple)
+        ridge, ridge_target = ridge_rows[:, :-1][:, movable] * scales, ridge_rows[:, -1]
+        lower = np.maximum((frame.lower[movable] - origin) / scales, -radius)
+        upper = np.minimum((frame.upper[movable] - origin) / scales, radius)
+        # An exact penalty: no slope of the rest can exceed this, so such a row is a hard bound.
+        steep = (
+            4 * count + 2 * lasso + 4 * lengths(ridge.T) * (np.linalg.norm(ridge_target) + count)
+        )
+        zero, identity = np.zeros(len(scales)), np.eye(len(scales))
+        terms = Piecewise.empty(len(scales))
+        for target, above, below in (
+            (lower, steep, zero),
+            (upper, zero, steep),
+            (-origin / scales, lasso, lasso),
+        ):
+            used = np.isfinite(target) & (above + below > 0)
+            terms = terms.with_rows(identity[:, used], target[used], above[used], below[used])
+        return terms._replace(ridge=ridge, ridge_target=ridge_target)

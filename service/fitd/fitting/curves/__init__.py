@@ -1,1 +1,0 @@
-"""Named curves and formulas."""

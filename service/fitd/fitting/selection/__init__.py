@@ -1,1 +1,0 @@
-"""Choosing λ and the degree by cross-validation."""

@@ -1,0 +1,133 @@
+"""The covariance of an estimate. Each estimator suits some losses, and this is the one table."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.inference.sandwich import kernel_sandwich
+from fitd.inference.student import NO_FREEDOM
+from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.loss import Loss
+from fitd.objectives.m_estimators import MEstimator, residual_sizes
+from fitd.objectives.piecewise import Quantile
+from fitd.problem.estimate import Estimate
+from fitd.problem.information import standard_errors
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
+
+
+class Covariance(Record, frozen=True):
+    #: K with K Kᵀ the covariance of the params, or `None` where there is none.
+    root: Floats | None
+    #: Of the caller's parameters, with NaN for one that has none.
+    standard_errors: list[float]
+    #: The standard deviation of a reading of weight 1, in scaled units, or NaN.
+    noise: float
+    #: Of Student's t for intervals. They are infinite where the noise is known.
+    degrees_of_freedom: float
+
+
+class CovarianceEstimator(ABC):
+    @abstractmethod
+    def covariance(self, estimate: Estimate) -> Covariance: ...
+
+
+class Classical(CovarianceEstimator):
+    """s² (JᵀWJ)⁻¹, where s² is Σ w r² over its degrees of freedom, or is known from `sigma`."""
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        noise, degrees_of_freedom = _noise(estimate)
+        information = estimate.information
+        if estimate.problem.spec.is_penalised or math.isnan(noise):
+            return _unknown(estimate, noise, degrees_of_freedom)
+        errors = [error * noise for error in information.unit_errors]
+        return Covariance(information.unit_root * noise, errors, noise, degrees_of_freedom)
+
+
+class Asymptotic(CovarianceEstimator):
+    """For M-estimates: κ² · Σ (s ψ)² / (n − p) / mean(ψ′)² · (JᵀWJ)⁻¹, as R's `summary.rlm`.
+
+    κ = 1 + (p/n) · var(ψ′) / mean(ψ′)² is Huber's (1981) correction for small samples.
+    """
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        data, information = estimate.problem.data, estimate.information
+        sizes = estimate.residual_rows().view(residual_sizes, data.weights.are_given)
+        sums = sizes.reduce(_psi_sums, operator.add, estimate.problem.spec.loss, estimate.scale)
+        count, rank = data.rows.count, information.rank
+        psi_squares, mean_slope, mean_square_slope = sums[0], sums[1] / count, sums[2] / count
+        kappa = 1 + rank * (mean_square_slope - mean_slope**2) / ((count - 1) * mean_slope**2)
+        factor = np.sqrt(psi_squares / (count - rank)) * kappa / mean_slope
+        root = information.unit_root * factor if mean_slope > 0 else None
+        return _from_root(estimate, root, estimate.scale)
+
+
+class Kernel(CovarianceEstimator):
+    """For quantiles: Powell's sandwich, with the residuals' density estimated by a kernel."""
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        if estimate.problem.spec.is_penalised:
+            return _unknown(estimate, *_noise(estimate))
+        data = estimate.problem.data
+        root, scale = kernel_sandwich(estimate)
+        # That scale is of w r, where the noise is of √w r.
+        return _from_root(estimate, root, scale / math.sqrt(data.survey.weight / data.rows.count))
+
+
+class Unknown(CovarianceEstimator):
+    """For a loss, such as the minimax, that a few rows decide."""
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        return _unknown(estimate, *_noise(estimate))
+
+
+#: Each loss takes the estimator of the first kind that it belongs to.
+_USUAL: dict[type, CovarianceEstimator] = {
+    SquaredError: Classical(),
+    MEstimator: Asymptotic(),
+    Quantile: Kernel(),
+    Loss: Unknown(),
+}
+
+
+def usual_estimator(loss: Loss) -> CovarianceEstimator:
+    return next(estimator for kind, estimator in _USUAL.items() if isinstance(loss, kind))
+
+
+def _noise(estimate: Estimate) -> tuple[float, float]:
+    """The noise as least squares has it, and its degrees of freedom."""
+    data, spare_rows = estimate.problem.data, estimate.degrees_of_freedom
+    if data.weights.are_absolute:
+        return data.y_scale / data.weights.root, math.inf
+    if not spare_rows > NO_FREEDOM:
+        return math.nan, float(spare_rows)
+    return math.sqrt(estimate.sums.weighted_squares / spare_rows), float(spare_rows)
+
+
+def _unknown(estimate: Estimate, noise: float, degrees_of_freedom: float) -> Covariance:
+    return Covariance(None, [math.nan] * len(estimate.values), noise, degrees_of_freedom)
+
+
+def _from_root(estimate: Estimate, root: Floats | None, robust_noise: float) -> Covariance:
+    """Outliers would swell Σ w r², so where the noise must be estimated, it is `robust_noise`."""
+    noise, degrees_of_freedom = _noise(estimate)
+    if NO_FREEDOM < degrees_of_freedom < math.inf:
+        noise = robust_noise
+    is_penalised = estimate.problem.spec.is_penalised
+    if root is None or is_penalised or math.isnan(noise) or not np.isfinite(root).all():
+        return _unknown(estimate, noise, degrees_of_freedom)
+    errors = standard_errors(estimate.problem.model, root)
+    for index, unit_error in enumerate(estimate.information.unit_errors):
+        if math.isnan(unit_error):
+            errors[index] = math.nan
+    return Covariance(root, errors, noise, degrees_of_freedom)
+
+
+def _psi_sums(sizes: Block, loss: MEstimator, scale: float) -> Floats:
+    """Σ (s ψ)², Σ ψ′ and Σ ψ′²."""
+    u = loss.relative(sizes.y, scale)
+    slope = loss.psi_slope(u)
+    return np.array([(sizes.y * loss.weight(u)) ** 2, slope, slope**2]) @ sizes.weights

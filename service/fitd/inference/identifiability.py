@@ -1,0 +1,184 @@
+"""Whether the data determine a curve's parameters, though its fit may look fine.
+
+A parameter that cannot be told from zero is not poorly determined for that alone. It is if its
+uncertainty would swing the curve far, or if the objective is not a parabola across that.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.estimation.curves.passes import Passes
+from fitd.formula.binding import Formula
+from fitd.formula.program import evaluate
+from fitd.formula.structure import structure_of
+from fitd.models.curves.model import CurveModel
+from fitd.models.model import linearised
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import TINY, Flags, Floats, lengths
+from fitd.runtime.errors import listed, quoted
+from fitd.solvers.solution import Stop
+
+#: Exact data do not pin down a parameter whose effect is at the level of the solver's tolerance, so
+#: the noise is taken to be at least this share of the curve's size.
+_NOISE_FLOOR = 1e-10
+#: Beyond this condition number a fit gets the closer look, whatever its errors are.
+_SUSPECT_CONDITION = 1e5
+#: An error over a value's size divided by this gives an interval about as wide as the value.
+_LOOSE = 4
+#: Terms this many times larger than y cancel: the fit is running off to infinity.
+_CANCELLING = 1e4
+#: The closer look takes a sample of this many rows, none heavier than this many typical ones.
+_SAMPLE_ROWS, _HEAVIEST_ROW = 2_000, 10
+#: The objective is irregular if it rises this many times more or less than its parabola.
+_IRREGULAR = 2
+#: Data that lie this many of their own spans from zero tie amplitudes to rates.
+_FAR_SPANS = 4
+#: A singular value of unit columns that is this small is rounding.
+_SINGULAR = 1e-13
+
+_FIX_ONE = "fix a parameter whose value you know"
+
+
+def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> str | None:
+    """The warning's message, if it is due. `noise` is that of the scaled residuals, or NaN."""
+    survey = estimate.problem.data.survey
+    low, high = survey.low[0], survey.high[0]
+    floor = _NOISE_FLOOR * _curve_size(estimate, model)
+    noise = noise if noise > floor else floor
+    if _is_suspect(estimate, model, noise) and (names := _undetermined(estimate, model, noise)):
+        message = (
+            f"The data barely constrain {listed(names)}. Measure over a wider range or more "
+            f"densely, {_FIX_ONE}, or choose a simpler model."
+        )
+        if not model.named and low > _FAR_SPANS * (high - low):
+            message += f" x is far from zero, so try (x - {low:.12g}) in its place."
+        return message
+    if not (model.named and model.named.midpoint):
+        return None
+    index = model.names.index(model.named.midpoint)
+    midpoint = estimate.values[index]
+    if index in estimate.active or low <= midpoint <= high:
+        return None
+    return (
+        f"{quoted(model.named.midpoint)} is {midpoint:.6g}, outside the data ({low:.6g} to "
+        f"{high:.6g}), so it rests on the curve's form alone. Measure on both sides of it, or "
+        f"{_FIX_ONE}."
+    )
+
+
+def _curve_size(estimate: Estimate, model: CurveModel) -> float:
+    """In scaled units. It is near 1, unless the largest y is an outlier that the curve ignores."""
+    if not estimate.problem.spec.loss.resists_outliers:
+        return 1.0
+    curve = model.at(estimate.problem.data.rows.sample(_SAMPLE_ROWS).x, estimate.params)
+    return min(float(np.abs(curve).max()) * model.y_scale, 1.0) or 1.0
+
+
+def _is_suspect(estimate: Estimate, model: CurveModel, noise: float) -> bool:
+    """A quick test, which most fits pass, of whether the closer look is needed."""
+    values, information = estimate.values, estimate.information
+    if estimate.solution.stop == Stop.STALLED or information.condition > _SUSPECT_CONDITION:
+        return True
+    # No standard error swings the curve by more than the noise times the condition number.
+    can_swing = noise * information.condition > math.sqrt(estimate.sums.variation)
+    tested, margin = (range(len(values)), _LOOSE) if can_swing else (model.formula.nonlinear, 1)
+    return any(information.unit_errors[k] * noise * margin > abs(values[k]) for k in tested)
+
+
+def _undetermined(estimate: Estimate, model: CurveModel, noise: float) -> list[str]:
+    """The names of the parameters that are poorly determined."""
+    problem, params, information = estimate.problem, estimate.params, estimate.information
+    data, formula = problem.data, model.formula
+    if formula.linear.all():
+        return []
+    errors = np.multiply(information.unit_errors, noise)
+    column_norms = lengths(information.design.T)
+    term_sizes = column_norms * np.abs(params)
+    poor = formula.linear & (term_sizes > _CANCELLING * math.sqrt(data.survey.weight))
+    if information.unidentified and not _is_redundant(formula):
+        poor[list(information.unidentified)] = True
+
+    sample, variation = data.rows.sample(_SAMPLE_ROWS), estimate.sums.variation
+    if data.weights.are_given:
+        # A row that pins the curve by its weight must not stand for all the others.
+        capped = data.rows.view(_with_capped_weights, _HEAVIEST_ROW * np.median(sample.weights))
+        factor, sums = Passes(problem, capped).measure(params)
+        column_norms, variation = lengths(factor[:, :-1].T), sums.variation
+    may_be_zero = errors > np.abs(params)
+    swings = (_LOOSE * errors > np.abs(params)) & (errors * column_norms > math.sqrt(variation))
+    # An amplitude or a phase refers to x = 0 or x = 1, so it swings whenever that is far away.
+    shaping = ~formula.linear
+    shaping[structure_of(formula).phases] = False
+    tested = shaping & (np.isfinite(errors) if swings.any() else may_be_zero)
+    if tested.any():
+        if not isinstance(problem.spec.loss, SquaredError):
+            # Outliers would sway the least squares of the test.
+            sample = sample._replace(y=model.at(sample.x, params))
+        irregular, unstable = _probe(estimate, model, sample, errors, tested)
+        poor |= (irregular & may_be_zero) | (swings & (shaping | unstable))
+    if estimate.solution.stop == Stop.STALLED and not poor.any():
+        poor |= shaping
+    poor[list(estimate.active)] = False
+    return [name for name, is_poor in zip(model.names, poor, strict=True) if is_poor]
+
+
+def _with_capped_weights(block: Block, most: float) -> Block:
+    return block._replace(weights=np.minimum(block.weights, most))
+
+
+def _probe(
+    estimate: Estimate, model: CurveModel, sample: Block, errors: Floats, tested: Flags
+) -> tuple[Flags, Flags]:
+    """Move each tested parameter by two standard errors each way, with the others following.
+
+    Gives those for which the objective does not rise as a parabola would; and the linear ones that
+    are then carried along, or that pass through infinity.
+    """
+    params, root = estimate.params, estimate.information.unit_root
+    solved = model.formula.linear & np.isfinite(errors)
+
+    def lowest_at(point: Floats) -> tuple[Floats, float]:
+        """The best linear parameters there, and Σ w r²."""
+        columns = linearised(sample, model, np.where(solved, 0.0, point))
+        if not np.isfinite(columns).all():
+            return params[solved] * math.nan, math.inf
+        design = columns[:-1][solved]
+        norms = lengths(design).clip(TINY)
+        best = np.linalg.lstsq(design.T / norms, columns[-1], rcond=None)[0] / norms
+        return best, float(((columns[-1] - best @ design) ** 2).sum())
+
+    jacobian, (centre, lowest) = model.design(sample, params)[:-1], lowest_at(params)
+    irregular, unstable = np.zeros((2, len(params)), bool)
+    for index in np.flatnonzero(tested):
+        step = 2 * errors[index] * (root @ root[index]) / (root[index] @ root[index])
+        (ahead, cost_ahead), (behind, cost_behind) = (
+            lowest_at(params + step),
+            lowest_at(params - step),
+        )
+        rise = ((cost_ahead + cost_behind) / 2 - lowest) / ((step @ jacobian) ** 2).sum()
+        irregular[index] = not 1 / _IRREGULAR < rise < _IRREGULAR
+        carried = ~(np.abs(ahead - behind) < 2 * errors[solved])
+        turns_back = (ahead - centre) * (centre - behind) < 0
+        unstable[solved] |= (carried & irregular[index]) | (turns_back & (ahead * behind <= 0))
+    return irregular, unstable
+
+
+@functools.lru_cache(256)
+def _is_redundant(formula: Formula) -> bool:
+    """Whether some parameters could not be told apart on any data, as in a*exp(b*(x-c)).
+
+    The Jacobian is then singular wherever it is taken, so a few random points near 1 show it.
+    """
+    random, size = np.random.default_rng(0), len(formula.names)
+    x = random.uniform(0.2, 3, (10 * size, len(formula.columns)))
+    for _ in range(5):
+        jacobian = evaluate(formula.program, x, random.uniform(0.2, 2, size), True)[:-1]
+        if np.isfinite(jacobian).all():
+            unit_columns = jacobian / lengths(jacobian)[:, None].clip(TINY)
+            if np.linalg.svd(unit_columns, compute_uv=False)[-1] > _SINGULAR:
+                return False
+    return True

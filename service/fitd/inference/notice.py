@@ -1,0 +1,17 @@
+"""A warning, as a reply gives it."""
+
+from typing_extensions import TypedDict
+
+from fitd.runtime.shapes import described
+
+
+@described
+class Notice(TypedDict):
+    """A reason to doubt the fit."""
+
+    code: str
+    """`rank_deficient`, `poorly_determined`, `no_degrees_of_freedom`, `constant_response`,
+    `coefficients_imprecise`, `unused_column`, `not_converged`, `at_bound`, `rows_dropped` or
+    `extrapolation`."""
+    message: str
+    """The parameter or column concerned, and the remedy."""

@@ -1,0 +1,47 @@
+"""The one step from estimates to fits. It takes many at once, and a single fit is a list of one."""
+
+import math
+from collections.abc import Sequence
+
+from fitd.inference.covariance import usual_estimator
+from fitd.inference.fit import Fit
+from fitd.inference.parameters import wald_parameters
+from fitd.inference.statistics import statistics_of
+from fitd.inference.warnings import warnings_for
+from fitd.problem.estimate import Estimate
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError
+
+
+def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
+    """The fits of estimates that share their loss, and what is asked of them."""
+    for estimate in estimates:
+        _check_finite(estimate)
+    spec = estimates[0].problem.spec
+    estimator = usual_estimator(spec.loss)
+    covariances = [estimator.covariance(estimate) for estimate in estimates]
+    tables = wald_parameters(estimates, covariances)
+    fits = [
+        Fit(
+            estimate, covariance, table, statistics_of(estimate), warnings_for(estimate, covariance)
+        )
+        for estimate, covariance, table in zip(estimates, covariances, tables, strict=True)
+    ]
+    return [_with_predictions(fit, limits) for fit in fits] if spec.predict else fits
+
+
+def _check_finite(estimate: Estimate) -> None:
+    if not all(map(math.isfinite, estimate.values)):
+        raise FitError(
+            "A coefficient overflows a double. Use other units for x or y, measure x from a point "
+            "near the data, or lower the degree."
+        )
+
+
+def _with_predictions(fit: Fit, limits: Limits) -> Fit:
+    spec = fit.problem.spec
+    assert spec.predict is not None
+    predictions, warnings = fit.predictor().predict(
+        spec.predict, spec.confidence, limits, "predict"
+    )
+    return fit._replace(predictions=predictions, warnings=fit.warnings + warnings)

@@ -1,0 +1,146 @@
+"""The reasons to doubt a fit. Each rule gives its message, or `None` if it has nothing to say."""
+
+from collections.abc import Callable
+
+from fitd.estimation import methods
+from fitd.inference.covariance import Covariance
+from fitd.inference.identifiability import poorly_determined
+from fitd.inference.notice import Notice
+from fitd.models.curves.model import CurveModel
+from fitd.problem.estimate import Estimate
+from fitd.runtime.errors import listed
+from fitd.solvers.solution import Stop
+
+Rule = Callable[[Estimate, Covariance], str | None]
+
+
+def _not_converged(estimate: Estimate, _: Covariance) -> str | None:
+    problem, stop = estimate.problem, estimate.solution.stop
+    if stop <= Stop.CONVERGED:
+        return None
+    method = methods.BY_NAME[estimate.method]
+    stalled = "stopped making progress short of a minimum"
+    if stop == Stop.ITERATION_LIMIT:
+        event, remedy = "reached its limit of iterations", 'Raise "max_iterations"'
+    elif stop == Stop.TIME_LIMIT:
+        event = "ran out of time, so this is its best so far"
+        remedy = "Send less data, or choose a simpler model"
+    elif method.stall_remedy:
+        event, remedy = stalled, method.stall_remedy(problem)
+    else:
+        remedy = "The best fit may lie at infinity: bound or fix a parameter"
+        return f"{method.name} {stalled}. {remedy}."
+    if problem.spec.method.name not in (None, methods.automatic_method(problem).name):
+        remedy += ", or use auto"
+    return f"{method.name} {event}. {remedy}."
+
+
+def _is_stranded(estimate: Estimate) -> bool:
+    """Whether a slow method left a curve far from any minimum. Its slopes there, which may all be
+    zero, then say nothing of what the data can determine."""
+    return (
+        estimate.solution.stop > Stop.CONVERGED
+        and methods.BY_NAME[estimate.method].stall_remedy is not None
+        and not estimate.problem.model.is_linear
+    )
+
+
+def _rank_deficient(estimate: Estimate, _: Covariance) -> str | None:
+    unidentified = estimate.information.unidentified
+    if not unidentified or _is_stranded(estimate):
+        return None
+    names = listed(estimate.problem.model.names[k] for k in unidentified)
+    comfort = "Fitted values are still right. " if estimate.solution.stop <= Stop.CONVERGED else ""
+    return (
+        f"The data cannot tell apart {names}. {comfort}Remove or fix one of them, or send more "
+        "varied x."
+    )
+
+
+def _no_degrees_of_freedom(estimate: Estimate, _: Covariance) -> str | None:
+    data = estimate.problem.data
+    if estimate.degrees_of_freedom > 0 or data.weights.are_absolute:
+        return None
+    return (
+        f"The model has as many parameters as there are rows ({data.rows.count}), so errors and "
+        "intervals do not exist. Send more rows, or choose a simpler model."
+    )
+
+
+def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
+    if not estimate.problem.data.y_is_constant:
+        return None
+    return "Every y is the same, so R² does not exist. Check the column."
+
+
+def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
+    if not estimate.active:
+        return None
+    names, (lower, upper) = estimate.problem.model.names, estimate.problem.bounds()
+    pressed = [
+        names[k]
+        for k, value in sorted(estimate.active.items())
+        if lower[k] < upper[k] and value in (lower[k], upper[k])
+    ]
+    if not pressed:
+        return None
+    return (
+        f"The fit presses {listed(pressed)} against a bound, so it has no standard error. Widen "
+        "the bound if it is not a hard limit."
+    )
+
+
+def _rows_dropped(estimate: Estimate, _: Covariance) -> str | None:
+    count = estimate.problem.data.dropped
+    if not count:
+        return None
+    rows, were = ("rows", "were") if count > 1 else ("row", "was")
+    return f"{count} {rows} with a missing value {were} left out. Fill in the values to use them."
+
+
+def _unused_column(estimate: Estimate, _: Covariance) -> str | None:
+    model = estimate.problem.model
+    if not (isinstance(model, CurveModel) and model.formula.unused_columns):
+        return None
+    return (
+        f"The formula does not use {listed(model.formula.unused_columns)}. Check its spelling, or "
+        "leave the column out."
+    )
+
+
+def _poorly_determined(estimate: Estimate, covariance: Covariance) -> str | None:
+    model = estimate.problem.model
+    if not isinstance(model, CurveModel) or _is_stranded(estimate):
+        return None
+    return poorly_determined(estimate, model, covariance.noise)
+
+
+def _coefficients_imprecise(estimate: Estimate, _: Covariance) -> str | None:
+    if not estimate.problem.model.values_lose_curve(estimate.values):
+        return None
+    return (
+        f"The raw coefficients of {listed(estimate.problem.data.names, 5)} cancel or overflow, so "
+        "evaluating them loses the curve. Use `equation`, which is centred, or `predict`."
+    )
+
+
+#: By code, in the order in which a reply lists them.
+RULES: dict[str, Rule] = {
+    "not_converged": _not_converged,
+    "rank_deficient": _rank_deficient,
+    "no_degrees_of_freedom": _no_degrees_of_freedom,
+    "constant_response": _constant_response,
+    "at_bound": _at_bound,
+    "rows_dropped": _rows_dropped,
+    "unused_column": _unused_column,
+    "poorly_determined": _poorly_determined,
+    "coefficients_imprecise": _coefficients_imprecise,
+}
+
+
+def warnings_for(estimate: Estimate, covariance: Covariance) -> list[Notice]:
+    return [
+        {"code": code, "message": message}
+        for code, rule in RULES.items()
+        if (message := rule(estimate, covariance))
+    ]

@@ -1,0 +1,118 @@
+"""A formula as the model of one data set."""
+
+import functools
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.formula.binding import Formula, bind
+from fitd.formula.program import evaluate
+from fitd.formula.structure import has_free_power, is_periodic
+from fitd.formula.syntax import spell_name
+from fitd.models.curves.named import NamedCurve
+from fitd.models.model import Model
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
+
+
+class FormulaCurve(Record, frozen=True):
+    """A formula at its fitted values, with x measured from `x_origin`."""
+
+    formula: Formula
+    values: Floats
+    x_origin: float
+
+    @property
+    def is_periodic(self) -> bool:
+        return is_periodic(self.formula)
+
+    @property
+    def has_free_power(self) -> bool:
+        return has_free_power(self.formula)
+
+    def evaluate(self, x: Floats, with_jacobian: bool) -> tuple[Floats, Floats]:
+        outputs = evaluate(self.formula.program, x - self.x_origin, self.values, with_jacobian)
+        return outputs[-1], outputs[:-1]
+
+
+@functools.lru_cache(256)
+def _spelt(names: tuple[str, ...]) -> list[str]:
+    return [spell_name(name) for name in names]
+
+
+class CurveModel(Record, frozen=True):
+    """A `Model` whose params are the scaled parameters themselves."""
+
+    names: tuple[str, ...]
+    formula: Formula
+    named: NamedCurve | None
+    #: The caller's names of the columns. A named curve's formula calls its column x.
+    columns: tuple[str, ...]
+    y_scale: float
+    x_origin: float = 0.0
+    is_linear: bool = False
+    has_intercept: bool = False
+
+    @property
+    def positive(self) -> tuple[str, ...]:
+        return self.named.positive if self.named else ()
+
+    @property
+    def transform(self) -> Floats:
+        return np.eye(len(self.names))
+
+    @property
+    def exponents(self) -> tuple[int, ...]:
+        return self.formula.exponents
+
+    @property
+    def rounding(self) -> Floats:
+        return np.zeros(len(self.names))
+
+    def scaled(self, params: Floats) -> Floats:
+        return params
+
+    def moved(self, params: Floats, step: Floats) -> Floats:
+        return params + step
+
+    def shifted(self, x: Floats) -> Floats:
+        """x as the formula takes it."""
+        return x - self.x_origin if self.x_origin else x
+
+    def at(self, x: Floats, params: Floats) -> Floats:
+        """The curve at x (rows, columns), in the caller's units."""
+        return evaluate(self.formula.program, self.shifted(x), params, False)[0]
+
+    def residuals(self, block: Block, params: Floats) -> Floats:
+        return (block.y - self.at(block.x, params)) * self.y_scale
+
+    def design(self, block: Block, params: Floats) -> Floats:
+        columns = evaluate(self.formula.program, self.shifted(block.x), params, True)
+        columns[-1] = block.y / self.y_scale
+        columns *= np.sqrt(block.weights) * self.y_scale
+        return columns
+
+    def equation(self, params: Floats, values: list[float]) -> str:
+        columns = _spelt(self.columns)
+        if self.x_origin:
+            columns = [f"({columns[0]} {'+' if self.x_origin < 0 else '-'} {abs(self.x_origin)!r})"]
+        return self.formula.spell(columns, values)
+
+    def values_lose_curve(self, values: list[float]) -> bool:
+        return False
+
+    def fitted_curve(self, params: Floats) -> FormulaCurve:
+        # A column may be named like one of a named curve's parameters.
+        names = tuple(name + "_" * (name in self.columns) for name in self.names)
+        formula = self.formula
+        text = formula.written(_spelt(self.columns), names) if self.named else formula.text
+        values = np.ldexp(params, self.exponents)
+        return FormulaCurve(bind(text, self.columns, names), values, self.x_origin)
+
+    def curve_covariance_root(self, root: Floats) -> Floats:
+        return np.ldexp(root.T, self.exponents).T
+
+
+def as_curve(model: Model) -> CurveModel:
+    assert isinstance(model, CurveModel)
+    return model

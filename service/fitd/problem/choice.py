@@ -1,0 +1,49 @@
+"""The record of an automatic choice, as a reply gives it."""
+
+from typing import Annotated, Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from fitd.runtime.shapes import described
+
+
+class _Description:
+    """Describes a field that cannot have a docstring."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __get_pydantic_json_schema__(self, schema: Any, generate: Any) -> Any:
+        return {**generate(schema), "description": self.text}
+
+
+# "lambda" cannot be the name of a class's field.
+_Strength = TypedDict(
+    "_Strength", {"lambda": NotRequired[Annotated[float, _Description("The penalty's λ.")]]}
+)
+
+
+@described
+class Trial(_Strength):
+    """A candidate for an automatic choice."""
+
+    degree: NotRequired[int]
+    """The polynomial's degree."""
+    score: float | None
+    """The mean loss on rows that were left out. Lower is better."""
+
+
+@described
+class Selection(_Strength):
+    """What was chosen automatically."""
+
+    degree: NotRequired[int]
+    """The polynomial's degree."""
+    standardize: NotRequired[bool]
+    """Whether λ applies to the coefficients of unit-variance columns."""
+    l1_ratio: NotRequired[float]
+    """The elastic net's ρ in y's own units, which goes with this λ."""
+    criterion: str
+    """`leave_one_out` or `k_fold`."""
+    candidates: list[Trial]
+    """What was tried."""

@@ -1,0 +1,110 @@
+"""One fit as a method sees it: minimise loss + penalty over a model's params, within bounds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Rows
+from fitd.models.linear.polynomial import Polynomial
+from fitd.models.model import Model, with_residuals
+from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, constrain
+from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, listed, pointer_to, quoted
+from fitd.runtime.record import Record
+from fitd.solvers.solution import Control
+
+
+class Problem(Record, frozen=True):
+    spec: FitSpec
+    data: Observations
+    model: Model
+    constraints: Constraints | None
+    #: When to stop.
+    control: Control
+
+    @property
+    def free_parameters(self) -> int:
+        return len(self.model.names) - self.spec.fixed_count
+
+    def without_limits(self) -> "Problem":
+        """For a step on the way. The caller's limits are for the method that ends the fit."""
+        return self._replace(control=Control(self.control.deadline))
+
+    def with_model(self, model: Model) -> "Problem":
+        """With the same model in other coordinates."""
+        return self._replace(model=model, constraints=constrain(self.spec, self.data, model))
+
+    def bounds(self) -> Floats:
+        """[lower, upper] of the scaled parameters."""
+        constraints = self.constraints or Constraints.none(len(self.model.names))
+        return np.array([constraints.lower, constraints.upper])
+
+    def residual_rows(self, params: Floats) -> Rows:
+        """Rows whose y are the residuals, worked out anew in each pass."""
+        return self.data.rows.view(with_residuals, self.model, params)
+
+    def loss_at(self, params: Floats) -> float:
+        """The loss by which fits are compared, in scaled units."""
+        return self.spec.loss.yardstick.total(self.data, self.residual_rows(params))
+
+    def penalty_at(self, params: Floats, active: ActiveSet) -> float:
+        if self.constraints is None:
+            return 0.0
+        scaled = self.model.scaled(params).copy()
+        scaled[list(active)] = list(active.values())
+        return self.constraints.penalty(scaled)
+
+    def values_at(self, params: Floats, active: ActiveSet) -> list[float]:
+        """The caller's parameters, with the active ones exactly in their places."""
+        scaled = self.model.scaled(params)
+        if self.constraints is not None:
+            scaled = np.clip(scaled, self.constraints.lower, self.constraints.upper)
+            scaled[list(active)] = list(active.values())
+        return in_callers_units(scaled.tolist(), self.model.exponents)
+
+
+def pose(spec: FitSpec, data: Observations, budget: Budget) -> Problem:
+    """The problem of fitting a settled model to these data."""
+    model = spec.model.build(data, budget.limits)
+    if spec.is_penalised and isinstance(model, Polynomial):
+        check_raw_powers(spec, data, model.degree)
+    _check_names(spec, model)
+    _check_enough_rows(spec, data.rows.count, len(model.names))
+    method, keep_history = spec.method, "history" in spec.include
+    control = Control(budget.deadline, method.max_iterations, method.tolerance, keep_history)
+    return Problem(spec, data, model, constrain(spec, data, model), control)
+
+
+def in_callers_units(scaled: list[float], exponents: Sequence[int]) -> list[float]:
+    """scaled · 2**exponents, which is infinite where it overflows."""
+    try:
+        return list(map(math.ldexp, scaled, exponents))
+    except OverflowError:
+        return np.ldexp(scaled, exponents).tolist()
+
+
+def _check_names(spec: FitSpec, model: Model) -> None:
+    for name in spec.parameters:
+        if name not in model.names:
+            raise FitError(
+                f"parameters has {quoted(name)}, which the model has not. Its parameters are "
+                f"{listed(model.names)}.",
+                pointer_to("parameters", name),
+                "unknown parameter",
+            )
+
+
+def _check_enough_rows(spec: FitSpec, rows: int, parameters: int) -> None:
+    free = parameters - spec.fixed_count
+    if rows < free and not spec.is_penalised:
+        raise FitError(
+            f"The model has {free} parameters to fit, but there {'is' if rows == 1 else 'are'} "
+            f"only {rows} usable row{'' if rows == 1 else 's'}. Send more rows, choose a simpler "
+            'model, or add a "penalty".',
+            "/y",
+            "fewer rows than parameters",
+        )

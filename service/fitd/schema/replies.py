@@ -1,0 +1,107 @@
+"""A `Fit` as the reply that the caller gets."""
+
+from typing import Literal, NotRequired, cast
+
+from typing_extensions import TypedDict
+
+from fitd.inference.diagnostics import Diagnostics
+from fitd.inference.fit import Fit
+from fitd.inference.notice import Notice
+from fitd.inference.parameters import Parameter
+from fitd.inference.predictor import Predictions
+from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
+from fitd.problem.choice import Selection
+from fitd.runtime.shapes import Table, Values, described
+from fitd.schema.stored import FittedModel, store
+from fitd.solvers.solution import Stop
+
+StopReason = Literal["solved", "converged", "iteration_limit", "time_limit", "stalled"]
+_STOP_REASONS = {stop: cast(StopReason, stop.name.lower()) for stop in Stop}
+
+
+@described
+class FitReply(TypedDict):
+    """A fit. A value that does not exist is null."""
+
+    coefficients: list[float]
+    """The parameters' values, in the model's order."""
+    residual_norms: ResidualNorms
+    """The sizes of y − model."""
+    iterations: int
+    """0 for a direct method."""
+    converged: bool
+    """Whether the minimum was reached."""
+    stop_reason: StopReason
+    """Why the method stopped."""
+    method: str
+    """The method that ran."""
+    objective: float | None
+    """Loss plus penalty at the fit."""
+    equation: str
+    """The fitted curve in the formula syntax."""
+    parameters: dict[str, Parameter]
+    """By name, in the order of `coefficients`."""
+    statistics: Statistics
+    """How well the model fits."""
+    warnings: list[Notice]
+    """Reasons to doubt the fit. An ordinary one has none."""
+    x_origin: NotRequired[float]
+    """The value from which x is measured, where the curve would overflow from zero."""
+    selection: NotRequired[Selection]
+    """What was chosen automatically. Sending it back gives the same fit."""
+    predictions: NotRequired[Predictions]
+    """The answer to `predict`."""
+    fitted: NotRequired[Values]
+    """The curve at each row sent; null for a row that was dropped."""
+    residuals: NotRequired[Values]
+    """y − model at each row sent; null for a row that was dropped."""
+    covariance: NotRequired[Table]
+    """Of the parameters, in the order of `coefficients`."""
+    diagnostics: NotRequired[Diagnostics]
+    """Each row's influence."""
+    history: NotRequired[Values]
+    """The objective by iteration, thinned to 1,000 entries."""
+    fitted_model: NotRequired[FittedModel]
+    """Store this to use the fit later at `/v1/predict`."""
+
+
+def fit_reply(fit: Fit) -> FitReply:
+    """With the extras that the fit's spec asks for."""
+    estimate, solution, model = fit.estimate, fit.estimate.solution, fit.estimate.problem.model
+    reply: FitReply = {
+        "coefficients": estimate.values,
+        "residual_norms": residual_norms(estimate),
+        "iterations": solution.iterations,
+        "converged": solution.stop <= Stop.CONVERGED,
+        "stop_reason": _STOP_REASONS[solution.stop],
+        "method": estimate.method,
+        "objective": fit.objective(),
+        "equation": model.equation(solution.params, estimate.values),
+        "parameters": fit.parameters,
+        "statistics": fit.statistics,
+        "warnings": fit.warnings,
+    }
+    if model.x_origin:
+        reply["x_origin"] = model.x_origin
+    if estimate.selection is not None:
+        reply["selection"] = estimate.selection
+    if fit.predictions is not None:
+        reply["predictions"] = fit.predictions
+    if estimate.problem.spec.include:
+        _add_extras(reply, fit, estimate.problem.spec.include)
+    return reply
+
+
+def _add_extras(reply: FitReply, fit: Fit, include: frozenset[str]) -> None:
+    if "fitted" in include:
+        reply["fitted"] = fit.fitted()
+    if "residuals" in include:
+        reply["residuals"] = fit.residuals()
+    if "diagnostics" in include:
+        reply["diagnostics"] = fit.diagnostics()
+    if "covariance" in include:
+        reply["covariance"] = fit.covariance_matrix()
+    if "history" in include:
+        reply["history"] = fit.history()
+    if "fitted_model" in include:
+        reply["fitted_model"] = store(fit.predictor())

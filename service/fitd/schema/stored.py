@@ -1,0 +1,186 @@
+"""The `fitted_model` that callers store: a `Predictor` as JSON, and back."""
+
+import math
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from fitd.formula.binding import bind
+from fitd.inference.predictor import Predictor
+from fitd.inference.student import NO_FREEDOM
+from fitd.models.curves.model import FormulaCurve
+from fitd.models.linear.polynomial import PolynomialCurve
+from fitd.models.model import FittedCurve, check_size
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Limits
+from fitd.runtime.errors import FitError, pointer_to
+from fitd.runtime.shapes import described
+
+Shape = TypeVar("Shape")
+
+#: A named curve is stored with its column's name in place of x, at most this many times over.
+_NAMES_IN_CURVE = 6
+
+
+def _stored(shape: Shape) -> Shape:
+    """Describes what callers send back, which is validated like any other input."""
+    return described(shape, strict=True, allow_inf_nan=False, extra="forbid")
+
+
+class _FailFast:
+    """Stops the validation of a list at its first bad item, since a caller can make it long."""
+
+    def __get_pydantic_core_schema__(self, source: Any, generate: Any) -> Any:
+        return {**generate(source), "fail_fast": True}
+
+
+_Items = Annotated[list[Shape], _FailFast()]
+
+
+@_stored
+class Term(TypedDict):
+    """A polynomial's term: terms[parent] · (x[column] · scale − shift)."""
+
+    parent: int
+    """An earlier term, or −1 for none."""
+    column: int
+    """A column's index, or −1 for the constant term."""
+    scale: float
+    """Multiplies the column."""
+    shift: float
+    """Is taken from the scaled column."""
+
+
+@_stored
+class StoredColumn(TypedDict):
+    """A column that the model was fitted on."""
+
+    name: str
+    """Its name."""
+    min: float
+    """Its smallest value in the data."""
+    max: float
+    """Its largest value in the data."""
+
+
+@_stored
+class FittedModel(TypedDict):
+    """All that is needed to use a fit later. Store it as it is."""
+
+    format_version: Literal[1]
+    """Later releases read every earlier version."""
+    columns: _Items[StoredColumn]
+    """The columns of `x`."""
+    terms: NotRequired[_Items[Term]]
+    """The terms of a linear or polynomial model, in centred and scaled form."""
+    formula: NotRequired[str]
+    """The formula of a curve."""
+    parameters: NotRequired[_Items[str]]
+    """The formula's parameters, in the order of `values`."""
+    x_origin: NotRequired[float]
+    """What is taken from x before the formula is evaluated."""
+    values: _Items[float]
+    """The coefficients of `terms`, or the values of `parameters`."""
+    covariance_root: _Items[_Items[float]] | None
+    """A matrix K for which K Kᵀ is the covariance of `values`."""
+    noise: float | None
+    """The standard deviation of a reading of weight 1."""
+    degrees_of_freedom: float | None
+    """Of Student's t for intervals. Null means the normal distribution."""
+    weighting: Literal["none", "weights", "sigma"]
+    """How the fit was weighted."""
+    confidence: float
+    """The level of the fit's intervals."""
+
+
+def store(predictor: Predictor) -> FittedModel:
+    curve, root, degrees = predictor.fitted, predictor.root, predictor.degrees_of_freedom
+    ranges = zip(predictor.names, predictor.low, predictor.high, strict=True)
+    stored: FittedModel = {
+        "format_version": 1,
+        "columns": [{"name": name, "min": low, "max": high} for name, low, high in ranges],
+        "values": curve.values.tolist(),
+        "covariance_root": None if root is None else root.tolist(),
+        "noise": predictor.noise,
+        "degrees_of_freedom": degrees if NO_FREEDOM < degrees < math.inf else None,
+        "weighting": predictor.weighting,
+        "confidence": predictor.confidence,
+    }
+    match curve:
+        case PolynomialCurve(links, affine):
+            stored["terms"] = [
+                {"parent": parent, "column": column, "scale": scale, "shift": shift}
+                for (parent, column), (scale, shift) in zip(
+                    links.tolist(), affine.tolist(), strict=True
+                )
+            ]
+        case FormulaCurve(formula, _, x_origin):
+            stored["formula"], stored["parameters"] = formula.text, list(formula.names)
+            stored["x_origin"] = x_origin
+    return stored
+
+
+def restore(stored: FittedModel, limits: Limits) -> Predictor:
+    """The predictor in a stored model, whose types have been validated."""
+    columns, root = stored["columns"], stored["covariance_root"]
+    check_size(max(len(stored["values"]), len(columns)), 0, limits)
+    _check(stored)
+    names = tuple(column["name"] for column in columns)
+    return Predictor(
+        _curve(stored, names, np.array(stored["values"], np.float64), limits),
+        names,
+        [column["min"] for column in columns],
+        [column["max"] for column in columns],
+        None if root is None else np.array(root, np.float64),
+        stored["noise"],
+        float(stored["degrees_of_freedom"] or math.inf),
+        stored["weighting"],
+        stored["confidence"],
+    )
+
+
+def _curve(
+    stored: FittedModel, names: tuple[str, ...], values: Floats, limits: Limits
+) -> FittedCurve:
+    if "terms" in stored:
+        links = np.array([(term["parent"], term["column"]) for term in stored["terms"]], np.int64)
+        affine = np.array([(term["scale"], term["shift"]) for term in stored["terms"]], np.float64)
+        return PolynomialCurve(links, affine, values)
+    if len(stored["formula"]) > limits.max_formula_length + _NAMES_IN_CURVE * len(names[0]):
+        raise _damaged("formula", "is too long")
+    try:
+        formula = bind(stored["formula"], names, tuple(stored["parameters"]))
+    except FitError as error:
+        raise _damaged("formula", f"cannot be read: {error.detail.rstrip('.')}") from None
+    return FormulaCurve(formula, values, stored.get("x_origin", 0.0))
+
+
+def _damaged(key: str, fault: str) -> FitError:
+    detail = f"fitted_model.{key} {fault}. Send the fitted_model just as a fit gave it."
+    return FitError(detail, pointer_to("fitted_model", key), fault)
+
+
+def _check(stored: FittedModel) -> None:
+    """What the schema cannot say of a stored model."""
+    columns, size, root = stored["columns"], len(stored["values"]), stored["covariance_root"]
+    if not columns or len({column["name"] for column in columns}) < len(columns):
+        raise _damaged("columns", "is empty or repeats a name")
+    if any(column["min"] > column["max"] for column in columns):
+        raise _damaged("columns", "has a min above its max")
+    if ("terms" in stored) == ("formula" in stored):
+        raise _damaged("terms", "or formula is needed, but not both")
+    if not size or size != len(stored.get("terms", stored.get("parameters", ()))):
+        raise _damaged("values", "does not match the terms or parameters")
+    for index, term in enumerate(stored.get("terms", ())):
+        if not (-1 <= term["parent"] < index and -1 <= term["column"] < len(columns)):
+            raise _damaged("terms", "refers to a later term or to no column")
+    widths = {len(row) for row in root or ()}
+    if root is not None and (len(root) != size or len(widths) > 1 or max(widths) > size):
+        raise _damaged("covariance_root", "has the wrong shape")
+    if (stored["noise"] or 0) < 0:
+        raise _damaged("noise", "is negative")
+    if stored["degrees_of_freedom"] is not None and stored["degrees_of_freedom"] <= NO_FREEDOM:
+        raise _damaged("degrees_of_freedom", "is not above 1e-9")
+    if not 0 < stored["confidence"] < 1:
+        raise _damaged("confidence", "is not between 0 and 1")

@@ -1,0 +1,1 @@
+"""Automatic choices, such as λ and the degree, by cross-validation."""

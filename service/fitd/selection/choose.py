@@ -1,0 +1,22 @@
+"""The table of automatic choices, by the kind of model."""
+
+from collections.abc import Callable
+
+from fitd.data.observations import Observations
+from fitd.models.curves.spec import CurveSpec
+from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.problem.estimate import Estimate
+from fitd.problem.spec import FitSpec
+from fitd.runtime.budget import Budget
+from fitd.selection import curves, polynomials
+
+_CHOOSERS: dict[type, Callable[[FitSpec, Observations, Budget], Estimate]] = {
+    PolynomialSpec: polynomials.choose,
+    CurveSpec: curves.choose,
+}
+
+
+def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
+    """Settle what the spec leaves open, and give the estimate with that choice."""
+    chooser = next(own for kind, own in _CHOOSERS.items() if isinstance(spec.model, kind))
+    return chooser(spec, data, budget)

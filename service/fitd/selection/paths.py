@@ -1,0 +1,136 @@
+"""Cross-validation of a linear model by folds, each reduced once and then solved for every λ."""
+
+import operator
+
+import numpy as np
+
+from fitd.data.rows import Block, Rows
+from fitd.estimation import irls, methods
+from fitd.models.factoring import is_well_conditioned
+from fitd.models.linear.model import as_linear
+from fitd.objectives.m_estimators import MEstimator
+from fitd.problem.definition import Problem
+from fitd.problem.frame import Frame
+from fitd.runtime.arrays import Floats
+from fitd.runtime.threads import parallel_map
+from fitd.selection.folds import Folds
+from fitd.selection.grids import Scores, best_of, scored, search_path
+from fitd.selection.refits import trial
+from fitd.solvers.linalg import factors
+from fitd.solvers.linear.coordinate_descent import follow_path
+
+#: With this many terms, the solves outweigh the Python between them, so threads can share them.
+_WORTH_SHARING = 30
+#: A λ, and a scaled lasso weight, that hold every coefficient at zero.
+_OVERWHELMING_STRENGTH, _OVERWHELMING_LASSO = 1e300, 1e100
+#: How often a robust fit's weights are found anew while λ is sought.
+_REWEIGHTINGS = 3
+#: How far a path of λ may fall: until the lasso's slope is lost in the rounding of the data's.
+_LASSO_DECADES = 15
+
+
+def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
+    return np.array([factors.gram(part, columns) for part in folds.split(block)])
+
+
+def _fold_triangles(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
+    """The block's factor without each fold."""
+    own = [factors.block_factor(part, columns) for part in folds.split(block)]
+    width = own[0].shape[1]
+    found = np.zeros((len(own), min(len(block.y), width), width))
+    for k, factor in enumerate(found):
+        others = factors.triangle(np.vstack(own[:k] + own[k + 1 :]))
+        factor[: len(others)] = others
+    return found
+
+
+def fold_factors(problem: Problem, rows: Rows, folds: Folds) -> list[Floats]:
+    """For each fold, the factor of the other rows."""
+    model = as_linear(problem.model)
+    if rows.count > 2 * len(model.names):
+        grams = rows.reduce(_fold_grams, operator.add, folds, model.columns_at_origin)
+        found = [factors.cholesky(rest) for rest in grams.sum(axis=0) - grams]
+        if all(is_well_conditioned(model, rows.count, factor) for factor in found):
+            return found
+    return list(rows.reduce(_fold_triangles, factors.merge_factors, folds, model.columns_at_origin))
+
+
+class Paths:
+    """Each fold's least squares, within bounds and under a penalty, as λ falls.
+
+    `rows` are the problem's, or reweighted. Each solve starts from the one before.
+    """
+
+    def __init__(self, problem: Problem, sizes: Floats, rows: Rows) -> None:
+        self.problem, self.sizes, self.folds = problem, sizes, Folds.of(problem)
+        self.model = model = as_linear(problem.model)
+        self.frame = Frame.build(model, trial(problem, 0.0, sizes).constraints, sizes > 0)
+        self.origin = model.scaled(model.origin())
+        self.systems = [
+            self.frame.reduce(factor, self.origin)
+            for factor in fold_factors(problem, rows, self.folds)
+        ]
+        start = np.clip(0.0, self.systems[0].lower, self.systems[0].upper)
+        self.starts = [start] * self.folds.number
+
+    def score(self, strengths: Floats) -> Floats:
+        """A `Scorer`."""
+        frame, first = self.frame, float(strengths[0])
+        constraints = trial(self.problem, first * self.folds.share, self.sizes).constraints
+        constraints = constraints or frame.constraints
+        ridge, lasso = (
+            self._by_coordinate(constraints.ridge),
+            self._by_coordinate(constraints.lasso),
+        )
+        paths = self._follow(np.multiply.outer(strengths / (first or 1.0), [lasso, ridge**2]))
+        fixed = frame.expand(np.zeros(len(lasso))) - frame.origin(self.origin)
+        changes = paths @ frame.directions[:, frame.movable].T + frame.directions @ fixed
+        return self.folds.scores(self.problem, self.model.columns_at_origin, changes)
+
+    def largest_strength(self) -> float:
+        """The λ at which the lasso holds every coefficient at zero: the steepest slope there."""
+        spec, sizes = self.problem.spec, self._by_coordinate(self.sizes)
+        at_zero = self._follow(np.array([[_OVERWHELMING_LASSO * (sizes > 0), 0 * sizes]]))[:, 0]
+        # Each row is in all the folds' systems but one.
+        half_gradient = sum(
+            system.residual(params) @ system.design
+            for system, params in zip(self.systems, at_zero, strict=True)
+        )
+        root_unit = spec.loss.root_unit(self.problem.data)
+        slopes = 2 * np.abs(half_gradient) / (sizes / root_unit)
+        steepest = float(slopes[sizes > 0].max(initial=0.0))
+        return steepest * root_unit / (spec.l1_ratio or 1.0) / (self.folds.number - 1) or 1.0
+
+    def _by_coordinate(self, values: Floats) -> Floats:
+        return self.frame.origin(values)[self.frame.movable]
+
+    def _follow(self, penalties: Floats) -> Floats:
+        """The coordinates (folds, penalties, coordinates), for each [lasso, ridge²]."""
+
+        def one(k: int) -> Floats:
+            return follow_path(self.systems[k], penalties, self.starts[k], self.problem.control)
+
+        each = parallel_map if len(self.sizes) >= _WORTH_SHARING else map
+        paths = np.array(list(each(one, range(self.folds.number))))
+        self.starts = list(paths[:, -1])
+        return paths
+
+
+def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores:
+    """Of the given λ, or along the path. A robust fit's weights are held at those of the fit with
+    the λ that is best so far, which starts from the largest."""
+    is_robust, strength = isinstance(problem.spec.loss, MEstimator), given or _OVERWHELMING_STRENGTH
+    # A ridge weighs the coefficients' squares, so it lets go of them over twice the decades.
+    decades = _LASSO_DECADES if problem.spec.l1_ratio == 1 else 2 * _LASSO_DECADES
+    for _ in range(_REWEIGHTINGS if is_robust else 1):
+        rows = problem.data.rows
+        if is_robust:
+            rows = irls.weighted_rows(methods.solve(trial(problem, strength, sizes)))
+        paths = Paths(problem, sizes, rows)
+        if given:
+            return scored(paths.score, np.array([given]))
+        scores = search_path(paths.score, paths.largest_strength(), decades)
+        before, strength = strength, best_of(scores)
+        if before / 2 < strength < before * 2:
+            break
+    return scores

@@ -1,0 +1,161 @@
+"""Choosing a polynomial's degree, its λ, or both."""
+
+import math
+import operator
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Block
+from fitd.estimation import methods
+from fitd.estimation.linear.inner import least_squares_start
+from fitd.estimation.piecewise import LinearProgramming
+from fitd.models.linear.model import as_linear
+from fitd.models.linear.polynomial import DEFAULT_MAX_DEGREE, PolynomialSpec
+from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.piecewise import PiecewiseLinear
+from fitd.problem.constraints import constrain, penalty_sizes
+from fitd.problem.definition import Problem, pose
+from fitd.problem.estimate import Estimate
+from fitd.problem.frame import Frame
+from fitd.problem.information import invert_free
+from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import Floats
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.selection import grids, paths, refits
+from fitd.selection.candidates import Candidate, best_candidate, candidates_from, selection_of
+from fitd.selection.folds import Folds, leaves_one_out
+from fitd.selection.ridge import ridge_scorer
+from fitd.solvers.solution import Control, Solution
+
+#: How many degrees past the best are tried: with several columns, where the terms multiply; and
+#: where each score takes many fits. Otherwise all are.
+_PATIENCE_WITH_COLUMNS, _PATIENCE_WITH_REFITS = 2, 4
+
+
+def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
+    """The fit whose degree and λ best predict rows that are left out."""
+    model, penalty = spec.model, spec.penalty
+    assert isinstance(model, PolynomialSpec)
+    l1_ratio = None
+    if penalty and spec.chooses_strength and 0 < penalty.l1_ratio < 1:
+        l1_ratio = _ratio_in_callers_units(penalty.l1_ratio, data)
+        spec = spec._replace(penalty=penalty._replace(l1_ratio=l1_ratio))
+    standardize = spec.chooses_strength
+    if penalty and penalty.standardize is not None:
+        standardize = penalty.standardize
+    top = model.max_degree or min(DEFAULT_MAX_DEGREE, budget.limits.max_degree)
+    patience = _patience(spec, data, top)
+
+    posed: dict[int | None, tuple[Problem, Floats]] = {}
+    candidates: list[Candidate] = []
+    refusals: list[FitError] = []
+    best = None
+    for degree in range(1, top + 1) if model.degree is None else [None]:
+        try:
+            own = spec if degree is None else spec._replace(model=model.of_degree(degree))
+            problem = pose(own, data, budget)
+            sizes = penalty_sizes(spec, data, problem.model, standardize) * spec.is_penalised
+            candidates += candidates_from(_scores(problem, sizes), degree)
+            posed[degree] = problem, sizes
+            best = best_candidate(problem, candidates)
+        except OutOfTimeError:
+            raise
+        except FitError as error:
+            # A low degree may lack a parameter that is named, and a high one may be too large.
+            refusals.append(error)
+        if degree and best and best.degree and best.degree <= degree - patience:
+            break
+    if best is None:
+        raise refusals[0]
+
+    problem, sizes = posed[best.degree]
+    selection = selection_of(problem, candidates, best, standardize)
+    if l1_ratio is not None:
+        selection["l1_ratio"] = l1_ratio
+    chosen = problem.spec.with_strength(best.strength)
+    problem = problem._replace(
+        spec=chosen, constraints=constrain(chosen, data, problem.model, sizes)
+    )
+    return methods.solve(problem)._replace(selection=selection)
+
+
+def _variation(block: Block, mean: float, scale: float) -> float:
+    return float(block.weights @ (block.y * scale - mean * scale) ** 2)
+
+
+def _ratio_in_callers_units(ratio: float, data: Observations) -> float:
+    """The l1_ratio that mixes the penalties on y as `ratio` does on y of unit variance.
+
+    Σ|β| grows with y's units and Σβ² with their square, so no λ can make up for a change of units.
+    As glmnet does, the ridge is divided by y's standard deviation s: ρ becomes ρ s / (ρ s + 1 − ρ).
+    """
+    variation = data.rows.reduce(_variation, operator.add, data.survey.y_mean, data.y_scale)
+    lasso = ratio * math.sqrt(variation / data.survey.weight) / data.y_scale
+    return lasso / (lasso + (1 - ratio)) if lasso else ratio
+
+
+def _patience(spec: FitSpec, data: Observations, top: int) -> int:
+    if len(data.names) > 1:
+        return _PATIENCE_WITH_COLUMNS
+    if spec.chooses_strength and not isinstance(spec.loss, SquaredError):
+        return _PATIENCE_WITH_REFITS
+    return top
+
+
+def _scores(problem: Problem, sizes: Floats) -> grids.Scores:
+    """The scores of one degree by λ, in the cheapest way that the problem allows."""
+    spec = problem.spec
+    given = spec.penalty.strength if spec.penalty else 0.0
+    is_plain_ridge = isinstance(spec.loss, SquaredError) and not (
+        spec.has_bounds or spec.fixed_count
+    )
+    if isinstance(spec.loss, PiecewiseLinear):
+        scorer = _piecewise_scorer(problem, sizes)
+    elif not leaves_one_out(spec):
+        return paths.lasso_scores(problem, sizes, given)
+    elif not refits.by_leverage(problem):
+        scorer = paths.Paths(problem, sizes, problem.data.rows).score
+    elif spec.chooses_strength and is_plain_ridge:
+        return grids.search_all_at_once(*ridge_scorer(problem, sizes))
+    else:
+        scorer = refits.leverage_scorer(problem, sizes, methods.solve)
+    if given is not None:
+        return grids.scored(scorer, np.array([given]))
+    control = Control(problem.control.deadline)
+    plain = methods.solve(Problem(FitSpec(spec.model), problem.data, problem.model, None, control))
+    return grids.search_by_halving(scorer, *refits.strength_range(problem, sizes, plain))
+
+
+def _piecewise_scorer(problem: Problem, sizes: Floats) -> grids.Scorer:
+    """For the 1-norm, quantiles and the ∞-norm. A model that cannot be judged scores infinity.
+
+    Their minima are often not unique, and a solver stays near its start. So each fold starts from
+    its own least squares: a start from all the rows would already fit those that are left out.
+    """
+    if problem.spec.is_penalised or _folds_determine_the_fit(problem):
+        return refits.fold_scorer(problem, sizes, _piecewise_minimum)
+    return lambda strengths: np.full(len(strengths), math.inf)
+
+
+def _piecewise_minimum(problem: Problem) -> Solution:
+    solver = methods.automatic_solver(problem)
+    assert isinstance(solver, LinearProgramming)
+    return solver.minimise(least_squares_start(problem))[0]
+
+
+def _folds_determine_the_fit(problem: Problem) -> bool:
+    """Whether the rows outside each fold pin down all that the whole data do, with no penalty.
+
+    Where they do not, they say nothing of where the curve passes the rows that are left out.
+    """
+    model, rows = as_linear(problem.model), problem.data.rows
+    frame, origin = Frame.build(model, problem.constraints), model.origin()
+    fixed = dict.fromkeys(frame.pinned[~frame.movable].tolist(), 0.0)
+
+    def rank(factor: Floats) -> int:
+        return int(invert_free(problem, frame, factor, origin, fixed).root.shape[1])
+
+    whole = rank(model.factor_at_origin(rows))
+    return all(rank(own) >= whole for own in paths.fold_factors(problem, rows, Folds.of(problem)))
