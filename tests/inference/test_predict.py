@@ -127,3 +127,16 @@ def test_new_points_must_match_the_fit(client):
 def test_a_line_has_one_solution_at_its_blank(client):
     model = stored(client, [0, 1, 2, 3, 4], [0, -1, -2, -3, -4])
     assert predict(client, model, y=[0])["x"] == [[pytest.approx(0, abs=1e-15)]]
+
+
+def test_many_solutions_on_a_wave_are_each_found_with_their_own_interval(client):
+    x = np.linspace(0, 150, 1500)
+    y = np.sin(2 * np.pi * x) + 1e-3 * np.random.default_rng(0).standard_normal(len(x))
+    readings = np.random.default_rng(1).uniform(0.1, 0.9, 70)
+    reply = predict(client, stored(client, x, y, model="sine"), y=readings)
+    rising = np.arcsin(readings)[:, None] / (2 * np.pi)
+    wanted = np.sort(np.hstack([rising + np.arange(150), 0.5 - rising + np.arange(150)]))
+    np.testing.assert_allclose(reply["x"], wanted, atol=1e-4)
+    half_widths = 1.96e-3 / (2 * np.pi * np.sqrt(1 - readings[:, None] ** 2)) * np.ones(300)
+    ends = np.array(reply["intervals"]) - np.array(reply["x"])[:, :, None]
+    np.testing.assert_allclose(ends, half_widths[:, :, None] * [-1, 1], rtol=0.05)

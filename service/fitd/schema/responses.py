@@ -1,15 +1,23 @@
 """The bodies that the endpoints give, besides a single fit."""
 
-from typing import Any, NotRequired
+from typing import TYPE_CHECKING, Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from fitd.inference.notice import Notice
+from fitd.runtime.arrays import Floats
 from fitd.runtime.shapes import Table, Values, described
 from fitd.schema.problems import Problem
 from fitd.schema.replies import FitReply
 
 __all__ = ["BatchReply", "CompareReply", "FitReply", "ModelsReply", "PredictReply"]
+
+if TYPE_CHECKING:
+    _Solutions = Floats
+    _Intervals = Floats
+else:  # What the arrays are encoded as.
+    _Solutions = list[float]
+    _Intervals = Table
 
 
 @described
@@ -80,9 +88,9 @@ class PredictReply(TypedDict):
     """[low, high] for the curve itself."""
     prediction: NotRequired[Table | None]
     """[low, high] for a new reading."""
-    x: NotRequired[list[list[float]]]
+    x: NotRequired[list[_Solutions]]
     """For each y, every x that gives it, ascending."""
-    intervals: NotRequired[list[list[list[float | None]]] | None]
+    intervals: NotRequired[list[_Intervals] | None]
     """[low, high] beside each x, allowing for the reading's noise. An open end is null."""
     warnings: list[Notice]
     """Reasons to doubt the answer."""
