@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fitd.formula.binding import Formula
-from fitd.formula.graph import SUMS
+from fitd.formula.graph import JUMPS, SUMS
 from fitd.formula.program import Op
 from fitd.runtime.arrays import Floats
 
@@ -13,7 +13,6 @@ from fitd.runtime.arrays import Floats
 _LOGARITHM_WEIGHT = 0.01
 #: Limits on one exponent and on their products, which keep nested powers from overflowing.
 _LARGEST_EXPONENT, _LARGEST_POWER = 20.0, 1e3
-_COMPARISONS = (Op.SIGN, Op.IS_POSITIVE, Op.IS_NOT_NEGATIVE)
 
 
 def dimensions(formula: Formula, exponents: dict[int, float] | None = None) -> Floats:
@@ -66,7 +65,7 @@ def dimensions(formula: Formula, exponents: dict[int, float] | None = None) -> F
             size = -alike(alike(own[0], own[1]), own[2])
         elif op is Op.LOG:
             equations.append(_LOGARITHM_WEIGHT * own[0])
-        elif op not in _COMPARISONS:
+        elif op not in JUMPS:
             equations.extend(own)
         sizes[index] = np.clip(size, -_LARGEST_POWER, _LARGEST_POWER)
     system = np.array([*equations, sizes[formula.result] - size_of_y])

@@ -9,6 +9,8 @@ import numpy as np
 from fitd.formula.program import Needs, Op, Program, Serves, stage
 
 SUMS = (Op.ADD, Op.SUBTRACT)
+#: Instructions whose result jumps where their operand is zero.
+JUMPS = (Op.SIGN, Op.IS_POSITIVE, Op.IS_NOT_NEGATIVE)
 #: Powers that are quicker and more exact as products.
 WHOLE_POWERS = (1, 2, 3, 4, -1, -2)
 

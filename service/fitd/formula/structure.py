@@ -7,7 +7,7 @@ import numpy as np
 
 from fitd.formula.binding import Formula
 from fitd.formula.dimensions import dimensions
-from fitd.formula.graph import SUMS, Graph, Vertex
+from fitd.formula.graph import JUMPS, SUMS, Graph, Vertex
 from fitd.formula.program import Op, Program, evaluate
 from fitd.runtime.arrays import Floats
 
@@ -47,6 +47,10 @@ class Structure(NamedTuple):
     dimensions: Floats
     #: Sums such as x − mu, which the parameter can bring to zero at a chosen x.
     offsets: list[Subformula]
+    #: The offsets at whose zero the curve has a kink or a step, as in max(x − k, 0).
+    breaks: list[Subformula]
+    #: Those at which it may jump, as in where(x < k, a, b).
+    steps: list[Subformula]
     #: The arguments of waves, with a parameter that sets the frequency.
     waves: list[Subformula]
     #: Parameters that are added to a wave's argument.
@@ -59,15 +63,12 @@ class Structure(NamedTuple):
 def structure_of(formula: Formula) -> Structure:
     graph = formula.graph.copy()
     body = _body(formula)
-    # min(x, k) turns where x − k is zero, so k is an offset too.
-    turns = [graph.apply(Op.SUBTRACT, *v.operands) for v in body if v.op in (Op.MIN, Op.MAX)]
+    switches = switches_in(graph, formula.result)
     inner_sums = {operand for v in body if v.op in SUMS for operand in v.operands}
-    offsets: dict[int, Subformula] = {}
-    for index in [*graph.parts_of(formula.result), *turns]:
-        is_whole_sum = graph.vertices[index].op in SUMS and index not in inner_sums
-        if is_whole_sum and graph.depends_on_x(index):
-            for parameter, sign in _added_parameters(formula, graph, index)[:1]:
-                offsets.setdefault(parameter, subformula(graph, index, parameter, sign))
+    whole_sums = [k for k in graph.parts_of(formula.result) if k not in inner_sums]
+    offsets = _offsets(formula, graph, [*whole_sums, *switches])
+    breaks = _offsets(formula, graph, switches)
+    steps = _offsets(formula, graph, [v.operands[0] for v in body if v.op in JUMPS])
 
     waves: dict[int, Subformula] = {}
     phases: list[int] = []
@@ -78,7 +79,7 @@ def structure_of(formula: Formula) -> Structure:
                     parameter for parameter, _ in _added_parameters(formula, graph, argument)
                 ]
             for parameter in [k for k in graph.parameters_in(argument) if k not in offsets][:1]:
-                waves.setdefault(parameter, subformula(graph, argument, parameter))
+                waves.setdefault(parameter, _subformula(graph, argument, parameter))
 
     exponents = {
         index: graph.program([index])
@@ -86,11 +87,40 @@ def structure_of(formula: Formula) -> Structure:
         if graph.parameters_in(index) and not graph.depends_on_x(index)
     }
     return Structure(
-        dimensions(formula), list(offsets.values()), list(waves.values()), phases, exponents
+        dimensions(formula),
+        list(offsets.values()),
+        list(breaks.values()),
+        list(steps.values()),
+        list(waves.values()),
+        phases,
+        exponents,
     )
 
 
-def subformula(graph: Graph, index: int, parameter: int, sign: float = 1.0) -> Subformula:
+def switches_in(graph: Graph, result: int) -> list[int]:
+    """The vertices at whose zero the result changes from one branch to another. Some, such as the
+    x − k of min(x, k), are added to the graph."""
+    switches = []
+    for index in graph.parts_of(result):
+        op, operands, _ = graph.vertices[index]
+        if op in (Op.MIN, Op.MAX):
+            switches.append(graph.apply(Op.SUBTRACT, *operands))
+        elif op in (Op.ABS, *JUMPS):
+            switches.append(operands[0])
+    return list(dict.fromkeys(switches))
+
+
+def _offsets(formula: Formula, graph: Graph, vertices: list[int]) -> dict[int, Subformula]:
+    """By parameter: the first of these vertices that is a sum of it and something in x."""
+    offsets: dict[int, Subformula] = {}
+    for index in vertices:
+        if graph.vertices[index].op in SUMS and graph.depends_on_x(index):
+            for parameter, sign in _added_parameters(formula, graph, index)[:1]:
+                offsets.setdefault(parameter, _subformula(graph, index, parameter, sign))
+    return offsets
+
+
+def _subformula(graph: Graph, index: int, parameter: int, sign: float = 1.0) -> Subformula:
     return Subformula(graph.program([index]), min(graph.uses[index]), parameter, sign)
 
 

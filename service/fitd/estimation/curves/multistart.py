@@ -1,28 +1,66 @@
-"""Least squares for a stack of small curve fits, from the caller's starts or from none."""
+"""Least squares for a stack of small curve fits, from the caller's starts or from none.
 
-import functools
+With a start for every nonlinear parameter, the answer is the minimum that it leads to. A named
+curve first tries a few candidates of its own, which settles most of its fits. The rest go to the
+search, and every answer is then polished and put in its preferred form.
+"""
+
 import itertools
-import math
 
 import numpy as np
 
 from fitd.data.rows import Block
 from fitd.data.survey import Sums
-from fitd.estimation.curves.search import Judge, effort_for, search, solvable
-from fitd.estimation.curves.symmetry import nearest_equivalent, usual_form
+from fitd.estimation.curves.landscape import (
+    Proposals,
+    holding,
+    initial_guesses,
+    screen,
+    solvable,
+    take_each,
+    variation,
+    without_bounds,
+)
+from fitd.estimation.curves.pursuit import assigned, pursue, pursued_components
+from fitd.estimation.curves.search import (
+    FOLLOWED_STEPS,
+    ROUGH_TOLERANCE,
+    Judge,
+    Search,
+    effort_for,
+)
+from fitd.estimation.curves.symmetry import preferred_form, usual_form
 from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
-from fitd.models.curves.candidates import formula_draws, named_draws, within_bounds
-from fitd.models.curves.guesses import InitialGuess
+from fitd.models.curves.candidates import break_candidates, named_candidates
 from fitd.models.curves.named import NamedCurve
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Floats
 from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack, invert_factors, linearise, unconstrained
 from fitd.solvers.nonlinear.stacked import Minima, minimise
 from fitd.solvers.solution import Control, Stop
 
 #: A quick attempt that needs more steps than this has gone astray.
-_QUICK_ITERATIONS = 40
+_QUICK_STEPS = 40
+#: For a fit that is only the start of another: of a bounded fit, and of gradient descent.
+_FREE_FIT_TOLERANCE, _ROUGH_START_TOLERANCE = 1e-2, 0.1
+#: A quick attempt stands if it leaves at most this share of y's variation. With few rows to spare,
+#: a wrong curve comes close by chance, so the share is at most the second for each of them.
+_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW = 0.03, 0.001
+#: An ill-conditioned fit must be closer still: its squares count this many times the squared
+#: condition number for each degree of freedom, which is about its parameters' relative variance.
+_CONDITION_WEIGHT = 0.6
+#: Past this condition number half of the digits are lost, as on a plateau.
+_PLATEAU_CONDITION = 1e8
+#: The first step of the most careful attempt moves the curve by this share of the residuals.
+_CAREFUL_RADIUS = 0.01
+#: Once a later step has moved, an earlier one may have a better place, so they take turns.
+_STEP_SWEEPS = 3
+#: A second attempt replaces the first only if it is better by more than rounding.
+_LEAST_GAIN = 1e-9
+#: The preferred form has lost the curve if it raises the cost by this factor, and by more than this
+#: share of y's variation, which is rounding.
+_SPOILT_FACTOR, _SPOILT_SHARE = 1.0001, 1e-20
 
 
 class StackFit(Record, frozen=True):
@@ -48,10 +86,11 @@ class Multistart(Record, frozen=True):
     constrained: bool
     control: Control
     #: More rows of the one data set that the stack is a sample of, if the curve has a wave.
-    more: Block | None = None
+    more_rows: Block | None = None
     judge: Judge | None = None
 
     def locate(self) -> StackFit:
+        """Each fit's minimum."""
         found = self.without_search()
         doubtful = self.in_doubt(found) if found else range(len(self.stack.y))
         if found and not doubtful:
@@ -64,22 +103,21 @@ class Multistart(Record, frozen=True):
         return self._finish(found.minima.replacing(fits, best) if found else best)
 
     def without_search(self) -> StackFit | None:
-        """From the caller's starts, or for a named curve from the best of a few candidates, which
-        settles most of its fits."""
-        named, stack = self.named, self.stack
+        """From the caller's starts, or for a named curve from the best of a few candidates."""
+        formula, named, stack = self.formula, self.named, self.stack
         if (start := self._given_start()) is not None:
             return self._from_starts(start)
         if named is None or not named.tries or not self._has_only_bounds():
             return None
-        candidates = named_draws(named, self.formula, self._marks(stack)[0], named.tries, 0)
-        quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_ITERATIONS))
+        (guess,) = initial_guesses(formula, stack, self.more_rows)
+        candidates = named_candidates(named, formula, guess, named.tries, 0)
+        quick = self.control._replace(max_iterations=self.control.iterations_or(_QUICK_STEPS))
         if not self.constrained:
-            found = minimise(stack, candidates, self.formula.linear, quick, best_only=True)
-            return self._finish(found)
+            return self._finish(minimise(stack, candidates, formula.linear, quick, best_only=True))
         # Bounds and fixed values mostly lie near the free fit.
-        free = stack._replace(constraints=unconstrained(candidates.shape[2], len(candidates)))
-        loose = Control(quick.deadline, _QUICK_ITERATIONS, 1e-2)
-        found = minimise(free, candidates, self.formula.linear, loose, best_only=True)
+        free = stack._replace(constraints=unconstrained(len(formula.names), len(candidates)))
+        loose = Control(quick.deadline, _QUICK_STEPS, _FREE_FIT_TOLERANCE)
+        found = minimise(free, candidates, formula.linear, loose, best_only=True)
         start = usual_form(named, found.params[:, 0])
         return self._finish(self._replace(control=quick)._polish(start))
 
@@ -95,75 +133,75 @@ class Multistart(Record, frozen=True):
         start = self._given_start()
         if start is not None:
             return start[0, 0]
-        return self.canonical(self._search(tolerance=0.1))[0]
+        return self.canonical(self._search(tolerance=_ROUGH_START_TOLERANCE))[0]
 
     def in_doubt(self, found: StackFit) -> list[int]:
         """The fits that need the search after all. A close, sharply determined one leaves no room
         for a better one elsewhere."""
-        unknown = self.formula.nonlinear
-        if not unknown or self._has_start():
+        nonlinear = self.formula.nonlinear
+        if not nonlinear or self._has_start():
             return []
-        freedom = max(1, self.stack.y.shape[1] - len(self.formula.names))
-        # With few rows to spare, a wrong curve comes close by chance.
-        close = min(0.03, 0.001 * freedom)
         stops = found.minima.stop[:, 0]
         if self.constrained:  # Past a bound on a phase, say, the same curve may come round again.
             lower, upper, _ = self.stack.constraints.transpose(1, 0, 2)
             params = found.minima.params[:, 0]
-            pressed = ((params == lower) != (params == upper))[:, unknown].any(axis=1)
-            stops = np.where(pressed, Stop.STALLED, stops)
-        ends = stops.tolist()
-        return [
-            fit
-            for fit, (sums, condition) in enumerate(zip(found.sums, found.conditions, strict=True))
-            if ends[fit] != Stop.CONVERGED
-            or not sums.weighted_squares * max(1, 0.6 * condition * condition / freedom)
-            <= close * sums.variation
-        ]
+            is_active = (params == lower) != (params == upper)
+            stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
+        freedom = self._degrees_of_freedom()
+        close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
+        doubtful = []
+        for fit, stop in enumerate(stops.tolist()):
+            sums, condition = found.sums[fit], found.conditions[fit]
+            inflation = max(1, _CONDITION_WEIGHT * condition * condition / freedom)
+            is_close = sums.weighted_squares * inflation <= close * sums.variation
+            if stop != Stop.CONVERGED or not is_close:
+                doubtful.append(fit)
+        return doubtful
 
-    def _marks(self, stack: Stack) -> list[InitialGuess]:
-        marks = [
-            InitialGuess(stack.x[:, :, k], stack.y, stack.weights) for k in range(stack.x.shape[2])
-        ]
-        if self.more is not None:
-            for column in {wave.column for wave in structure_of(self.formula).waves}:
-                marks[column].use_spectrum_of(
-                    self.more.x[:, column], self.more.y, self.more.weights
-                )
-        return marks
+    def _degrees_of_freedom(self) -> int:
+        return max(1, self.stack.y.shape[1] - len(self.formula.names))
 
     def _search(self, known: Floats | None = None, tolerance: float | None = None) -> Floats:
-        """A start for each fit."""
-        formula, named, given = self.formula, self.named, self.given
-        stack = self.stack._replace(constraints=self.stack.constraints.copy())
-        sought = ~formula.linear
+        """A start for each fit. `known` are earlier finds, (fits, 1, params)."""
+        formula, stack, given = self.formula, self.stack, self.given
+        sought = formula.nonlinear
         if given is not None:
             # The others are sought with the given ones held, so that the start is honoured.
-            held = np.flatnonzero(sought & ~np.isnan(given))
-            stack.constraints[:, :2, held], sought[held] = given[held], False
-        if not sought.any():
+            started = [k for k in sought if not np.isnan(given[k])]
+            sought = [k for k in sought if k not in started]
+            stack = holding(stack, started, given[started])
+        if not sought:
             return np.zeros((len(stack.y), len(formula.names)))
 
-        @functools.cache
-        def marks(chosen: tuple[int, ...]) -> list[InitialGuess]:
-            return self._marks(stack.take(np.array(chosen)))
-
-        def draw(chosen: Ints, count: int, turn: int) -> Floats:
-            data = marks(tuple(chosen.tolist()))
-            if named and not self.constrained:
-                return named_draws(named, formula, data[0], count, turn)
-            candidates = formula_draws(formula, stack.x[chosen], data, count, turn)
-            if named:
-                candidates[:, ::2] = named_draws(named, formula, data[0], (count + 1) // 2, turn)
-            return (
-                within_bounds(candidates, stack.constraints[chosen], turn)
-                if self.constrained
-                else candidates
-            )
-
-        effort = effort_for(int(sought.sum()), bool(named and not self.constrained))
+        effort = effort_for(formula, len(sought), bool(self.named and not self.constrained))
+        proposals = Proposals(formula, self.named, stack, self.constrained, self.more_rows)
         control = Control(self.control.deadline, None, tolerance)
-        return search(formula, stack, draw, effort, known, control, self.judge)
+        search = Search(formula, proposals, effort, control, known, self.judge)
+        return (
+            self._search_components(search, stack)
+            if pursued_components(formula)
+            else search.run(stack)
+        )
+
+    def _search_components(self, search: Search, held: Stack) -> Floats:
+        """For a sum of many components. `held` has the given starts fixed.
+
+        Bounds and starts tie each component to one feature, and can trap it on its way there. So
+        the fit is also found without them, and its components are then dealt out to suit them.
+        """
+        formula, deadline = self.formula, self.control.deadline
+        # Averaging would blur the narrow ones.
+        search = search._replace(effort=search.effort._replace(may_average=False))
+        found = search._replace(known=pursue(formula, held, deadline)[:, None]).run(held)
+        free = without_bounds(self.stack)
+        if np.array_equal(free.constraints, held.constraints):
+            return found
+        free_fit = self._replace(stack=free, given=None)._search()
+        free_fit = preferred_form(formula, free, free_fit, None, deadline)
+        starts = np.stack([found, assigned(formula, free_fit, held.constraints)], axis=1)
+        control = Control(deadline, FOLLOWED_STEPS, ROUGH_TOLERANCE)
+        released = minimise(self.stack, starts, solvable(formula, self.stack, False), control)
+        return released.params[np.arange(len(starts)), released.cost.argmin(axis=1)]
 
     def _polish(self, start: Floats) -> Minima:
         solved = solvable(self.formula, self.stack, False)
@@ -178,41 +216,56 @@ class Multistart(Record, frozen=True):
         if self.given is None or not self._has_start():
             return None
         missing = np.isnan(self.given)
-        start = np.where(missing, 0.0, self.given)[None, None].repeat(len(self.stack.y), axis=0)
+        start = np.tile(np.where(missing, 0.0, self.given), (len(self.stack.y), 1, 1))
         if not missing.any():
             return start
         return minimise(self.stack, start, missing, Control(self.control.deadline, 0)).params
 
     def _from_starts(self, start: Floats) -> StackFit:
         """Iterate on all the parameters. Where that runs onto a plateau or off to infinity, go
-        again from the same start, in two more careful ways."""
-        nothing = np.zeros(start.shape[2], bool)
-        found = self._finish(minimise(self.stack, start, nothing, self.control))
-        minima, freedom = found.minima, max(1, self.stack.y.shape[1] - start.shape[2])
-        errors = found.unit_errors * np.sqrt(minima.cost / freedom)
-        lost = ~(errors < np.abs(found.values)).all(axis=1) | ~np.less(found.conditions, 1e8)
-        lost |= minima.stop[:, 0] == Stop.STALLED
+        again from the same start: by variable projection, and with a short first step."""
+        none_solved = np.zeros(start.shape[2], bool)
+        start = self._with_steps_placed(start)
+        found = self._finish(minimise(self.stack, start, none_solved, self.control))
+        minima, stops = found.minima, found.minima.stop[:, 0]
+        errors = found.unit_errors * np.sqrt(minima.cost / self._degrees_of_freedom())
+        is_lost = ~(errors < np.abs(found.values)).all(axis=1)
+        is_lost |= ~np.less(found.conditions, _PLATEAU_CONDITION)
+        is_lost |= stops == Stop.STALLED
         if self.control.max_iterations is None:
-            lost |= minima.stop[:, 0] == Stop.ITERATION_LIMIT
-        if not lost.any():
+            is_lost |= stops == Stop.ITERATION_LIMIT
+        if not is_lost.any():
             return found
-        again = np.flatnonzero(lost)
-        part = self.stack.take(again)
-        for solved, initial_radius in ((solvable(self.formula, part, False), 1.0), (nothing, 0.01)):
-            other = minimise(part, start[again], solved, self.control, initial_radius)
-            better = np.flatnonzero(other.cost[:, 0] < minima.cost[again, 0] * (1 - 1e-9))
-            minima = minima.replacing(again[better], other.take(better))
+        lost = np.flatnonzero(is_lost)
+        part = self.stack.take(lost)
+        attempts = ((solvable(self.formula, part, False), 1.0), (none_solved, _CAREFUL_RADIUS))
+        for solved, initial_radius in attempts:
+            other = minimise(part, start[lost], solved, self.control, initial_radius)
+            better = np.flatnonzero(other.cost[:, 0] < minima.cost[lost, 0] * (1 - _LEAST_GAIN))
+            minima = minima.replacing(lost[better], other.take(better))
         return self._finish(minima)
 
+    def _with_steps_placed(self, start: Floats) -> Floats:
+        """A step has no slope for the solver to follow, so each in turn goes to its best gap."""
+        formula, stack, deadline = self.formula, self.stack, self.control.deadline
+        lower, upper = stack.constraints[0, :2]
+        steps = [s for s in structure_of(formula).steps if lower[s.parameter] < upper[s.parameter]]
+        for step in steps * min(len(steps), _STEP_SWEEPS):
+            candidates = np.hstack([start, break_candidates([step], stack.x, start[:, 0])])
+            candidates, costs = screen(formula, stack, candidates, deadline)
+            start = take_each(candidates, costs.argmin(axis=1)[:, None])
+        return start
+
     def canonical(self, params: Floats) -> Floats:
-        """Shapes: (fits, params)."""
-        named, stack = self.named, self.stack
-        if named and not self.constrained:
+        """Each fit's params in their preferred form. Shapes: (fits, params)."""
+        named, stack, deadline = self.named, self.stack, self.control.deadline
+        if named is None:
+            return preferred_form(self.formula, stack, params, self.given, deadline)
+        if not self.constrained:
             return usual_form(named, params)
         # Where constraints rule out a named curve's form, come as near to it as they allow.
-        starts = np.full_like(params, math.nan if named or self.given is None else self.given)
-        params = nearest_equivalent(self.formula, stack, params, starts, self.control.deadline)
-        return usual_form(named, params, stack.constraints) if named else params
+        params = preferred_form(self.formula, stack, params, None, deadline)
+        return usual_form(named, params, stack.constraints)
 
     def _unmirrored(self, named: NamedCurve, found: Minima) -> Minima:
         """A bound such as top ≤ 100 can be dodged by swapping top and bottom, which nobody means.
@@ -226,39 +279,31 @@ class Multistart(Record, frozen=True):
             return found
         part = stack.take(dodging)
         kept = self._replace(stack=part)._polish(usual[dodging])
-        variation = (part.weights * ((part.y - part.units[:, 1:]) * part.units[:, :1]) ** 2).sum(
+        ends = kept.params[:, 0]
+        is_usual = (usual_form(named, ends) == usual_form(named, ends, part.constraints)).all(
             axis=1
         )
-        is_usual = (
-            usual_form(named, kept.params[:, 0])
-            == usual_form(named, kept.params[:, 0], part.constraints)
-        ).all(axis=1)
-        good = np.flatnonzero(
-            is_usual & (2 * kept.cost[:, 0] <= found.cost[dodging, 0] + variation)
-        )
+        keeps_half = 2 * kept.cost[:, 0] <= found.cost[dodging, 0] + variation(part)
+        good = np.flatnonzero(is_usual & keeps_half)
         return found.replacing(dodging[good], kept.take(good))
 
     def _finish(self, found: Minima) -> StackFit:
-        params, costs = (
-            self.canonical(np.ascontiguousarray(found.params[:, 0])),
-            found.cost.ravel().tolist(),
-        )
-        factors, totals = linearise(*self.stack[:5], params)
-        sums = list(itertools.starmap(Sums, totals.tolist()))
+        """The minima in their preferred form, with the linearisation there."""
+        params = self.canonical(found.params[:, 0].copy())
+        costs = found.cost.ravel().tolist()
+        factors, sums = self._linearise(params)
         # Far out towards infinity, the usual signs can make huge terms cancel and lose the curve.
         spoilt = [
             k
             for k, own in enumerate(sums)
-            if own.weighted_squares > 1.0001 * costs[k] + 1e-20 * own.variation
+            if own.weighted_squares > _SPOILT_FACTOR * costs[k] + _SPOILT_SHARE * own.variation
         ]
         if spoilt:
             params[spoilt] = found.params[spoilt, 0]
-            factors, totals = linearise(*self.stack[:5], params)
-            sums = list(itertools.starmap(Sums, totals.tolist()))
+            factors, sums = self._linearise(params)
         roots, unit_errors, conditions = invert_factors(factors)
-        minima = Minima(params[:, None], *found[1:])
         return StackFit(
-            minima,
+            found._replace(params=params[:, None]),
             params.tolist(),
             costs,
             sums,
@@ -267,3 +312,8 @@ class Multistart(Record, frozen=True):
             unit_errors.tolist(),
             conditions.tolist(),
         )
+
+    def _linearise(self, params: Floats) -> tuple[Floats, list[Sums]]:
+        program, x, y, weights, units, _ = self.stack
+        factors, totals = linearise(program, x, y, weights, units, params)
+        return factors, list(itertools.starmap(Sums, totals.tolist()))

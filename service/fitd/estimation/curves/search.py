@@ -3,235 +3,236 @@
 Each round compares many candidates by their cost alone, takes a few steps from some, and follows
 the best of those to the end. Later rounds also redraw one or two parameters of the best fits so
 far, which mends a fit that has one term in the wrong place.
+
+The counts trade time against the share of minima found, which `benchmarks/studies/starts.py`
+measures.
 """
 
-import functools
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fitd.estimation.curves.landscape import (
+    Proposals,
+    leaves_only_noise,
+    ranked,
+    rounding_floor,
+    screen,
+    take_each,
+    variation,
+)
+from fitd.estimation.curves.landscape import solvable as solvable
 from fitd.formula.binding import Formula
-from fitd.formula.program import evaluate
 from fitd.formula.structure import structure_of
-from fitd.models.curves.candidates import frequencies
+from fitd.models.curves.candidates import break_candidates
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
+from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
-#: Candidates for these fits of the stack: so many, for this round.
-Draw = Callable[[Ints, int, int], Floats]
 #: Where the stack is a sample of one data set: the cost that a start leads to on all its rows.
 Judge = Callable[[Floats], float]
-#: Further rounds for a wave that explains less than half of y.
-_WAVE_PATIENCE = 7
+
+#: Enough to tell minima apart. The caller polishes the winner.
+ROUGH_TOLERANCE = 1e-5
+#: Steps from each candidate that is tried, and from each that is followed.
+TRIAL_STEPS, FOLLOWED_STEPS = 10, 200
+#: A smaller fall in cost is the same minimum, reached more exactly.
+_LEAST_GAIN = 1e-6
+#: A fit that leaves only noise is proven once so many tries come within this factor of its cost.
+_WITNESSES, _AGREEMENT = 3, 1.001
+#: Further rounds for a wave that leaves over this share of y's variation.
+_WAVE_PATIENCE, _POOR_WAVE_SHARE = 7, 0.5
+#: After so many rounds, a fit that is still poor gets twice the candidates in each, up to a limit.
+#: A wave's minima are narrow, so its limit is higher.
+_PLAIN_ROUNDS, _MOST_DOUBLINGS, _MOST_WAVE_DOUBLINGS = 4, 2, 5
+#: The tries that are not the best candidates come from this best share of them.
+_DEPTH = 0.8
+
+#: Data with four times as many rows are first averaged into this many.
 _BINS = 80
+#: Averaging has blurred a feature unless it keeps this share of y's variation, or if a residual on
+#: the rows themselves is so many times the usual, which noise on a thousand rows never is.
+_KEPT_BY_AVERAGING, _WILD_RESIDUAL = 0.9, 5.0
+#: Steps from the minimum of the averages to that of the rows, which is near.
+_STEPS_AFTER_AVERAGING = 12
+
+#: A sample may rank two minima wrongly if their costs differ by less than this many times the
+#: noise's variance. Up to so many such rivals go before the judge.
+_RIVAL_VARIANCES, _MOST_RIVALS = 20, 3
 
 
 class Effort(NamedTuple):
-    draws: int
+    #: In each round: the candidates that are compared, tried, and followed to the end.
+    candidates: int
     tried: int
     followed: int
     #: How many rounds in a row may find nothing better.
     patience: int
     #: Whether one round can never be enough.
-    cautious: bool = False
+    is_cautious: bool
+    #: Whether the means of neighbouring rows are searched first.
+    may_average: bool
 
 
-def effort_for(unknown: int, named: bool) -> Effort:
-    """By the number of parameters that cannot be solved for."""
-    if named:
-        return Effort(24 * unknown**2, 2 * unknown**2 + 2, 2 * unknown, 2 * (unknown // 3), True)
-    size = min(unknown, 5)
-    return Effort(100 * size, 4 * size + 4, 2 + size, 2 * size - 1)
+def effort_for(formula: Formula, sought: int, has_own_candidates: bool) -> Effort:
+    """By the number of parameters that cannot be solved for. A named curve has better candidates of
+    its own, so it needs fewer."""
+    if has_own_candidates:
+        return Effort(24 * sought**2, 2 * sought**2 + 2, 2 * sought, 2 * (sought // 3), True, True)
+    # More parameters than five are found a few at a time, over more rounds.
+    size, structure = min(sought, 5), structure_of(formula)
+    # A break is tried in every gap only from the second round. Averaging would blur it, and could
+    # hide the fainter of a formula's waves.
+    may_average = not (structure.waves or structure.breaks)
+    return Effort(
+        100 * size, 4 * size + 4, 2 + size, 2 * size - 1, bool(structure.breaks), may_average
+    )
 
 
-def solvable(formula: Formula, stack: Stack, bounded: bool) -> Flags:
-    """The parameters to solve for directly. With `bounded`, also those to be clipped after."""
-    lower, upper = stack.constraints[0, :2]
-    return formula.linear & (lower < upper if bounded else np.isinf(lower) & np.isinf(upper))
+class Search(Record, frozen=True):
+    formula: Formula
+    proposals: Proposals
+    effort: Effort
+    control: Control
+    #: Earlier finds, (fits, finds, params).
+    known: Floats | None = None
+    judge: Judge | None = None
 
+    def run(self, stack: Stack) -> Floats:
+        """Params near each fit's lowest minimum.
 
-def screen(
-    formula: Formula, stack: Stack, candidates: Floats, deadline: Deadline
-) -> tuple[Floats, Floats]:
-    """The candidates with their linear parameters solved for, and their costs."""
-    found = minimise(stack, candidates, solvable(formula, stack, True), Control(deadline, 0))
-    return found.params, found.cost
+        Many rows are first averaged into a few. That find stands if it leaves them only noise.
+        """
+        fits, rows, columns = stack.x.shape
+        pool = np.empty((fits, self.effort.followed, len(self.formula.names)))
+        is_open = np.ones(fits, bool)
+        if self.effort.may_average and rows > 4 * _BINS and columns == 1:
+            coarse = _averaged(stack)
+            smooth = np.flatnonzero(variation(coarse) > _KEPT_BY_AVERAGING * variation(stack))
+            if len(smooth):
+                pool[smooth], is_open[smooth] = self._from_averages(stack, coarse, smooth)
+        if is_open.any():
+            pool[is_open] = self._rounds(stack, np.flatnonzero(is_open))
+        if self.judge is None:
+            return pool[:, 0]
+        return _judged(self.formula, stack, pool, self.judge, self.control.deadline)
 
+    def _from_averages(self, stack: Stack, coarse: Stack, fits: Ints) -> tuple[Floats, Flags]:
+        """The best few finds for these fits, and whether each fit still needs the full search."""
+        hasty = self._replace(effort=self.effort._replace(patience=min(self.effort.patience, 1)))
+        part = stack.take(fits)
+        params, cost = self._descend(part, hasty._rounds(coarse, fits), _STEPS_AFTER_AVERAGING)
+        pool = take_each(params, ranked(self.formula, part, params, cost))
+        return pool, ~leaves_only_noise(part, pool[:, 0], _WILD_RESIDUAL)
 
-def search(
-    formula: Formula,
-    stack: Stack,
-    draw: Draw,
-    effort: Effort,
-    known: Floats | None,
-    control: Control,
-    judge: Judge | None,
-) -> Floats:
-    """Params near each fit's lowest minimum. `known` are earlier finds, one for each fit.
+    def _descend(self, stack: Stack, starts: Floats, steps: int) -> tuple[Floats, Floats]:
+        control = Control(self.control.deadline, steps, self.control.tolerance_or(ROUGH_TOLERANCE))
+        found = minimise(stack, starts, solvable(self.formula, stack, False), control)
+        return found.params, found.cost
 
-    Many rows are first averaged into a few. That find stands if it leaves only noise on them all.
-    """
-    rounds = functools.partial(_rounds, formula, draw, known, control)
-    (fits, rows, columns), left = stack.x.shape, np.ones(len(stack.y), bool)
-    pool = np.empty((fits, effort.followed, len(formula.names)))
-    # Averaging could hide the fainter of a formula's waves.
-    if rows > 4 * _BINS and columns == 1 and (effort.cautious or not structure_of(formula).waves):
-        coarse, hasty = _averaged(stack), effort._replace(patience=min(effort.patience, 1))
-        smooth = np.flatnonzero(_variation(coarse) > 0.9 * _variation(stack))
-        part, solved = stack.take(smooth), solvable(formula, stack, False)
-        brief = Control(control.deadline, 12, control.tolerance_or(1e-5))
-        if len(smooth):
-            found = minimise(part, rounds(hasty, coarse, smooth), solved, brief)
-            pool[smooth] = _take(found.params, _ranked(formula, part, found.params, found.cost))
-            unexplained, patterned = _leftovers(part, pool[smooth, 0], wild=5.0)
-            left[smooth] = patterned | ~(unexplained < 0.1)
-    if left.any():
-        pool[left] = rounds(effort, stack, np.flatnonzero(left))
-    return pool[:, 0] if judge is None else _judged(formula, stack, pool, judge, control.deadline)
+    def _rounds(self, stack: Stack, wanted: Ints) -> Floats:
+        """The best few finds for each of the wanted fits, best first."""
+        formula, effort, deadline = self.formula, self.effort, self.control.deadline
+        fits, has_waves = len(stack.y), bool(structure_of(formula).waves)
+        pool = np.zeros((fits, effort.followed, len(formula.names)))
+        costs = np.full((fits, effort.followed), np.inf)
+        if self.known is not None:
+            finds = self.known.shape[1]
+            pool[:, :finds], costs[:, :finds] = screen(formula, stack, self.known, deadline)
+        active, idle_rounds = wanted, np.zeros(fits, int)
+        for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * has_waves):
+            part = stack.take(active)
+            candidates = self._candidates(part, active, pool[active], turn)
+            candidates, cost = screen(formula, part, candidates, deadline)
+            chosen = _promising(formula, part, candidates, cost, effort.tried)
+            tried, tried_costs = self._descend(part, chosen, TRIAL_STEPS)
+            best = ranked(formula, part, tried, tried_costs)[:, : effort.followed]
+            followed, followed_costs = self._descend(part, take_each(tried, best), FOLLOWED_STEPS)
+
+            to_beat = costs[active].min(axis=1) * (1 - _LEAST_GAIN) - rounding_floor(part)[:, 0]
+            params = np.concatenate([pool[active], followed], axis=1)
+            cost = np.concatenate([costs[active], followed_costs], axis=1)
+            best = ranked(formula, part, params, cost)[:, : effort.followed]
+            pool[active], costs[active] = take_each(params, best), take_each(cost, best)
+            idle_rounds[active] = np.where(costs[active, 0] < to_beat, 0, idle_rounds[active] + 1)
+            if not effort.patience or deadline.expired():
+                break
+            agreeing = tried_costs <= costs[active, :1] * _AGREEMENT + rounding_floor(part)
+            patience = self._patience(part, pool[active, 0], costs[active, 0], agreeing.sum(axis=1))
+            active = active[idle_rounds[active] < patience]
+            if not len(active):
+                break
+        return pool[wanted]
+
+    def _candidates(self, part: Stack, active: Ints, pool: Floats, turn: int) -> Floats:
+        structure = structure_of(self.formula)
+        most = _MOST_WAVE_DOUBLINGS if structure.waves else _MOST_DOUBLINGS
+        doublings = min(max(0, turn - _PLAIN_ROUNDS), most)
+        fresh = self.proposals.draw(active, 2**doublings * self.effort.candidates, turn)
+        if turn == 1:
+            return fresh
+        candidates = _crossed(self.formula, pool, fresh, turn)
+        if not structure.breaks:
+            return candidates
+        swept = break_candidates(structure.breaks, part.x, pool[:, 0])
+        return np.concatenate([candidates, swept], axis=1)
+
+    def _patience(self, part: Stack, best: Floats, cost: Floats, witnesses: Ints) -> Ints:
+        """How many idle rounds each fit gets. One that leaves only noise needs a single one, or
+        none if several tries found it."""
+        is_noise = leaves_only_noise(part, best)
+        is_unproven = (witnesses < _WITNESSES) | self.effort.is_cautious
+        is_poor = cost > _POOR_WAVE_SHARE * variation(part)
+        is_poor_wave = is_poor & bool(structure_of(self.formula).waves)
+        return np.where(is_noise, is_unproven, self.effort.patience + _WAVE_PATIENCE * is_poor_wave)
 
 
 def _judged(
     formula: Formula, stack: Stack, pool: Floats, judge: Judge, deadline: Deadline
 ) -> Floats:
     """A sample may rank close minima wrongly, so all the rows choose among those."""
-    (cost,), rivals = screen(formula, stack, pool, deadline)[1], [0]
-    for k in np.flatnonzero(cost < cost[0] * (1 + 20 / stack.y.shape[1])).tolist():
-        if len(rivals) < 3 and (np.abs(cost[rivals] - cost[k]) > 1e-6 * cost[k]).all():
+    cost = screen(formula, stack, pool, deadline)[1][0]
+    is_close = cost < cost[0] * (1 + _RIVAL_VARIANCES / stack.y.shape[1])
+    rivals = [0]
+    for k in np.flatnonzero(is_close).tolist():
+        is_new = (np.abs(cost[rivals] - cost[k]) > _LEAST_GAIN * cost[k]).all()
+        if is_new and len(rivals) < _MOST_RIVALS:
             rivals.append(k)
     if len(rivals) == 1 or deadline.expired():
         return pool[:, 0]
-    return pool[:, min(rivals, key=lambda k: judge(pool[0, k]) * (1 + 1e-6 * k))]
+    # A tie goes to the earlier, which has the lower frequency.
+    return pool[:, min(rivals, key=lambda k: judge(pool[0, k]) * (1 + _LEAST_GAIN * k))]
 
 
 def _averaged(stack: Stack) -> Stack:
     """With each run of neighbours along the one column made a single row."""
     order = stack.x[:, :, 0].argsort(axis=1)
-    x, y, weights = (_take(values, order) for values in (stack.x[:, :, 0], stack.y, stack.weights))
+    x, y, weights = (take_each(own, order) for own in (stack.x[:, :, 0], stack.y, stack.weights))
     firsts = np.arange(_BINS) * order.shape[1] // _BINS
     x, y, weights = np.add.reduceat([x * weights, y * weights, weights], firsts, axis=2)
     return stack._replace(x=(x / weights)[:, :, None], y=y / weights, weights=weights)
 
 
-def _variation(stack: Stack) -> Floats:
-    return (stack.weights * (stack.y - stack.units[:, 1:]) ** 2).sum(axis=1)
-
-
-def _rounds(
-    formula: Formula,
-    draw: Draw,
-    known: Floats | None,
-    control: Control,
-    effort: Effort,
-    stack: Stack,
-    wanted: Ints,
-) -> Floats:
-    """The best few finds for each of the wanted fits, best first."""
-    deadline, solved, fits = control.deadline, solvable(formula, stack, False), len(stack.y)
-    tolerance = control.tolerance_or(1e-5)
-    pool = np.zeros((fits, effort.followed, len(formula.names)))
-    costs = np.full((fits, effort.followed), np.inf)
-    if known is not None:
-        pool[:, :1], costs[:, :1] = screen(formula, stack, known, deadline)
-    active, idle = wanted, np.zeros(fits, int)
-    waves = bool(structure_of(formula).waves)
-    for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * waves):
-        # A fit that is still poor gets ever more candidates, and a wave's minima are narrow.
-        more = 2 ** min(max(0, turn - 4), 5 if waves else 2)
-        part, candidates = stack.take(active), draw(active, more * effort.draws, turn)
-        if turn > 1:
-            candidates = _crossed(formula, pool[active], candidates, turn)
-        candidates, cost = screen(formula, part, candidates, deadline)
-        chosen = _promising(formula, part, candidates, cost, effort.tried)
-        tried = minimise(part, chosen, solved, Control(deadline, 10, tolerance))
-        best = _ranked(formula, part, tried.params, tried.cost)[:, : effort.followed]
-        followed = minimise(
-            part, _take(tried.params, best), solved, Control(deadline, 200, tolerance)
-        )
-
-        params = np.concatenate([pool[active], followed.params], axis=1)
-        cost = np.concatenate([costs[active], followed.cost], axis=1)
-        best = _ranked(formula, part, params, cost)[:, : effort.followed]
-        gained = _take(cost, best)[:, 0] < costs[active, 0] * (1 - 1e-6) - _floor(part)[:, 0]
-        pool[active], costs[active] = _take(params, best), _take(cost, best)
-        idle[active] = np.where(gained, 0, idle[active] + 1)
-        if not effort.patience or deadline.expired():
-            break
-        # A fit that leaves only noise needs little more proof, and none if several starts found it.
-        agreeing = (tried.cost <= costs[active, :1] * 1.001 + _floor(part)).sum(axis=1)
-        unproven = (agreeing < 3) | effort.cautious
-        unexplained, patterned = _leftovers(part, pool[active, 0])
-        patience = effort.patience + _WAVE_PATIENCE * waves * (unexplained > 0.5)
-        patience = np.where(
-            (unexplained < 1e-20) | ((unexplained < 0.1) & ~patterned), unproven, patience
-        )
-        active = active[idle[active] < patience]
-        if not len(active):
-            break
-    return pool[wanted]
-
-
 def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats:
     """Two in three candidates are good fits so far, with one or two fresh parameters."""
-    random, unknown, count = (
-        np.random.default_rng(turn),
-        formula.nonlinear,
-        fresh.shape[1],
-    )
+    random, count = np.random.default_rng(turn), fresh.shape[1]
+    # Squaring the draw favours the best of the pool.
     parents = (random.random(count) ** 2 * pool.shape[1]).astype(int)
-    kept = np.ones(fresh.shape[1:], bool)
-    kept[np.arange(count), random.choice(unknown, (2, count))] = False
-    kept[::3] = False
-    return np.where(kept, pool[:, parents], fresh)
+    is_inherited = np.ones(fresh.shape[1:], bool)
+    is_inherited[np.arange(count), random.choice(formula.nonlinear, (2, count))] = False
+    is_inherited[::3] = False
+    return np.where(is_inherited, pool[:, parents], fresh)
 
 
 def _promising(
     formula: Formula, stack: Stack, candidates: Floats, cost: Floats, count: int
 ) -> Floats:
-    """The best candidates are often alike, so half come from further down."""
+    """So many candidates to try. The best are often alike, so half come from ever further down."""
     half, usable = count // 2, np.isfinite(cost).sum(axis=1, keepdims=True)
     depth = (np.arange(-half + 1, half + 1).clip(0) / (half + 1)) ** 2
-    ranks = np.arange(2 * half) + (depth * np.maximum(0.8 * usable - count, 0)).astype(int)
-    return _take(candidates, _take(_ranked(formula, stack, candidates, cost), ranks))
-
-
-def _leftovers(stack: Stack, params: Floats, wild: float = math.inf) -> tuple[Floats, Flags]:
-    """The share of y's variation that each fit leaves, and whether its residuals show a pattern:
-    a serial correlation along the first column, or one that is `wild` times the others."""
-    squares, patterned = np.empty(len(params)), np.empty(len(params), bool)
-    for k, (x, y, weights) in enumerate(zip(*stack[1:4], strict=True)):
-        curve = evaluate(stack.program, x, params[k], False)[0]
-        residuals = ((y - curve) * np.sqrt(weights))[x[:, 0].argsort()]
-        squares[k] = residuals @ residuals
-        patterned[k] = not residuals[1:] @ residuals[:-1] < 1.5 * squares[k] / len(y) ** 0.5
-        patterned[k] |= np.abs(residuals).max() > wild * math.sqrt(squares[k] / len(y))
-    return squares / _variation(stack), patterned
-
-
-def _take(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
-    return values[np.arange(len(values))[:, None], chosen]
-
-
-def _floor(stack: Stack) -> Floats:
-    """Costs below this are all rounding."""
-    return 1e-26 * stack.weights.sum(axis=1, keepdims=True)
-
-
-def _ranked(formula: Formula, stack: Stack, params: Floats, cost: Floats) -> Ints:
-    """Best first, with repeats last. Of equally good fits, the lowest frequency comes first."""
-    cost = score = cost + 1e4 * _floor(stack)
-    for wave in structure_of(formula).waves:
-        turns = (
-            frequencies(wave, stack.x, params) * np.ptp(stack.x[:, :, wave.column], axis=1)[:, None]
-        )
-        score = score * (1 + 1e-6 * np.log1p(np.fmax(turns, 0.0)))
-    order = score.argsort(axis=1, kind="stable")
-    ordered = _take(cost, order)
-    repeat = np.isinf(ordered)
-    repeat[:, 1:] |= np.abs(ordered[:, 1:] - ordered[:, :-1]) <= 1e-7 * ordered[:, 1:]
-    return _take(order, repeat.argsort(axis=1, kind="stable"))
+    ranks = np.arange(2 * half) + (depth * np.maximum(_DEPTH * usable - count, 0)).astype(int)
+    return take_each(candidates, take_each(ranked(formula, stack, candidates, cost), ranks))

@@ -1,57 +1,37 @@
-"""Among the ways to write one fitted curve, such as swapped terms or flipped signs, choose one."""
+"""Among the params that give one fitted curve, such as with swapped terms, choose by a fixed rule.
 
-import functools
-import itertools
+Like data sets then get the same branch. In order, the rule prefers:
+
+1. values near the caller's starts;
+2. the order that names state, as `top` and `bottom` do;
+3. positive values, of nonlinear parameters before linear ones;
+4. phases near zero;
+5. for parameters that trade places, the order that `ascending_pair` gives.
+"""
+
 import math
 
 import numpy as np
 
-from fitd.estimation.curves.search import screen
+from fitd.estimation.curves.landscape import curves, sum_of_squares, take_each
+from fitd.estimation.curves.moves import Move, ascending_pair, follow, rounding_of, symmetries
+from fitd.estimation.curves.ordered_names import names_contradicted
 from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
 from fitd.models.curves.named import NamedCurve
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.budget import Deadline
 from fitd.solvers.nonlinear.jacobian import Stack
 
-_MOST_MOVES = 600
-
-
-@functools.lru_cache(256)
-def _moves(formula: Formula) -> tuple[Ints, Floats, Floats]:
-    """Changes that might leave the curve as it is: params[source] · sign + shift."""
-    size, unknown = len(formula.names), formula.nonlinear[:16]
-    moves = []
-
-    def add(
-        swaps: tuple[tuple[int, ...], ...] = (),
-        flips: tuple[int, ...] = (),
-        turn: int | None = None,
-    ) -> None:
-        source, sign, shift = np.arange(size), np.ones(size), np.zeros(size)
-        for a, b in swaps:
-            source[[a, b]] = b, a
-        sign[list(flips)] = -1
-        shift[[] if turn is None else turn] = np.pi
-        moves.append((source, sign, shift))
-
-    add()
-    for count in (1, 2, 3):
-        for flips in itertools.combinations(
-            unknown if count < 3 or len(unknown) < 7 else (), count
-        ):
-            add(flips=flips)
-    for phase in structure_of(formula).phases:
-        add(turn=phase)
-        for other in unknown:
-            add(flips=(phase, other), turn=phase)
-    pairs = list(itertools.combinations(unknown, 2))
-    for count in (1, 2, 3):
-        for swaps in itertools.islice(itertools.combinations(pairs, count), 4 * _MOST_MOVES):
-            if len(set(itertools.chain(*swaps))) == 2 * count and len(moves) < _MOST_MOVES:
-                add(swaps)
-    source, sign, shift = (np.array(part) for part in zip(*moves, strict=True))
-    return source, sign, shift
+#: A curve that differs from the fitted one by this share of the cost fits exactly as well. It
+#: allows for the rounding of an angle on a far origin.
+_SAME_COST = 1e-9
+#: Two scores of the rule, or two penalties, that differ by less are a tie.
+_TIE = 1e-9
+#: Values that differ by less than this share are one fit, at a point where two branches meet.
+_DISTINCT = 1e-4
+#: Three rates that trade places give five other fits. More would be of no use to a reader.
+_MOST_ALTERNATIVES = 5
 
 
 def usual_form(curve: NamedCurve, params: Floats, constraints: Floats | None = None) -> Floats:
@@ -63,47 +43,132 @@ def usual_form(curve: NamedCurve, params: Floats, constraints: Floats | None = N
     if constraints is None:
         return usual
     lower, upper, ridge = constraints.transpose(1, 0, 2)
-    penalty, before = (((ridge * values) ** 2).sum(axis=1) for values in (usual, params))
-    allowed = ((usual >= lower) & (usual <= upper)).all(axis=1) & (penalty <= before * (1 + 1e-12))
-    return np.where(allowed[:, None], usual, params)
+    is_within = ((usual >= lower) & (usual <= upper)).all(axis=1)
+    is_allowed = is_within & _adds_no_penalty(ridge, params, usual)
+    return np.where(is_allowed[:, None], usual, params)
 
 
-def nearest_equivalent(
-    formula: Formula, stack: Stack, params: Floats, starts: Floats, deadline: Deadline
+def _adds_no_penalty(ridge: Floats, before: Floats, after: Floats) -> Flags:
+    return ((ridge * after) ** 2).sum(axis=-1) <= ((ridge * before) ** 2).sum(axis=-1) * (1 + _TIE)
+
+
+def preferred_form(
+    formula: Formula, stack: Stack, params: Floats, starts: Floats | None, deadline: Deadline
 ) -> Floats:
-    """The equally good params nearest the starts. Where a start is NaN, positive values and
-    small phases are preferred. Shapes: params and starts (fits, params)."""
-    source, sign, shift = _moves(formula)
-    phases, fits = structure_of(formula).phases, np.arange(len(params))
-    given = ~np.isnan(starts[0])
-    amplitudes_decide = given[formula.linear].any() and not given[formula.nonlinear].all()
-    starts = starts[:, None]
-    for _ in range(6):
-        candidates = params[:, source] * sign + shift
-        centre = np.nan_to_num(starts[:, :, phases])
-        candidates[:, :, phases] -= math.tau * np.round(
-            (candidates[:, :, phases] - centre) / math.tau
-        )
-        candidates = np.hstack([params[:, None], candidates])
-        hopeful = _distance(formula, candidates, starts).argmin(axis=1) > 0
-        hopeful |= bool(phases or amplitudes_decide)
-        if not hopeful.any():
-            break
-        candidates, cost = screen(formula, stack, candidates, deadline)
-        same = np.abs(cost - cost[:, :1]) <= 1e-9 * cost[:, :1] + 1e-26 * stack.weights.shape[1]
-        distance = np.where(same, _distance(formula, candidates, starts), np.inf)
-        nearer = hopeful & (distance.min(axis=1) < distance[:, 0] * (1 - 1e-6))
-        if not nearer.any():
-            break
-        params = np.where(nearer[:, None], candidates[fits, distance.argmin(axis=1)], params)
-    return params
+    """For each fit, the params of the same curve, within its bounds, that the rule prefers.
+    Shapes: params (fits, params); starts (params), with NaN where there is none."""
+    moves = _moves_of(formula, stack)
+    if not moves:
+        return params
+    return _Equivalents(formula, stack, params, starts, deadline).preferred(params, moves)
 
 
-def _distance(formula: Formula, candidates: Floats, starts: Floats) -> Floats:
-    phases = structure_of(formula).phases
-    gaps = np.abs(candidates - starts) / (np.abs(candidates) + np.abs(starts) + 1e-300)
-    # A sign may move from a rate or a period to an amplitude, on its way out through a phase.
-    gaps = np.where(np.isnan(starts), (candidates < 0) * (1.5 - 0.5 * formula.linear), gaps)
-    turned = np.abs(candidates[:, :, phases] - np.nan_to_num(starts[:, :, phases]))
-    gaps[:, :, phases] = turned / (2 * np.pi)
-    return (gaps**2).sum(axis=2)
+def alternatives(
+    formula: Formula, stack: Stack, params: Floats, deadline: Deadline
+) -> list[Floats]:
+    """For a stack of one fit: other params that give the same curve, and mean something else.
+
+    So they leave out swapped like terms, signs and phases, and values that contradict their names.
+    """
+    moves = _moves_of(formula, stack)
+    telling = tuple(move for move in moves if not move.is_cosmetic)
+    cosmetic = tuple(move for move in moves if move.is_cosmetic)
+    if not telling:
+        return []
+    equivalents = _Equivalents(formula, stack, params[None], None, deadline)
+    found = [equivalents.preferred(params[None], cosmetic)[0]]
+    for known in found:  # It grows as it goes, since two moves in a row may reach yet another.
+        moved, is_same = equivalents.after(known[None], telling)
+        for other in moved[0, is_same[0]]:
+            other = equivalents.preferred(other[None], cosmetic)[0]
+            is_new = not np.isclose(found, other, _DISTINCT, 0).all(axis=1).any()
+            if is_new and len(found) <= _MOST_ALTERNATIVES:
+                found.append(other)
+    allowed = names_contradicted(formula, params)
+    return [other for other in found[1:] if names_contradicted(formula, other) <= allowed]
+
+
+def may_have_alternatives(formula: Formula, constraints: Floats) -> bool:
+    """Whether `alternatives` could find any, under one fit's [lower, upper, …]."""
+    return not all(move.is_cosmetic for move in symmetries(formula, _fixed(constraints)))
+
+
+def _fixed(constraints: Floats) -> tuple[tuple[int, float], ...]:
+    lower, upper = constraints[:2].tolist()
+    return tuple((k, value) for k, value in enumerate(lower) if value == upper[k])
+
+
+def _moves_of(formula: Formula, stack: Stack) -> tuple[Move, ...]:
+    return symmetries(formula, _fixed(stack.constraints[0]))
+
+
+class _Equivalents:
+    """The params that give the same curve as each fit of a stack."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        stack: Stack,
+        params: Floats,
+        starts: Floats | None,
+        deadline: Deadline,
+    ) -> None:
+        self.formula = formula
+        self.deadline = deadline
+        self.starts = np.full(params.shape[1], np.nan) if starts is None else starts
+        self.phases = structure_of(formula).phases
+        self.ridge = stack.constraints[:, None, 2]
+        # The target is the fitted curve itself, so that the answer holds under any loss.
+        bounds = stack.constraints.copy()
+        bounds[:, 2] = 0.0
+        self.exact = stack._replace(y=curves(stack, params), constraints=bounds)
+        cost = sum_of_squares(stack, stack.y - self.exact.y)[:, None]
+        self.tolerance = _SAME_COST * cost + rounding_of(self.exact)
+
+    def after(self, params: Floats, moves: tuple[Move, ...]) -> tuple[Floats, Flags]:
+        """The params after each move, (fits, moves, params), and whether they fit as well."""
+        moved = np.stack([move.applied(params) for move in moves], axis=1)
+        moved[:, :, self.phases] -= math.tau * np.round(self._phase_gaps(moved) / math.tau)
+        moved, costs = follow(self.formula, self.exact, moves, moved, self.deadline)
+        is_same = (costs <= self.tolerance) & np.isfinite(self.tolerance)
+        return moved, is_same & _adds_no_penalty(self.ridge, params[:, None], moved)
+
+    def preferred(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
+        """Make the best move, for as long as one leads to params that the rule prefers."""
+        pairs = [ascending_pair(self.formula, move) for move in moves]
+        # Sorting takes up to one exchange for each pair, and a sign may take two moves.
+        for _ in range(2 * len(moves)):
+            moved, is_tied = self.after(params, moves)
+            changes = self._scores(moved) - self._scores(params[:, None])
+            disorder = np.zeros(is_tied.shape)
+            for k, pair in enumerate(pairs):
+                if pair is not None:
+                    disorder[:, k] = np.sign(params[:, pair[1]] - params[:, pair[0]])
+            changes = np.concatenate([changes, disorder[None]])
+            changes[np.abs(changes) <= _TIE] = 0.0
+            # The first score that a move changes decides.
+            is_better = np.zeros(is_tied.shape, bool)
+            for change in changes:
+                is_better |= is_tied & (change < 0)
+                is_tied &= change == 0
+            if not is_better.any():
+                break
+            best = np.lexsort([*changes[::-1], ~is_better])[:, :1]
+            params = np.where(take_each(is_better, best), take_each(moved, best)[:, 0], params)
+        return params
+
+    def _phase_gaps(self, params: Floats) -> Floats:
+        return params[:, :, self.phases] - np.nan_to_num(self.starts[self.phases])
+
+    def _scores(self, params: Floats) -> Floats:
+        """The first four points of the rule, where lower is better: (4, fits, candidates)."""
+        gaps = np.abs(params - self.starts) / (np.abs(params) + np.abs(self.starts) + TINY)
+        turns = np.abs(self._phase_gaps(params)) / math.tau
+        gaps[:, :, self.phases] = turns
+        from_starts = (gaps[:, :, ~np.isnan(self.starts)] ** 2).sum(axis=2)
+        is_negative = params < 0
+        is_negative[:, :, self.phases] = False
+        # One nonlinear parameter outweighs all the linear ones.
+        negatives = is_negative @ np.where(self.formula.linear, 1, len(self.starts))
+        contradicted = names_contradicted(self.formula, params)
+        return np.array([from_starts, contradicted, negatives, turns.sum(axis=2)])

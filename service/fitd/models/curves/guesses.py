@@ -7,9 +7,31 @@ of that range gives the likeliest value.
 import numpy as np
 
 from fitd.formula.elementary import overlaps
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import TINY, Floats, Ints
 
-_PEAKS = 8
+#: How many of a periodogram's strongest frequencies are candidates.
+_STRONGEST = 8
+#: A midpoint may lie outside the data, by this share of their span on either side.
+_MARGIN = 0.1
+#: Raising a draw to this power crowds it towards the extremes: over half of the draws then fall
+#: among the twentieth of the rows that are highest or lowest.
+_EXTREME_BIAS = 5
+#: The narrowest width is this share of the mean gap between points.
+_NARROWEST_IN_GAPS = 0.25
+#: So many rows may be a sample of far more, whose gaps are unknown. Widths then go down to this
+#: share of the span.
+_SAMPLE_ROWS, _NARROWEST_IN_SAMPLE = 500, 1e-5
+#: Rates reach sinh(5.2) ≈ 90 e-foldings across the data. The middle draw is off centre, since at a
+#: rate of zero an exponential is one more constant.
+_RATE_SPREAD, _RATE_CENTRE = 10.4, 0.49
+#: The steepest power changes by e to this power across the data.
+_STEEPEST = 50.0
+#: Limits on the periodogram's resolution, in gaps across the span: for each distinct x, so that
+#: clustered points do not ask for a huge grid, and in all.
+_MOST_GAPS_PER_POINT, _MOST_GAPS = 8, 2**20
+#: Below this many gaps, the grid is finer than the gaps by this factor, which keeps the error of
+#: moving a point onto it to a sixteenth of a turn.
+_SMALL_GRID, _OVERSAMPLING = 2**16, 4
 
 
 class InitialGuess:
@@ -18,16 +40,18 @@ class InitialGuess:
     def __init__(self, x: Floats, y: Floats, weights: Floats) -> None:
         self.x, self.y, self.weights = x, y, weights
         ordered = np.sort(x, axis=1)
-        self.low, self.high = ordered[:, :1], ordered[:, -1:]
+        self.low = ordered[:, :1]
+        self.high = ordered[:, -1:]
         self._logs: tuple[Floats, Floats] | None = None
         self._spectrum: tuple[Floats, Floats] | None = None
 
     @property
     def span(self) -> Floats:
+        """The range of x. Where x is constant, its size or else 1 stands in."""
         span = self.high - self.low
-        return (
-            span if span.all() else np.where(span > 0, span, np.abs(self.high) + (self.high == 0))
-        )
+        if span.all():
+            return span
+        return np.where(span > 0, span, np.abs(self.high) + (self.high == 0))
 
     def _log_range(self) -> tuple[Floats, Floats]:
         """The logarithm of the smallest x that is not zero, and the span from there up."""
@@ -35,41 +59,43 @@ class InitialGuess:
             low, high = self.low, self.high
             if min(low.ravel().tolist()) <= 0:
                 sizes = np.abs(self.x)
-                high = sizes.max(axis=1, keepdims=True) + 1e-300
+                high = sizes.max(axis=1, keepdims=True) + TINY
                 low = np.where(sizes > 0, sizes, high).min(axis=1, keepdims=True)
-            self._logs = np.log(low), np.log(1.1 * high / low)
+            self._logs = np.log(low), np.log((1 + _MARGIN) * high / low)
         return self._logs
 
     def position(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside."""
-        return self.low + self.span * (1.2 * u - 0.1)
+        return self.low + self.span * _with_margins(u)
 
     def extreme_rows(self, u: Floats) -> Ints:
         """Rows whose y is among the highest or the lowest, more often than the others."""
         rows = self.x.shape[1]
-        ranks = (np.abs(2 * u - 1) ** 5 * (rows / 2)).astype(np.int64)
+        ranks = (np.abs(2 * u - 1) ** _EXTREME_BIAS * (rows / 2)).astype(np.int64)
         return self.y.argsort(axis=1)[:, np.where(u < 0.5, ranks, rows - 1 - ranks)]
 
     def peak(self, u: Floats) -> Floats:
+        """The x of one of the `extreme_rows`."""
         return self.x[np.arange(len(self.x))[:, None], self.extreme_rows(u)]
 
     def width(self, u: Floats) -> Floats:
         """From the span of x down to the gap between points, or below that for a sample."""
         rows = self.x.shape[1]
-        return self.span * (0.25 / rows if rows < 500 else 1e-5) ** u
+        narrowest = _NARROWEST_IN_GAPS / rows if rows < _SAMPLE_ROWS else _NARROWEST_IN_SAMPLE
+        return self.span * narrowest**u
 
     def rate(self, u: Floats) -> Floats:
         """Of either sign, from a barely bent curve to a sudden one."""
-        return np.sinh(10.4 * (u - 0.49)) / self.span
+        return np.sinh(_RATE_SPREAD * (u - _RATE_CENTRE)) / self.span
 
     def dose(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside, on a log scale."""
         low, span = self._log_range()
-        return np.exp(low + span * (1.2 * u - 0.1))
+        return np.exp(low + span * _with_margins(u))
 
     def exponent(self, u: Floats) -> Floats:
         """A positive power of x that changes it by a factor of e to e⁵⁰ across the data."""
-        return 50.0**u / self._log_range()[1]
+        return _STEEPEST**u / self._log_range()[1]
 
     def frequency(self, u: Floats) -> Floats:
         """Angular. Mostly the strongest in the data, and otherwise any that they can show."""
@@ -80,10 +106,12 @@ class InitialGuess:
                 np.array([[top] for _, top in found]),
             )
         peaks, top = self._spectrum
-        ranks = (np.abs(u - 0.5) * 4) ** 2 * _PEAKS
+        # The middle half of the draws picks among the strongest. Of the rest, the low ones spread
+        # evenly up to the highest frequency, and the high ones crowd towards zero.
+        ranks = (np.abs(u - 0.5) * 4) ** 2 * _STRONGEST
         anywhere = top * np.where(u < 0.5, 4 * u, (4 - 4 * u) ** 3)
         return np.where(
-            ranks < _PEAKS, peaks[:, np.minimum(ranks, _PEAKS - 1).astype(int)], anywhere
+            ranks < _STRONGEST, peaks[:, np.minimum(ranks, _STRONGEST - 1).astype(int)], anywhere
         )
 
     def phase(self, frequency: Floats, decay: Floats | float = 0.0) -> Floats:
@@ -100,6 +128,10 @@ class InitialGuess:
         self._spectrum = peaks[None], np.array([[top]])
 
 
+def _with_margins(u: Floats) -> Floats:
+    return (1 + 2 * _MARGIN) * u - _MARGIN
+
+
 def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:
     """The strongest angular frequencies, strongest first, and the highest that the spacing shows.
 
@@ -108,22 +140,31 @@ def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:
     ordered = np.unique(x)
     span = ordered[-1] - ordered[0]
     if not 0 < span < np.inf:
-        return np.ones(_PEAKS), 1.0
-    gaps = int(min(span / np.median(np.diff(ordered)) + 0.5, 8 * len(ordered), 2**20))
+        return np.ones(_STRONGEST), 1.0
+    typical_gap = np.median(np.diff(ordered))
+    gaps = int(min(span / typical_gap + 0.5, _MOST_GAPS_PER_POINT * len(ordered), _MOST_GAPS))
     place = (x - ordered[0]) / span
-    # Take away a straight line, whose own spectrum would hide weak waves.
-    place_left, y_left = (v - np.average(v, weights=weights) for v in (place, y))
-    y_left = y_left / (np.abs(y_left).max() or 1.0)
-    y_left -= place_left * ((weights * place_left) @ y_left / (weights @ place_left**2))
-    fineness = 4 if gaps < 2**16 else 1
-    cells = fineness * gaps
-    size = 1 << int(np.log2(cells) + (3 if fineness > 1 else 2))
-    grid = np.bincount((place * cells + 0.5).astype(np.int64), weights * y_left)
-    power = np.abs(np.fft.rfft(grid, size)[: size // (2 * fineness) + 1])
+    oversampling = _OVERSAMPLING if gaps < _SMALL_GRID else 1
+    cells = oversampling * gaps
+    grid = np.bincount(
+        (place * cells + 0.5).astype(np.int64), weights * _detrended(place, y, weights)
+    )
+    # Padding with zeros gives several frequencies within the width of each spectral peak.
+    padded = 1 << int(np.log2(cells) + (3 if oversampling > 1 else 2))
+    power = np.abs(np.fft.rfft(grid, padded)[: padded // (2 * oversampling) + 1])
     power[0] = 0.0
     beside = np.maximum(np.append(0.0, power[:-1]), np.append(power[1:], 0.0))
     summits = np.flatnonzero(power >= beside)
-    strongest = summits[np.argsort(-power[summits])[:_PEAKS]]
-    # Exactly at the limit, a sine's phase and amplitude cannot be told apart.
+    strongest = summits[np.argsort(-power[summits])[:_STRONGEST]]
+    # Exactly at Nyquist's limit, a sine's phase and amplitude cannot be told apart.
     strongest = np.clip(strongest, 0.5, len(power) - 1.5)
-    return np.resize(strongest, _PEAKS) * (2 * np.pi * cells / size / span), np.pi * gaps / span
+    step = 2 * np.pi * cells / padded / span
+    return np.resize(strongest, _STRONGEST) * step, np.pi * gaps / span
+
+
+def _detrended(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """y, scaled to about 1, less its straight line, whose own spectrum would hide weak waves."""
+    x = x - np.average(x, weights=weights)
+    y = y - np.average(y, weights=weights)
+    y = y / (np.abs(y).max() or 1.0)
+    return y - x * ((weights * x) @ y / (weights @ x**2))

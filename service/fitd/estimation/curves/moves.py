@@ -1,0 +1,223 @@
+"""A formula's symmetries: the changes of its parameters that leave its curve as it is.
+
+They are found once for each formula, by trying signs, half turns and exchanges on made-up data.
+Each is checked again on the real fit, so one that holds only by chance does no harm.
+"""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fitd.estimation.curves.landscape import curves, holding, screen, solvable, sum_of_squares
+from fitd.formula.binding import Formula
+from fitd.formula.components import components_of
+from fitd.formula.names import natural_order
+from fitd.formula.program import evaluate
+from fitd.formula.structure import structure_of
+from fitd.runtime.arrays import TINY, Flags, Floats
+from fitd.runtime.budget import Deadline
+from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
+from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.solution import Control
+
+Pairs = tuple[tuple[int, int], ...]
+Item = TypeVar("Item")
+
+#: Bounds on the work for one formula: the nonlinear parameters among which any exchange is tried,
+#: those for which a move may need a refit, and the moves of each kind.
+_MOST_EXCHANGED, _MOST_REFITTED, _MOST_MOVES = 16, 8, 600
+#: The made-up data: how many sets are drawn and kept, and their range, in which most formulas are
+#: defined and none is flat.
+_DRAWN_SETS, _KEPT_SETS, _GENERIC_RANGE = 16, 4, (0.3, 2.0)
+#: Curves this near each other, as a share of their size, differ only by rounding.
+_SAME_CURVE = 1e-10
+#: Values this near each other differ only by the rounding of a solve.
+_SAME_VALUE = 1e-9
+#: A refit to an exact curve converges quadratically once it is near, so it needs few steps.
+_REFIT_STEPS = 60
+
+
+class Move(NamedTuple):
+    """Exchanges, changes of sign, and half a turn of a phase. The linear parameters follow."""
+
+    swaps: Pairs = ()
+    flips: tuple[int, ...] = ()
+    turned: int | None = None
+    #: Whether the other nonlinear parameters have to follow too, as V does when ka and ke swap.
+    needs_refit: bool = False
+    #: Whether it only respells the fit: by swapping like terms, or changing signs or phases.
+    is_cosmetic: bool = True
+
+    def applied(self, params: Floats) -> Floats:
+        moved = params.copy()
+        for a, b in self.swaps:
+            moved[..., [a, b]] = params[..., [b, a]]
+        moved[..., list(self.flips)] *= -1
+        if self.turned is not None:
+            moved[..., self.turned] += math.pi
+        return moved
+
+
+def ascending_pair(formula: Formula, move: Move) -> tuple[int, int] | None:
+    """Two parameters that a move exchanges, of which the first should be the smaller.
+
+    The earliest nonlinear one in the formula decides. Numbered ones ascend, and otherwise the first
+    is the larger.
+    """
+    partners = dict(move.swaps) | {b: a for a, b in move.swaps}
+    for first in formula.appearance:
+        if first in partners and not formula.linear[first]:
+            pair = (partners[first], first)
+            stems = {re.sub("[0-9]+", "", formula.names[k]).casefold() for k in pair}
+            if len(stems) > 1:
+                return pair
+            low, high = sorted(pair, key=lambda k: natural_order(formula.names[k]))
+            return low, high
+    return None
+
+
+def follow(
+    formula: Formula, exact: Stack, moves: tuple[Move, ...], moved: Floats, deadline: Deadline
+) -> tuple[Floats, Floats]:
+    """Let the other parameters follow each move, as near to the curve as the bounds allow.
+
+    `exact` has each fit's own curve as its y, and `moved` is (fits, moves, params). Gives those
+    params, and their costs.
+    """
+    params, costs = screen(formula, exact, moved, deadline)
+    for k, move in enumerate(moves):
+        if move.needs_refit:
+            held = [
+                j for j in (*itertools.chain(*move.swaps), *move.flips) if not formula.linear[j]
+            ]
+            part = holding(exact, held, params[:, k, held])
+            solved = solvable(formula, part, False)
+            found = minimise(part, params[:, k : k + 1], solved, Control(deadline, _REFIT_STEPS))
+            params[:, k], costs[:, k] = found.params[:, 0], found.cost[:, 0]
+    # A value that need not have changed keeps every digit, and so stays on its bound.
+    for kept in (moved, -moved):
+        params = np.where(np.abs(params - kept) <= _SAME_VALUE * np.abs(kept), kept, params)
+    return params.clip(exact.constraints[:, None, 0], exact.constraints[:, None, 1]), costs
+
+
+def rounding_of(exact: Stack) -> Floats:
+    """The cost below which a curve is the same as each fit's. Shape: (fits, 1)."""
+    return _SAME_CURVE**2 * sum_of_squares(exact, exact.y)[:, None]
+
+
+@functools.lru_cache(256)
+def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[Move, ...]:
+    """The moves that keep the curve, with these parameters `fixed` at these values. None is a
+    product of others, and one that changes nothing comes first if there are phases to unwind."""
+    free = [k for k in formula.nonlinear if k not in dict(fixed)]
+    trial = _Trial(formula, fixed)
+    phases = [k for k in structure_of(formula).phases if k in free]
+    found = [Move()] if phases else []
+    found += trial.passing([Move(turned=phase) for phase in phases])
+    found += trial.passing(
+        [Move(flips=(phase, k), turned=phase) for phase in phases for k in free if k != phase]
+    )
+
+    flipped: set[tuple[int, ...]] = set()
+    for count in (1, 2, 3):
+        untried = _products(free, count, flipped)
+        moves = trial.passing([Move(flips=flips) for flips in untried], may_refit=count == 1)
+        # That other values follow a sign is no news, unless they shape the curve.
+        found += [move._replace(is_cosmetic=not move.needs_refit) for move in moves]
+        flipped.update(move.flips for move in moves if not move.needs_refit)
+
+    like = trial.passing([Move(swaps) for swaps in _like_swaps(formula)], may_refit=True)
+    found += like
+    explained = {frozenset(pair) for move in like for pair in move.swaps}
+    pairs = itertools.combinations(free[:_MOST_EXCHANGED], 2)
+    unexplained = [pair for pair in pairs if frozenset(pair) not in explained]
+    swapped: set[Pairs] = set()
+    for count in (1, 2, 3):
+        untried = _products(unexplained, count, swapped)
+        disjoint = [swaps for swaps in untried if len(set(itertools.chain(*swaps))) == 2 * count]
+        moves = trial.passing([Move(swaps) for swaps in disjoint], may_refit=count == 1)
+        found += [move._replace(is_cosmetic=trial.only_reorders(move)) for move in moves]
+        swapped.update(move.swaps for move in moves)
+    return tuple(_without_needless_refits(found))
+
+
+def _products(
+    items: list[Item], count: int, found: set[tuple[Item, ...]]
+) -> list[tuple[Item, ...]]:
+    """Sets of so many items, but for those that hold a set which was `found` to work by itself."""
+    sets = itertools.islice(itertools.combinations(items, count), _MOST_MOVES)
+    return [own for own in sets if not any(set(part) <= set(own) for part in found)]
+
+
+def _like_swaps(formula: Formula) -> Iterator[Pairs]:
+    for first, second in itertools.combinations(components_of(formula), 2):
+        if first.kind == second.kind:
+            yield tuple(zip(first.parameters, second.parameters, strict=True))
+
+
+def _without_needless_refits(moves: list[Move]) -> Iterator[Move]:
+    """A refit may only find the rest of a move that is known, such as a second sign."""
+    direct = [move for move in moves if not move.needs_refit]
+    for move in moves:
+        is_part = (
+            set(move.flips) <= set(other.flips) and set(move.swaps) <= set(other.swaps)
+            for other in direct
+        )
+        if not (move.needs_refit and any(is_part)):
+            yield move
+
+
+class _Trial:
+    """Tries moves on a few made-up data sets, which the formula fits exactly."""
+
+    def __init__(self, formula: Formula, fixed: tuple[tuple[int, float], ...]) -> None:
+        self.formula = formula
+        random, size = np.random.default_rng(0), len(formula.names)
+        held, values = [k for k, _ in fixed], np.array([value for _, value in fixed])
+        params = random.uniform(*_GENERIC_RANGE, (_DRAWN_SETS, size))
+        params[:, held] = values
+        x = random.uniform(*_GENERIC_RANGE, (2 * size + 8, len(formula.columns)))
+        is_finite = np.isfinite([evaluate(formula.program, x, own, False)[0] for own in params])
+        kept = (-is_finite.sum(axis=1)).argsort(kind="stable")[:_KEPT_SETS]
+        kept = kept[is_finite[kept].any(axis=1)]
+        self.params = params[kept]
+        self.stack: Stack | None = None
+        if len(kept):
+            # Rows outside the formula's domain give way to copies of the others.
+            rows = np.array([np.resize(np.flatnonzero(is_finite[k]), len(x)) for k in kept])
+            ones, units = np.ones(rows.shape), np.ones((len(kept), 2))
+            stack = Stack(
+                formula.program, x[rows], ones, ones, units, unconstrained(size, len(kept))
+            )
+            y = curves(stack, self.params)
+            units[:, 0] = 1 / (np.abs(y).max(axis=1) + TINY)
+            self.stack = holding(stack._replace(y=y, units=units), held, values)
+
+    def passing(self, moves: list[Move], may_refit: bool = False) -> list[Move]:
+        """The moves that keep the curve of some data set. With no data, any might."""
+        if not moves or self.stack is None:
+            return moves
+        works = self._outcome(self.stack, moves)[1].any(axis=0)
+        passed = list(itertools.compress(moves, works))
+        if may_refit and 1 < len(self.formula.nonlinear) <= _MOST_REFITTED:
+            failed = itertools.compress(moves, ~works)
+            passed += self.passing([move._replace(needs_refit=True) for move in failed])
+        return passed
+
+    def only_reorders(self, move: Move) -> bool:
+        """Whether a move gives the same values in other places, but for their signs."""
+        if self.stack is None:
+            return True
+        params, works = self._outcome(self.stack, [move])
+        before, after = (np.sort(np.abs(own), axis=1) for own in (self.params, params[:, 0]))
+        return bool(np.isclose(before, after)[works[:, 0]].all(axis=1).any())
+
+    def _outcome(self, stack: Stack, moves: list[Move]) -> tuple[Floats, Flags]:
+        moved = np.stack([move.applied(self.params) for move in moves], axis=1)
+        params, costs = follow(self.formula, stack, tuple(moves), moved, Deadline())
+        return params, costs <= rounding_of(stack)
