@@ -19,7 +19,7 @@ from fitd.data.observations import Observations, observe
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
 from fitd.inference.fit import Fit
-from fitd.inference.summary import summarise
+from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import pose
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
@@ -46,6 +46,7 @@ _SMALL_CELLS = 8 * STACK_ROWS
 def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
     """`Observations` are for rows that are not in memory, or that are checked already."""
     methods.check(spec, budget.limits)
+    check_requested(spec)
     observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
     return only(_fit_all(spec, [observations], budget))
 
@@ -62,6 +63,7 @@ def fit_many(
     Threads share the members in lots of one shape, and a lot's fits are freed once they are kept.
     """
     methods.check(spec, budget.limits)
+    check_requested(spec)
     results: list[Any] = list(datasets)
     python_turn = threading.Lock()
 

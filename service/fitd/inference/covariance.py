@@ -1,5 +1,6 @@
 """The covariance of an estimate. Each estimator suits some losses, and this is the one table."""
 
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -7,16 +8,24 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fitd.data.rows import Block
+from fitd.inference.autocorrelation import serial_noise
 from fitd.inference.sandwich import kernel_sandwich
 from fitd.inference.student import NO_FREEDOM
+from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.loss import Loss
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.piecewise import Quantile
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import standard_errors
+from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
+from fitd.solvers.linalg.factors import by_householder, cholesky
+
+#: A row whose leverage is this close to 1 decides a parameter alone, so its residual is rounding.
+_EXACT_ROW = 1e-10
 
 
 class Covariance(Record, frozen=True):
@@ -45,6 +54,46 @@ class Classical(CovarianceEstimator):
             return _unknown(estimate, noise, degrees_of_freedom)
         errors = [error * noise for error in information.unit_errors]
         return Covariance(information.unit_root * noise, errors, noise, degrees_of_freedom)
+
+
+class HC3(CovarianceEstimator):
+    """For unequal scatter: (JᵀWJ)⁻¹ JᵀW diag(w r²/(1 − h)²) J (JᵀWJ)⁻¹, where h is each row's
+    leverage (MacKinnon and White, 1985). It takes nothing from `sigma` but the weights."""
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        problem, unit_root = estimate.problem, estimate.information.unit_root
+        noise, spare_rows = _noise(estimate)[0], float(estimate.degrees_of_freedom)
+        if not spare_rows > NO_FREEDOM:
+            return _unknown(estimate, noise, spare_rows)
+        columns = functools.partial(
+            _jackknife_steps,
+            model=problem.model,
+            params=estimate.params,
+            unit_root=unit_root,
+            noise=noise,
+        )
+        root = unit_root @ by_householder(problem.data.rows, columns).T
+        return _with_root(estimate, root, noise, spare_rows)
+
+
+class AR1(CovarianceEstimator):
+    """For noise that is correlated by ρ from each row to the next along x.
+
+    The variance is Σ w r² / (n − tr HΣ), or is known from `sigma`. Student's t has as many degrees
+    of freedom as there are effective rows, but no more than for independent noise.
+    """
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        data, spare_rows = estimate.problem.data, float(estimate.degrees_of_freedom)
+        serial, noise = serial_noise(estimate), _noise(estimate)[0]
+        if not spare_rows > NO_FREEDOM:
+            return _unknown(estimate, noise, spare_rows)
+        if not data.weights.are_absolute:
+            share_left = data.rows.count - float(np.trace(serial.meat))
+            noise = math.sqrt(estimate.sums.weighted_squares / share_left)
+        root = estimate.information.unit_root @ cholesky(serial.meat).T * noise
+        degrees_of_freedom = min(serial.effective_rows(data.rows.count), spare_rows)
+        return _with_root(estimate, root, noise, degrees_of_freedom)
 
 
 class Asymptotic(CovarianceEstimator):
@@ -93,8 +142,24 @@ _USUAL: dict[type, CovarianceEstimator] = {
 }
 
 
-def usual_estimator(loss: Loss) -> CovarianceEstimator:
-    return next(estimator for kind, estimator in _USUAL.items() if isinstance(loss, kind))
+#: What least squares can ask for by name, in place of the usual one.
+_SANDWICHES: dict[str, CovarianceEstimator] = {"hc3": HC3(), "ar1": AR1()}
+
+
+def estimator_for(spec: FitSpec) -> CovarianceEstimator:
+    """The estimator that a spec asks for, or a refusal if it does not suit the loss."""
+    name = spec.standard_errors
+    if name not in _SANDWICHES:
+        return next(usual for kind, usual in _USUAL.items() if isinstance(spec.loss, kind))
+    if not isinstance(spec.loss, SquaredError):
+        fault = f"are for the l2 loss, and {spec.loss.name} has errors of its own"
+        remedy = 'Leave out "standard_errors", or use l2.'
+    elif spec.is_penalised:
+        fault = "do not exist under a penalty, which biases the coefficients"
+        remedy = 'Leave out "standard_errors" or the penalty.'
+    else:
+        return _SANDWICHES[name]
+    raise FitError(f'"{name}" standard errors {fault}. {remedy}', "/standard_errors", fault)
 
 
 def _noise(estimate: Estimate) -> tuple[float, float]:
@@ -116,6 +181,12 @@ def _from_root(estimate: Estimate, root: Floats | None, robust_noise: float) -> 
     noise, degrees_of_freedom = _noise(estimate)
     if NO_FREEDOM < degrees_of_freedom < math.inf:
         noise = robust_noise
+    return _with_root(estimate, root, noise, degrees_of_freedom)
+
+
+def _with_root(
+    estimate: Estimate, root: Floats | None, noise: float, degrees_of_freedom: float
+) -> Covariance:
     is_penalised = estimate.problem.spec.is_penalised
     if root is None or is_penalised or math.isnan(noise) or not np.isfinite(root).all():
         return _unknown(estimate, noise, degrees_of_freedom)
@@ -124,6 +195,19 @@ def _from_root(estimate: Estimate, root: Floats | None, robust_noise: float) -> 
         if math.isnan(unit_error):
             errors[index] = math.nan
     return Covariance(root, errors, noise, degrees_of_freedom)
+
+
+def _jackknife_steps(
+    block: Block, model: Model, params: Floats, unit_root: Floats, noise: float
+) -> Floats:
+    """How far leaving out each row would move the fit, along the columns of `unit_root`.
+
+    A row that alone decides a parameter shows nothing of its own scatter, so it takes the `noise`.
+    """
+    columns = linearised(block, model, params)
+    basis = unit_root.T @ columns[:-1]
+    rest = 1 - np.einsum("kr,kr->r", basis, basis)
+    return basis * np.where(rest > _EXACT_ROW, columns[-1] / rest, noise)
 
 
 def _psi_sums(sizes: Block, loss: MEstimator, scale: float) -> Floats:

@@ -3,14 +3,20 @@
 import math
 from collections.abc import Sequence
 
-from fitd.inference.covariance import usual_estimator
+from fitd.inference.covariance import estimator_for
 from fitd.inference.fit import Fit
 from fitd.inference.parameters import wald_parameters
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.estimate import Estimate
+from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError
+
+
+def check_requested(spec: FitSpec) -> None:
+    """Refuse what no data could let a summary give."""
+    estimator_for(spec)
 
 
 def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
@@ -18,7 +24,7 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
     for estimate in estimates:
         _check_finite(estimate)
     spec = estimates[0].problem.spec
-    estimator = usual_estimator(spec.loss)
+    estimator = estimator_for(spec)
     covariances = [estimator.covariance(estimate) for estimate in estimates]
     tables = wald_parameters(estimates, covariances)
     fits = [

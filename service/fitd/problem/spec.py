@@ -10,6 +10,8 @@ from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.loss import Loss
 from fitd.runtime.record import Record
 
+StandardErrors = Literal["classical", "hc3", "ar1"]
+
 #: The extras that have a value for each row.
 PER_ROW = frozenset({"fitted", "residuals", "diagnostics"})
 
@@ -69,6 +71,7 @@ class FitSpec(Record, frozen=True):
     confidence: float = 0.95
     predict: NewPoints | None = None
     include: frozenset[str] = frozenset()
+    standard_errors: StandardErrors = "classical"
 
     @property
     def label(self) -> str:

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from fitd.data.dataset import Dataset, NewPoints
 from fitd.models.curves.named import NAMED_CURVES
-from fitd.problem.spec import FitSpec
+from fitd.problem.spec import FitSpec, StandardErrors
 from fitd.runtime.errors import FitError
 from fitd.schema.arrays import Explanatory, Numbers, StoredExplanatory
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
@@ -71,6 +71,9 @@ class _Reporting(Strict):
     """What to do with rows that hold a null."""
     confidence: Confidence = 0.95
     """The level of all intervals."""
+    standard_errors: StandardErrors = "classical"
+    """`hc3` allows for unequal scatter, and `ar1` for noise that is correlated from each row to the
+    next along x. The coefficients do not change."""
     predict: Points | None = None
     """New points at which to evaluate the fit, with intervals."""
     include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
@@ -96,6 +99,7 @@ class FitOptions(_Reporting, Candidate):
             self.confidence,
             self.predict.to_points() if self.predict else None,
             frozenset(self.include or ()),
+            standard_errors=self.standard_errors,
         )
 
 
