@@ -115,3 +115,12 @@ def test_an_automatic_penalty_finds_a_cubic_on_timestamps(client, penalty):
     plain = np.polynomial.Polynomial.fit(DAY, WAVE, 3)
     assert reply["selection"]["degree"] == 3
     assert reply["statistics"]["rss"] == pytest.approx(((plain(DAY) - WAVE) ** 2).sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1"])
+def test_a_lasso_too_faint_for_its_degree_is_refused_with_a_remedy(client, loss):
+    request = {"x": np.linspace(0, 20, 40), "y": WAVE, "model": polynomial(20), "loss": loss}
+    faint = {"type": "lasso", "lambda": 1e-3}
+    assert "too faint" in refusal(client, penalty=faint, **request)
+    assert fit(client, penalty={**faint, "standardize": True}, **request)["converged"]
+    assert fit(client, penalty="lasso", **request)["statistics"]["r_squared"] > 0.95

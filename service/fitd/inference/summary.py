@@ -8,6 +8,7 @@ from fitd.inference.fit import Fit
 from fitd.inference.parameters import wald_parameters
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
+from fitd.problem.constraints import check_lasso_terms
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Limits
@@ -22,7 +23,7 @@ def check_requested(spec: FitSpec) -> None:
 def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
     """The fits of estimates that share their loss, and what is asked of them."""
     for estimate in estimates:
-        _check_finite(estimate)
+        _check_values(estimate)
     spec = estimates[0].problem.spec
     estimator = estimator_for(spec)
     covariances = [estimator.covariance(estimate) for estimate in estimates]
@@ -36,12 +37,13 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
     return [_with_predictions(fit, limits) for fit in fits] if spec.predict else fits
 
 
-def _check_finite(estimate: Estimate) -> None:
+def _check_values(estimate: Estimate) -> None:
     if not all(map(math.isfinite, estimate.values)):
         raise FitError(
             "A coefficient overflows a double. Use other units for x or y, measure x from a point "
             "near the data, or lower the degree."
         )
+    check_lasso_terms(estimate.problem.spec, estimate.problem.model, estimate.values)
 
 
 def _with_predictions(fit: Fit, limits: Limits) -> Fit:

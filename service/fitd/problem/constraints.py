@@ -8,6 +8,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.models.linear.model import as_linear
+from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import FitSpec
@@ -25,6 +26,9 @@ _LARGEST_SIZE = 1e300
 _MOST_CANCELLATION = 1e11
 #: A given ridge stays in the centred basis. Beside 200-digit solutions, it first failed just above.
 _MOST_RIDGE_CANCELLATION = 1e16
+#: Wherever x lies, a faint lasso can stop short of its minimum if the degree is high and the terms
+#: cancel. In a sweep, that began at degree 14, and at terms of 4e6 times y's half-range.
+_SAFE_LASSO_DEGREE, _MOST_LASSO_CANCELLATION = 12, 1e6
 
 #: The scaled parameters that are fixed, on a bound, or set to zero by the lasso: values by index.
 ActiveSet = Mapping[int, float]
@@ -102,6 +106,21 @@ def check_raw_powers(spec: FitSpec, data: Observations, degree: int) -> None:
                 "/penalty",
                 "x is too far from zero",
             )
+
+
+def check_lasso_terms(spec: FitSpec, model: Model, values: list[float]) -> None:
+    """Refuse a lasso fit of high degree whose raw terms cancel. Rounding then hides which of them
+    should be zero, so the solvers cannot tell that they have missed the minimum."""
+    if not (spec.l1_ratio and isinstance(model, Polynomial) and model.degree > _SAFE_LASSO_DEGREE):
+        return
+    if model.terms_exceed(_MOST_LASSO_CANCELLATION, values):
+        raise FitError(
+            f"The lasso is too faint to hold powers up to {model.degree} apart, so its minimum "
+            f'cannot be found accurately. Raise "lambda" with "standardize": true, lower the '
+            f"degree to {_SAFE_LASSO_DEGREE}, or use ridge.",
+            "/penalty",
+            "too faint for this degree",
+        )
 
 
 def rule_values(

@@ -191,6 +191,10 @@ class Polynomial(LinearModel):
     def values_lose_curve(self, values: list[float]) -> bool:
         return not self._rounding_is_within(_HARMLESS_ERROR, values)
 
+    def terms_exceed(self, times: float, values: list[float]) -> bool:
+        """Whether Σ |coefficient · monomial| is over so many times y's half-range."""
+        return not self._rounding_is_within(times * EPSILON, values)
+
     def equation(self, params: Floats, values: list[float]) -> str:
         """In the raw coefficients if they carry the curve in doubles, and otherwise centred."""
         if self._rounding_is_within(_UNSEEN_ERROR, values):
