@@ -59,6 +59,21 @@ def upload(client, content, path="/v1/fit/file", options=None, **fields):
     return client.post(path, files={"file": ("data", as_bytes(content))}, data=fields)
 
 
+def fitted(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def refused(response, status=422):
+    assert response.status_code == status, response.text
+    return response.json()["detail"]
+
+
+def columns(client, content, **fields):
+    listed = fitted(upload(client, content, "/v1/table", **fields))["columns"]
+    return {column["name"]: column.get("values") for column in listed}
+
+
 def as_bytes(content):
     return content.encode() if isinstance(content, str) else content
 

@@ -20,18 +20,16 @@ from tests.support.sample_files import (
     Y,
     arrow,
     as_bytes,
+    columns,
+    fitted,
     parquet,
+    refused,
     text,
     understated_parquet,
     upload,
     workbook,
 )
 from tests.support.serving import in_process
-
-
-def fitted(response):
-    assert response.status_code == 200, response.text
-    return response.json()
 
 
 def as_json(client, x, y=Y, **request):
@@ -42,16 +40,6 @@ def assert_same(found, expected):
     assert list(found["parameters"]) == list(expected["parameters"])
     assert found["coefficients"] == pytest.approx(expected["coefficients"], rel=1e-12)
     assert found["statistics"]["n"] == expected["statistics"]["n"]
-
-
-def refused(response, status=422):
-    assert response.status_code == status, response.text
-    return response.json()["detail"]
-
-
-def columns(client, content):
-    listed = fitted(upload(client, content, "/v1/table"))["columns"]
-    return {column["name"]: column.get("values") for column in listed}
 
 
 @pytest.mark.parametrize("form", [*NAMED, *NAMELESS])

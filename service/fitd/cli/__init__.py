@@ -27,7 +27,7 @@ examples:
 def main() -> None:
     # fitd gives BLAS one thread. Unless it is told before NumPy loads, the others spin meanwhile.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    arguments = _parser().parse_args()
+    arguments = command_parser().parse_args()
     if arguments.command == "serve":
         from fitd.http.server import serve
 
@@ -38,7 +38,7 @@ def main() -> None:
         fit_command(arguments)
 
 
-def _parser() -> argparse.ArgumentParser:
+def command_parser() -> argparse.ArgumentParser:
     with_examples = {"epilog": _EXAMPLES, "formatter_class": argparse.RawDescriptionHelpFormatter}
     parser = argparse.ArgumentParser("fitd", description="Fit curves to data.", **with_examples)  # type: ignore[arg-type]
     parser.add_argument("--version", action="version", version=f"fitd {__version__}")

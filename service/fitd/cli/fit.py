@@ -44,7 +44,7 @@ def fit_command(arguments: Namespace) -> NoReturn:
     use_threads(pa.cpu_count())
     progress, budget, status = Progress(), _budget(), 1
     try:
-        job, reply = progress.watch(lambda: _work(arguments, budget, progress))
+        job, reply = progress.watch(lambda: work(arguments, budget, progress))
         status = _print(job, reply, arguments)
     except KeyboardInterrupt:
         budget.deadline.cancel()
@@ -75,7 +75,7 @@ def _budget() -> Budget:
     return Budget(limits._replace(max_cells=math.inf), Deadline(seconds))
 
 
-def _work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple[Job | SourceJob, Any]:
+def work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple[Job | SourceJob, Any]:
     _check_outputs(arguments)
     progress.stage = "Reading"
     job = _prepare(arguments, budget)

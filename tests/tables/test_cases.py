@@ -1,0 +1,61 @@
+"""The files in cases/, with their known answers, as uploads and on the command line."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fitd.cli import command_parser
+from fitd.cli.fit import work
+from fitd.cli.terminal import Progress
+from fitd.data.roles import ROLES
+from fitd.runtime.budget import Budget
+from fitd.runtime.errors import FitError
+from fitd.schema.problems import problem_for
+
+FOLDER = Path(__file__).parent / "cases"
+CASES = [json.loads(line) for line in (FOLDER / "files.jsonl").read_text("utf-8").splitlines()]
+
+
+def uploaded(client, case):
+    parts = [(name, (None, value)) for name, value in case["form"]]
+    content = (FOLDER / case["file"]).read_bytes()
+    response = client.post("/v1/fit/file", files=[*parts, ("file", ("table", content))])
+    assert response.status_code == case.get("status", 200), response.text
+    return response.json()
+
+
+def commanded(_, case):
+    flags = [
+        "--stack" if name == "stack" else f"--{name.replace('_', '-')}={value}"
+        for name, value in case["form"]
+    ]
+    arguments = command_parser().parse_args(["fit", str(FOLDER / case["file"]), *flags])
+    try:
+        return work(arguments, Budget(), Progress())[1]
+    except FitError as error:
+        return problem_for(error)
+
+
+def pick(value, step=None, *rest):
+    if step is None:
+        return value
+    if step == "*":
+        return [pick(item, *rest) for item in (value.values() if type(value) is dict else value)]
+    return pick(value[int(step) if isinstance(value, list) else step], *rest)
+
+
+@pytest.mark.parametrize("ask", [uploaded, commanded])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_a_case(client, case, ask):
+    if "x_sigma" in dict(case["form"]) and "x_sigma" not in {role.name for role in ROLES}:
+        pytest.skip("x_sigma is no role of a column")
+    reply = ask(client, case)
+    for check in case["checks"]:
+        found = pick(reply, *check["at"].split("."))
+        if "near" in check:
+            assert found == pytest.approx(check["near"], rel=check["rtol"], abs=0)
+        elif "has" in check:
+            assert check["has"] in found
+        else:
+            assert found == check["is"]
