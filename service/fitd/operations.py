@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fitd import driver
 from fitd.data.dataset import Dataset, NewPoints
 from fitd.data.observations import Observations
 from fitd.estimation.methods import METHODS
+from fitd.inference.fit import Fit
 from fitd.inference.inversion import invert
 from fitd.inference.notice import Notice
 from fitd.inference.statistics import corrected_aic
@@ -27,6 +28,8 @@ from fitd.schema.stored import restore
 if TYPE_CHECKING:
     from fitd.schema.requests import PredictRequest
 
+Kept = TypeVar("Kept")
+
 
 def fit(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> FitReply:
     return fit_reply(driver.fit_one(spec, data, budget))
@@ -39,18 +42,32 @@ def fit_batch(
     pack: Callable[[FitReply], Any] = lambda reply: reply,
 ) -> BatchReply:
     """`pack` is given each fit's reply as soon as it is made, and may encode it."""
+    return batch_reply(fit_members(spec, members, budget, lambda fit: pack(fit_reply(fit))))
+
+
+def fit_members(
+    spec: FitSpec,
+    members: Sequence[tuple[str | int | None, Dataset | FitError]],
+    budget: Budget,
+    keep: Callable[[Fit], Kept],
+) -> list[tuple[str | int | None, Kept | FitError]]:
+    """Each member's id, with what `keep` makes of its fit or with its error."""
     if len(members) > budget.limits.max_datasets:
         raise TooLargeError(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
     datasets = [data for _, data in members]
-    fits = driver.fit_many(spec, datasets, budget, lambda fit: pack(fit_reply(fit)))
+    fits = driver.fit_many(spec, datasets, budget, keep)
+    return [(name, found) for (name, _), found in zip(members, fits, strict=True)]
+
+
+def batch_reply(replies: Sequence[tuple[str | int | None, FitReply | FitError]]) -> BatchReply:
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
         else {"id": name, "fit": found}
-        for (name, _), found in zip(members, fits, strict=True)
+        for name, found in replies
     ]
     return {"results": results}
 

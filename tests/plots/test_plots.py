@@ -12,6 +12,7 @@ from PIL import Image
 from fitd import plots
 from fitd.data.dataset import Columns, Dataset
 from fitd.driver import fit_one
+from fitd.plots.query import PlotQuery
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget
 
@@ -140,7 +141,7 @@ def test_a_million_points_make_a_small_picture():
     random = np.random.default_rng(0)
     x = random.uniform(size=1_000_000)
     data = Dataset(Columns(("x",), x[:, None]), x + random.standard_t(3, len(x)))
-    assert len(plots.plot(fit_one(FitSpec(), data, Budget()))) < 300_000
+    assert len(plots.plot(fit_one(FitSpec(), data, Budget()), PlotQuery())) < 300_000
 
 
 def test_pictures_drawn_at_once_are_the_same(client):

@@ -28,7 +28,7 @@ CHECKS = [
 ]
 FORMULAS = ["a*x+b", "a*exp(b*x)", "a/(x-b)", "a*x**b+c", "a*log(b*x)", "max(a,x)*b", "a*b*x"]
 #: These take a hundred times as long as a fit, so each of their cases gets one data set.
-SLOW = {"/v1/plot", "/v1/compare"}
+SLOW = {"/v1/plot", "/v1/plot/batch", "/v1/plot/file", "/v1/compare"}
 
 
 def _column(random, rows):

@@ -85,6 +85,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--csv", metavar="FILE", help="save a table with a row for each fit; - prints it")
     add("--csv-decimal", choices=[".", ","], metavar="MARK", help=", for decimal commas in it")
     add("--plot", type=_picture, metavar="FILE", help="draw every fit to a .svg or .png file")
+    add("--x-scale", choices=["linear", "log"], help="of the plot (default: log for doses)")
+    add("--y-scale", choices=["linear", "log"], help="of the plot (default: linear)")
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:

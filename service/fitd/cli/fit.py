@@ -16,10 +16,10 @@ import pyarrow as pa
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable
 from fitd.data.dataset import Dataset
-from fitd.driver import fit_one
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job
-from fitd.plots import plot
+from fitd.plots import plot_job
+from fitd.plots.query import PlotQuery
 from fitd.presentation.report import report
 from fitd.presentation.results import as_csv
 from fitd.runtime.budget import Budget, Deadline, Limits
@@ -27,7 +27,6 @@ from fitd.runtime.errors import FitError
 from fitd.runtime.threads import use_threads
 from fitd.runtime.wording import advise_flags
 from fitd.schema.json.decode import decode
-from fitd.schema.replies import fit_reply
 from fitd.schema.requests import FitOptions
 from fitd.schema.validation import validate
 from fitd.settings import Settings
@@ -86,18 +85,22 @@ def work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple[Job 
     progress.stage = f"Fitting {size}"
     if arguments.plot is None:
         return job, job.run(budget)
-    if not isinstance(data, Dataset):
-        raise FitError("--plot draws one fit, and this is a batch. Leave out --plot or --group-by.")
-    is_png = arguments.plot.lower().endswith(".png")
-    fit = fit_one(job.spec, data, budget)
-    Path(arguments.plot).write_bytes(plot(fit, "png" if is_png else "svg", job.y_name))
-    return job, job.with_columns(fit_reply(fit))
+    query = PlotQuery(
+        format="png" if arguments.plot.lower().endswith(".png") else "svg",
+        x_scale=arguments.x_scale,
+        y_scale=arguments.y_scale or "linear",
+    )
+    reply, picture = plot_job(job, budget, query)
+    Path(arguments.plot).write_bytes(picture)
+    return job, reply
 
 
 def _check_outputs(arguments: Namespace) -> None:
     """Before the work, which may be long."""
     if arguments.csv_decimal and arguments.csv is None:
         raise FitError("--csv-decimal needs --csv. Add that, or leave it out.")
+    if (arguments.x_scale or arguments.y_scale) and arguments.plot is None:
+        raise FitError("--x-scale and --y-scale need --plot. Add that, or leave them out.")
     if arguments.csv == "-" and arguments.json:
         raise FitError("--csv - and --json would both print. Give --csv a file.")
     for flag, name in (("--csv", arguments.csv), ("--plot", arguments.plot)):

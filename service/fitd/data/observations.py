@@ -13,6 +13,7 @@ from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.runtime.record import Record
+from fitd.runtime.wording import option
 
 Weighting = Literal["none", "weights", "sigma"]
 
@@ -206,7 +207,8 @@ def _refuse_gaps(data: Dataset, gaps: Flags, drop_missing: bool) -> None:
     if math.isinf(value):
         raise cell_error(data, field, row, column, "is infinite", "Correct it, or remove the row.")
     fault = "is missing" if data.place else "is missing (null)"
-    error = cell_error(data, field, row, column, fault, 'Set "missing": "drop" to skip such rows.')
+    remedy = f"Set {option('missing', 'drop')} to skip such rows."
+    error = cell_error(data, field, row, column, fault, remedy)
     error.message = "missing value"
     raise error
 

@@ -34,6 +34,8 @@ ENDPOINTS: list[Endpoint] = [
     routes.compare,
     routes.predict,
     plot.plot,
+    plot.plot_batch,
+    plot.plot_file,
 ]
 
 router = APIRouter()

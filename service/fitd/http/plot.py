@@ -1,21 +1,27 @@
-"""The endpoint that draws a fit."""
+"""The endpoints that draw a fit or a batch."""
 
-from fitd import driver, plots
+from fitd import plots
+from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost
+from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
-from fitd.http.routes import fit_cost
-from fitd.plots.query import PlotQuery
-from fitd.schema.requests import FitRequest
+from fitd.http.uploads import FORM, FileForm, job_cost, uploaded_job
+from fitd.jobs.tables import Job
+from fitd.plots.query import DEFAULT_WIDTH, PlotQuery
+from fitd.schema.requests import BatchRequest, FitRequest
 
 _MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
+_PICTURES = tuple(_MEDIA_TYPES.values())
 _EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 8.6]}
+#: To draw one panel of a grid, and to hold its pixels twice while they are packed.
+_PANEL = Cost(0.01, 900_000)
 
 
 @endpoint(
     "/v1/plot",
     takes=FitRequest,
-    gives=tuple(_MEDIA_TYPES.values()),
+    gives=_PICTURES,
     query=PlotQuery,
     examples={"curve": ("A saturating curve", {**_EXAMPLE, "model": "michaelis_menten"})},
 )
@@ -25,10 +31,38 @@ def plot(request: FitRequest, call: Call) -> Work[Reply]:
     The picture has the points, the curve and its confidence band, with the residuals below. With
     several columns it has observed against fitted values.
     """
-    query, spec, data = call.query(PlotQuery), request.to_spec(), request.to_dataset()
-    cost, rows = fit_cost(spec, data), len(data.y)
-    yield Cost(cost.seconds + 0.2 + 2e-7 * rows, cost.bytes + 60 * query.width**2 + 150 * rows)
-    picture = plots.plot(
-        driver.fit_one(spec, data, call.budget), query.format, query.y_name, query.width
+    job = Job(request.to_spec(), request.to_dataset())
+    return (yield from _draw(job, call.query(PlotQuery), call))
+
+
+@endpoint(
+    "/v1/plot/batch", takes=BatchRequest, gives=_PICTURES, query=PlotQuery, examples=examples.BATCH
+)
+def plot_batch(request: BatchRequest, call: Call) -> Work[Reply]:
+    """Fit one model to many data sets, and draw them.
+
+    Up to 8 are overlaid, and up to 400 are drawn as a grid.
+    """
+    job = Job(request.to_spec(), [*request.to_members()])
+    return (yield from _draw(job, call.query(PlotQuery), call))
+
+
+@endpoint("/v1/plot/file", takes=FileForm, gives=_PICTURES, media_type=FORM, query=PlotQuery)
+def plot_file(body: bytearray, call: Call) -> Work[Reply]:
+    """Draw the fit or the batch that `/v1/fit/file` makes of the same form."""
+    query, reading = call.query(PlotQuery), uploaded_job(body, call)
+    del body
+    return (yield from _draw((yield from reading), query, call))
+
+
+def _draw(job: Job, query: PlotQuery, call: Call) -> Work[Reply]:
+    plots.check_count(job)
+    sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
+    rows = sum(len(data.y) for data in sets if isinstance(data, Dataset))
+    cost, width = job_cost(job), query.width or DEFAULT_WIDTH
+    yield Cost(
+        cost.seconds + 0.2 + 2e-7 * rows + _PANEL.seconds * len(sets),
+        cost.bytes + 60 * width**2 + 150 * rows + _PANEL.bytes * len(sets),
     )
+    _, picture = plots.plot_job(job, call.budget, query)
     return Reply([picture], _MEDIA_TYPES[query.format])

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from fitd import operations
+from fitd import driver, operations
 from fitd.data.dataset import Dataset
+from fitd.inference.fit import Fit
 from fitd.inference.notice import Notice
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.record import Record
 from fitd.runtime.wording import option
-from fitd.schema.replies import FitReply
+from fitd.schema.replies import FitReply, fit_reply
 from fitd.tables.choice import Choice, Wanted, choose
 from fitd.tables.datasets import Member, to_dataset, to_members
-from fitd.tables.labels import JOINER
+from fitd.tables.labels import JOINER, Label
 from fitd.tables.table import Table
 
 
@@ -30,13 +31,27 @@ class Job(Record, frozen=True):
     def run(self, budget: Budget, pack: Callable[[FitReply], Any] = lambda fit: fit) -> Any:
         """A fit's reply, or a batch's. `pack` is given each fit of a batch, and may encode it."""
         if isinstance(self.data, Dataset):
-            return self.with_columns(operations.fit(self.spec, self.data, budget))
+            return self._with_columns(operations.fit(self.spec, self.data, budget))
         reply = operations.fit_batch(
             self.spec, self.data, budget, lambda fit: pack(with_notice(fit, self.notice))
         )
-        return self.with_columns(reply)
+        return self._with_columns(reply)
 
-    def with_columns(self, reply: Any) -> Any:
+    def run_keeping_fits(
+        self, budget: Budget
+    ) -> tuple[Any, Fit | list[tuple[Label | None, Fit | FitError]]]:
+        """The reply, and the fit or each id's fit, which take far more memory."""
+        if isinstance(self.data, Dataset):
+            fit = driver.fit_one(self.spec, self.data, budget)
+            return self._with_columns(fit_reply(fit)), fit
+        fits = operations.fit_members(self.spec, self.data, budget, lambda fit: fit)
+        replies = [
+            (name, with_notice(fit_reply(found), self.notice) if isinstance(found, Fit) else found)
+            for name, found in fits
+        ]
+        return self._with_columns(operations.batch_reply(replies)), fits
+
+    def _with_columns(self, reply: Any) -> Any:
         return reply if self.columns is None else {"columns": self.columns, **reply}
 
 

@@ -1,18 +1,29 @@
 """The options of a picture."""
 
+from typing import Literal
+
 from pydantic import ConfigDict, Field
 
-from fitd import plots
 from fitd.schema.options import Strict
+
+Format = Literal["svg", "png"]
+ScaleName = Literal["linear", "log"]
+
+DEFAULT_WIDTH, MOST_WIDTH = 760, 1600
 
 
 class PlotQuery(Strict):
     # Everything in a query is text.
     model_config = ConfigDict(strict=False)
 
-    format: plots.Format = "svg"
+    format: Format = "svg"
     """The kind of picture."""
-    y_name: str = "y"
-    """What the y axis is called."""
-    width: int = Field(plots.DEFAULT_WIDTH, ge=320, le=1600)
-    """In CSS pixels. A PNG has twice as many, to be sharp on any screen."""
+    y_name: str | None = None
+    """What the y axis is called. By default a file's column, or else `y`."""
+    width: int | None = Field(None, ge=320, le=MOST_WIDTH)
+    """In CSS pixels: by default 760, or more for a large grid. A PNG has twice as many, to be sharp
+    on any screen."""
+    x_scale: ScaleName | None = None
+    """By default `log` for a dose-response curve, and otherwise `linear`."""
+    y_scale: ScaleName = "linear"
+    """Residuals are always drawn on a linear scale."""

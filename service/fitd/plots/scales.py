@@ -45,26 +45,44 @@ def _in_units(label: str, unit: float, dates: bool = False) -> Scale:
     return Scale(label, lambda values: values / unit, lambda at: at * unit, dates=dates)
 
 
-def log_scale(name: str, values: Floats) -> Scale:
-    """Decades, with zero (an untreated control) to their left, beyond a break in the curve."""
+def dose_scale(name: str, values: Floats) -> Scale:
+    """Logarithmic, if the doses span enough for that to help."""
     positive = values[values > 0]
     if values.min() < 0 or len(positive) == 0 or positive.max() / 5 < positive.min():
         return linear_scale(name, values)
+    return log_scale(name, values)
+
+
+def log_scale(name: str, values: Floats) -> Scale:
+    """Decades of `values`, none of them negative and some positive.
+
+    If one is zero (an untreated control), it stands before the others, beyond a break in the curve.
+    """
+    positive, has_zero = values[values > 0], values.min() == 0
     low, high = math.log10(positive.min()), math.log10(positive.max())
-    gap = (high - low) / 7
-    zero = low - gap
+    gap = (high - low) / 7 or 0.1
+    zero = low - gap if has_zero else -math.inf
 
     def position(values: Floats) -> Floats:
-        return np.log10(values, out=np.full(len(values), zero), where=values > 0)
+        return np.log10(values, out=np.full(len(values), zero), where=~(values <= 0))
 
     def value(at: Floats) -> Floats:
         return np.select([at < zero + gap / 4, at < low - gap / 4], [0, np.nan], 10.0**at)
 
+    ticks = _log_ticks(low - gap / 4, high + gap / 4)
+    return Scale(name, position, value, ({zero: "0"} if has_zero else {}) | ticks)
+
+
+def _log_ticks(low: float, high: float) -> dict[float, str]:
+    """Labels by position: decades, or 1, 2 and 5 in each, or evenly spaced numbers."""
     marks = [
         (decade + math.log10(digit), f"{float(f'{digit}e{decade}'):g}")
         for decade in range(math.floor(low), math.ceil(high) + 1)
-        for digit in ((1, 2, 5) if high - low < 2.5 else (1,))
+        for digit in ((1, 2, 5) if high - low < 2.7 else (1,))
     ]
-    marks = [mark for mark in marks if low - gap / 4 <= mark[0] <= high + gap / 4]
-    ticks = dict(marks[:: math.ceil(len(marks) / _MOST_TICKS)])
-    return Scale(name, position, value, ({zero: "0"} if values.min() == 0 else {}) | ticks)
+    marks = [mark for mark in marks if low <= mark[0] <= high]
+    if len(marks) < 2:
+        digits = min(17, 2 + max(0, math.ceil(-math.log10(high - low or 1))))
+        labels = (f"{value:.{digits}g}" for value in 10 ** np.linspace(low, high, 6)[1:-1])
+        marks = [(math.log10(float(text)), text) for text in labels if float(text) > 0]
+    return dict(marks[:: math.ceil(len(marks) / _MOST_TICKS) or 1])

@@ -8,6 +8,7 @@ import numpy as np
 from fitd import driver, operations, plots
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import expected_cost
+from fitd.jobs.tables import Job
 from fitd.plots.query import PlotQuery
 from fitd.problem.spec import FitSpec
 from fitd.python.engine import Reply, Request
@@ -31,8 +32,8 @@ class _Solved:
         return store(self._fit.predictor())
 
     def plot(self, options: Mapping[str, Any]) -> bytes:
-        query = dict(validate(PlotQuery, options))
-        return run(lambda _: plots.plot(self._fit, **query))
+        query = validate(PlotQuery, options)
+        return run(lambda _: plots.plot(self._fit, query))
 
 
 class InProcess:
@@ -46,6 +47,11 @@ class InProcess:
         checked = validate(BatchRequest, request)
         spec, members = checked.to_spec(), checked.to_members()
         return run(lambda budget: operations.fit_batch(spec, members, budget))
+
+    def plot_batch(self, request: Request, options: Mapping[str, Any]) -> bytes:
+        checked, query = validate(BatchRequest, request), validate(PlotQuery, options)
+        job = Job(checked.to_spec(), [*checked.to_members()])
+        return run(lambda budget: plots.plot_job(job, budget, query)[1])
 
     def compare(self, request: Request) -> Reply:
         checked = validate(CompareRequest, request)

@@ -41,6 +41,8 @@ class Origin:
     def plot(self, options: Mapping[str, Any]) -> bytes:
         if sample_of_borrowed(self.request) != self._sample:
             raise FitError("The fit's arrays have been overwritten since. Fit a copy, to draw it.")
+        if "datasets" in self.request:
+            return self.engine.plot_batch(self.request, options)
         return self._solve().plot({"y_name": self.y_name, **options})
 
     def _solve(self) -> Solved:

@@ -181,6 +181,10 @@ class Batch(_Result):
             raise error_from(member._reply["error"])
         return member.fit
 
+    def plot(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Picture:
+        """Draw every fit, overlaid or as a grid; and save them if a .png or .svg is named."""
+        return picture(self._origin.plot, path, options)
+
     def table(self) -> dict[str, NDArray[Any]]:
         """The columns of `?format=csv`, with a row for each data set, as `pandas.DataFrame` takes.
 

@@ -12,6 +12,7 @@ from fitd.inference.predictor import Predictions
 from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
 from fitd.problem.choice import Selection
 from fitd.runtime.shapes import Table, Values, described
+from fitd.schema.columns import ColumnsUsed
 from fitd.schema.stored import FittedModel, store
 from fitd.solvers.solution import Stop
 
@@ -45,6 +46,8 @@ class FitReply(TypedDict):
     """How well the model fits."""
     warnings: list[Notice]
     """Reasons to doubt the fit. An ordinary one has none."""
+    columns: NotRequired[ColumnsUsed]
+    """For a table, what each of its columns was taken for."""
     x_origin: NotRequired[float]
     """The value from which x is measured, where the curve would overflow from zero."""
     selection: NotRequired[Selection]

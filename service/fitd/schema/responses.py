@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from fitd.inference.notice import Notice
 from fitd.runtime.arrays import Floats
 from fitd.runtime.shapes import Table, Values, described
+from fitd.schema.columns import ColumnsUsed
 from fitd.schema.problems import Problem
 from fitd.schema.replies import FitReply
 
@@ -38,6 +39,8 @@ class BatchReply(TypedDict):
 
     results: list[BatchResult]
     """In the order sent."""
+    columns: NotRequired[ColumnsUsed]
+    """For a table, what each of its columns was taken for."""
 
 
 @described

@@ -20,7 +20,7 @@ EVERY = "*"
 _NAMELESS = re.compile(r"unnamed(: )?\d+(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0")
 _FIRST_COLUMN_INDEX = {"#", "index", "idx", "id", "row", "rownames", "row.names", "no.", "nr."}
 _ERROR_WORD = (
-    r"(?:err(?:or)?s?|s\.?d\.?|s\.?e\.?m?\.?|sigma|σ|std|st(?:d|andard)?[ ._]?(?:dev(?:iation)?"
+    r"(?:err(?:or)?s?|s\.?d\.?|s\.?e\.?m?\.?|sigma|σ|std|st(?:d|andard)?[ ._]{0,2}(?:dev(?:iation)?"
     r"|err(?:or)?)|unc(?:ertainty)?)"
 )
 #: `err`, `y_err`, `yerr`, `sd(y)`, `Signal SD (mV)` and the like.

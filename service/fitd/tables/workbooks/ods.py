@@ -5,8 +5,11 @@ file. So the XML is surveyed first, which also shows the hidden columns and the 
 """
 
 import io
+import re
 import zipfile
 from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from typing import Any
 from xml.parsers import expat
 
 from python_calamine import CalamineWorkbook
@@ -15,6 +18,7 @@ from fitd.tables.limits import FileLimits
 from fitd.tables.workbooks.sheet import CellBlock, Sheet, grid_of, read_member, worksheets_of
 
 _CELLS = ("table:table-cell", "table:covered-table-cell")
+_DURATION = re.compile(r"(-?)PT([0-9]{1,9})H([0-9]{2})M([0-9]{2}(?:\.[0-9]+)?)S")
 
 
 class Ods:
@@ -29,10 +33,26 @@ class Ods:
 
     def sheet(self, name: str) -> Sheet:
         grid = grid_of(self._book.get_sheet_by_name(name, load_merged_cells=False))
+        _read_durations(grid)
         notes = self._notes[name]
         return Sheet(
             grid, notes.hidden_columns, notes.merged, notes.uncalculated, self._is_hidden[name]
         )
+
+
+def _read_durations(grid: list[list[Any]]) -> None:
+    """Calamine gives a duration as a time of day, or from 24 hours on as the text PT36H00M00S."""
+    columns = set()
+    for row in grid:
+        for column, cell in enumerate(row):
+            if isinstance(cell, str) and (found := _DURATION.fullmatch(cell)):
+                hours, minutes, seconds = (float(found[1] + part) for part in found.groups()[1:])
+                row[column] = timedelta(hours=hours, minutes=minutes, seconds=seconds)
+                columns.add(column)
+    for row in grid:
+        for column in columns:
+            if isinstance(row[column], time):
+                row[column] = datetime.combine(date.min, row[column]) - datetime.min
 
 
 @dataclass
