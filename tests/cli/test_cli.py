@@ -72,8 +72,10 @@ def test_the_report_has_parameters_intervals_norms_and_warnings(client):
         (["-", "--model=cubic"], CLEAN, "four_pl"),
         (["-", "--loss=l1", '--options={"loss": "l2"}'], CLEAN, "Give it once"),
         (["-", "--plot=fit.gif"], CLEAN, ".svg or .png"),
+        (["-"], CLEAN.replace("8.0", "NA"), "Set --missing drop"),
+        (["-", "--loss=l1", "--loss=l2"], CLEAN, "--loss is given twice"),
     ],
-    ids=["no file", "bad cell", "bad model", "conflict", "bad picture"],
+    ids=["no file", "bad cell", "bad model", "conflict", "bad picture", "advice", "twice"],
 )
 def test_errors_go_to_standard_error(arguments, given, cause):
     status, output, errors = fitd("fit", *arguments, given=given)
@@ -97,6 +99,21 @@ def test_a_failed_group_is_reported_beside_the_others():
     assert status == 3
     assert re.search(r"^a +-?[0-9.]+ ± .* 6 .*\nb .* No fit$", output, re.MULTILINE)
     assert 'b: Row 8, column "y"' in errors
+
+
+def test_a_wide_table_gives_a_table_and_a_picture(client, tmp_path):
+    content, table, picture = text("{x},{y},{n}", "x,a,b\n"), tmp_path / "t.csv", tmp_path / "p.svg"
+    flags = ["--x=x", "--y=a", "--y=b", "--csv", table, "--csv-decimal=,", "--plot", picture]
+    status, output, _ = fitd("fit", "-", *flags, "--y-scale=log", given=content)
+    assert (status, [line[0] for line in output.splitlines()[3:5]]) == (0, ["a", "b"])
+    paths = {table: "/v1/fit/file?format=csv&csv_decimal=,", picture: "/v1/plot/file?y_scale=log"}
+    for file, path in paths.items():
+        assert file.read_bytes() == upload(client, content, path, x="x", y=["a", "b"]).content
+
+
+def test_the_table_does_not_replace_the_data(tmp_path):
+    (path := tmp_path / "data.csv").write_text(CLEAN)
+    assert (fitd("fit", path, "--csv", path)[0], path.read_text()) == (1, CLEAN)
 
 
 def test_the_limits_on_size_do_not_bind():

@@ -1,9 +1,7 @@
 """Pictures of fits, read back from their SVG."""
 
 import io
-import re
 from concurrent.futures import ThreadPoolExecutor
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ from fitd.driver import fit_one
 from fitd.plots.query import PlotQuery
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget
+from tests.support.pictures import Picture
 
 # Matplotlib warns of a glyph that it has to draw as a box.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -22,28 +21,6 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 X = np.arange(1.0, 21.0)
 NOISE = np.resize([0.3, -0.2, 0.1, -0.3, 0.2], 20)
 LINE = {"x": X.tolist(), "y": (2 * X + NOISE).tolist()}
-
-
-class Picture:
-    def __init__(self, client, body, **query):
-        response = client.post("/v1/plot", json=body, params=query)
-        assert response.status_code == 200, response.text
-        assert response.headers["content-type"] == "image/svg+xml"
-        parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
-        self.root = ElementTree.fromstring(response.content, parser)
-        #: Matplotlib puts each text in a comment before its outlines.
-        self.texts = [node.text.strip() for node in self.root.iter(ElementTree.Comment)]
-
-    def part(self, name):
-        return self.root.find(f".//*[@id='{name}']")
-
-    def markers(self, name):
-        uses = self.part(name).findall(".//{*}use")
-        return np.array([[float(use.get("x")), float(use.get("y"))] for use in uses])
-
-    def curve(self):
-        path = self.part("curve").find("{*}path").get("d")
-        return np.array(re.findall(r"-?[\d.]+", path), float).reshape(-1, 2)
 
 
 def test_shows_points_curve_band_residuals_and_the_outlier(client):

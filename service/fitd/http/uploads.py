@@ -132,16 +132,18 @@ def job_cost(job: Job) -> Cost:
 
 def _form(model: type[Form], body: bytearray, call: Call) -> Form:
     fields: dict[str, Any] = {}
+    lists = {key for key, own in model.model_fields.items() if get_origin(own.annotation) is list}
     for name, content in read_form(body, call.header("content-type")):
-        known = model.model_fields.get(name)
-        is_list = known is not None and get_origin(known.annotation) is list
-        if name in fields and not is_list:
+        if name in fields and name not in lists:
             raise FitError(f"{quoted(name)} is given twice. Give it once.", pointer_to(name))
         # A browser sends the fields that were left blank too.
         if name == "file" or (name == "options" and content):
             fields[name] = content
         elif text := str(content[:_LONGEST_FIELD], errors="replace"):
-            fields[name] = [*fields.get(name, ()), text] if is_list else text
+            if name in lists:
+                fields.setdefault(name, []).append(text)
+            else:
+                fields[name] = text
     return validate(model, fields)
 
 

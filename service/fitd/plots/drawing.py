@@ -53,8 +53,8 @@ def _figure(scene: Scene, width: int) -> Figure:
 
 def error_bars(axes: Axes, series: Series, scale: Scale, colour: str, gid: str) -> None:
     if series.sigma is not None and len(series.y) <= _MOST_ERROR_BARS:
-        ends = (_placed(axes, scale, series.y + sign * series.sigma) for sign in (-1, 1))
-        axes.vlines(series.x, *ends, color=colour, linewidth=0.8, alpha=0.6, gid=gid)
+        lower, upper = (_placed(axes, scale, series.y + sign * series.sigma) for sign in (-1, 1))
+        axes.vlines(series.x, lower, upper, color=colour, linewidth=0.8, alpha=0.6, gid=gid)
 
 
 def curve(axes: Axes, series: Series, scale: Scale, **style: str) -> None:

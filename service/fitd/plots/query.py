@@ -20,7 +20,7 @@ class PlotQuery(Strict):
     """The kind of picture."""
     y_name: str | None = None
     """What the y axis is called. By default a file's column, or else `y`."""
-    width: int | None = Field(None, ge=320, le=MOST_WIDTH)
+    width: int | None = Field(default=None, ge=320, le=MOST_WIDTH)
     """In CSS pixels: by default 760, or more for a large grid. A PNG has twice as many, to be sharp
     on any screen."""
     x_scale: ScaleName | None = None

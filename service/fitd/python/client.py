@@ -96,6 +96,9 @@ class _Service:
         validate(BatchRequest, request | {"datasets": request["datasets"][:1]})
         return self._upload("/v1/fit/batch", request)
 
+    def plot_batch(self, request: Request, options: Mapping[str, Any]) -> bytes:
+        return self.post_json("/v1/plot/batch", request, options)
+
     def compare(self, request: Request) -> Reply:
         validate(CompareRequest, request)
         return orjson.loads(self.post_json("/v1/compare", request))

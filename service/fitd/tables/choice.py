@@ -10,6 +10,7 @@ from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.tables.header import Finder, Header, Pick, folded, shared_name
+from fitd.tables.spelling import UNCALCULATED, uncalculated
 
 Kind = Literal["number", "date", "text"]
 
@@ -125,7 +126,7 @@ def choose(
     _check_distinct(x, y, group_by)
     roles = {role: _one_for_each_y(role, picks, len(y)) for role, picks in roles.items()}
     choice = Choice(x, y, roles, group_by, (is_every or len(y) > 1) and not wanted.stack)
-    _check_lengths([*x, *choice.readings(), *group_by])
+    _check_names([*x, *choice.readings(), *group_by])
     return choice
 
 
@@ -241,8 +242,10 @@ def _check_distinct(x: list[Pick], y: list[Pick], group_by: list[Pick]) -> None:
         )
 
 
-def _check_lengths(picks: list[Pick]) -> None:
+def _check_names(picks: list[Pick]) -> None:
     for position, name in picks:
+        if name == UNCALCULATED:
+            raise uncalculated(f"The heading of column {position + 1}")
         if len(name) > MAX_NAME_LENGTH:
             raise FitError(
                 f"The name of column {position + 1}, {quoted(name)}, has over {MAX_NAME_LENGTH:,} "
