@@ -30,6 +30,15 @@ def test_a_fit_is_the_services_reply(way, client, name):
     assert way.fit(**FITS[name]).to_dict() == answer(client, "/v1/fit", **FITS[name])
 
 
+@pytest.mark.parametrize("name", FITS)
+def test_the_callers_error_state_does_not_reach_a_fit(name):
+    request = FITS[name] | {"y": np.multiply(FITS[name]["y"], 1e-95)}
+    expected = fitd.fit(**request)
+    with np.errstate(all="raise"):
+        fit = fitd.fit(**request)
+        assert (fit, str(fit), fit.fitted_model) == (expected, str(expected), expected.fitted_model)
+
+
 def test_a_line_is_scipys(way):
     fit, expected = way.fit(DOSE, response()), stats.linregress(DOSE, response())
     assert fit.coefficients == pytest.approx([expected.intercept, expected.slope])

@@ -14,7 +14,7 @@ import scipy.linalg  # noqa: F401 (its BLAS is among those that are counted)
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fitd
-from fitd import operations
+from fitd import driver
 from tests.support.assays import DOSE, response
 from tests.support.fits import plane, polynomial
 from tests.support.serving import ENDLESS, SOURCE
@@ -60,13 +60,13 @@ def blas_threads():
 @pytest.fixture
 def seen(monkeypatch):
     """The thread and the BLAS threads that each fit ran with."""
-    found, fit = [], operations.fit
+    found, fit = [], driver.fit_one
 
     def spy(*arguments):
         found.append((threading.current_thread(), blas_threads()))
         return fit(*arguments)
 
-    monkeypatch.setattr(operations, "fit", spy)
+    monkeypatch.setattr(driver, "fit_one", spy)
     return found
 
 
@@ -97,7 +97,8 @@ def test_ctrl_c_stops_a_compiled_loop(seen):
     fitd.fit(**ENDLESS | {"method": ENDLESS["method"] | {"max_iterations": 10}})
 
     def press():
-        while len(seen) < 2:
+        give_up = time.monotonic() + 10
+        while len(seen) < 2 and time.monotonic() < give_up:
             time.sleep(0.01)
         time.sleep(0.2)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

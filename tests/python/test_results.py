@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import fitd
+from fitd.python.calls import Calls
+from fitd.python.local import IN_PROCESS
 from fitd.python.view import View
 from tests.support.assays import DOSE, plate, response
 from tests.support.fits import plane, post
@@ -89,6 +91,13 @@ def test_a_large_array_that_is_overwritten_is_not_drawn(way):
     assert fit.predict([2]).y == pytest.approx(expected)
 
 
+def test_a_fit_is_not_made_again_to_predict_or_draw(monkeypatch):
+    fit = fitd.fit(DOSE, response(), model="four_pl")
+    monkeypatch.delattr("fitd.driver.fit_one")
+    assert fit.invert(fit.predict(2).y).x == [[pytest.approx(2)]]
+    assert b"four_pl" in fit.plot().content
+
+
 def test_a_notebook_shows_the_table_and_the_plot():
     page = fitd.fit({"<script>": DOSE}, response())._repr_html_()
     assert "&lt;script&gt;" in page and "<script>" not in page
@@ -106,6 +115,21 @@ def test_results_pickle(way):
     for curve in (copies[0], copies[2].best, model):
         assert curve.predict([1]) == fit.predict([1])
     assert copies[1][3].invert([50]) == batch[3].invert([50])
+
+
+def test_a_member_of_a_joint_fit_is_never_fitted_alone():
+    class Joint:
+        """It has no `fit`, and answers as if nothing were shared."""
+
+        predict = IN_PROCESS.predict
+
+        def fit_batch(self, request):
+            return IN_PROCESS.fit_batch({key: request[key] for key in request.keys() - {"shared"}})
+
+    member = Calls(Joint()).fit_batch([1, 2, 3], [[1, 2, 3], [2, 4, 6]], shared=["intercept"])[1]
+    assert member.predict(2.5).y == pytest.approx([5])
+    with pytest.raises(fitd.FitError, match="drawn together"):
+        member.plot()
 
 
 def test_an_error_pickles(way):

@@ -1,18 +1,19 @@
 """Requests answered in this process, by the operations that the service's routes call."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from fitd import driver, operations, plots
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import expected_cost
+from fitd.inference.fit import Fit
 from fitd.jobs.tables import Job
 from fitd.plots.query import PlotQuery
 from fitd.problem.spec import FitSpec
 from fitd.python.engine import Reply, Request
 from fitd.python.running import run
+from fitd.runtime.budget import Budget
 from fitd.schema.replies import fit_reply
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.stored import store
@@ -24,9 +25,11 @@ _SECONDS_PER_VALUE = 1e-7
 
 class _Solved:
     def __init__(self, spec: FitSpec, data: Dataset) -> None:
-        seconds = expected_cost(spec, *data.x.values.shape).seconds
-        self._fit = run(lambda budget: driver.fit_one(spec, data, budget), seconds)
-        self.reply = fit_reply(self._fit)
+        def solve(budget: Budget) -> tuple[Fit, Reply]:
+            fit = driver.fit_one(spec, data, budget)
+            return fit, fit_reply(fit)  # Its extras may take as long as the fit.
+
+        self._fit, self.reply = run(solve, expected_cost(spec, *data.x.values.shape).seconds)
 
     def fitted_model(self) -> Reply:
         return store(self._fit.predictor())
@@ -60,7 +63,7 @@ class InProcess:
 
     def predict(self, request: Request) -> Reply:
         checked = validate(PredictRequest, request)
-        seconds = np.inf  # Inversion is a search, of no known length.
+        seconds = math.inf  # Inversion is a search, of no known length.
         if checked.x is not None:
             terms = len(checked.fitted_model["values"])
             seconds = _SECONDS_PER_VALUE * len(checked.x.values) * terms
