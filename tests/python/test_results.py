@@ -82,6 +82,13 @@ def test_a_plot_is_the_services(way, client, tmp_path):
             fit.plot(**wrong)
 
 
+def test_a_batchs_plot_is_the_services(way, client):
+    request = {"x": DOSE, "datasets": [{"y": y} for y in plate(2)], "model": "four_pl"}
+    expected = post(client, "/v1/plot/batch", request).content
+    page = way.fit_batch(**request)._repr_html_()
+    assert base64.b64encode(expected).decode() in page and b"<svg" in expected
+
+
 def test_a_large_array_that_is_overwritten_is_not_drawn(way):
     x, y, _ = plane(0, rows=140_000, columns=1)
     fit, expected = way.fit(x, y), np.polyval(np.polyfit(x[:, 0], y, 1), [2])

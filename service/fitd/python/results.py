@@ -203,6 +203,10 @@ class Batch(_Result):
         more = len(self) - _MOST_SHOWN
         return text if more <= 0 else f"{text}\n\n... and {more:,} more. table() has them all."
 
+    def _repr_html_(self) -> str | None:
+        """Drawing fits the batch again, so a large one is drawn only on request."""
+        return notebook_html(repr(self), self.plot) if len(self) <= _MOST_SHOWN else None
+
 
 def _column(cells: list[Cell]) -> NDArray[Any]:
     kinds = set(map(type, cells))
