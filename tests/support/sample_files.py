@@ -98,6 +98,7 @@ NAMED = {
     "thousands points": text("{x};{y:_}", "Dose;Response\n", comma=True).replace("_", "."),
     "thousands spaces": text("{x};{y:_}", "Dose;Response\n", comma=True).replace("_", "\u202f"),
     "minus sign": CLEAN.replace("-", "−"),
+    "full-width digits": CLEAN.replace("5", "５").replace(".", "．"),
     "exponents": text("{x:E},{y:+e}"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": ACCENTS.encode("utf-16"),

@@ -42,6 +42,7 @@ SETTLED = {
     ),
     "shift_jis": (("測定\n" + CLEAN).encode("shift_jis"), {"encoding": "Shift-JIS"}),
     "many comments": ("#1,2,3\n" * 900 + "#Dose Response\n" + BARE, {}),
+    "comments below a title": ("Run\n#1,2\n#12 readings\n# Dose,Response\n" + BARE, {}),
     "comments with other separators": ("#\t1\t2\t3\n" * 20 + CLEAN, {}),
 }
 
@@ -65,7 +66,7 @@ def test_a_layout(client, case):
         ("-9999.0|ND|3", {"missing_values": ["-9999", "ND"]}, [None, None, 3]),
         ("-99,9|1,5|3", {"missing_values": "-99.9"}, [None, 1.5, 3]),
         ("-9999|1|3", {"missing_values": "NA"}, [-9999, 1, 3]),
-        ("1|10|100|999", {}, [1, 10, 100, 999]),
+        ("37|111|333|999", {}, [37, 111, 333, 999]),
         ("-99.9|-99.8|-99.8", {}, [-99.9, -99.8, -99.8]),
         ("TRUE|false|NA", {}, [1, 0, None]),
         ("36:00:01.5|12:30|1:30 PM|12:05 am|02:03.5", {}, [129601.5, 45000, 48600, 300, 123.5]),
@@ -101,6 +102,8 @@ REFUSALS = {
     "thousands far down": (COUNTS, {}, "decimal=,"),
     "an overflow's code": (CLEAN.replace("8.0", "9.9E+37"), {}, "missing_values"),
     "the other mark": (CLEAN, {"decimal": ","}, "no rows"),
+    "an empty header": ("\n" + CLEAN, {"header_row": 1}, "Row 1 has no name"),
+    "one column": ("Mass\n12,31\nnan\n13\n14,82\n", {}, "decimal comma"),
     "rows out of order": (CLEAN, {"header_row": 3, "first_row": 2}, "should be below"),
     "rows past the end": (CLEAN, {"first_row": 50}, "no rows"),
     "a header past the end": (NAMED["xlsx"], {"header_row": 50}, "no rows"),

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.support.sample_files import PAIRS, ROWS, columns, fitted, refused, upload, workbook
 
 FORMATS = ["xlsx", "ods", "xls"]
+EMPTY_CELLS = '<table:table-cell table:number-columns-repeated="1000000000"/>'
 
 
 def saved(ending):
@@ -61,8 +62,9 @@ def test_merged_names_and_doses_fill_their_blocks(client):
     [
         ("<table:table-row ", '<table:table-row table:number-rows-repeated="100000000" '),
         ("<text:p>alpha", '<text:p><text:s text:c="2000000000"/>alpha'),
+        ("</table:table-row>", f"{EMPTY_CELLS * 2}</table:table-row>"),
     ],
-    ids=["rows", "spaces"],
+    ids=["rows", "spaces", "empty cells"],
 )
 def test_an_ods_counts_as_what_it_repeats(client, old, new):
     source, file = zipfile.ZipFile(io.BytesIO(saved("ods"))), io.BytesIO()

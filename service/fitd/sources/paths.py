@@ -46,7 +46,7 @@ def find_files(source: str, root: Path | None, deadline: Deadline) -> list[Locat
         if not os.path.isdir(root):
             raise source_error("FITD_DATA_ROOT is not a folder. Ask the operator to correct it.")
     # `glob` would follow links out of the root, and its answer would show what is there.
-    walk, found = _Walk(root, deadline), [Located("", str(root or Path.cwd()))]
+    walk, found = _Walk(root, deadline, set()), [Located("", str(root or Path.cwd()))]
     for part in path.parts:
         found = list({match for place in found for match in walk.matches(place, part)})
     files = sorted({file for place in found for file in walk.files(place)})
@@ -58,6 +58,8 @@ def find_files(source: str, root: Path | None, deadline: Deadline) -> list[Locat
 class _Walk(NamedTuple):
     root: Path | None
     deadline: Deadline
+    #: The folders that are known to be in no table with a log.
+    plain: set[Path]
 
     def enter(self, folder: Located, name: str) -> Located:
         self.deadline.check()
@@ -78,8 +80,9 @@ class _Walk(NamedTuple):
 
     def refuse_logged_table(self, folder: Located) -> None:
         for path in (Path(folder.path), *Path(folder.path).parents):
-            if self.root is not None and not path.is_relative_to(self.root):
+            if path in self.plain or (self.root and not path.is_relative_to(self.root)):
                 return
+            self.plain.add(path)
             for pattern, name in _TABLE_LOGS.items():
                 if glob.glob(pattern, root_dir=path):
                     raise source_error(

@@ -158,11 +158,11 @@ def plan_readings(
 
     def reading(choice: Choice) -> Reading:
         numbers = list(dict.fromkeys([*choice.x, *choice.readings()]))
+        moved = {pick: Pick(index, pick.name) for index, pick in enumerate(numbers)}
         for pick in (*numbers, *choice.group_by):
-            own, is_label = schema.field(pick.position).type, pick not in numbers
+            own, is_label = schema.field(pick.position).type, pick not in moved
             if (kind(pick.position) == "text" and not is_label) or not is_flat(own):
                 raise wrong_type(pick.name, own, "labels" if is_label else "numbers")
-        moved = {pick: Pick(index, pick.name) for index, pick in enumerate(numbers)}
         key = Pick(len(numbers), JOINER.join(pick.name for pick in choice.group_by))
         among_read = Choice(
             [moved[pick] for pick in choice.x],

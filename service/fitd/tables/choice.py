@@ -28,6 +28,8 @@ _ERROR_WORD = (
 _ERROR_NAME = re.compile(
     rf"(?:(?:.*[ ._-]|[xy])?{_ERROR_WORD}|{_ERROR_WORD}[ ._]?[xy])(?: ?[(\[].*[)\]])?"
 )
+#: No name of an index or an error is longer.
+_TELLING_LENGTH = 100
 #: These mean an error only after a column named y.
 _ERROR_OF_Y = {"e", "ey", "dy"}
 
@@ -141,7 +143,7 @@ class _Defaults:
         formula_names: Sequence[str],
     ) -> None:
         self.finder, self.kind, header = finder, kind, finder.header
-        self.keys = [folded(name[:MAX_NAME_LENGTH]) for name in header.names]
+        self.keys = [folded(name[:_TELLING_LENGTH]) for name in header.names]
         self.exact, self.loose = finder.in_formula(formula_names)
         filled = [i for i in range(len(self.keys)) if i not in header.blank]
         self.offered = [i for i in filled if i not in header.hidden]
@@ -199,7 +201,8 @@ class _Defaults:
             return [Pick(*item) for item in sorted(spelt.items())]
         others = [i for i in self.free if i not in fitted and self.kind(i) != "text"]
         # The errors that follow y explain nothing.
-        others = [i for i in others if i < min(fitted) or not self._is_error(i)] or others
+        first_y = min(fitted)
+        others = [i for i in others if i < first_y or not self._is_error(i)] or others
         if not others:
             raise FitError(
                 f"No column of numbers or dates is left for {form_field('x')}, with "

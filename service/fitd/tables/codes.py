@@ -12,8 +12,8 @@ _CODE = re.compile(
     r"-(99+(\.9+)?|9\.99+)|999+(\.9+)?|99\.99+|-999\.25|-32768|-?9\.91?e\+37|-?9\.9+e\+\d+"
 )
 #: How many times the range of the other values a code lies from them. A positive one must lie
-#: further, since a series of doses may well rise tenfold to 999.
-_RANGES_BELOW, _RANGES_ABOVE = 1, 10
+#: further, since a series of doses may well triple from 333 to 999.
+_RANGES_BELOW, _RANGES_ABOVE = 1, 3
 
 
 def suspect_codes(values: Floats) -> Flags | None:

@@ -139,6 +139,9 @@ def _read_text(
 
     texts, codes = distinct(cells)
     texts = pc.utf8_trim(texts.cast(pa.large_string()), spelling.PADDING)
+    if matching(texts, f".*[{''.join(spelling.FULL_WIDTH)}].*").any():
+        for wide, narrow in spelling.FULL_WIDTH.items():
+            texts = pc.replace_substring(texts, wide, narrow)
     uses = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     missing = as_numpy(pc.is_in(texts, arrow_texts(options.missing_texts))) > 0
     filled = ~missing & (as_numpy(texts.is_valid()) > 0) & (uses > 0)

@@ -49,6 +49,7 @@ def read_delimited(
 
     mark = layout.mark or _mark_among_semicolons(excerpt, layout)
     may_group = mark is None and excerpt.delimiter in _WITH_DECIMAL_COMMAS
+    may_group = may_group and data.find(b".", line_offset(data, first_row)) >= 0
     as_text = positions_of(labels, column_names([*(names or ()), *[""] * width][:width]))
     body, is_quoted = _body(data, excerpt, first_row)
     grid = Grid(
@@ -81,35 +82,35 @@ def _header(
     excerpt: Excerpt, layout: Layout, options: ReadOptions
 ) -> tuple[int | None, list[str] | None]:
     """The index of the row that has the names, and the names."""
-    if layout.header is not None and (names := excerpt.header(layout)) is not None:
+    if layout.header is not None and (names := excerpt.header(layout)):
         return layout.header, names
     if options.header_row:
         raise FitError(
-            f"Row {options.header_row} has no name for each of the {layout.width} columns. Put "
-            f"quotation marks around a name with spaces, or give {form_field('header_row', 0)} "
-            f"and {form_field('first_row')}.",
+            f"Row {options.header_row} has no name for each of the {layout.width} columns. Check "
+            f"{form_field('header_row')}, put quotation marks around a name with spaces, or give "
+            f"{form_field('header_row', 0)} and {form_field('first_row')}.",
             "/header_row",
         )
     if options.header_row == 0:
         return None, None
     if options.decimal is None:
-        _refuse_one_column_of_commas(excerpt, layout)
+        _refuse_one_column_of_commas(excerpt, layout, options)
     return excerpt.commented_header(layout) or (None, None)
 
 
-def _refuse_one_column_of_commas(excerpt: Excerpt, layout: Layout) -> None:
+def _refuse_one_column_of_commas(excerpt: Excerpt, layout: Layout, options: ReadOptions) -> None:
     above = excerpt.last_above(layout)
     if excerpt.delimiter != "," or above is None:
         return
     row, lines = excerpt.rows[above], excerpt.lines[layout.start :]
-    filled = [line.strip() for line in lines if line.strip() not in ("", "NA")]
+    filled = [line.strip() for line in lines if line.strip() not in options.missing_texts]
     is_number = re.compile(r"[-+]?[0-9.]+(,[0-9]+([eE][-+]?[0-9]+)?)?").fullmatch
     could_be_one = all(is_number(line) and is_value(line) for line in filled)
     if len(row) == 1 and not is_comment(row) and could_be_one:
         raise FitError(
             f"Below {quoted(row[0])}, {quoted(filled[0])} is ambiguous: it may be one number with "
             "a decimal comma, or two. A fit needs two columns. If these are two, give "
-            f"{form_field('decimal', '.')}."
+            f"{form_field('decimal', '.')} or {form_field('header_row', 0)}."
         )
 
 

@@ -54,6 +54,8 @@ class Excerpt(Record, frozen=True):
         assert layout.header is not None
         line, below = self.lines[layout.header], self.lines[layout.start]
         names = self.rows[layout.header]
+        if not any(names):
+            return None
         if is_comment(names):
             return self._names_in(line, layout.width)
         if self.delimiter == " " and len(names) != layout.width:
@@ -123,7 +125,17 @@ def read_excerpt(data: Text, options: ReadOptions) -> Excerpt:
         excerpt.rows.extend(rows)
         excerpt.lines.extend("".join(lines[a:b]) for a, b in itertools.pairwise(starts))
         excerpt.numbers.extend(number + start for start in starts[:-1])
+    if options.first_row is None:
+        _mark_numbered_comments(excerpt.rows)
     return excerpt
+
+
+def _mark_numbered_comments(rows: TextRows) -> None:
+    """#12 may label a row. Above rows that begin with numbers, it begins a comment."""
+    readings = (i for i, row in enumerate(rows) if len(row) > 1 and all(map(is_value, row[:2])))
+    for index in range(next(readings, 0)):
+        if rows[index] and re.match("#[0-9]", rows[index][0]):
+            rows[index] = ["#"]
 
 
 def _count_lines(text: bytes) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -53,6 +53,7 @@ class Finder:
 
     def __init__(self, header: Header) -> None:
         self.header, self.names = header, header.names
+        self._counts = Counter(self.names)
         self._positions = defaultdict(list)
         for position, name in enumerate(self.names):
             self._positions[folded(name)].append(position)
@@ -71,7 +72,7 @@ class Finder:
         return Pick(position, f"{name}_{position + 1}" if self.is_shared(position) else name)
 
     def is_shared(self, position: int) -> bool:
-        return len(self._matches(self.names[position])) > 1
+        return self._counts[self.names[position]] > 1
 
     def find(self, name: str, role: str) -> Pick:
         """`name` may be the column's number."""
@@ -102,12 +103,9 @@ class Finder:
             if position not in exact and (len(word) > 1 or word == "x" or letters_count)
         }
 
-    def _matches(self, name: str) -> list[int]:
-        alike = self._positions.get(folded(name), [])
-        return [i for i in alike if self.names[i] == name.strip()] or alike
-
     def _match(self, name: str, role: str) -> int | None:
-        found = self._matches(name)
+        alike = self._positions.get(folded(name), [])
+        found = [i for i in alike if self.names[i] == name.strip()] or alike
         if len(found) > 1:
             raise shared_name(name, found[0], found[1], role)
         return found[0] if found else self.header.aliases.get(folded(name))

@@ -16,6 +16,8 @@ MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "#NV", "NaN", "nan", "NAN", "NU
 PADDING = " \t\r\n\0\u00a0\u202f\u3000"
 #: Characters between thousands that can mean nothing else.
 SPACERS = "[ \u00a0\u2009\u202f'’]"
+#: What a Chinese or Japanese keyboard types, and the characters that it stands for.
+FULL_WIDTH = dict(zip("０１２３４５６７８９．－＋", "0123456789.-+", strict=True))
 #: Either a fraction or a count of thousands: 1.234 and 1,234.
 TWO_WAYS = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 DATE = (
@@ -34,7 +36,7 @@ BOOLEAN = "(?i)true|false"
 #: Stands in a workbook's cell whose formula was saved without its result.
 UNCALCULATED = "#UNCALCULATED!"
 #: Not read as a number, but a sign that its column is meant to hold numbers.
-NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9０-９][0-9０-９.,．]*|inf|infinity) ?[-)%$€£]?"
+NEARLY_NUMBER = r"(?i)[-+−(<>≤≥~$€£¥ ]*(?:[0-9][0-9.,]*|inf|infinity) ?[-)%$€£]?"
 #: What instruments and spreadsheets write in place of a number. Beside one, it is the same sign.
 NO_READING = r"(?i)n\.?d\.?|[<>] ?[a-z]{2,4}|[lu]?lo[dq]|b[dlq]{2}|over|err(?:or)?|#[a-z/0]+[!?]|-+"
 
@@ -71,7 +73,11 @@ def uncalculated(place: str) -> FitError:
 
 def is_value(cell: str) -> bool:
     """Whether a trimmed cell is a number, with either decimal mark, a date or a time."""
-    return len(cell) < 400 and _VALUE.fullmatch(cell) is not None
+    return len(cell) < 400 and _VALUE.fullmatch(_narrowed(cell)) is not None
+
+
+def _narrowed(cell: str) -> str:
+    return cell if cell.isascii() else "".join(FULL_WIDTH.get(sign, sign) for sign in cell)
 
 
 def decimal_mark(cells: Iterable[str]) -> Mark | None:

@@ -1,7 +1,6 @@
 """The table in a workbook: xlsx, ods or xls."""
 
 import io
-import itertools
 import struct
 import zipfile
 import zlib
@@ -16,7 +15,9 @@ from fitd.runtime.errors import FitError, MalformedError, UnsupportedFormatError
 from fitd.tables.columns import arrow_floats, arrow_texts
 from fitd.tables.layout import (
     SAMPLE_ROWS,
+    Layout,
     NoTableError,
+    TextRows,
     find_layout,
     is_comment,
     rows_to_look_at,
@@ -115,12 +116,9 @@ def _table(sheet: Sheet, limits: FileLimits, options: ReadOptions, origin: Origi
     for row in body:
         if row.count(None) == len(row) - 1 and is_comment([str(row[margin])]):
             row[margin] = None
-    header_row = 0 if layout.header is None else numbers[layout.header]
-    last_above = max((i for i in range(layout.start) if any(rows[i])), default=None)
-    is_commented = False
-    if not header_row and options.header_row is None and last_above is not None:
-        is_commented = is_comment(rows[last_above]) and all(rows[last_above][: layout.width])
-        header_row = numbers[last_above] if is_commented else 0
+    commented = _commented_header(rows, layout) if options.header_row is None else None
+    header_index = commented if layout.header is None else layout.header
+    header_row = 0 if header_index is None else numbers[header_index]
     _fill_merged(sheet, grid, header_row, first_row, limits)
     names = None
     if header_row:
@@ -132,8 +130,16 @@ def _table(sheet: Sheet, limits: FileLimits, options: ReadOptions, origin: Origi
     cells = [_cells(column, mark, limits) for column in zip(*body, strict=True)]
     hidden = frozenset(i for span in sheet.hidden_columns for i in span[: len(cells)])
     table = tidy_table(names, cells, first_row, options, limits.deadline, mark, hidden)
-    header = table.header._replace(aliases=default_names(table) if is_commented else {})
+    header = table.header._replace(aliases=default_names(table) if commented is not None else {})
     return table._replace(header=header, origin=origin._replace(header_row=header_row))
+
+
+def _commented_header(rows: TextRows, layout: Layout) -> int | None:
+    """With no other header, the last comment above the data, if it names each column."""
+    last = next((i for i in reversed(range(layout.start)) if any(rows[i])), None)
+    if layout.header is not None or last is None:
+        return None
+    return last if is_comment(rows[last]) and all(rows[last]) else None
 
 
 def _with_uncalculated(sheet: Sheet) -> list[list[Any]]:
@@ -155,8 +161,8 @@ def _fill_merged(
     sheet: Sheet, grid: list[list[Any]], header_row: int, first_row: int, limits: FileLimits
 ) -> None:
     """A merged label fills its block. A number fills only its column: it is one quantity."""
+    copied = 0
     for rows, columns in sheet.merged:
-        limits.deadline.check()
         if not (rows and columns and rows.start < len(grid) and columns.start < len(grid[0])):
             continue
         value = grid[rows.start][columns.start]
@@ -164,7 +170,10 @@ def _fill_merged(
         header = [header_row - 1] if header_row - 1 in rows else []
         # A name that is merged over the row of units is no cell of the data.
         data = range(0) if header else range(max(rows.start, first_row - 1), rows.stop)
-        for row in itertools.chain(header, data[: max(0, len(grid) - data.start)]):
+        filled = [*header, *data[: max(0, len(grid) - data.start)]]
+        copied += len(filled) * len(across) * len(str(value))
+        limits.check_bytes(copied)
+        for row in filled:
             for column in across if header or isinstance(value, str) else across[:1]:
                 grid[row][column] = value
 
@@ -183,7 +192,6 @@ def _cells(column: tuple[Any, ...], mark: Mark | None, limits: FileLimits) -> pa
     if {float, int, type(None)}.issuperset(map(type, column)):
         return pa.chunked_array([arrow_floats(column)])
     texts = [None if cell is None else _exact_text(cell, mark) for cell in column]
-    limits.check_bytes(sum(map(len, filter(None, texts))))
     return pa.chunked_array([arrow_texts(texts).cast(pa.string())])
 
 

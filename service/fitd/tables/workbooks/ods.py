@@ -72,7 +72,9 @@ class _Survey:
         self._limits, self._size = limits, size
         self._sheets: dict[str, _Notes] = {}
         self._notes = _Notes()
-        self._earlier_cells = 0
+        self._earlier_cells = self._cells_passed = 0
+        #: The sheet and the row that are open, if any.
+        self._open: set[str] = set()
         #: Those that the present element stands for.
         self._rows = self._columns = range(0)
         #: How many times the text at hand will be copied.
@@ -83,6 +85,7 @@ class _Survey:
         parser.buffer_text = True
         parser.StartElementHandler = self._start
         parser.CharacterDataHandler = lambda text: self._count(len(text))
+        parser.EndElementHandler = self._open.discard
         parser.Parse(xml, True)
         return self._sheets
 
@@ -90,6 +93,10 @@ class _Survey:
         def count(name: str) -> int:
             return abs(int(attributes.get(name, 1)))
 
+        if tag in ("table:table", "table:table-row"):
+            if tag in self._open:
+                raise ValueError("a table stands in a cell")
+            self._open.add(tag)
         if tag == "table:table":
             self._earlier_cells += self._notes.height * self._notes.width
             self._notes = self._sheets[attributes.get("table:name", "")] = _Notes()
@@ -102,6 +109,9 @@ class _Survey:
             self._rows = _next(self._rows, count("table:number-rows-repeated"))
             self._columns = range(0)
         elif tag in _CELLS:
+            # Calamine also holds empty cells, but for the last run in each row.
+            self._cells_passed += len(self._columns)
+            self._limits.check_shape(self._cells_passed, 1)
             self._columns = _next(self._columns, count("table:number-columns-repeated"))
             spans = count("table:number-rows-spanned"), count("table:number-columns-spanned")
             self._cell(attributes, *spans)
