@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fitd.data.dataset import Dataset
+from fitd.data.intake import rule_of
 from fitd.data.observations import Observations, observe
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
@@ -85,7 +86,7 @@ def fit_many(
 
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
     """The rows that count, in blocks of a size that suits the spec's model."""
-    return observe(data, spec.drop_missing, spec.model.width(len(data.x.names)), budget.deadline)
+    return observe(data, spec.intake, spec.model.width(len(data.x.names)), budget.deadline)
 
 
 def _fit_all(
@@ -103,11 +104,13 @@ def _fit_all(
 
 
 def _lots(datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
-    """The data sets by their indexes, in lots with the same columns and number of rows."""
+    """The data sets by their indexes, in lots with the same columns, rows and kind of noise."""
     alike: dict[object, list[tuple[int, Dataset]]] = defaultdict(list)
     for index, data in enumerate(datasets):
         if isinstance(data, Dataset):
-            alike[data.x.names, len(data.y)].append((index, data))
+            alike[data.x.names, len(data.y), data.x_sigma is None, rule_of(data)].append(
+                (index, data)
+            )
     lots = []
     for members in alike.values():
         example = members[0][1]

@@ -1,9 +1,10 @@
 """Data as the caller sent them. NaN stands for a missing value."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Protocol
 
 from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.runtime.record import Record
 
 #: The most characters in a column's name. Replies repeat it for each term and each data set.
@@ -21,13 +22,30 @@ class Columns(Record, frozen=True):
     dates: frozenset[str] = frozenset()
 
 
+class Rule(Protocol):
+    """Weights as a formula of the columns, `y` and `fitted`."""
+
+    @property
+    def text(self) -> str: ...
+
+    def uses_fitted(self, names: tuple[str, ...]) -> bool:
+        """Whether it depends on the fit, where the columns have these names."""
+
+    def at(self, names: tuple[str, ...], x: Floats, y: Floats, fitted: Floats) -> Floats:
+        """Each row's weight."""
+
+
 class Dataset(Record, frozen=True, gc=False):
+    """Beside x and y stand the `ROLES`, where one number is the same for every row."""
+
     x: Columns
     y: Floats
-    weights: Floats | None = None
-    sigma: Floats | None = None
+    weights: Floats | Rule | None = None
+    sigma: Floats | float | None = None
+    x_sigma: Floats | float | None = None
+    trials: Floats | float | None = None
     #: Words a cell's place for data that did not come as JSON, such as 'Row 7, column "Dose"'.
-    #: It is given the field (x, y, weights or sigma), the row's index and the column's in `x`.
+    #: It is given the field (x, y or a role), the row's index and the column's in `x`.
     place: Callable[[str, int, int], str] | None = None
 
 
@@ -37,3 +55,17 @@ class NewPoints(Record, frozen=True):
     x: Columns
     weights: Floats | None = None
     sigma: Floats | None = None
+
+
+def cell_error(
+    data: Dataset, field: str, row: int, column: int, fault: str, remedy: str, within: str = ""
+) -> FitError:
+    """An error about one value, at the place where the caller wrote it."""
+    if data.place:
+        return FitError(f"{data.place(field, row, column)} {fault}. {remedy}")
+    steps: list[str | int] = [row]
+    if field == "x" and data.x.layout != "numbers":
+        steps = [row, column] if data.x.layout == "rows" else [data.x.names[column], row]
+    path = [within, field] if within else [field]
+    place = "".join(f"[{quoted(step) if isinstance(step, str) else step}]" for step in steps)
+    return FitError(f"{'.'.join(path)}{place} {fault}. {remedy}", pointer_to(*path, *steps), fault)

@@ -36,4 +36,18 @@ ROLES = (
         "is not above 0",
         "Send positive standard deviations.",
     ),
+    Role(
+        "x_sigma",
+        "standard deviations of x",
+        lambda values: values < 0,
+        "is negative",
+        "Send standard deviations of 0 or more.",
+    ),
+    Role(
+        "trials",
+        "binomial trials",
+        lambda values: (values < 1) | (values % 1 > 0),
+        "is not a whole number above 0",
+        "Send how many trials each row had, and leave out rows that had none.",
+    ),
 )

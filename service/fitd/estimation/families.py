@@ -27,6 +27,9 @@ class Steps(Protocol):
     def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
         """Params with a lower Σ w r², from such rows at `params` with other weights."""
 
+    def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        """The same from rows that hold x and y, which may differ from the problem's."""
+
 
 class Family(Record, frozen=True):
     #: Finds the starts, by least squares.

@@ -2,9 +2,11 @@
 
 from enum import Enum
 
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import M_ESTIMATORS, MEstimator
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.definition import Problem
+from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
 
@@ -18,10 +20,13 @@ class Form(Enum):
     PIECEWISE = "the l1, quantile or linf loss"
     PIECEWISE_RIDGE = "the l1, quantile or linf loss with ridge or elastic_net"
     ROBUST = f"the {' or '.join(M_ESTIMATORS)} loss"
+    NOISE = "counts, weights that name fitted, or x_sigma"
 
 
 def form_of(problem: Problem) -> Form:
-    model = problem.model
+    model, data = problem.model, problem.data
+    if noise_model(problem.spec.loss, data.original or data):
+        return Form.NOISE
     return formulate(problem.spec, is_line=len(model.names) - model.has_intercept == 1)
 
 
@@ -35,6 +40,8 @@ def formulate(spec: FitSpec, is_line: bool) -> Form:
             "/penalty",
             "no solver",
         )
+    if isinstance(spec.loss, Likelihood):
+        return Form.NOISE
     if isinstance(spec.loss, MEstimator):
         return Form.ROBUST
     if isinstance(spec.loss, PiecewiseLinear):

@@ -8,10 +8,12 @@ from fitd.estimation.forms import Form, form_of, formulate
 from fitd.estimation.gradient_descent import checks as descent_checks
 from fitd.estimation.gradient_descent import curves as curve_descent
 from fitd.estimation.gradient_descent import linear as linear_descent
-from fitd.estimation.irls import Reweighting
 from fitd.estimation.linear import direct
 from fitd.estimation.linear.iterative import fit_iteratively
+from fitd.estimation.m_estimates import MEstimation
+from fitd.estimation.noise import NoiseEstimation
 from fitd.estimation.piecewise import LinearProgramming
+from fitd.objectives.least_squares import SquaredError
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, one_by_one
 from fitd.problem.spec import FitSpec
@@ -96,7 +98,9 @@ METHODS = (
         ),
     ),
     Method(
-        "irls", "Least squares again and again, with new weights.", {Form.ROBUST: Reweighting()}
+        "irls",
+        "Least squares again and again, with new weights.",
+        {Form.ROBUST: MEstimation(), Form.NOISE: NoiseEstimation()},
     ),
 )
 BY_NAME = {method.name: method for method in METHODS}
@@ -133,7 +137,11 @@ def check(spec: FitSpec, limits: Limits) -> None:
     if not spec.model.is_linear:
         _refuse_linear_options(spec)
     if spec.penalty or spec.method.name:
-        _method_for(formulate(spec, spec.model.may_be_line), spec.method.name, 0)
+        form = formulate(spec, spec.model.may_be_line)
+        # The data may yet turn least squares into a fit whose noise follows the curve.
+        may_suit = spec.method.name and Form.NOISE in BY_NAME[spec.method.name].solvers
+        if not (may_suit and isinstance(spec.loss, SquaredError)):
+            _method_for(form, spec.method.name, 0)
 
 
 def _method_for(form: Form, name: str | None, parameters: int) -> Method:

@@ -9,19 +9,20 @@ from fitd.formula.program import Op
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 
-def gradient(graph: Graph, result: int) -> list[int]:
-    """The derivative of a vertex by each parameter, by reverse accumulation.
+def gradient(graph: Graph, result: int, inputs: range | None = None) -> list[int]:
+    """The derivative of a vertex by each parameter, or by these `inputs`, by reverse accumulation.
 
     A vertex's adjoint is the derivative of the result by that vertex. Each passes its own on to its
     operands, by the chain rule.
     """
+    inputs = range(graph.columns, graph.inputs) if inputs is None else inputs
     adjoints = {result: graph.constant(1.0)}
     for index in range(result, graph.inputs - 1, -1):
         op, operands, _ = graph.vertices[index]
         if op is None or index not in adjoints:
             continue
         for operand, partial in zip(operands, _PARTIALS[op], strict=False):
-            if partial is None or not graph.parameters_in(operand):
+            if partial is None or graph.uses[operand].isdisjoint(inputs):
                 continue
             share = adjoints[index]
             slope = partial(graph, index, *operands)
@@ -30,7 +31,7 @@ def gradient(graph: Graph, result: int) -> list[int]:
             if operand in adjoints:
                 share = graph.apply(Op.ADD, adjoints[operand], share)
             adjoints[operand] = share
-    return [adjoints.get(k, graph.constant(0.0)) for k in range(graph.columns, graph.inputs)]
+    return [adjoints.get(k, graph.constant(0.0)) for k in inputs]
 
 
 def _arcsine_slope(g: Graph, a: int, sign: float) -> int:

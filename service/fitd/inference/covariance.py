@@ -13,6 +13,7 @@ from fitd.inference.sandwich import kernel_sandwich
 from fitd.inference.student import NO_FREEDOM
 from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.piecewise import Quantile
@@ -136,6 +137,7 @@ class Unknown(CovarianceEstimator):
 #: Each loss takes the estimator of the first kind that it belongs to.
 _USUAL: dict[type, CovarianceEstimator] = {
     SquaredError: Classical(),
+    Likelihood: Classical(),
     MEstimator: Asymptotic(),
     Quantile: Kernel(),
     Loss: Unknown(),

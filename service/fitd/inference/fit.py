@@ -59,12 +59,12 @@ class Fit(Record, frozen=True):
     @np.errstate(all="ignore")
     def residuals(self) -> Floats:
         """y − model at each row that was sent, with NaN for one that did not count."""
-        return for_each_sent_row(self.problem.data, self._residuals(self._whole()))
+        return for_each_sent_row(self.problem.data, self._residuals(self._observed()))
 
     @np.errstate(all="ignore")
     def fitted(self) -> Floats:
         """The curve at each row that was sent, with NaN for one that did not count."""
-        whole = self._whole()
+        whole = self._observed()
         # y − residual would lose the curve in the rounding of a wild y.
         at_zero = whole._replace(y=np.zeros(len(whole.y)))
         return for_each_sent_row(self.problem.data, 0.0 - self._residuals(at_zero))
@@ -109,6 +109,11 @@ class Fit(Record, frozen=True):
                 "A source gives no output for each row. Remove it from include.", "/include"
             )
         return whole
+
+    def _observed(self) -> Block:
+        """The same as they were observed, where the fit holds working rows in their place."""
+        original = self.problem.data.original
+        return original.whole if original and original.whole else self._whole()
 
     def _residuals(self, block: Block) -> Floats:
         scaled = self.problem.model.residuals(block, self.estimate.params)

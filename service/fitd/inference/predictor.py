@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from typing_extensions import TypedDict
 
-from fitd.data.dataset import Columns, Dataset, NewPoints
-from fitd.data.observations import cell_error, check_noise
+from fitd.data.dataset import Columns, Dataset, NewPoints, cell_error
+from fitd.data.intake import check_noise
 from fitd.data.rows import BLOCK_CELLS
 from fitd.inference.notice import Notice
 from fitd.inference.student import critical_value

@@ -5,8 +5,8 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd.data.observations import Observations
 from fitd.inference.student import NO_FREEDOM
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import EPSILON
@@ -80,7 +80,7 @@ def statistics_of(estimate: Estimate) -> Statistics:
     unexplained = squares / sums.variation if has_variation else math.nan
     # An exact interpolation leaves no variance to estimate, and so no likelihood.
     has_likelihood = degrees_of_freedom > NO_FREEDOM or data.weights.are_absolute
-    misfit = _minus_twice_log_likelihood(data, squares) if has_likelihood else math.nan
+    misfit = _minus_twice_log_likelihood(estimate, squares) if has_likelihood else math.nan
     estimated = estimate.information.effective_parameters + (not data.weights.are_absolute)
     statistics: Statistics = {
         "n": count,
@@ -118,15 +118,19 @@ def corrected_aic(estimate: Estimate) -> float:
             "/y",
         )
     squares = max(estimate.sums.weighted_squares, ROUNDING_RESIDUAL**2 * data.survey.weight)
-    misfit = _minus_twice_log_likelihood(data, squares)
+    misfit = _minus_twice_log_likelihood(estimate, squares)
     if not math.isfinite(misfit):
         raise FitError("AICc overflows. Check the units of sigma.", "/sigma")
     return misfit + 2 * estimated * count / (count - estimated - 1)
 
 
-def _minus_twice_log_likelihood(data: Observations, squares: float) -> float:
+def _minus_twice_log_likelihood(estimate: Estimate, squares: float) -> float:
     """Under normal noise, from the scaled Σ w r². Its variance is known from `sigma`, or else is
-    the one of maximum likelihood."""
+    the one of maximum likelihood. For counts, it comes from the deviance."""
+    problem, data = estimate.problem, estimate.problem.data
+    if isinstance(problem.spec.loss, Likelihood):
+        deviance = estimate.objective - problem.penalty_at(estimate.params, estimate.active)
+        return deviance * data.unit * data.unit + data.weights.saturated
     count, log_weights = data.rows.count, data.weights.log_sum
     if data.weights.are_absolute:
         return squares * data.unit * data.unit + count * _LOG_TAU - log_weights

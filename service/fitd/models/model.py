@@ -73,6 +73,12 @@ class Model(Protocol):
     def moved(self, params: Floats, step: Floats) -> Floats:
         """params + step, in whatever precision the params have."""
 
+    def at(self, x: Floats, params: Floats) -> Floats:
+        """The curve at x (rows, columns), in the caller's units."""
+
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
+        """The same for one column, and the curve's derivative by that."""
+
     def residuals(self, block: Block, params: Floats) -> Floats:
         """(y − model) · y_scale."""
 

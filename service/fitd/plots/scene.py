@@ -125,7 +125,8 @@ def _points(fit: Fit, has_one_column: bool, query: PlotQuery) -> _Points:
         rows &= x >= 0
     if query.y_scale == "log":
         rows &= data.y > 0
-    return _Points(rows, x[rows], data.y[rows], residuals[rows], int(counted.sum() - rows.sum()))
+    y = data.y if data.trials is None else data.y / data.trials
+    return _Points(rows, x[rows], y[rows], residuals[rows], int(counted.sum() - rows.sum()))
 
 
 def _nothing_to_draw(is_off_scale: bool) -> FitError:
@@ -160,7 +161,7 @@ def _series(fit: Fit, points: _Points, x_scale: Scale, curve: Trace) -> Series:
     return Series(
         x=x_scale.position(points.x),
         y=points.y,
-        sigma=None if sigma is None else sigma[points.rows],
+        sigma=None if sigma is None else np.broadcast_to(sigma, len(points.rows))[points.rows],
         residuals=points.residuals,
         outliers=np.array(fit.diagnostics()["outlier"], np.bool_)[points.rows],
         curve=curve,

@@ -43,6 +43,15 @@ class Problem(Record, frozen=True):
         constraints = self.constraints or Constraints.none(len(self.model.names))
         return np.array([constraints.lower, constraints.upper])
 
+    def is_within_bounds(self, params: Floats, active: ActiveSet) -> bool:
+        """The `active` parameters are taken to be in their places."""
+        if self.constraints is None:
+            return True
+        scaled = self.model.scaled(params)
+        within = (scaled >= self.constraints.lower) & (scaled <= self.constraints.upper)
+        within[list(active)] = True
+        return bool(within.all())
+
     def residual_rows(self, params: Floats) -> Rows:
         """Rows whose y are the residuals, worked out anew in each pass."""
         return self.data.rows.view(with_residuals, self.model, params)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Literal
 
 from fitd.data.dataset import NewPoints
+from fitd.data.intake import Intake
 from fitd.models.linear.polynomial import PolynomialSpec
 from fitd.models.model import ModelSpec
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
 from fitd.runtime.record import Record
 
@@ -72,6 +74,13 @@ class FitSpec(Record, frozen=True):
     predict: NewPoints | None = None
     include: frozenset[str] = frozenset()
     standard_errors: StandardErrors = "classical"
+    #: [low, high] of the one column, outside which rows do not count.
+    x_range: tuple[float, float] | None = None
+
+    @property
+    def intake(self) -> Intake:
+        counting = self.loss if isinstance(self.loss, Likelihood) else None
+        return Intake(self.drop_missing, self.x_range, counting)
 
     @property
     def label(self) -> str:

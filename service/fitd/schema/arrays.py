@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from fitd.data.dataset import MAX_NAME_LENGTH, Columns
+from fitd.objectives.weight_rule import WeightRule
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import quoted
 from fitd.schema.json.cells import Cells
@@ -107,6 +108,24 @@ def _numbers(value: Any) -> Floats:
     elif not isinstance(value, list):
         raise ElementError(f"is {_kind(value)}. Send a list of numbers")
     return _in_pieces(_read_numbers, value)
+
+
+def _numbers_or_one(value: Any) -> Floats | float:
+    if type(value) in (float, int):
+        if abs(value) > sys.float_info.max:
+            raise ElementError("is too large for a double. Use other units")
+        return float(value)
+    if isinstance(value, str | bool | dict):
+        raise ElementError(f"is {_kind(value)}. Send one number, or a list with one for each row")
+    return _numbers(value)
+
+
+def _numbers_or_rule(value: Any) -> Floats | WeightRule:
+    if isinstance(value, str):
+        return WeightRule(value)
+    if type(value) in (float, int, bool, dict):
+        raise ElementError(f'is {_kind(value)}. Send a list of numbers, or a formula such as "1/y"')
+    return _numbers(value)
 
 
 def _first_present(cells: list[Any] | Cells) -> object:
@@ -222,12 +241,31 @@ def _columns_to_fit(value: Any) -> Columns:
     return _columns(value)
 
 
+def _range(value: Any) -> tuple[float, float]:
+    if not isinstance(value, list) or len(value) != 2:
+        raise ElementError("should be [low, high], with null for an open end")
+    low, high = _column(value)[0].tolist()
+    if low > high:
+        raise ElementError("has its low end above its high end. Swap them")
+    return -np.inf if np.isnan(low) else low, np.inf if np.isnan(high) else high
+
+
 _Column = list[float | str | None]
 _Table = _Column | list[_Column] | dict[str, _Column]
 
+_Ends = Annotated[_Column, Field(min_length=2, max_length=2)]
+
+Range = Annotated[tuple[float, float], PlainValidator(_range, json_schema_input_type=_Ends)]
 Numbers = Annotated[
     np.ndarray[Any, Any],
     PlainValidator(_numbers, json_schema_input_type=list[float | None]),
+]
+NumbersOrOne = Annotated[
+    Any,
+    PlainValidator(_numbers_or_one, json_schema_input_type=list[float | None] | float),
+]
+NumbersOrRule = Annotated[
+    Any, PlainValidator(_numbers_or_rule, json_schema_input_type=list[float | None] | str)
 ]
 Explanatory = Annotated[Columns, PlainValidator(_columns_to_fit, json_schema_input_type=_Table)]
 #: Points for a stored model, whose names are the model's and so may be of any length.

@@ -9,6 +9,7 @@ from fitd.models.curves.named import NAMED_CURVES
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
 from fitd.models.linear.polynomial import PolynomialSpec
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import LIKELIHOODS, Likelihood
 from fitd.objectives.loss import Norm
 from fitd.objectives.m_estimators import M_ESTIMATORS, MEstimator
 from fitd.objectives.piecewise import AbsoluteError, MaximumError, Quantile
@@ -17,10 +18,12 @@ from fitd.problem import spec
 if TYPE_CHECKING:
     CurveName = str
     RobustName = str
+    CountName = str
     DirectName = str
     IterativeName = str
 else:
     RobustName = Literal[tuple(M_ESTIMATORS)]
+    CountName = Literal[tuple(LIKELIHOODS)]
     CurveName = Literal[tuple(NAMED_CURVES)]
     DirectName = Literal[tuple(m.name for m in METHODS if not m.iterative)]
     IterativeName = Literal[
@@ -160,6 +163,17 @@ class RobustLoss(Strict):
         return kind(self.tuning or kind.usual_tuning, self.scale)
 
 
+class CountLoss(Strict):
+    """The deviance of counts, as in R's `glm` but with no link function."""
+
+    type: CountName
+    """Under `poisson`, y are counts and the model is their mean. Under `binomial`, y are successes
+    out of `trials` and the model is the probability."""
+
+    def to_spec(self) -> Likelihood:
+        return LIKELIHOODS[self.type]
+
+
 class _Penalty(Strict):
     strength: Annotated[float, Field(ge=0)] | Literal["auto"] = Field("auto", alias="lambda")
     """The penalty's weight λ, or "auto" to choose it by cross-validation."""
@@ -285,11 +299,11 @@ class ParameterOptions(Strict):
 
 if TYPE_CHECKING:
     Model = LinearModel | PolynomialModel | FormulaModel | NamedModel
-    Loss = NormLoss | QuantileLoss | RobustLoss
+    Loss = NormLoss | QuantileLoss | RobustLoss | CountLoss
     Penalty = PlainPenalty | ElasticNetPenalty
     Method = DirectMethod | IterativeMethod | GradientDescentMethod
 else:
     Model = _tagged(LinearModel | PolynomialModel | FormulaModel | NamedModel)
-    Loss = _tagged(NormLoss | QuantileLoss | RobustLoss)
+    Loss = _tagged(NormLoss | QuantileLoss | RobustLoss | CountLoss)
     Penalty = _tagged(PlainPenalty | ElasticNetPenalty)
     Method = _tagged(DirectMethod | IterativeMethod | GradientDescentMethod)

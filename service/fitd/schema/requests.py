@@ -12,10 +12,18 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from fitd.data.dataset import Dataset, NewPoints
+from fitd.data.roles import ROLES
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.problem.spec import FitSpec, StandardErrors
 from fitd.runtime.errors import FitError
-from fitd.schema.arrays import Explanatory, Numbers, StoredExplanatory
+from fitd.schema.arrays import (
+    Explanatory,
+    Numbers,
+    NumbersOrOne,
+    NumbersOrRule,
+    Range,
+    StoredExplanatory,
+)
 from fitd.schema.options import Loss, Method, Model, ParameterOptions, Penalty, Strict
 from fitd.schema.stored import FittedModel
 from fitd.schema.validation import explain
@@ -24,6 +32,7 @@ Extra = Literal["fitted", "residuals", "covariance", "diagnostics", "history", "
 Confidence = Annotated[float, Field(gt=0, lt=1)]
 
 _DEFAULT = FitSpec()
+_ROLE_NAMES = [role.name for role in ROLES]
 _POLYNOMIALS: list[Any] = ["linear", *({"type": "polynomial", "degree": n} for n in (2, 3))]
 
 
@@ -44,7 +53,18 @@ class Points(_Noise):
         return NewPoints(self.x, self.weights, self.sigma)
 
 
-class Data(_Noise):
+class Data(Strict):
+    weights: NumbersOrRule | None = None
+    """Relative weights, one a row, each at least 0. Rows of weight 0 count nowhere. Or a formula of
+    the columns, `y` and `fitted`, such as "1/y^2"."""
+    sigma: NumbersOrOne | None = None
+    """Absolute standard deviations above 0: one a row, or one for all rows and for new points. Not
+    together with `weights`."""
+    x_sigma: NumbersOrOne | None = None
+    """Standard deviations of the one column of `x`: one a row, or one for all. It needs `sigma`."""
+    trials: NumbersOrOne | None = None
+    """Under the binomial loss, how many trials each y is out of: one a row, or one for all. By
+    default 1."""
     x: Explanatory
     """Numbers (column `x`), rows (columns `x1`, `x2`, …) or an object of named columns. A column
     of ISO 8601 dates is read as Unix seconds, in UTC where it has no offset."""
@@ -52,7 +72,7 @@ class Data(_Noise):
     """The values to fit, one a row."""
 
     def to_dataset(self) -> Dataset:
-        return Dataset(self.x, self.y, self.weights, self.sigma)
+        return Dataset(self.x, self.y, self.weights, self.sigma, self.x_sigma, self.trials)
 
 
 class Candidate(Strict):
@@ -69,6 +89,9 @@ class Candidate(Strict):
 class _Reporting(Strict):
     missing: Literal["error", "drop"] = "error"
     """What to do with rows that hold a null."""
+    range: Range | None = None
+    """[low, high] of the one column, ends included, with null for an open end. Rows outside it
+    count nowhere."""
     confidence: Confidence = 0.95
     """The level of all intervals."""
     standard_errors: StandardErrors = "classical"
@@ -100,6 +123,7 @@ class FitOptions(_Reporting, Candidate):
             self.predict.to_points() if self.predict else None,
             frozenset(self.include or ()),
             standard_errors=self.standard_errors,
+            x_range=self.range,
         )
 
 
@@ -115,10 +139,14 @@ class BatchMember(TypedDict):
     """One data set of a batch."""
 
     # Not a model, since making thousands of those would take a tenth of a batch's time.
-    weights: NotRequired[Numbers | None]
+    weights: NotRequired[NumbersOrRule | None]
     """Relative weights, as in a fit."""
-    sigma: NotRequired[Numbers | None]
+    sigma: NotRequired[NumbersOrOne | None]
     """Absolute standard deviations, as in a fit."""
+    x_sigma: NotRequired[NumbersOrOne | None]
+    """Standard deviations of x, as in a fit."""
+    trials: NotRequired[NumbersOrOne | None]
+    """Binomial trials, as in a fit."""
     id: NotRequired[Id | None]
     """Your name for it, which comes back with its result. By default its index."""
     x: NotRequired[Explanatory | None]
@@ -156,7 +184,7 @@ class BatchRequest(FitOptions):
                 name, data = member
             elif x := member.get("x") or shared:
                 name = member.get("id")
-                data = Dataset(x, member["y"], member.get("weights"), member.get("sigma"))
+                data = Dataset(x, member["y"], *map(member.get, _ROLE_NAMES))  # type: ignore[arg-type]
             else:
                 name = member.get("id")
                 data = FitError(

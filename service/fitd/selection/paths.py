@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from fitd.data.rows import Block, Rows
-from fitd.estimation import irls, methods
+from fitd.estimation import m_estimates, methods
 from fitd.models.factoring import is_well_conditioned
 from fitd.models.linear.model import as_linear
 from fitd.objectives.m_estimators import MEstimator
@@ -125,7 +125,7 @@ def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores
     for _ in range(_REWEIGHTINGS if is_robust else 1):
         rows = problem.data.rows
         if is_robust:
-            rows = irls.weighted_rows(methods.solve(trial(problem, strength, sizes)))
+            rows = m_estimates.weighted_rows(methods.solve(trial(problem, strength, sizes)))
         paths = Paths(problem, sizes, rows)
         if given:
             return scored(paths.score, np.array([given]))

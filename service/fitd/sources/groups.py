@@ -70,7 +70,7 @@ def fit_groups(
             f"Column {quoted(by.name)} is missing in {census.counts[empty].sum()} of the rows, "
             f"first in {spans[census.first[empty].min()].file.place}."
         )
-        notice = without_group(where, stream.drop_missing and bool(labels))
+        notice = without_group(where, stream.intake.drop_missing and bool(labels))
     sizes = np.bincount(codes + 1, census.counts)[1:].astype(int).tolist()
 
     most = most_held(reading)

@@ -63,7 +63,7 @@ class SourceJob(Record, frozen=True):
 
     def _fit(self, reading: Reading, budget: Budget, workers: Workers) -> Any:
         spec = self.spec
-        stream = Stream(reading, spec.drop_missing, spec.model.width(len(reading.choice.x)))
+        stream = Stream(reading, spec.intake, spec.model.width(len(reading.choice.x)))
         if reading.labels:
             return fit_groups(stream, self.spans, spec, budget.limits, workers)
         return operations.fit(spec, observe_source(stream, self.spans, workers), budget)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitd.data.dataset import Dataset
-from fitd.data.observations import Observations, Weights, usable_rows, y_scale_for
+from fitd.data.intake import Intake, usable_rows
+from fitd.data.observations import Observations, no_rows, y_scale_for
 from fitd.data.rows import Block, HeldRows, Rows, Summary
 from fitd.data.survey import Survey, merge_surveys, survey
+from fitd.data.weights import UNWEIGHTED, Weights
 from fitd.runtime.errors import FitError
 from fitd.sources.parquet import Span, as_tasks
 from fitd.sources.reading import Reading
@@ -28,9 +30,11 @@ class Stream(NamedTuple):
     """How a source's cells become blocks."""
 
     reading: Reading
-    drop_missing: bool
+    intake: Intake
     #: About how many values a row becomes in the fit.
     width: int
+    #: Whether σₓ comes as a second column of x.
+    with_x_sigma: bool = False
 
     def datasets(self, spans: list[Span], clock: Clock) -> Iterator[Dataset]:
         for part in itertools.chain.from_iterable(map(self.reading.parts, spans)):
@@ -66,15 +70,20 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
     workers.clock.grace = 3 + _GRACE_PASSES * (time.monotonic() - began)
     found, weights, dropped, _ = functools.reduce(_merge_found, parts)
     if found is None:
-        raise FitError("Every row is missing a value or has weight 0.", "/y", "no rows")
+        raise no_rows(stream.intake, sum(len(span.rows) for span in spans))
     tasks, start = [], 0
     for share, part in zip(shares, parts, strict=True):
         if part.survey:
             tasks.append(_Task(share, start, part.is_plain))
             start += part.survey.size
-    rows = _SourceRows(_without_search_for_codes(stream), tasks, found.size, weights.root, workers)
+    stream = _without_search_for_codes(stream)
+    rows = _SourceRows(stream, tasks, found.size, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
-    return Observations(names, rows, found, y_scale_for(found), weights, dropped)
+    seen = Observations(names, rows, found, y_scale_for(found), weights, dropped)
+    if "x_sigma" not in stream.reading.choice.roles:
+        return seen
+    stream = stream._replace(with_x_sigma=True)
+    return seen._replace(with_x_sigma=_SourceRows(stream, tasks, found.size, weights.root, workers))
 
 
 def _without_search_for_codes(stream: Stream) -> Stream:
@@ -85,9 +94,9 @@ def _without_search_for_codes(stream: Stream) -> Stream:
 
 
 def _survey_task(stream: Stream, spans: list[Span], clock: Clock) -> _Found:
-    total = _Found(None, Weights(), 0, True)
+    total = _Found(None, UNWEIGHTED, 0, True)
     for data in stream.datasets(spans, clock):
-        whole, weights, kept, dropped = usable_rows(data, stream.drop_missing)
+        whole, weights, kept, dropped, _ = usable_rows(data, stream.intake)
         surveys = [survey(block) for block in stream.blocks(whole, clock)]
         found = functools.reduce(merge_surveys, surveys) if surveys else None
         is_plain = kept is None and weights.kind == "none"
@@ -105,7 +114,11 @@ def _merge_found(a: _Found, b: _Found) -> _Found:
         found._replace(weight=found.weight * (own / root) ** 2)
         for found, own in ((a.survey, a.weights.root), (b.survey, b.weights.root))
     )
-    weights = Weights(a.weights.kind, root, a.weights.log_sum + b.weights.log_sum)
+    weights = a.weights._replace(
+        root=root,
+        log_sum=a.weights.log_sum + b.weights.log_sum,
+        saturated=a.weights.saturated + b.weights.saturated,
+    )
     return _Found(merge_surveys(first, second), weights, dropped, is_plain)
 
 
@@ -142,7 +155,8 @@ def _blocks(stream: Stream, weight_root: float, task: _Task, clock: Clock) -> It
         if task.is_plain:
             whole = Block(data.x.values, data.y, np.ones(len(data.y)))
         else:
-            whole = usable_rows(data, stream.drop_missing, weight_root)[0]
+            usable = usable_rows(data, stream.intake, weight_root)
+            whole = usable.with_x_sigma() if stream.with_x_sigma else usable.whole
         yield from stream.blocks(whole._replace(start=start), clock)
         start += len(whole.y)
 

@@ -18,12 +18,14 @@ from fitd.problem.information import assess, invert_free
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
 from fitd.solvers.nonlinear.stacked import minimise
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control, Solution, Stop
 
 #: From a start near the minimum, the first step may be a full Gauss–Newton one.
 _WIDE_RADIUS = 100.0
 #: The weights of IRLS change at its next step, so each needs only a few steps towards its minimum.
 _STEP_ITERATIONS, _STEP_TOLERANCE = 3, 1e-12
+#: Enough to shrink the trust region until some step is taken.
+_PATIENT_ITERATIONS = 30
 
 
 def descend_from(problem: Problem, rows: Rows, start: Floats, control: Control) -> Solution:
@@ -100,7 +102,13 @@ class CurveSteps:
         return self._problem.data.rows.derive(with_residuals, self._problem.model, params)
 
     def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
-        problem = self._problem
-        rows = residuals.view(_with_y_again, problem.model, params)
-        found = descend_from(problem, rows, np.clip(params, *problem.bounds()), self._control)
+        return self.towards(residuals.view(_with_y_again, self._problem.model, params), params)
+
+    def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        problem, start = self._problem, np.clip(params, *self._problem.bounds())
+        found = descend_from(problem, rows, start, self._control)
+        if found.stop == Stop.ITERATION_LIMIT and (found.params == start).all():
+            # Every trial was too long, which must not pass for having arrived.
+            patient = self._control._replace(max_iterations=_PATIENT_ITERATIONS)
+            found = descend_from(problem, rows, start, patient)
         return found.params, active_set(problem, found.params)

@@ -51,6 +51,9 @@ class LinearSteps:
         self._anchor = params, rows
         return rows
 
+    def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        return self.improve(rows.derive(tangent_rows, self._problem.model, params), params)
+
     def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
         problem, frame = self._problem, self._frame
         if _needs_iteration(problem):

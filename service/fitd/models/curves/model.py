@@ -6,7 +6,8 @@ import numpy as np
 
 from fitd.data.rows import Block
 from fitd.formula.binding import Formula, bind
-from fitd.formula.program import evaluate
+from fitd.formula.derivatives import gradient
+from fitd.formula.program import Program, evaluate
 from fitd.formula.structure import has_free_power, is_periodic
 from fitd.formula.syntax import spell_name
 from fitd.models.curves.named import NamedCurve
@@ -38,6 +39,15 @@ class FormulaCurve(Record, frozen=True):
 @functools.lru_cache(256)
 def _spelt(names: tuple[str, ...]) -> list[str]:
     return [spell_name(name) for name in names]
+
+
+@functools.lru_cache(256)
+def _slope_program(formula: Formula) -> Program:
+    """For the derivative by the first column, and the value. A program has an output for each
+    parameter, so the derivative is repeated."""
+    graph = formula.graph.copy()
+    slopes = gradient(graph, formula.result, range(1)) * len(formula.names)
+    return graph.program([*slopes, formula.result])
 
 
 class CurveModel(Record, frozen=True):
@@ -82,6 +92,10 @@ class CurveModel(Record, frozen=True):
     def at(self, x: Floats, params: Floats) -> Floats:
         """The curve at x (rows, columns), in the caller's units."""
         return evaluate(self.formula.program, self.shifted(x), params, False)[0]
+
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
+        *_, slope, value = evaluate(_slope_program(self.formula), self.shifted(x), params, True)
+        return value, slope
 
     def residuals(self, block: Block, params: Floats) -> Floats:
         return (block.y - self.at(block.x, params)) * self.y_scale

@@ -11,6 +11,7 @@ from fitd.data.survey import Sums
 from fitd.models.factoring import best_factor
 from fitd.models.model import Model
 from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError
 from fitd.solvers.linalg import exact
 
 
@@ -76,6 +77,13 @@ class LinearModel(Model, ABC):
     @property
     def is_factored(self) -> bool:
         return self._factored is not None
+
+    def at(self, x: Floats, params: Floats) -> Floats:
+        at_zero = Block(x, np.zeros(len(x)), np.ones(len(x)))
+        return self.residuals(at_zero, params) / -self.y_scale
+
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
+        raise FitError("x_sigma is for curves and polynomials. Leave it out.", "/x_sigma")
 
     def residuals(self, block: Block, params: Floats) -> Floats:
         return self.exact_pass(block, params, False)[0]

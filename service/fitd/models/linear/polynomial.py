@@ -159,6 +159,18 @@ class Polynomial(LinearModel):
             *self._basis, params, *rows, self.y_scale, self._y_mean, with_gradient
         )
 
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
+        """By Horner's rule: on one column, each term is the one before it times a factor."""
+        links, affine = (table.tolist() for table in self._basis)
+        value = slope = np.zeros(len(x))
+        terms = zip((params[0] / self.y_scale).tolist(), links, affine, strict=True)
+        for coefficient, (_, column), (scale, shift) in reversed([*terms]):
+            value = value + coefficient
+            if column >= 0:
+                factor = x[:, 0] * scale - shift
+                value, slope = value * factor, slope * factor + value * scale
+        return value, slope
+
     def solve_small(self, block: Block) -> SmallFit | None:
         terms, count = len(self.names), len(block.y)
         if not (self.has_intercept and terms < NARROW and terms < count <= STACK_ROWS):

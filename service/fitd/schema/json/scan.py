@@ -31,8 +31,8 @@ _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _LINE, _RETURN = b'"\\,: \t\n\
 _OPEN, _CLOSE, _OPEN_OBJECT, _CLOSE_OBJECT = _BRACKETS = tuple(b"[]{}")
 _NAN = tuple(b"NaN")
 _MINUS, _PLUS, _POINT, _ZERO, _NINE, _E, _CAPITAL_N, _CAPITAL_I = b"-+.09eNI"
-_X, _Y, _WEIGHTS, _SIGMA, _NULL, _TRUE, _FALSE = (
-    int.from_bytes(word) for word in b"x y weights sigma null true false".split()
+_X, _Y, _WEIGHTS, _SIGMA, _X_SIGMA, _TRIALS, _NULL, _TRUE, _FALSE = (
+    int.from_bytes(word) for word in b"x y weights sigma x_sigma trials null true false".split()
 )
 _READ, _NO_TABLE, _BROKEN, _FULL = range(4)
 
@@ -238,7 +238,7 @@ def scan(
     columns_depth = -1  # That of the object of named columns, while it is open.
     while at < len(text) and depth <= MAX_DEPTH and weight <= most_weight:
         c, end, size, outcome = _byte(text, at), at + 1, 1, _NO_TABLE
-        holds_data = key in (_X, _Y, _WEIGHTS, _SIGMA) or depth == columns_depth
+        holds_data = key in (_X, _Y, _WEIGHTS, _SIGMA, _X_SIGMA, _TRIALS) or depth == columns_depth
         if c == _OPEN and previous == _COLON and holds_data and table_count < len(tables):
             facts = tables[table_count]
             outcome, reached = _table(text, at, values, stored, facts)

@@ -1,0 +1,170 @@
+"""Fits whose noise depends on the curve, by IRLS: counts, weights from the fit, and errors in x.
+
+The estimate holds the last weights in its problem's rows. So its errors, diagnostics and checks are
+those of weighted least squares, and the rows as they were observed are the data's `original`.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Block, Rows
+from fitd.data.survey import Sums, merge_sums, sums_of
+from fitd.estimation.families import FromLeastSquares, family_of
+from fitd.estimation.irls import Weighting, iterate
+from fitd.models.factoring import best_factor
+from fitd.models.model import with_residuals
+from fitd.objectives.noise import NoiseModel
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate
+from fitd.problem.frame import frame_for
+from fitd.problem.information import assess, release_idle_bounds
+from fitd.problem.noise import noise_model
+from fitd.runtime.arrays import Floats
+from fitd.runtime.errors import FitError, NumericalError
+from fitd.solvers.solution import Solution
+
+#: A step that changes the loss by less than this share has gained nothing.
+_NO_GAIN = 1e-12
+#: The last digits of the params take a few steps that the loss cannot see. This many are too many.
+_IDLE_STEPS = 10
+
+
+class NoiseEstimation(FromLeastSquares):
+    def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+        return super().__call__([_for_start(problem) for problem in problems])
+
+    def refit(self, start: Estimate) -> Estimate:
+        problem = as_observed(start.problem)
+        weighting = NoiseWeighting(problem, start)
+        solution, active = iterate(weighting, start.params, start.active, problem.control)
+        weighting.noise.check(problem.data, weighting.rows)
+        if not math.isfinite(weighting.value):
+            raise NumericalError
+        solution = solution._replace(params=family_of(problem).accept(start, solution.params))
+        return held_estimate(problem, weighting.noise, weighting.rows, solution, active)
+
+
+def as_observed(problem: Problem) -> Problem:
+    """The problem on its rows as they were observed, where it holds other weights."""
+    return problem._replace(data=problem.data.original or problem.data)
+
+
+def _noise_of(problem: Problem) -> NoiseModel:
+    noise = noise_model(problem.spec.loss, problem.data)
+    assert noise is not None
+    return noise
+
+
+def _for_start(problem: Problem) -> Problem:
+    problem = as_observed(problem)
+    return problem._replace(data=_noise_of(problem).for_start(problem.data))
+
+
+class NoiseWeighting(Weighting):
+    """The weights of a `NoiseModel`. No step may raise its loss."""
+
+    #: The located rows at the present params, and the loss with the penalty there.
+    rows: Rows
+    value: float = math.inf
+
+    def __init__(self, problem: Problem, start: Estimate) -> None:
+        self.problem, self.noise = problem, _noise_of(problem)
+        self.design, self.start_squares = start.information.design, start.sums.weighted_squares
+        self.steps = family_of(problem).steps(problem)
+        #: The params that were last tried, with their located rows and their value.
+        self.trial: tuple[Floats, Rows, float] | None = None
+        self.slack, self.idle_steps = 0.0, 0
+
+    def weigh(self, params: Floats, step_length: float) -> None:
+        before = self.value
+        if self.trial is not None and self.trial[0] is params:
+            _, self.rows, self.value = self.trial
+        else:
+            self.rows, self.value = self._located(params), math.nan
+        noise = self.noise.tightened(self.rows)
+        if noise is not self.noise or math.isnan(self.value):
+            self.noise = noise
+            self.value = self._value(self.rows, params, {})
+        self.is_final = not noise.is_relaxed
+        self.slack = _NO_GAIN * self.value + 4 * self.rounding(params) * math.sqrt(abs(self.value))
+        is_idle = noise.is_minimised and abs(before - self.value) <= self.slack
+        self.idle_steps = self.idle_steps + 1 if is_idle else 0
+        self.is_stagnant = self.is_final and self.idle_steps >= _IDLE_STEPS
+
+    def improve(self, params: Floats) -> tuple[Floats, ActiveSet]:
+        return self.steps.towards(self.rows.derive(self.noise.working), params)
+
+    def admits(self, params: Floats, active: ActiveSet) -> bool:
+        if not self.problem.is_within_bounds(params, active):
+            return False
+        rows = self._located(params)
+        value = self._value(rows, params, active)
+        self.trial = params, rows, value
+        return value <= self.value + self.slack
+
+    def moved(self, params: Floats, step: Floats) -> Floats:
+        return self.problem.model.moved(params, step)
+
+    def objective(self, params: Floats, active: ActiveSet) -> float:
+        loss = self.rows.reduce(self.noise.objective, operator.add)
+        return loss + self.problem.penalty_at(params, active)
+
+    def residual_length(self) -> float:
+        return math.sqrt(self.start_squares)
+
+    def _located(self, params: Floats) -> Rows:
+        rows = self.noise.observed_rows(self.problem.data)
+        return rows.derive(self.noise.locate, self.problem.model, params)
+
+    def _value(self, rows: Rows, params: Floats, active: ActiveSet) -> float:
+        loss = rows.reduce(self.noise.loss, operator.add)
+        return loss + self.problem.penalty_at(params, active) if self.noise.is_minimised else loss
+
+
+def held_data(data: Observations, noise: NoiseModel, located: Rows) -> Observations:
+    """The data with the weights that the noise model gives these located rows."""
+    rows = located.derive(noise.held)
+    return data.with_rows(rows)._replace(weights=noise.held_weights(data.weights, rows))
+
+
+def held_estimate(
+    observed: Problem, noise: NoiseModel, located: Rows, solution: Solution, active: ActiveSet
+) -> Estimate:
+    """The estimate at a solution, at which the rows are `located`."""
+    data, model, params = held_data(observed.data, noise, located), observed.model, solution.params
+    problem = observed._replace(data=data)
+    residuals = data.rows.derive(with_residuals, model, params)
+    factor = best_factor(model, residuals, functools.partial(model.design, params=params))
+    factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
+    active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
+
+    # The norms are of y − f(x), whatever the held rows make of them.
+    plain = Sums(*observed.residual_rows(params).reduce(_sums, merge_sums).tolist())
+    sums = plain._replace(
+        weighted_squares=residuals.reduce(_squares, operator.add, 0.0, 1.0),
+        variation=data.rows.reduce(_squares, operator.add, data.survey.y_mean, data.y_scale),
+    )
+    return Estimate(
+        problem,
+        solution,
+        problem.values_at(params, active),
+        active,
+        sums,
+        assess(problem, factor, inverse, active),
+        located.reduce(noise.objective, operator.add) + problem.penalty_at(params, active),
+        kept_residuals=residuals,
+    )
+
+
+def _sums(residuals: Block) -> Floats:
+    return sums_of(residuals.y, residuals.weights)
+
+
+def _squares(block: Block, centre: float, scale: float) -> float:
+    return float(((block.y - centre) * scale) ** 2 @ block.weights)

@@ -1,0 +1,79 @@
+"""Noise that depends on the curve, and so is fitted by least squares again and again.
+
+A noise model says what it does to one block of rows, and keeps no state. So the same object serves
+rows in memory, a source's, and the members of a joint fit.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Block, Rows
+from fitd.data.weights import Weights
+from fitd.runtime.arrays import Floats
+
+
+class Curve(Protocol):
+    """What a noise model needs of a `Model`."""
+
+    def at(self, x: Floats, params: Floats) -> Floats: ...
+
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]: ...
+
+
+class NoiseModel(ABC):
+    """`locate` works out the curve once. The other methods take its answer, a located block, whose
+    y is (rows, [reading, curve]) in the caller's units."""
+
+    #: Whether the fit is the minimum of `loss`. If not, it is only a fixed point of the weights.
+    is_minimised: ClassVar[bool] = True
+
+    def observed_rows(self, data: Observations) -> Rows:
+        """The rows that `locate` takes."""
+        return data.rows
+
+    def for_start(self, data: Observations) -> Observations:
+        """The data, weighted for the least-squares fit from which the iteration starts."""
+        return data
+
+    def locate(self, block: Block, model: Curve, params: Floats) -> Block:
+        return located(block, model.at(block.x, params))
+
+    @abstractmethod
+    def loss(self, block: Block) -> float:
+        """In scaled units. No step may raise it, and it is infinite or NaN where none may go."""
+
+    @abstractmethod
+    def working(self, block: Block) -> Block:
+        """Rows whose Σ w r² has the gradient of the loss here, and about its curvature."""
+
+    def held(self, block: Block) -> Block:
+        """The rows on which least squares gives this fit's errors and checks."""
+        return self.working(block)
+
+    def held_weights(self, weights: Weights, held: Rows) -> Weights:
+        """What the weights of those rows stand for."""
+        return weights
+
+    def objective(self, block: Block) -> float:
+        """The loss as a reply gives it, in scaled units."""
+        return self.loss(block)
+
+    @property
+    def is_relaxed(self) -> bool:
+        """Whether its loss is a gentler one than the true loss, for a start outside the domain."""
+        return False
+
+    def tightened(self, rows: Rows) -> "NoiseModel":
+        """The noise model for the next step, from the located rows."""
+        return self
+
+    def check(self, data: Observations, rows: Rows) -> None:  # noqa: B027
+        """Refuse a fit that has ended outside the domain, from its located rows."""
+
+
+def located(block: Block, curve: Floats) -> Block:
+    """The block with the curve beside its y."""
+    return block._replace(y=np.array([block.y, curve]).T)

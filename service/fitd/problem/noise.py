@@ -1,0 +1,34 @@
+"""The table of noise models, by what a spec and its data ask for."""
+
+from fitd.data.observations import Observations
+from fitd.objectives.counts import CountingNoise
+from fitd.objectives.errors_in_x import ErrorsInX
+from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.loss import Loss
+from fitd.objectives.noise import NoiseModel
+from fitd.objectives.weight_rule import WeightsFromFit
+from fitd.runtime.errors import FitError
+
+
+def noise_model(loss: Loss, data: Observations) -> NoiseModel | None:
+    """How the noise of rows as they were observed depends on the curve, if it does."""
+    weights = data.weights
+    if data.with_x_sigma is not None:
+        if not isinstance(loss, SquaredError):
+            raise FitError(
+                f"x_sigma is for the l2 loss, not {loss.name}. Leave out one of them.",
+                "/x_sigma",
+                f"not under {loss.name}",
+            )
+        return ErrorsInX(weights.root, data.y_scale)
+    if weights.follow_fit and weights.rule:
+        if not isinstance(loss, SquaredError):
+            raise FitError(
+                f"weights that name fitted are for the l2 loss, not {loss.name}. Write them with y "
+                "or the columns, or use l2.",
+                "/weights",
+                f"not under {loss.name}",
+            )
+        return WeightsFromFit(weights.rule, data.names, weights.root, data.y_scale)
+    return CountingNoise(loss, data.y_scale) if isinstance(loss, Likelihood) else None
