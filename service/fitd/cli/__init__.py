@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from typing import Any
 
 from fitd import __version__
 
+#: At Python's default, a fit spends a tenth of its time looking for garbage among the modules.
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 _EXAMPLES = """\
 examples:
   fitd fit data.csv                                  the last column against the others
@@ -33,6 +36,7 @@ def main() -> None:
 
         serve(arguments.host, arguments.port, arguments.workers)
     else:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         from fitd.cli.fit import fit_command
 
         fit_command(arguments)
