@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from fitd import driver
-from fitd.data.dataset import Dataset, NewPoints
+from fitd.data.dataset import Dataset
 from fitd.data.observations import Observations
 from fitd.estimation.methods import METHODS
 from fitd.inference.fit import Fit
-from fitd.inference.inversion import invert
-from fitd.inference.notice import Notice
+from fitd.inference.predictions import answer
 from fitd.inference.statistics import corrected_aic
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.problem.spec import FitSpec
@@ -112,17 +111,10 @@ def compare(
 
 @np.errstate(all="ignore")
 def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
-    predictor, warnings = restore(request.fitted_model, budget.limits), list[Notice]()
+    predictor = restore(request.fitted_model, budget.limits)
     confidence = request.confidence or predictor.confidence
-    if request.x is not None and request.y is None:
-        points = NewPoints(request.x, request.weights, request.sigma)
-        predictions, warnings = predictor.predict(points, confidence, budget.limits)
-        return cast(PredictReply, {**predictions, "warnings": warnings})
-    if request.y is None or request.x is not None:
-        raise FitError('Send either "x", to evaluate the model, or "y", to invert it.', "/x")
-    noise = predictor.reading_noise(len(request.y), request.weights, request.sigma, "y")
-    x, intervals = invert(predictor, request.y, noise, confidence, warnings, budget.deadline)
-    return {"x": x, "intervals": intervals, "warnings": warnings}
+    predictions, warnings = answer(predictor, request.to_asked(), confidence, budget)
+    return cast(PredictReply, {**predictions, "warnings": warnings})
 
 
 def list_models() -> ModelsReply:

@@ -140,3 +140,26 @@ def test_many_solutions_on_a_wave_are_each_found_with_their_own_interval(client)
     half_widths = 1.96e-3 / (2 * np.pi * np.sqrt(1 - readings[:, None] ** 2)) * np.ones(300)
     ends = np.array(reply["intervals"]) - np.array(reply["x"])[:, :, None]
     np.testing.assert_allclose(ends, half_widths[:, :, None] * [-1, 1], rtol=0.05)
+
+
+def test_readings_in_a_fit_get_what_its_stored_model_answers(client):
+    readings = [0.5, 1e-4, 0.999, 3, None]
+    y = 1 / (1 + (3 / X) ** 4) + NOISE / 100
+    reply = fit(client, X, y, model="four_pl", predict={"y": readings}, include=["fitted_model"])
+    found = reply["predictions"]
+    assert found == predict(client, reply["fitted_model"], y=readings)
+    assert found["status"] == ["inside", "below", "above", "unreachable", "missing"]
+    assert (found["x"][3], found["intervals"][3]) == ([], [])
+    assert (found["x"][4], found["intervals"][4]) == (None, None)
+    assert codes(reply) == ["extrapolation"]
+
+
+def test_the_nearest_solution_gives_the_status(client):
+    readings = [1, 36, 100, (0.5 - 4) ** 2, 64]
+    reply = fit(client, X, (X - 4) ** 2, model=polynomial(2), predict={"y": readings})
+    assert reply["predictions"]["status"] == ["inside", "inside", "above", "inside", "inside"]
+
+
+@pytest.mark.parametrize("asked", [{}, {"x": [1], "y": [1]}])
+def test_predict_takes_either_points_or_readings(client, asked):
+    assert "either" in refusal(client, "/v1/fit", x=X, y=X, predict=asked)

@@ -20,6 +20,7 @@ examples:
   fitd fit plate.xlsx --x Dose --y '*' --model four_pl --csv ec50.csv --plot curves.png
   fitd fit logger.dat --header-row 2 --first-row 5 --missing-values=-9999 --missing drop
   fitd fit decay.tsv --formula "a*exp(-k*time)+c" --plot decay.png
+  fitd fit standards.csv --model four_pl --readings 0.42 1.37
   fitd fit data.csv --loss huber --missing drop --json
   fitd fit data.csv --options '{"penalty": "lasso", "confidence": 0.99}'
   fitd fit "readings/*.parquet" --y signal           more rows than fit in memory
@@ -82,6 +83,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--loss", metavar="NAME", help="l2 (default), l1, linf, quantile, huber or bisquare")
     add("--method", metavar="NAME", help="auto (default), qr, svd, gradient_descent, ...")
     add("--missing", choices=["error", "drop"], help="for rows with empty cells (default: error)")
+    add("--readings", nargs="+", type=_reading, metavar="Y", help="read their x off the curve")
     add("--options", metavar="JSON", help="the rest of a fit request")
 
     add = parser.add_argument_group("output").add_argument
@@ -146,6 +148,13 @@ def _degree(text: str) -> int | str:
     if text != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError("should be a whole number, or auto")
     return text if text == "auto" else int(text)
+
+
+def _reading(text: str) -> float | None:
+    try:
+        return None if text.lower() in ("na", "nan", "null") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} should be a number, or NA") from None
 
 
 def _picture(path: str) -> str:

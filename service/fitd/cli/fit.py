@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable
-from fitd.data.dataset import Dataset
+from fitd.data.dataset import Dataset, Readings
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job
 from fitd.plots import plot_job
@@ -103,6 +103,8 @@ def _check_outputs(arguments: Namespace) -> None:
         raise FitError("--x-scale and --y-scale need --plot. Add that, or leave them out.")
     if arguments.csv == "-" and arguments.json:
         raise FitError("--csv - and --json would both print. Give --csv a file.")
+    if arguments.csv == "-" and arguments.readings:
+        raise FitError("--csv - has no place for --readings. Give --csv a file.")
     for flag, name in (("--csv", arguments.csv), ("--plot", arguments.plot)):
         if name in (None, "-"):
             continue
@@ -140,6 +142,8 @@ def _options(arguments: Namespace) -> dict[str, Any]:
         flags["model"] = {"type": "polynomial", "degree": arguments.degree}
     if arguments.formula is not None:
         flags["model"] = {"type": "formula", "formula": arguments.formula}
+    if arguments.readings is not None:
+        flags["predict"] = {"y": arguments.readings}
     flags = {key: value for key, value in flags.items() if value is not None}
     if arguments.options is None:
         return flags
@@ -160,7 +164,8 @@ def _print(job: Job | SourceJob, reply: Any, arguments: Namespace) -> int:
         flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
         output = orjson.dumps(reply, np.ascontiguousarray, flags)
     else:
-        text = printable(report(reply, job.y_name, job.spec.confidence))
+        readings = job.spec.predict.y if isinstance(job.spec.predict, Readings) else ()
+        text = printable(report(reply, job.y_name, job.spec.confidence, readings))
         output = text.encode(sys.stdout.encoding, "backslashreplace")
     sys.stdout.buffer.write(output)
     sys.stdout.buffer.flush()

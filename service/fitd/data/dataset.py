@@ -57,6 +57,14 @@ class NewPoints(Record, frozen=True):
     sigma: Floats | None = None
 
 
+class Readings(Record, frozen=True):
+    """New values of y whose x are wanted, and how noisy they are."""
+
+    y: Floats
+    weights: Floats | None = None
+    sigma: Floats | None = None
+
+
 def cell_error(
     data: Dataset, field: str, row: int, column: int, fault: str, remedy: str, within: str = ""
 ) -> FitError:

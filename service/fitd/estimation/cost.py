@@ -1,5 +1,6 @@
 """A rough, pessimistic guess at what a fit will take, before it runs."""
 
+from fitd.data.dataset import NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.methods import BY_NAME
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
@@ -41,7 +42,7 @@ def expected_cost(spec: FitSpec, rows: int, columns: int) -> Cost:
         seconds = 20 * seconds + 0.05
     if not plain:
         seconds += 0.1
-    points = len(spec.predict.x.values) if spec.predict else 0
+    points = len(spec.predict.x.values) if isinstance(spec.predict, NewPoints) else 0
     seconds += 1e-8 * points * (width + 30) + 1e-7 * rows * len(spec.include & PER_ROW)
 
     # Passes hold a block at a time. Other losses and choices keep a copy of the design.
@@ -52,4 +53,13 @@ def expected_cost(spec: FitSpec, rows: int, columns: int) -> Cost:
         rows * (3 + copies * width) + 3 * width * min(rows, max(4 * width, 2**14)) + 16 * width**2
     )
     cells += 30 * rows * len(spec.include & PER_ROW) + 20 * points
+    if isinstance(spec.predict, Readings):
+        inversion = inversion_cost(len(spec.predict.y), width)
+        return Cost(seconds + inversion.seconds, 8.0 * cells + inversion.bytes)
     return Cost(seconds, 8.0 * cells)
+
+
+def inversion_cost(readings: int, steps: int) -> Cost:
+    """For a curve of so many terms or operations, beyond the table of it that is made and dropped.
+    Only solving shows how many solutions a wave has, so this allows for a few each."""
+    return Cost(0.05 + 1e-6 * readings * steps, 1500.0 * readings)

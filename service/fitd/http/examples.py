@@ -76,6 +76,15 @@ FIT: Examples = {
             "include": ["fitted_model"],
         },
     ),
+    "readings": (
+        "Unknowns read off a standard curve",
+        {
+            "x": _DOSES,
+            "y": _RESPONSES,
+            "model": "four_pl",
+            "predict": {"y": [20, 65.5, 104, None]},
+        },
+    ),
     "quantile": ("The upper quartile", {**_LINE, "loss": {"type": "quantile", "tau": 0.75}}),
     "automatic_degree": (
         "A polynomial that chooses its degree",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fitd import operations
 from fitd.data.dataset import Dataset
-from fitd.estimation.cost import Cost, expected_cost
+from fitd.estimation.cost import Cost, expected_cost, inversion_cost
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.results import CSV, ResultsQuery
@@ -16,6 +16,8 @@ from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictRep
 
 #: A fit's reply, as Python objects and then as text.
 _FIT_REPLY_BYTES = 6000
+#: The finest table of a curve that is inverted.
+_TABLE_BYTES = 5e7
 
 
 def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
@@ -82,7 +84,7 @@ def predict(request: PredictRequest, call: Call) -> Work[PredictReply]:
     points = 0 if request.x is None else len(request.x.values)
     seconds, size = 1e-5 * length + 1e-8 * points * (30 + terms + length), 200.0 * points
     if request.y is not None:
-        # Only solving shows how many solutions a wave has, so this allows for a few each.
-        seconds, size = 0.05 + 1e-6 * len(request.y) * (terms + length), 5e7 + 1500 * len(request.y)
+        inversion = inversion_cost(len(request.y), terms + length)
+        seconds, size = inversion.seconds, _TABLE_BYTES + inversion.bytes
     yield Cost(seconds, size)
     return operations.predict(request, call.budget)

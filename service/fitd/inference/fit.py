@@ -10,7 +10,8 @@ from fitd.inference.covariance import Covariance
 from fitd.inference.diagnostics import Diagnostics, diagnose
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import Parameter
-from fitd.inference.predictor import Predictions, Predictor
+from fitd.inference.predictions import Predictions
+from fitd.inference.predictor import Predictor
 from fitd.inference.statistics import Statistics
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.definition import Problem

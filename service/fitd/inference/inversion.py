@@ -3,9 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fitd.data.dataset import Readings
 from fitd.inference.notice import Notice
 from fitd.inference.predictor import Predictor
 from fitd.inference.student import critical_value
@@ -28,49 +30,71 @@ _NEAR_ZERO = 1e-30
 _FIRST_REACH = 0.01
 #: It then grows slowly, so as not to step over an end, and faster beyond the data's range.
 _NEAR_GROWTH, _FAR_GROWTH = 1.7, 8.0
+#: The root finder's own tolerance is four roundings of x.
+_END_ROUNDINGS = 8
+
+Status = Literal["inside", "below", "above", "unreachable", "missing"]
+
+
+class Inversion(NamedTuple):
+    #: For each reading, the ascending x at which the curve gives it. A missing one has `None`.
+    x: list[Floats | None]
+    #: For each reading, (solutions, 2). There are none unless the readings' noise is known.
+    intervals: list[Floats | None] | None
+    status: list[Status]
+    warnings: list[Notice]
 
 
 def invert(
-    predictor: Predictor,
-    readings: Floats,
-    noise: Floats | None,
-    confidence: float,
-    warnings: list[Notice],
-    deadline: Deadline,
-) -> tuple[list[Floats], list[Floats] | None]:
-    """For each reading, the ascending x at which the curve gives it, and their intervals, shaped
-    (solutions, 2). There are no intervals without each reading's standard deviation, `noise`."""
-    _check(predictor, readings)
+    predictor: Predictor, asked: Readings, confidence: float, deadline: Deadline, within: str = ""
+) -> Inversion:
+    """Read x off the curve. The readings stand under the key `within` of the request."""
+    readings = asked.y
+    _check(predictor, readings, within)
+    noise = predictor.reading_noise(len(readings), asked.weights, asked.sigma, "y", within)
     curve = StoredCurve(predictor, deadline)
     table = tabulate(curve)
     owners, x = _solutions(curve, table, readings)
-    warnings += predictor.extrapolation(x[:, None])
     firsts = np.searchsorted(owners, np.arange(len(readings) + 1)).tolist()
 
-    def by_reading(values: Floats) -> list[Floats]:
-        return [values[first:last] for first, last in itertools.pairwise(firsts)]
+    def by_reading(values: Floats) -> list[Floats | None]:
+        spans = zip(itertools.pairwise(firsts), np.isnan(readings).tolist(), strict=True)
+        return [None if is_missing else values[first:last] for (first, last), is_missing in spans]
 
+    status = _status(predictor, readings, owners, x)
+    found = Inversion(by_reading(x), None, status, predictor.extrapolation(x[:, None]))
     if noise is None or predictor.root is None:
-        return by_reading(x), None
+        return found
     band = _PredictionBand(curve, table, critical_value(predictor.degrees_of_freedom, confidence))
     intervals = np.empty((len(x), 2))
     for piece in _pieces(len(x)):
         intervals[piece] = band.intervals(x[piece], readings[owners[piece]], noise[owners[piece]])
-    return by_reading(x), by_reading(intervals)
+    return found._replace(intervals=by_reading(intervals))
 
 
-def _check(predictor: Predictor, readings: Floats) -> None:
-    if np.isnan(readings).any():
-        row, remedy = int(np.isnan(readings).argmax()), "Send a number, or leave the reading out."
-        raise FitError(f"y[{row}] is missing (null). {remedy}", f"/y/{row}", "missing value")
+def _check(predictor: Predictor, readings: Floats, within: str) -> None:
     if len(readings) > _MOST_SOLUTIONS:
         raise TooLargeError(f"y has more than {_MOST_SOLUTIONS} readings. Send fewer at a time.")
     if len(predictor.names) > 1:
         raise FitError(
             f"Only a model of one column can be inverted, and this one has "
             f"{listed(predictor.names)}. Send x instead.",
-            "/y",
+            f"/{within}/y" if within else "/y",
         )
+
+
+def _status(predictor: Predictor, readings: Floats, owners: Ints, x: Floats) -> list[Status]:
+    """Where each reading's nearest solution lies, beside the range of the data."""
+    low, high = predictor.low[0], predictor.high[0]
+    # A reading on the curve at an end of the range is solved to a few roundings either side of it.
+    slack = _END_ROUNDINGS * np.spacing([abs(low), abs(high)])
+    distances = np.maximum(np.maximum(low - slack[0] - x, x - high - slack[1]), 0.0)
+    places = np.where(distances == 0, "inside", np.where(x < low, "below", "above"))
+    nearest_first = np.lexsort((distances, owners))
+    solved, firsts = np.unique(owners[nearest_first], return_index=True)
+    status = np.where(np.isnan(readings), "missing", "unreachable")
+    status[solved] = places[nearest_first[firsts]]
+    return status.tolist()
 
 
 def _pieces(count: int) -> Iterator[slice]:
@@ -90,7 +114,7 @@ def _crossings(table: Table, readings: Floats) -> tuple[Ints, Ints]:
     Cell k lies between entries k and k + 1."""
     cells = np.flatnonzero(np.abs(np.diff(table.values)) > 0)
     lowest, highest = np.sort([table.values[cells], table.values[cells + 1]], axis=0)
-    # In order of size, the readings that a cell passes through are one run.
+    # In order of size, the readings that a cell passes through are one run. NaN comes last.
     order = np.argsort(readings)
     firsts = np.searchsorted(readings[order], lowest, "left")
     counts = np.searchsorted(readings[order], highest, "right") - firsts

@@ -15,22 +15,18 @@ from fitd.runtime.arrays import Floats, lengths
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, listed, pointer_to
 from fitd.runtime.record import Record
-from fitd.runtime.shapes import Table, Values, described
+from fitd.runtime.shapes import Table, Values
 
 #: Fewer rows at a time than this would cost more in calls than in arithmetic.
 _FEWEST_ROWS = 64
 
 
-@described
-class Predictions(TypedDict):
-    """The fitted curve at new points."""
+class Bands(TypedDict):
+    """The fitted curve at new points, with [low, high] for itself and for a new reading."""
 
     y: Values
-    """The curve's value at each."""
     confidence: Table | None
-    """[low, high] for the curve itself."""
     prediction: Table | None
-    """[low, high] for a new reading. After a weighted fit, it needs the points' own weights."""
 
 
 class Predictor(Record, frozen=True):
@@ -62,7 +58,7 @@ class Predictor(Record, frozen=True):
         return values, errors
 
     @np.errstate(all="ignore")
-    def bands(self, x: Floats, noise: Floats | None, confidence: float) -> Predictions:
+    def bands(self, x: Floats, noise: Floats | None, confidence: float) -> Bands:
         """The curve at x, ± t · its error, and ± t · √(error² + noise²) for a new reading."""
         values, errors = self.curve(x, self.root is not None)
         if self.root is None:
@@ -77,7 +73,7 @@ class Predictor(Record, frozen=True):
 
     def predict(
         self, points: NewPoints, confidence: float, limits: Limits, within: str = ""
-    ) -> tuple[Predictions, list[Notice]]:
+    ) -> tuple[Bands, list[Notice]]:
         """The bands at the caller's points, which stand under the key `within`, and any warning."""
         x = self._aligned(points.x, within)
         check_size(len(self.fitted.values), len(x), limits)

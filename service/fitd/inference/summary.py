@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from fitd.inference.covariance import estimator_for
 from fitd.inference.fit import Fit
 from fitd.inference.parameters import wald_parameters
+from fitd.inference.predictions import answer
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.constraints import check_lasso_terms
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
-from fitd.runtime.budget import Limits
+from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError
 
 
@@ -49,7 +50,6 @@ def _check_values(estimate: Estimate) -> None:
 def _with_predictions(fit: Fit, limits: Limits) -> Fit:
     spec = fit.problem.spec
     assert spec.predict is not None
-    predictions, warnings = fit.predictor().predict(
-        spec.predict, spec.confidence, limits, "predict"
-    )
+    asked, budget = spec.predict, Budget(limits, fit.problem.control.deadline)
+    predictions, warnings = answer(fit.predictor(), asked, spec.confidence, budget, "predict")
     return fit._replace(predictions=predictions, warnings=fit.warnings + warnings)

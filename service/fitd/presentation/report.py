@@ -18,9 +18,14 @@ _STATISTICS = {
 }
 
 
-def report(reply: Mapping[str, Any], y_name: str, confidence: float) -> str:
-    """A fit in full, or a batch with one row for each fit."""
-    text = _batch(reply, confidence) if "results" in reply else _fit(reply, y_name, confidence)
+def report(
+    reply: Mapping[str, Any], y_name: str, confidence: float, readings: Iterable[float] = ()
+) -> str:
+    """A fit in full, or a batch with one row for each fit. `readings` are the y of `predict`."""
+    if "results" in reply:
+        text = _batch(reply, confidence, list(readings))
+    else:
+        text = _fit(reply, y_name, confidence, list(readings))
     return _columns(reply["columns"]) + text if "columns" in reply else text
 
 
@@ -31,7 +36,7 @@ def _columns(columns: Mapping[str, Any]) -> str:
     return f"Columns: {'; '.join(parts)}\n\n"
 
 
-def _batch(reply: Mapping[str, Any], confidence: float) -> str:
+def _batch(reply: Mapping[str, Any], confidence: float, readings: list[float]) -> str:
     results = batch_results(reply, with_joint=True)
     fits = [result.get("fit") for result in results]
     estimates = [quantities(fit) for fit in fits]
@@ -52,7 +57,7 @@ def _batch(reply: Mapping[str, Any], confidence: float) -> str:
     level = f"{100 * confidence:g}%"
     for result, fit in zip(results, fits, strict=True):
         if fit and "predictions" in fit:
-            sections.append(f"{result['id']}:\n{_predictions(fit['predictions'], level)}")
+            sections.append(f"{result['id']}:\n{_predictions(fit['predictions'], level, readings)}")
     return "\n\n".join([*sections, *_first_warnings(results)]) + "\n"
 
 
@@ -75,7 +80,7 @@ def _first_warnings(results: Sequence[Mapping[str, Any]]) -> Iterable[str]:
     return first.values()
 
 
-def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
+def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[float]) -> str:
     level = f"{100 * confidence:g}%"
     parameters = [["Parameter", "Value", "Std. error", f"{level} low", f"{level} high", "p"]]
     for name, found in fit["parameters"].items():
@@ -103,7 +108,7 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float) -> str:
         f"{y_name} = {fit['equation']}",
         _table(parameters),
         "\n".join(f"{label:<16}{text}" for label, text in facts.items() if text),
-        _predictions(fit["predictions"], level) if "predictions" in fit else "",
+        _predictions(fit["predictions"], level, readings) if "predictions" in fit else "",
         "\n".join(f"Warning ({item['code']}): {item['message']}" for item in fit["warnings"]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -130,12 +135,26 @@ def _model_name(model: Mapping[str, Any]) -> str:
     return ", ".join([model.get("formula", model["type"]), *options])
 
 
-def _predictions(predictions: Mapping[str, Any], level: str) -> str:
+def _predictions(predictions: Mapping[str, Any], level: str, readings: list[float]) -> str:
+    if "status" in predictions:
+        return _unknowns(predictions, level, readings)
     rows = [["Point", "Predicted", f"{level} low", f"{level} high", "Reading low", "Reading high"]]
     for index, value in enumerate(predictions["y"]):
         bands = (predictions["confidence"], predictions["prediction"])
         ends = (end for band in bands for end in _pair(None if band is None else band[index]))
         rows.append([str(index + 1), *map(_number, (value, *ends))])
+    return _table(rows)
+
+
+def _unknowns(inversion: Mapping[str, Any], level: str, readings: list[float]) -> str:
+    """A row for each x of each reading, or one row if it has none."""
+    rows = [["Reading", "x", f"{level} low", f"{level} high", "Status"]]
+    for index, (reading, status) in enumerate(zip(readings, inversion["status"], strict=True)):
+        solutions = [] if status == "missing" else list(inversion["x"][index])
+        intervals = inversion["intervals"]
+        for place, x in enumerate(solutions or [None]):
+            interval = intervals[index][place] if intervals and solutions else None
+            rows.append([_number(reading, 15), *map(_number, (x, *_pair(interval))), status])
     return _table(rows)
 
 

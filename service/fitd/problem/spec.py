@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from fitd.data.dataset import NewPoints
+from fitd.data.dataset import NewPoints, Readings
 from fitd.data.intake import Intake
 from fitd.models.linear.polynomial import PolynomialSpec
 from fitd.models.model import ModelSpec
@@ -71,7 +71,7 @@ class FitSpec(Record, frozen=True):
     parameters: Mapping[str, ParameterRule] = {}
     drop_missing: bool = False
     confidence: float = 0.95
-    predict: NewPoints | None = None
+    predict: NewPoints | Readings | None = None
     include: frozenset[str] = frozenset()
     standard_errors: StandardErrors = "classical"
     #: [low, high] of the one column, outside which rows do not count.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fitd.presentation.report import report
 from fitd.python.engine import Engine, Reply, Request, Solved
 from fitd.python.local import IN_PROCESS
 from fitd.python.requests import sample_of_borrowed
@@ -29,9 +30,11 @@ class Origin:
         fitted_model = self._solved.fitted_model() if self._solved else self._fitted_model
         return vars(self) | {"engine": IN_PROCESS, "_solved": None, "_fitted_model": fitted_model}
 
-    @property
-    def confidence(self) -> float:
-        return self.request.get("confidence", _DEFAULT_CONFIDENCE)
+    def report(self, reply: Reply) -> str:
+        """The reply to this request, as the command line prints it."""
+        confidence = self.request.get("confidence", _DEFAULT_CONFIDENCE)
+        readings = self.request.get("predict", {}).get("y", ())
+        return report(reply, self.y_name, confidence, readings).rstrip("\n")
 
     def fitted_model(self) -> Reply:
         if self._fitted_model is None:

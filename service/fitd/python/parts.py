@@ -104,8 +104,8 @@ class Prediction(View):
 class Inversion(View):
     """For each reading, every x that gives it, and an interval for each x."""
 
-    x: list[list[float]]
-    intervals: list[list[Interval]] | None
+    x: list[list[float] | None]
+    intervals: list[list[Interval] | None] | None
     status: list[str]
     warnings: list[Notice]
 

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from fitd.presentation.report import ranking_report, report
+from fitd.presentation.report import ranking_report
 from fitd.presentation.results import Cell, results_table
 from fitd.python import arrays, parts
 from fitd.python.engine import Engine, Reply
@@ -124,7 +124,7 @@ class Fit(_Result, parts.Estimates, _Curve):
         return picture(self._origin.plot, path, options)
 
     def __repr__(self) -> str:
-        return report(self._reply, self._origin.y_name, self._origin.confidence).rstrip("\n")
+        return self._origin.report(self._reply)
 
     def _repr_html_(self) -> str:
         return notebook_html(repr(self), self.plot)
@@ -194,12 +194,12 @@ class Batch(_Result):
         return {name: _column(cells) for name, cells in results_table(self._reply).items()}
 
     def __str__(self) -> str:
-        return report(self._reply, self._origin.y_name, self._origin.confidence).rstrip("\n")
+        return self._origin.report(self._reply)
 
     def __repr__(self) -> str:
         """Only the first fits, since a batch may have thousands."""
         first = {**self._reply, "results": self._reply["results"][:_MOST_SHOWN]}
-        text = report(first, self._origin.y_name, self._origin.confidence).rstrip("\n")
+        text = self._origin.report(first)
         more = len(self) - _MOST_SHOWN
         return text if more <= 0 else f"{text}\n\n... and {more:,} more. table() has them all."
 

@@ -8,7 +8,7 @@ from fitd.inference.diagnostics import Diagnostics
 from fitd.inference.fit import Fit
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import Parameter
-from fitd.inference.predictor import Predictions
+from fitd.inference.predictions import Predictions
 from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
 from fitd.problem.choice import Selection
 from fitd.runtime.shapes import Table, Values, described

@@ -11,7 +11,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from fitd.data.dataset import Dataset, NewPoints
+from fitd.data.dataset import Dataset, NewPoints, Readings
 from fitd.data.roles import ROLES
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.problem.spec import FitSpec, StandardErrors
@@ -44,13 +44,23 @@ class _Noise(Strict):
 
 
 class Points(_Noise):
-    """Where to evaluate the fitted curve."""
+    """Either `x` to evaluate the fitted curve at, or `y` to invert it at."""
 
-    x: Explanatory
-    """Shaped like the fit's `x`."""
+    x: Explanatory | None = None
+    """Where to evaluate the curve, shaped like the fit's `x`."""
+    y: Numbers | None = None
+    """Readings for which to find every x. The model must have one column."""
 
-    def to_points(self) -> NewPoints:
-        return NewPoints(self.x, self.weights, self.sigma)
+    def to_asked(self, within: str = "") -> NewPoints | Readings:
+        if self.x is not None and self.y is None:
+            return NewPoints(self.x, self.weights, self.sigma)
+        if self.y is not None and self.x is None:
+            return Readings(self.y, self.weights, self.sigma)
+        raise FitError(
+            f'{within or "The body"} takes either "x", to evaluate the model, or "y", to invert '
+            "it. Send one of them.",
+            f"/{within or 'x'}",
+        )
 
 
 class Data(Strict):
@@ -98,7 +108,7 @@ class _Reporting(Strict):
     """`hc3` allows for unequal scatter, and `ar1` for noise that is correlated from each row to the
     next along x. The coefficients do not change."""
     predict: Points | None = None
-    """New points at which to evaluate the fit, with intervals."""
+    """New points at which to evaluate the fit, or readings whose x are wanted, with intervals."""
     include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
     """Further parts of the reply."""
 
@@ -120,7 +130,7 @@ class FitOptions(_Reporting, Candidate):
             {name: rule.to_spec() for name, rule in (self.parameters or {}).items()},
             self.missing == "drop",
             self.confidence,
-            self.predict.to_points() if self.predict else None,
+            self.predict.to_asked("predict") if self.predict else None,
             frozenset(self.include or ()),
             standard_errors=self.standard_errors,
             x_range=self.range,
@@ -215,14 +225,12 @@ class CompareRequest(_Reporting, Data):
         ]
 
 
-class PredictRequest(_Noise):
+class PredictRequest(Points):
     """A stored fit, and either `x` to evaluate it at or `y` to invert it at."""
 
     fitted_model: FittedModel
     """As a fit gave it, when asked with `"include": ["fitted_model"]`."""
     x: StoredExplanatory | None = None
     """Where to evaluate the curve, shaped like the fit's `x`."""
-    y: Numbers | None = None
-    """Readings for which to find every x. The model must have one column."""
     confidence: Confidence | None = None
     """The level of the intervals. By default the fit's."""

@@ -1,24 +1,17 @@
 """The bodies that the endpoints give, besides a single fit."""
 
-from typing import TYPE_CHECKING, Any, NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from fitd.inference.notice import Notice
-from fitd.runtime.arrays import Floats
-from fitd.runtime.shapes import Table, Values, described
+from fitd.inference.predictions import Answers
+from fitd.runtime.shapes import described
 from fitd.schema.columns import ColumnsUsed
 from fitd.schema.problems import Problem
 from fitd.schema.replies import FitReply
 
 __all__ = ["BatchReply", "CompareReply", "FitReply", "ModelsReply", "PredictReply"]
-
-if TYPE_CHECKING:
-    _Solutions = Floats
-    _Intervals = Floats
-else:  # What the arrays are encoded as.
-    _Solutions = list[float]
-    _Intervals = Table
 
 
 @described
@@ -82,19 +75,9 @@ class CompareReply(TypedDict):
 
 
 @described
-class PredictReply(TypedDict):
-    """`y`, `confidence` and `prediction` when `x` was sent; `x` and `intervals` when `y` was."""
+class PredictReply(Answers):
+    """`y`, `confidence` and `prediction` when `x` was sent; the rest when `y` was."""
 
-    y: NotRequired[Values]
-    """The curve's value at each x."""
-    confidence: NotRequired[Table | None]
-    """[low, high] for the curve itself."""
-    prediction: NotRequired[Table | None]
-    """[low, high] for a new reading."""
-    x: NotRequired[list[_Solutions]]
-    """For each y, every x that gives it, ascending."""
-    intervals: NotRequired[list[_Intervals] | None]
-    """[low, high] beside each x, allowing for the reading's noise. An open end is null."""
     warnings: list[Notice]
     """Reasons to doubt the answer."""
 
