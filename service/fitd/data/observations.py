@@ -123,14 +123,14 @@ def _plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
 
 
 def row_error(
-    data: Observations, bad: Flags | None, fault: str, remedy: str, field: str = "x"
+    data: Observations, bad: Flags | None, fault: str, remedy: str, field: str = "x", column: int = 0
 ) -> FitError:
     """An error about the first row marked in `bad`, which lines up with `data.whole`."""
     if data.sent is None or bad is None or not bad.any():
-        name = quoted(data.names[0]) if field == "x" else field
+        name = quoted(data.names[column]) if field == "x" else field
         return FitError(f"A value of {name} {fault}. {remedy}")
     row = int(bad.argmax() if data.kept is None else data.kept[bad.argmax()])
-    return cell_error(data.sent, field, row, 0, fault, remedy)
+    return cell_error(data.sent, field, row, column, fault, remedy)
 
 
 def for_each_sent_row(data: Observations, values: Floats | Flags) -> Floats:

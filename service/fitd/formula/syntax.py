@@ -57,6 +57,17 @@ class Tree(NamedTuple):
         return tuple(dict.fromkeys(node.token.text for node in self.nodes if node.is_name))
 
 
+class TypedFormula(NamedTuple):
+    """A model's formula as the caller gave it, before the columns are known."""
+
+    text: str
+    #: The names that the caller has listed as parameters.
+    declared: tuple[str, ...] = ()
+
+    def parse(self, columns: Collection[str]) -> Tree:
+        return parse(self.text, {*columns, *self.declared})
+
+
 def spell_name(name: str) -> str:
     """A column's name as a formula writes it."""
     if name.isidentifier() and WORD.fullmatch(name) and name not in _RESERVED:
@@ -71,11 +82,6 @@ def spell_numbers(values: list[float]) -> list[str]:
 
 def formula_error(detail: str) -> FitError:
     return FitError(detail, "/model/formula", "invalid formula")
-
-
-def names_in(formula: str, known: Collection[str] = ()) -> tuple[str, ...]:
-    """The columns and parameters that a formula names, in order of appearance."""
-    return parse(formula, known).names
 
 
 def parse(formula: str, known: Collection[str] = ()) -> Tree:

@@ -45,6 +45,11 @@ def tokenize(formula: str, known: Collection[str]) -> list[Token]:
     return [*tokens, Token("end", "", len(formula), len(formula))]
 
 
+def words_in(formula: str) -> set[str]:
+    """Every word that could be a known name."""
+    return {word for word in WORD.findall(formula) if word.strip(_SUPERSCRIPTS)}
+
+
 def _token(match: re.Match[str]) -> Token:
     kind: Kind = match.lastgroup  # type: ignore[assignment]
     text = match.group()

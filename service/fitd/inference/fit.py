@@ -34,6 +34,8 @@ class Fit(Record, frozen=True):
     warnings: list[Notice]
     #: At the points that the spec asks for, if it does.
     predictions: Predictions | None = None
+    #: Other values of the parameters that fit exactly as well.
+    alternatives: list[dict[str, float]] | None = None
 
     @property
     def problem(self) -> Problem:

@@ -12,6 +12,7 @@ import numpy as np
 from fitd.data.rows import Block
 from fitd.estimation.curves.passes import Passes
 from fitd.formula.binding import Formula
+from fitd.formula.boundaries import boundary_offsets
 from fitd.formula.program import evaluate
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
@@ -108,8 +109,9 @@ def _undetermined(estimate: Estimate, model: CurveModel, noise: float) -> list[s
         capped = data.rows.view(_with_capped_weights, _HEAVIEST_ROW * np.median(sample.weights))
         factor, sums = Passes(problem, capped).measure(params)
         column_norms, variation = lengths(factor[:, :-1].T), sums.variation
-    may_be_zero = errors > np.abs(params)
-    swings = (_LOOSE * errors > np.abs(params)) & (errors * column_norms > math.sqrt(variation))
+    sizes = _sizes(estimate, formula)
+    may_be_zero = errors > sizes
+    swings = (_LOOSE * errors > sizes) & (errors * column_norms > math.sqrt(variation))
     # An amplitude or a phase refers to x = 0 or x = 1, so it swings whenever that is far away.
     shaping = ~formula.linear
     shaping[structure_of(formula).phases] = False
@@ -124,6 +126,21 @@ def _undetermined(estimate: Estimate, model: CurveModel, noise: float) -> list[s
         poor |= shaping
     poor[list(estimate.active)] = False
     return [name for name, is_poor in zip(model.names, poor, strict=True) if is_poor]
+
+
+def _sizes(estimate: Estimate, formula: Formula) -> Floats:
+    """What each parameter's error is measured against: as a rule, its value.
+
+    The objective is never a parabola at a kink or the domain's edge. So that one near zero is not
+    doubted for this, its place is measured against the size that the data's spans give it.
+    """
+    data, sizes = estimate.problem.data, np.abs(estimate.params)
+    if offsets := boundary_offsets(formula):
+        spans = np.subtract(data.survey.high, data.survey.low) + TINY
+        logs = np.log([*spans, 1 / data.y_scale, math.e])
+        natural = np.exp(structure_of(formula).dimensions[offsets] @ logs)
+        sizes[offsets] = np.maximum(sizes[offsets], natural / _LOOSE)
+    return sizes
 
 
 def _with_capped_weights(block: Block, most: float) -> Block:

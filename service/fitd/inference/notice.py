@@ -10,7 +10,8 @@ class Notice(TypedDict):
     """A reason to doubt the fit."""
 
     code: str
-    """`rank_deficient`, `poorly_determined`, `no_degrees_of_freedom`, `constant_response`,
+    """`rank_deficient`, `poorly_determined`, `ambiguous`,
+    `no_degrees_of_freedom`, `constant_response`,
     `coefficients_imprecise`, `unused_column`, `not_converged`, `at_bound`, `rows_dropped` or
     `extrapolation`."""
     message: str

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fitd.inference.ambiguity import with_alternatives
 from fitd.inference.covariance import estimator_for
 from fitd.inference.fit import Fit
 from fitd.inference.parameters import wald_parameters
@@ -35,6 +36,7 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
         )
         for estimate, covariance, table in zip(estimates, covariances, tables, strict=True)
     ]
+    fits = [with_alternatives(fit) for fit in fits]
     return [_with_predictions(fit, limits) for fit in fits] if spec.predict else fits
 
 

@@ -65,7 +65,7 @@ def default_options(wanted: Wanted) -> dict[str, Any]:
 
 
 def choose_columns(table: Table, wanted: Wanted, spec: FitSpec, limits: Limits) -> Choice:
-    choice = choose(table.header, table.kind, wanted, spec.model.names_used(limits))
+    choice = choose(table.header, table.kind, wanted, spec.model.typed_formula(limits))
     if len(choice.y) > 1 and value_count(table, choice) > limits.max_cells:
         raise TooLargeError(
             f"With x repeated for each y, the data have over {limits.max_cells:,.0f} values. Fit "

@@ -8,6 +8,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block
+from fitd.formula.syntax import TypedFormula
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, TooLargeError
@@ -123,9 +124,13 @@ class ModelSpec(ABC):
         """Whether it is usually drawn on a logarithmic x axis."""
         return False
 
-    def names_used(self, limits: Limits) -> tuple[str, ...]:
-        """The names in its formula, some of which may be a file's columns."""
-        return ()
+    def typed_formula(self, limits: Limits) -> TypedFormula | None:
+        """The caller's own formula, which may name a file's columns."""
+        return None
+
+    def declaring(self, parameters: tuple[str, ...]) -> "ModelSpec":
+        """The spec, once the caller has listed these names as parameters."""
+        return self
 
     @abstractmethod
     def check(self, limits: Limits) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem, in_callers_units
@@ -122,7 +123,11 @@ def assess(problem: Problem, factor: Floats, inverse: Inverse, active: ActiveSet
         unidentified = [k for k in _moved_by(model, factor, inverse.null) if k not in active]
     for index in (*active, *unidentified):
         errors[index] = math.nan
-    return Information(factor, root, errors, rank, rank, condition, unidentified)
+    # A step's place has no slope, so it has no standard error. Yet the data chose it.
+    steps = model.steps if unidentified and isinstance(model, CurveModel) else []
+    placed = [k for k in unidentified if k in steps and not factor[:, k].any()]
+    unidentified = [k for k in unidentified if k not in placed]
+    return Information(factor, root, errors, rank, rank + len(placed), condition, unidentified)
 
 
 def _moved_by(model: Model, factor: Floats, null: Floats) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fitd.formula.syntax import names_in
+from fitd.formula.syntax import parse
 from fitd.python import arrays
 from fitd.python.engine import Request
 from fitd.runtime.errors import FitError, pointer_to
@@ -113,7 +113,8 @@ def _named(x: Any, options: Mapping[str, Any]) -> Any:
     name = arrays.name_of(x)
     if name is None or arrays.columns_of(x) is not None:
         return x
-    used = {word for formula in _formulas(options) for word in names_in(formula)}
+    known = {name, *(options.get("parameters") or ())}
+    used = {word for formula in _formulas(options) for word in parse(formula, known).names}
     return x if "x" in used or ("X" in used and name not in used) else {name: x}
 
 

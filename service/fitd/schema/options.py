@@ -1,5 +1,6 @@
 """The options of a fit: model, loss, penalty, method and parameters."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -49,7 +50,18 @@ class Strict(BaseModel):
     )
 
 
-def _tagged(union: Any) -> Any:
+def _as_object(value: Any) -> Any:
+    return {"type": value} if isinstance(value, str) else value
+
+
+def _as_model(value: Any) -> Any:
+    """Text that is more than words is a formula. A misspelt name is still told what would work."""
+    if isinstance(value, str) and not re.fullmatch(r"[\w ]*", value):
+        return {"type": "formula", "formula": value}
+    return _as_object(value)
+
+
+def _tagged(union: Any, takes_formula: bool = False) -> Any:
     """A union of objects told apart by `type`, in which a bare name stands for its object."""
     objects = Annotated[union, Field(discriminator="type")]
     bare_names = tuple(
@@ -58,13 +70,11 @@ def _tagged(union: Any) -> Any:
         if sum(field.is_required() for field in member.model_fields.values()) == 1
         for name in get_args(member.model_fields["type"].annotation)
     )
-    return Annotated[
-        objects,
-        BeforeValidator(
-            lambda value: {"type": value} if isinstance(value, str) else value,
-            json_schema_input_type=Literal[bare_names] | union,
-        ),
-    ]
+    bare: Any = Literal[bare_names]
+    if takes_formula:
+        bare |= Annotated[str, Field(description="A formula, such as a*x+b.", pattern=r"[^\w ]")]
+    expand = _as_model if takes_formula else _as_object
+    return Annotated[objects, BeforeValidator(expand, json_schema_input_type=bare | union)]
 
 
 class LinearModel(Strict):
@@ -303,7 +313,7 @@ if TYPE_CHECKING:
     Penalty = PlainPenalty | ElasticNetPenalty
     Method = DirectMethod | IterativeMethod | GradientDescentMethod
 else:
-    Model = _tagged(LinearModel | PolynomialModel | FormulaModel | NamedModel)
+    Model = _tagged(LinearModel | PolynomialModel | FormulaModel | NamedModel, takes_formula=True)
     Loss = _tagged(NormLoss | QuantileLoss | RobustLoss | CountLoss)
     Penalty = _tagged(PlainPenalty | ElasticNetPenalty)
     Method = _tagged(DirectMethod | IterativeMethod | GradientDescentMethod)

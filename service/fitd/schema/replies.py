@@ -48,6 +48,8 @@ class FitReply(TypedDict):
     """Reasons to doubt the fit. An ordinary one has none."""
     columns: NotRequired[ColumnsUsed]
     """For a table, what each of its columns was taken for."""
+    alternatives: NotRequired[list[dict[str, float]]]
+    """With the warning `ambiguous`: other values of the parameters that fit exactly as well."""
     x_origin: NotRequired[float]
     """The value from which x is measured, where the curve would overflow from zero."""
     selection: NotRequired[Selection]
@@ -84,6 +86,8 @@ def fit_reply(fit: Fit) -> FitReply:
         "statistics": fit.statistics,
         "warnings": fit.warnings,
     }
+    if fit.alternatives:
+        reply["alternatives"] = fit.alternatives
     if model.x_origin:
         reply["x_origin"] = model.x_origin
     if estimate.selection is not None:

@@ -122,8 +122,9 @@ class FitOptions(_Reporting, Candidate):
     """The algorithm. By default `auto`, the fastest that is accurate on these data."""
 
     def to_spec(self) -> FitSpec:
+        model = self.model.to_spec() if self.model else _DEFAULT.model
         return FitSpec(
-            self.model.to_spec() if self.model else _DEFAULT.model,
+            model.declaring(tuple(self.parameters or ())),
             self.loss.to_spec() if self.loss else _DEFAULT.loss,
             self.penalty.to_spec() if self.penalty else None,
             self.method.to_spec() if self.method else _DEFAULT.method,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fitd.formula.syntax import TypedFormula
 from fitd.runtime.arrays import Ints
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, quoted
@@ -133,7 +134,7 @@ def plan_readings(
     contents: Contents,
     wanted: Wanted,
     options: ReadOptions,
-    formula_names: Sequence[str],
+    formula: TypedFormula | None,
     budget: Budget,
 ) -> Plan:
     schema, repeats = contents.schema, Counter(contents.schema.names)
@@ -179,5 +180,5 @@ def plan_readings(
             budget.limits.max_datasets,
         )
 
-    choice = choose(header, kind, wanted, formula_names)
+    choice = choose(header, kind, wanted, formula)
     return Plan(choice, choice.describe(header), [*map(reading, choice.series())])

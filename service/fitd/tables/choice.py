@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from fitd.data.dataset import MAX_NAME_LENGTH
 from fitd.data.roles import ROLES
+from fitd.formula.syntax import TypedFormula, formula_error
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
@@ -97,7 +98,7 @@ def _name_or_names(picks: Sequence[Pick]) -> str | list[str] | None:
 
 
 def choose(
-    header: Header, kind: Callable[[int], Kind], wanted: Wanted, formula_names: Sequence[str] = ()
+    header: Header, kind: Callable[[int], Kind], wanted: Wanted, formula: TypedFormula | None = None
 ) -> Choice:
     """`kind` gives a column's kind, where a default needs it."""
     finder = Finder(header)
@@ -120,7 +121,7 @@ def choose(
     group_by = [finder.find(name, "group_by") for name in wanted.group_by]
 
     taken = {pick.position for picks in (x, y, group_by, *roles.values()) for pick in picks}
-    defaults = _Defaults(finder, kind, taken, formula_names)
+    defaults = _Defaults(finder, kind, taken, formula)
     if is_every:
         y = defaults.every_y(x, wanted.stack)
     y = y or [defaults.y()]
@@ -140,11 +141,16 @@ class _Defaults:
         finder: Finder,
         kind: Callable[[int], Kind],
         taken: set[int],
-        formula_names: Sequence[str],
+        formula: TypedFormula | None,
     ) -> None:
         self.finder, self.kind, header = finder, kind, finder.header
         self.keys = [folded(name[:_TELLING_LENGTH]) for name in header.names]
-        self.exact, self.loose = finder.in_formula(formula_names)
+        tree = formula.parse(header.names) if formula else None
+        declared = formula.declared if formula else ()
+        names = [name for name in tree.names if name not in declared] if tree else []
+        self.exact, self.loose = finder.in_formula(names)
+        #: The column on the formula's left-hand side.
+        self.response = finder.match(tree.response, "y") if tree and tree.response else None
         filled = [i for i in range(len(self.keys)) if i not in header.blank]
         self.offered = [i for i in filled if i not in header.hidden]
         self.unused = [i for i in self.offered if i not in taken]
@@ -154,7 +160,10 @@ class _Defaults:
         self.free = [i for i in self.unused if i not in indexes]
 
     def y(self) -> Pick:
-        """The last column of numbers, and for choice one that the formula does not name."""
+        """The formula's response. Or else the last column of numbers, and for choice one that the
+        formula does not name."""
+        if self.response in self.unused:
+            return self.finder.pick(self.response)
         ranked = sorted(self.free, key=lambda position: (position in self.loose, -position))
         numbers = (i for i in ranked if i not in self.exact and self.kind(i) == "number")
         last = next(numbers, None)
@@ -194,6 +203,11 @@ class _Defaults:
     def x(self, named: list[Pick], y: list[Pick]) -> list[Pick]:
         """Those that are named, or else those in the formula, or else all numbers and dates."""
         fitted = {pick.position for pick in y}
+        if misplaced := [name for i, name in self.exact.items() if i in fitted]:
+            raise formula_error(
+                f"In the formula, {quoted(misplaced[0])} is the response, which cannot be on the "
+                'right-hand side. Solve for it. If it is a parameter, list it in "parameters".'
+            )
         spelt = {i: name for i, name in (self.loose | self.exact).items() if i not in fitted}
         if named:
             return [Pick(position, spelt.get(position, name)) for position, name in named]

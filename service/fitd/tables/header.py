@@ -76,7 +76,7 @@ class Finder:
 
     def find(self, name: str, role: str) -> Pick:
         """`name` may be the column's number."""
-        if (position := self._match(name, role)) is not None:
+        if (position := self.match(name, role)) is not None:
             return Pick(position, name.strip())
         if re.fullmatch("[0-9]{1,6}", name) and 1 <= int(name) <= len(self.names):
             return self.numbered(int(name) - 1)
@@ -91,7 +91,7 @@ class Finder:
         exact: dict[int, str] = {}
         loose: dict[int, str] = {}
         for word in words:
-            if (position := self._match(word, "options")) is not None:
+            if (position := self.match(word, "options")) is not None:
                 (exact if self.names[position] == word else loose)[position] = word
         # In a*t+b, with columns t, A and B, the letters a and b are parameters.
         letters_count = not exact and all(len(word) == 1 for word in loose.values())
@@ -103,7 +103,8 @@ class Finder:
             if position not in exact and (len(word) > 1 or word == "x" or letters_count)
         }
 
-    def _match(self, name: str, role: str) -> int | None:
+    def match(self, name: str, role: str) -> int | None:
+        """The position of the column with this name, if there is one."""
         alike = self._positions.get(folded(name), [])
         found = [i for i in alike if self.names[i] == name.strip()] or alike
         if len(found) > 1:

@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from fitd.estimation.curves.coordinates import solve_with_origins, with_rescaled_amplitudes
+from fitd.estimation.curves.domain import domain_error
+from fitd.estimation.curves.kinks import settle
 from fitd.estimation.curves.local import (
     active_set,
-    domain_error,
     estimate_at,
     final_estimate,
 )
@@ -20,6 +21,8 @@ from fitd.estimation.curves.multistart import Multistart, StackFit
 from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.robust_start import robust_start
 from fitd.estimation.curves.stacks import is_stacked, multistart_for
+from fitd.estimation.curves.steps import place_steps
+from fitd.formula.boundaries import boundaries_of
 from fitd.models.curves.model import as_curve
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline
@@ -88,6 +91,10 @@ def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Est
 
 def _from_stack(problem: Problem, solution: Solution, found: StackFit, k: int) -> Estimate:
     """The stack has inverted each factor. That serves unless a constraint or the rank matters."""
+    if boundaries_of(as_curve(problem.model).formula):
+        finished = _at_boundaries(Passes(problem, problem.data.rows), solution)
+        if finished is not solution:
+            return estimate_at(problem, finished)
     if (
         problem.spec.is_penalised
         or any(problem.model.exponents)
@@ -111,7 +118,13 @@ def _by_passes(problem: Problem, multistart: Multistart, sampled: Solution) -> E
     if (usual != solution.params).any():
         # The other way to write the curve was found on the sample, so it needs every row again.
         solution = solution.then(passes.minimise(usual, control.after(solution)))
-    return final_estimate(problem, solution, passes)
+    return final_estimate(problem, _at_boundaries(passes, solution), passes)
+
+
+def _at_boundaries(passes: Passes, solution: Solution) -> Solution:
+    """What the solver leaves undone where the formula is not smooth."""
+    control = passes.problem.control
+    return settle(passes, place_steps(passes, solution, control), control)
 
 
 def _rescued(solve: Solver, found: Estimate) -> Estimate:

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from fitd.data.observations import row_error
 from fitd.data.rows import STACK_ROWS, Block, Rows
+from fitd.estimation.curves.domain import domain_error
+from fitd.estimation.curves.kinks import settle
+from fitd.estimation.curves.landscape import solvable
 from fitd.estimation.curves.passes import Passes
-from fitd.estimation.curves.search import solvable
 from fitd.estimation.curves.stacks import multistart_for, stack_of
 from fitd.estimation.curves.symmetry import usual_form
+from fitd.formula.boundaries import boundaries_of
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.models.model import with_residuals
 from fitd.problem.constraints import ActiveSet
@@ -16,7 +18,6 @@ from fitd.problem.estimate import Estimate, least_squares_estimate
 from fitd.problem.frame import frame_for
 from fitd.problem.information import assess, invert_free
 from fitd.runtime.arrays import Floats
-from fitd.runtime.errors import FitError
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -30,11 +31,14 @@ _PATIENT_ITERATIONS = 30
 
 def descend_from(problem: Problem, rows: Rows, start: Floats, control: Control) -> Solution:
     """Levenberg–Marquardt on these rows, which may be weighted otherwise than the problem's."""
+    passes = Passes(problem, rows)
     if rows.count > STACK_ROWS:
-        return Passes(problem, rows).minimise(start, control)
-    stack = stack_of([problem], [rows.sample(rows.count)])
-    solved = solvable(as_curve(problem.model).formula, stack, False)
-    return minimise(stack, start[None, None], solved, control, _WIDE_RADIUS).solutions()[0]
+        found = passes.minimise(start, control)
+    else:
+        stack = stack_of([problem], [rows.sample(rows.count)])
+        solved = solvable(as_curve(problem.model).formula, stack, False)
+        found = minimise(stack, start[None, None], solved, control, _WIDE_RADIUS).solutions()[0]
+    return settle(passes, found, control)
 
 
 def active_set(problem: Problem, params: Floats) -> ActiveSet:
@@ -74,17 +78,6 @@ def canonical(problem: Problem, params: Floats) -> Floats:
         return params
     constraints = None if own is None else np.array([(own.lower, own.upper, own.ridge)])
     return usual_form(named, params[None], constraints)[0]
-
-
-def domain_error(problem: Problem, params: Floats, from_starts: bool) -> FitError:
-    """The refusal of a curve that is not finite on the data."""
-    problem.control.deadline.check()  # A search that was cut short proves nothing.
-    whole, params = problem.data.whole, np.nan_to_num(params, nan=1.0)
-    bad = None if whole is None else ~np.isfinite(problem.model.residuals(whole, params))
-    tried = "at the start values" if from_starts else "for any parameters that were tried"
-    fault = f"makes the curve overflow or leave its domain {tried}"
-    remedy = "Check the formula's domain, remove the row, or give other starts."
-    return row_error(problem.data, bad, fault, remedy)
 
 
 def _with_y_again(residuals: Block, model: CurveModel, params: Floats) -> Block:

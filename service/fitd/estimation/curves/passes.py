@@ -62,6 +62,11 @@ class Passes:
         ridge = np.column_stack([np.diag(constraints.ridge), -constraints.ridge * params])
         return merge_factors(factor, ridge)
 
+    def cost(self, params: Floats) -> float:
+        """The sum of squares with the ridge. It is infinite where the curve is not finite."""
+        cost = float((self.factor(params)[:, -1] ** 2).sum())
+        return cost if cost < np.inf else np.inf
+
     def minimise(self, start: Floats, control: Control) -> Solution:
         """Levenberg–Marquardt, within the problem's bounds."""
         lower, upper = self.problem.bounds()
@@ -75,17 +80,27 @@ def cost_from(problem: Problem, start: Floats) -> float:
     return min(found.history, default=np.inf)
 
 
-def _beyond(block: Block, low: float, high: float) -> list[Block]:
-    return [block.take(np.flatnonzero((block.y < low) | (block.y > high)))]
+def _extremes(block: Block, low: float, high: float) -> list[tuple[Block, Block]]:
+    """The rows whose y lies beyond this range, and those at the ends of each column."""
+    beyond = block.take(np.flatnonzero((block.y < low) | (block.y > high)))
+    return [(beyond, _ends(block))]
+
+
+def _ends(block: Block) -> Block:
+    if not len(block.y):
+        return block
+    return block.take(np.union1d(block.x.argmin(axis=0), block.x.argmax(axis=0)))
 
 
 def representatives(rows: Rows, size: int) -> Block:
     """A sample, weighted to stand for all the rows. Rows whose y lies beyond the sample's are
-    added, so that a peak too narrow for the sample is still seen."""
+    added, so that a peak too narrow for the sample is still seen. So are the ends of each column,
+    which are the first rows to leave a formula's domain."""
     sample = rows.sample(size)
     if len(sample.y) == rows.count:
         return sample
-    beyond = join(rows.reduce(_beyond, concatenate, sample.y.min(), sample.y.max()))
+    extremes = rows.reduce(_extremes, concatenate, sample.y.min(), sample.y.max())
+    beyond, ends = (join(list(blocks)) for blocks in zip(*extremes, strict=True))
     stride = len(beyond.y) // _EXTREMES + 1
     chosen = beyond.take(np.argsort(beyond.y, kind="stable")[::stride])
     share = (rows.count - len(beyond.y)) / len(sample.y)
@@ -93,5 +108,6 @@ def representatives(rows: Rows, size: int) -> Block:
         [
             sample._replace(weights=sample.weights * share),
             chosen._replace(weights=chosen.weights * stride),
+            _ends(ends),
         ]
     )

@@ -11,8 +11,8 @@ import numpy as np
 from fitd.data.observations import row_error
 from fitd.data.rows import STACK_ROWS
 from fitd.data.weights import power_of_two
+from fitd.estimation.curves.landscape import solvable
 from fitd.estimation.curves.multistart import Multistart
-from fitd.estimation.curves.search import solvable
 from fitd.estimation.curves.stacks import multistart_for
 from fitd.formula.program import evaluate
 from fitd.models.curves.model import as_curve

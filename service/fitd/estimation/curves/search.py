@@ -19,10 +19,10 @@ from fitd.estimation.curves.landscape import (
     ranked,
     rounding_floor,
     screen,
+    solvable,
     take_each,
     variation,
 )
-from fitd.estimation.curves.landscape import solvable as solvable
 from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
 from fitd.models.curves.candidates import break_candidates

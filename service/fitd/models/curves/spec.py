@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from fitd.data.observations import Observations, row_error
 from fitd.formula.binding import Formula, bind
-from fitd.formula.syntax import formula_error, names_in
+from fitd.formula.syntax import TypedFormula, formula_error
+from fitd.formula.tokens import words_in
 from fitd.models.curves.model import CurveModel
 from fitd.models.curves.named import NAMED_CURVES, NamedCurve
 from fitd.models.model import ModelSpec, check_size
@@ -29,25 +30,32 @@ class FormulaSpec(CurveSpec):
     """A formula of the caller's own."""
 
     text: str
+    #: Names that are parameters, whatever they look like.
+    declared: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
         return "formula"
 
-    def names_used(self, limits: Limits) -> tuple[str, ...]:
+    def declaring(self, parameters: tuple[str, ...]) -> "FormulaSpec":
+        return FormulaSpec(self.text, parameters)
+
+    def typed_formula(self, limits: Limits) -> TypedFormula:
         if len(self.text) > limits.max_formula_length:
             raise formula_error(
                 f"The formula has {len(self.text)} characters, and the limit is "
                 f"{limits.max_formula_length} (FITD_MAX_FORMULA_LENGTH). Shorten it."
             )
-        return names_in(self.text)
+        return TypedFormula(self.text, self.declared)
 
     def check(self, limits: Limits) -> None:
-        self.names_used(limits)
+        # Any of its words, such as m²s, may yet turn out to be a column.
+        self.typed_formula(limits).parse(words_in(self.text))
 
     def build(self, data: Observations, limits: Limits) -> CurveModel:
         check_size(len(data.names), 0, limits)
-        return curve_model(bind(self.text, data.names), None, data, limits)
+        formula = bind(self.text, data.names, declared=self.declared)
+        return curve_model(formula, None, data, limits)
 
 
 @dataclass(frozen=True)
