@@ -10,7 +10,15 @@ import pytest
 from fitd.data.roles import ROLES
 
 CASES = Path(__file__).resolve().parents[2] / "shared" / "conformance"
-SUITES = ["least-squares", "requests", "losses-and-penalties", "curves", "no-start", "faults"]
+SUITES = [
+    "least-squares",
+    "requests",
+    "losses-and-penalties",
+    "curves",
+    "no-start",
+    "formulas",
+    "faults",
+]
 
 pytestmark = pytest.mark.skipif(
     not CASES.is_dir(), reason="the conformance cases are not beside the checkout"

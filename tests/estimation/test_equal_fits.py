@@ -49,6 +49,12 @@ def test_like_data_sets_get_the_branch_that_the_rule_prefers(client, text, truth
     reply = answer(client, "/v1/fit/batch", x=X, datasets=datasets, model=formula(text))
     for member in reply["results"]:
         assert values(member["fit"]) == pytest.approx(truth, rel=0.1)
+        assert codes(member["fit"]) == ["ambiguous"] * is_ambiguous
+        assert len(member["fit"].get("alternatives", [])) == is_ambiguous
+        for other in member["fit"].get("alternatives", []):
+            assert other != pytest.approx(values(member["fit"]), rel=0.1)
+            curve = evaluate(text.replace("^", "**"), x=X, **other)
+            np.testing.assert_allclose(curve, evaluate(member["fit"]["equation"], x=X), rtol=1e-8)
 
 
 def test_a_start_overrides_the_rule(client):
@@ -56,6 +62,22 @@ def test_a_start_overrides_the_rule(client):
     for given in (starts(ka=0.1, ke=1, V=0.03), starts(ka=0.1), starts(V=0.03)):
         reply = fit(client, X, y, model=formula(ORAL), parameters=given)
         assert values(reply) == pytest.approx({"ka": 0.1, "ke": 1.5, "V": 0.5 / 15}, rel=0.05)
+        assert reply["alternatives"] == [pytest.approx({"ka": 1.5, "ke": 0.1, "V": 0.5}, rel=0.05)]
+
+
+@pytest.mark.parametrize("rule", [{"V": {"fixed": 0.5}}, {"ke": {"max": 1}}, {"V": {"min": 0.2}}])
+def test_a_bound_that_rules_out_the_other_fit_ends_the_warning(client, rule):
+    y = readings(ORAL, {"ka": 1.5, "ke": 0.1, "V": 0.5})
+    reply = fit(client, X, y, model=formula(ORAL), parameters=rule)
+    assert (codes(reply), "alternatives" in reply) == ([], False)
+
+
+@pytest.mark.parametrize(("rows", "loss"), [(5_000, "l2"), (60, "huber"), (60, "l1")])
+def test_the_rule_holds_on_large_data_and_under_other_losses(client, rows, loss):
+    x, truth = np.linspace(0, 25, rows), {"ka": 1.5, "ke": 0.1, "V": 0.5}
+    reply = fit(client, x, readings(ORAL, truth, x=x), model=formula(ORAL), loss=loss)
+    assert values(reply) == pytest.approx(truth, rel=0.05)
+    assert reply["alternatives"][0]["ke"] == pytest.approx(values(reply)["ka"])
 
 
 def test_typed_peaks_come_in_order_with_positive_widths(client):

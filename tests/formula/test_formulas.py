@@ -1,9 +1,13 @@
 """The formula language through HTTP: its spellings and its refusals."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from tests.support.fits import codes, evaluate, fit, formula, refusal
+from tests.support.fits import answer, codes, evaluate, fit, formula, refusal
+from tests.support.sample_files import upload
 
 X = np.linspace(0.1, 0.9, 12)
 
@@ -45,6 +49,36 @@ def test_a_formula_means_what_it_does_where_it_was_copied_from(client, text, cur
 )
 def test_operators_bind_as_in_python(client, text, curve):
     assert fit(client, X, 3 * curve, model=formula(text))["coefficients"] == pytest.approx([3])
+
+
+def test_a_bare_model_is_a_formula_unless_it_is_only_words(client):
+    assert fit(client, X, 2 * X + 1, model="a*x+b")["coefficients"] == pytest.approx([2, 1])
+    assert "'gaussian'" in refusal(client, x=X, y=X, model="gausian")
+
+
+@pytest.mark.parametrize("name", ["y", "bx", "Pi", "π", "pi", "X", "x²", "a²b"])
+def test_a_name_that_is_listed_or_is_a_column_is_always_that(client, name):
+    listed = fit(client, X, 2 * X + 1, model=f"k*x+{name}", parameters={name: {}})
+    assert listed["parameters"][name]["value"] == pytest.approx(1)
+    assert fit(client, {name: X}, 2 * X, model=f"k*{name}")["coefficients"] == pytest.approx([2])
+
+
+def test_a_formula_picks_a_files_columns(client):
+    table = "signal,t,m²,t2\n" + "".join(f"{3 * t * t + t % 2},{t},{t % 2},7\n" for t in range(6))
+    reply = upload(client, table, options={"model": "signal = a*t² + b*m²"}).json()
+    assert (reply["columns"]["x"], reply["columns"]["y"]) == (["t", "m²"], "signal")
+    assert reply["coefficients"] == pytest.approx([3, 1])
+    refused = upload(client, table, options={"model": "a*t/(1+signal)"}, y="signal")
+    assert "response" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "stored", json.loads((Path(__file__).parent / "format-1-names.json").read_text("utf-8"))
+)
+def test_a_stored_model_keeps_names_that_now_mean_something_else(client, stored):
+    reply = answer(client, "/v1/predict", fitted_model=stored["fitted_model"], x=stored["x"])
+    for key, wanted in stored["predictions"].items():
+        np.testing.assert_allclose(reply[key], wanted, rtol=1e-12)
 
 
 def test_parameters_sort_by_name_with_digits_as_numbers(client):

@@ -123,7 +123,12 @@ def _plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
 
 
 def row_error(
-    data: Observations, bad: Flags | None, fault: str, remedy: str, field: str = "x", column: int = 0
+    data: Observations,
+    bad: Flags | None,
+    fault: str,
+    remedy: str,
+    field: str = "x",
+    column: int = 0,
 ) -> FitError:
     """An error about the first row marked in `bad`, which lines up with `data.whole`."""
     if data.sent is None or bad is None or not bad.any():

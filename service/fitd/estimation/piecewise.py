@@ -11,10 +11,11 @@ import numpy as np
 
 from fitd.data.quantiles import typical_size
 from fitd.data.rows import Block
+from fitd.estimation.curves.kinks import pivots_at
 from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.subproblem import Subproblem
 from fitd.models.model import Model, tangent_rows, with_residuals
-from fitd.problem.constraints import ActiveSet
+from fitd.problem.constraints import ActiveSet, Constraints
 from fitd.problem.estimate import Estimate, moved_estimate
 from fitd.problem.frame import Frame
 from fitd.runtime.arrays import Floats, lengths
@@ -40,6 +41,8 @@ _SHORTEST_STEP = 1e-15
 #: that gave less than the second.
 _GOOD_RATIO, _POOR_RATIO = 0.6, 0.2
 _GROWTH, _SHRINKAGE = 2.5, 3
+#: A bound on the kinks that a fit stops at in turn. One that moves by less than this share stays.
+_MOST_KINKS, _SAME_KINK = 6, 1e-9
 
 
 class LinearProgramming(FromLeastSquares):
@@ -66,7 +69,7 @@ class LinearProgramming(FromLeastSquares):
         if problem.model.is_linear:
             subproblem = Subproblem.in_frame(problem, frame, information.design)
             return _solve_linear(subproblem, start, self.solver)
-        return _solve_curve(frame, start, self.solver)
+        return _solve_past_kinks(frame, start, self.solver)
 
 
 def _solve_linear(
@@ -92,6 +95,34 @@ def _solve_linear(
         if may_be_zero and largest < _ROUNDING * length:
             so_far = so_far._replace(params=0 * found.params)
     return so_far, active
+
+
+def _solve_past_kinks(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:
+    """At a kink of the formula or the edge of its domain, the box shrinks to nothing before the
+    other parameters have arrived. So they go on with that boundary held, and then all do again."""
+    problem = start.problem
+    solution, active = _solve_curve(frame, start, solver)
+    for _ in range(_MOST_KINKS):
+        pivots = pivots_at(problem, solution.params) if solution.stop == Stop.CONVERGED else []
+        if not pivots:
+            break
+        held = (problem.constraints or Constraints.none(len(solution.params))).holding(
+            pivots, solution.params[pivots]
+        )
+        held_frame = Frame.build(problem.model, held)
+        if not held_frame.movable.any():
+            break
+        before = solution.params
+        for own_frame in (held_frame, frame):
+            so_far = problem._replace(control=problem.control.after(solution))
+            active = {k: value for k, value in active.items() if k not in pivots}
+            found, active = _solve_curve(
+                own_frame, start._replace(problem=so_far, solution=solution, active=active), solver
+            )
+            solution = solution.then(found)
+        if np.allclose(solution.params[pivots], before[pivots], _SAME_KINK, 0):
+            break
+    return solution, active
 
 
 def _solve_curve(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:

@@ -3,11 +3,14 @@
 import functools
 import math
 
+import numpy as np
+
 from fitd.formula.binding import Formula
 from fitd.formula.derivatives import gradient
 from fitd.formula.graph import Graph
-from fitd.formula.program import Op, Program
-from fitd.formula.structure import switches_in
+from fitd.formula.program import Op, Program, evaluate
+from fitd.formula.structure import structure_of, switches_in
+from fitd.runtime.arrays import Floats
 
 
 @functools.lru_cache(256)
@@ -32,6 +35,21 @@ def boundary_offsets(formula: Formula) -> list[int]:
         for term, _ in graph.signed_terms(vertex)
     }
     return [k for k in formula.nonlinear if graph.columns + k in terms - scales]
+
+
+def placed_by_boundaries(formula: Formula, params: Floats, ends: Floats) -> list[int]:
+    """The parameters that data can pin down with no slope: the place of a step among the rows, and
+    one on an edge in every row, as b = 0 is in sqrt(b). `ends` are the lowest and highest x."""
+    placed = []
+    for step in structure_of(formula).steps:
+        low, high = step.value(ends[None], np.tile(params, (1, 2, 1)))[0]
+        if np.sign(low) != np.sign(high):
+            placed.append(step.parameter)
+    for boundary in boundaries_of(formula):
+        *slopes, values = evaluate(boundary, ends, params, True)
+        if not values.any():
+            placed += [k for k in boundary_offsets(formula) if slopes[k].any()]
+    return placed
 
 
 def _vertices(graph: Graph, result: int) -> list[int]:

@@ -49,6 +49,12 @@ class Constraints(NamedTuple):
     def none(cls, size: int) -> "Constraints":
         return cls(np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size), np.zeros(size))
 
+    def holding(self, indexes: list[int], values: Floats) -> "Constraints":
+        """With these parameters fixed at these values."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[indexes] = upper[indexes] = values
+        return self._replace(lower=lower, upper=upper)
+
     def penalty(self, scaled: Floats) -> float:
         shrunk = self.ridge * scaled
         return float(shrunk @ shrunk + self.lasso @ abs(scaled))

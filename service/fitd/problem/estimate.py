@@ -13,7 +13,7 @@ from fitd.problem.choice import Selection
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.frame import frame_for
-from fitd.problem.information import Information, assess, release_idle_bounds
+from fitd.problem.information import Information, allow_for_boundaries, assess, release_idle_bounds
 from fitd.runtime.arrays import Floats
 from fitd.runtime.attempts import attempt_each
 from fitd.runtime.errors import FitError
@@ -109,6 +109,7 @@ def moved_estimate(
         factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
         active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
         information = assess(problem, factor, inverse, active)
+        information = allow_for_boundaries(problem, information, params)
     sums = Sums(*residuals.reduce(_sums, merge_sums).tolist())
     return Estimate(
         problem,

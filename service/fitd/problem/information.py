@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fitd.formula.boundaries import placed_by_boundaries
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model
 from fitd.problem.constraints import ActiveSet
@@ -123,11 +124,22 @@ def assess(problem: Problem, factor: Floats, inverse: Inverse, active: ActiveSet
         unidentified = [k for k in _moved_by(model, factor, inverse.null) if k not in active]
     for index in (*active, *unidentified):
         errors[index] = math.nan
-    # A step's place has no slope, so it has no standard error. Yet the data chose it.
-    steps = model.steps if unidentified and isinstance(model, CurveModel) else []
-    placed = [k for k in unidentified if k in steps and not factor[:, k].any()]
-    unidentified = [k for k in unidentified if k not in placed]
-    return Information(factor, root, errors, rank, rank + len(placed), condition, unidentified)
+    return Information(factor, root, errors, rank, rank, condition, unidentified)
+
+
+def allow_for_boundaries(problem: Problem, information: Information, params: Floats) -> Information:
+    """A parameter with no slope, such as the place of a step, has no standard error. Yet the data
+    may have chosen it, and then it is identified and takes a degree of freedom."""
+    model, survey, unidentified = problem.model, problem.data.survey, information.unidentified
+    if not (unidentified and isinstance(model, CurveModel)):
+        return information
+    ends = model.shifted(np.array([survey.low, survey.high]))
+    flat = {k for k in unidentified if not information.design[:, k].any()}
+    placed = flat.intersection(placed_by_boundaries(model.formula, params, ends))
+    return information._replace(
+        effective_parameters=information.effective_parameters + len(placed),
+        unidentified=[k for k in unidentified if k not in placed],
+    )
 
 
 def _moved_by(model: Model, factor: Floats, null: Floats) -> list[int]:

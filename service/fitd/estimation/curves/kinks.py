@@ -17,7 +17,9 @@ from fitd.estimation.curves.passes import Passes
 from fitd.formula.boundaries import boundaries_of
 from fitd.formula.program import Program, evaluate
 from fitd.models.curves.model import CurveModel, as_curve
+from fitd.problem.definition import Problem
 from fitd.runtime.arrays import EPSILON, TINY, Floats
+from fitd.solvers.linalg.factors import triangle
 from fitd.solvers.nonlinear.marquardt import solve_by_passes
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -57,10 +59,13 @@ class _Contact(NamedTuple):
 
 
 def settle(passes: Passes, stalled: Solution, control: Control) -> Solution:
-    """The solution, carried on along any boundary that stopped it."""
-    formula = as_curve(passes.problem.model).formula
+    """The solution, carried on along any boundary that stopped it.
+
+    Running out of iterations counts as a stall, unless `control` sets the limit.
+    """
+    model = as_curve(passes.problem.model)
     ran_out = stalled.stop == Stop.ITERATION_LIMIT and control.max_iterations is None
-    if not (stalled.stop == Stop.STALLED or ran_out) or not boundaries_of(formula):
+    if not (stalled.stop == Stop.STALLED or ran_out) or not may_meet_boundary(model):
         return stalled
     solver, solution = _ActiveSet(passes), stalled
     active: list[_Contact] = []
@@ -81,6 +86,21 @@ def settle(passes: Passes, stalled: Solution, control: Control) -> Solution:
         if solution.stop not in (Stop.CONVERGED, Stop.STALLED):
             return solution
     return solution._replace(stop=Stop.STALLED)
+
+
+def pivots_at(problem: Problem, params: Floats) -> list[int]:
+    """For each boundary that a formula is on at these params, the parameter that most moves it."""
+    if not may_meet_boundary(as_curve(problem.model)):
+        return []
+    solver, active = _ActiveSet(Passes(problem, problem.data.rows)), list[_Contact]()
+    while contact := solver.nearest_contact(params, active):
+        active.append(contact)
+    return [contact.pivot for contact in active]
+
+
+def may_meet_boundary(model: CurveModel) -> bool:
+    """A named curve's only boundaries are where a scale is zero, and it has degenerated."""
+    return model.named is None and bool(boundaries_of(model.formula))
 
 
 def _nearest_rows(
@@ -187,7 +207,7 @@ class _ActiveSet:
             # By the chain rule, each column gains those of the pivots that follow it.
             factor[:, :-1] -= factor[:, pivots] @ _following(_measure(active, params)[1], pivots)
             factor[:, pivots] = 0.0
-            return np.linalg.qr(factor, mode="r")
+            return triangle(factor)
 
         found = solve_by_passes(reduced_factor, start, self.lower, self.upper, control)
         return found._replace(params=self.projected(found.params, active))
@@ -217,6 +237,6 @@ def _following(normals: Floats, pivots: list[int]) -> Floats:
 def _solved(matrix: Floats, right: Floats) -> Floats:
     """NaN where the matrix is singular, so that the trial fails and the fit goes on."""
     try:
-        return np.linalg.solve(matrix, right)
+        return np.asarray(np.linalg.solve(matrix, right), np.float64)
     except np.linalg.LinAlgError:
         return right * math.nan

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from fitd.estimation.curves.coordinates import solve_with_origins, with_rescaled_amplitudes
 from fitd.estimation.curves.domain import domain_error
-from fitd.estimation.curves.kinks import settle
+from fitd.estimation.curves.kinks import may_meet_boundary, settle
 from fitd.estimation.curves.local import (
     active_set,
     estimate_at,
@@ -22,7 +22,6 @@ from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.robust_start import robust_start
 from fitd.estimation.curves.stacks import is_stacked, multistart_for
 from fitd.estimation.curves.steps import place_steps
-from fitd.formula.boundaries import boundaries_of
 from fitd.models.curves.model import as_curve
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline
@@ -91,7 +90,7 @@ def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Est
 
 def _from_stack(problem: Problem, solution: Solution, found: StackFit, k: int) -> Estimate:
     """The stack has inverted each factor. That serves unless a constraint or the rank matters."""
-    if boundaries_of(as_curve(problem.model).formula):
+    if may_meet_boundary(as_curve(problem.model)):
         finished = _at_boundaries(Passes(problem, problem.data.rows), solution)
         if finished is not solution:
             return estimate_at(problem, finished)

@@ -9,14 +9,13 @@ from fitd.estimation.curves.landscape import solvable
 from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.stacks import multistart_for, stack_of
 from fitd.estimation.curves.symmetry import usual_form
-from fitd.formula.boundaries import boundaries_of
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.models.model import with_residuals
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, least_squares_estimate
 from fitd.problem.frame import frame_for
-from fitd.problem.information import assess, invert_free
+from fitd.problem.information import allow_for_boundaries, assess, invert_free
 from fitd.runtime.arrays import Floats
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
@@ -56,7 +55,7 @@ def estimate_at(problem: Problem, solution: Solution, passes: Passes | None = No
     if not np.isfinite(factor).all():
         raise domain_error(problem, params, from_starts=False)
     inverse = invert_free(problem, frame_for(problem), factor, params, active)
-    information = assess(problem, factor, inverse, active)
+    information = allow_for_boundaries(problem, assess(problem, factor, inverse, active), params)
     return least_squares_estimate(problem, solution, active, sums, information)
 
 
@@ -104,4 +103,6 @@ class CurveSteps:
             # Every trial was too long, which must not pass for having arrived.
             patient = self._control._replace(max_iterations=_PATIENT_ITERATIONS)
             found = descend_from(problem, rows, start, patient)
+        # At a kink even short steps fail, so the fit has to follow it.
+        found = settle(Passes(problem, rows), found, self._control._replace(max_iterations=None))
         return found.params, active_set(problem, found.params)

@@ -138,8 +138,8 @@ def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[
     unexplained = [pair for pair in pairs if frozenset(pair) not in explained]
     swapped: set[Pairs] = set()
     for count in (1, 2, 3):
-        untried = _products(unexplained, count, swapped)
-        disjoint = [swaps for swaps in untried if len(set(itertools.chain(*swaps))) == 2 * count]
+        sets = _products(unexplained, count, swapped)
+        disjoint = [swaps for swaps in sets if len(set(itertools.chain(*swaps))) == 2 * count]
         moves = trial.passing([Move(swaps) for swaps in disjoint], may_refit=count == 1)
         found += [move._replace(is_cosmetic=trial.only_reorders(move)) for move in moves]
         swapped.update(move.swaps for move in moves)
@@ -202,10 +202,10 @@ class _Trial:
         """The moves that keep the curve of some data set. With no data, any might."""
         if not moves or self.stack is None:
             return moves
-        works = self._outcome(self.stack, moves)[1].any(axis=0)
+        works = np.any(self._outcome(self.stack, moves)[1], axis=0).tolist()
         passed = list(itertools.compress(moves, works))
         if may_refit and 1 < len(self.formula.nonlinear) <= _MOST_REFITTED:
-            failed = itertools.compress(moves, ~works)
+            failed = [move for move in moves if move not in passed]
             passed += self.passing([move._replace(needs_refit=True) for move in failed])
         return passed
 

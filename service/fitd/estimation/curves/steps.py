@@ -7,6 +7,7 @@ all the rows.
 
 import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -90,7 +91,8 @@ def _binned_rises(
 
 def _centred(passes: Passes, step: Subformula, params: Floats) -> Floats:
     model = as_curve(passes.problem.model)
-    gaps = passes.rows.reduce(_gaps_beside, np.minimum, model, step, params)
+    nearer: Callable[[Floats, Floats], Floats] = np.minimum
+    gaps = passes.rows.reduce(_gaps_beside, nearer, model, step, params)
     lower, upper = passes.problem.bounds()[:, step.parameter]
     place = params[step.parameter]
     middle = (max(lower, place - gaps[0]) + min(upper, place + gaps[1])) / 2

@@ -68,11 +68,6 @@ class CurveModel(Record, frozen=True):
         return self.named.positive if self.named else ()
 
     @property
-    def steps(self) -> list[int]:
-        """The parameters that say where the curve jumps."""
-        return [step.parameter for step in structure_of(self.formula).steps]
-
-    @property
     def transform(self) -> Floats:
         return np.eye(len(self.names))
 
