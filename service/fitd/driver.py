@@ -19,6 +19,7 @@ from fitd.data.intake import rule_of
 from fitd.data.observations import Observations, observe
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
+from fitd.inference.derived import with_known_names
 from fitd.inference.fit import Fit
 from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import pose
@@ -47,7 +48,7 @@ _SMALL_CELLS = 8 * STACK_ROWS
 def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
     """`Observations` are for rows that are not in memory, or that are checked already."""
     methods.check(spec, budget.limits)
-    check_requested(spec)
+    check_requested(spec, budget.limits)
     observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
     return only(_fit_all(spec, [observations], budget))
 
@@ -64,7 +65,7 @@ def fit_many(
     Threads share the members in lots of one shape, and a lot's fits are freed once they are kept.
     """
     methods.check(spec, budget.limits)
-    check_requested(spec)
+    check_requested(spec, budget.limits)
     results: list[Any] = list(datasets)
     python_turn = threading.Lock()
 
@@ -96,6 +97,8 @@ def _fit_all(
     estimates: list[Estimate | FitError]
     if spec.is_settled:
         problems = attempt_each(lambda data: pose(spec, data, budget), observations)
+        if spec.derived:
+            problems = attempt_each(with_known_names, problems)
         estimates = attempt_together(methods.solve_all, problems)
     else:
         chosen = partial(choose, spec, budget=budget)

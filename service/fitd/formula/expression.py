@@ -35,8 +35,7 @@ def compile_expression(
     """
     inputs = {name: index for index, name in enumerate((*columns, *parameters))}
     try:
-        tree = parse(text, inputs)
-        _check_names(tree, inputs)
+        tree = parse_expression(text, inputs)
     except FitError as error:
         raise FitError(error.detail, pointer, error.message) from None
     graph = Graph(len(columns), len(parameters))
@@ -45,13 +44,16 @@ def compile_expression(
     return Expression(program, tuple(name for name in tree.names if name in inputs))
 
 
-def _check_names(tree: Tree, known: Collection[str]) -> None:
+def parse_expression(text: str, known: Collection[str]) -> Tree:
+    """A formula that may name only these."""
+    tree = parse(text, known)
     for node in tree.nodes:
         if node.is_name and node.token.text not in known and node.token.text not in PI_NAMES:
             raise formula_error(
                 f"The formula names {quoted(node.token.text)} at position {node.token.start + 1}, "
                 f"but can use only {listed(known)}."
             )
+    return tree
 
 
 def build(graph: Graph, tree: Tree, leaves: Mapping[str, int]) -> list[int]:

@@ -70,6 +70,15 @@ class Graph:
             operands = (*operands, self.apply(Op.LOG, base))
         return self._add(Vertex(op, operands))
 
+    def include(self, other: "Graph", result: int, inputs: Sequence[int]) -> int:
+        """Add another graph's result to this one, with these vertices for its inputs."""
+        copies = dict(enumerate(inputs))
+        for index in other.parts_of(result):
+            op, operands, value = other.vertices[index]
+            if index >= other.inputs:
+                copies[index] = self._add(Vertex(op, tuple(copies[k] for k in operands), value))
+        return copies[result]
+
     def _whole_power(self, base: int, exponent: int) -> int:
         if exponent < 0:
             return self.over(1.0, self._whole_power(base, -exponent))

@@ -1,6 +1,7 @@
 """A finished fit. Replies, plots, predictions and comparisons are all made from it."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fitd.data.rows import Block
 from fitd.inference.covariance import Covariance
 from fitd.inference.diagnostics import Diagnostics, diagnose
 from fitd.inference.notice import Notice
-from fitd.inference.parameters import Parameter
+from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
 from fitd.inference.predictor import Predictor
 from fitd.inference.statistics import Statistics
@@ -36,6 +37,7 @@ class Fit(Record, frozen=True):
     predictions: Predictions | None = None
     #: Other values of the parameters that fit exactly as well.
     alternatives: list[dict[str, float]] | None = None
+    derived: Mapping[str, Derived] = {}
 
     @property
     def problem(self) -> Problem:

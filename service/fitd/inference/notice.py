@@ -11,7 +11,7 @@ class Notice(TypedDict):
 
     code: str
     """`rank_deficient`, `poorly_determined`, `ambiguous`,
-    `no_degrees_of_freedom`, `constant_response`,
+    `no_degrees_of_freedom`, `constant_response`, `intervals_approximate`,
     `coefficients_imprecise`, `unused_column`, `not_converged`, `at_bound`, `rows_dropped` or
     `extrapolation`."""
     message: str

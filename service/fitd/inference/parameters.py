@@ -1,37 +1,74 @@
-"""Each parameter's value, standard error, interval and p-value."""
+"""Each parameter's and derived quantity's value, standard error, interval and p-value."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.inference.covariance import Covariance
+from fitd.inference.derived import Quantity
+from fitd.inference.notice import Notice
 from fitd.inference.student import critical_value, two_sided_p_values
 from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import Floats
+from fitd.runtime.record import Record
 from fitd.runtime.shapes import described
 
 #: e to this power is near the largest double.
 _LARGEST_EXPONENT = 709.0
+#: A sum that is this small beside its terms is zero, but for the rounding of an SVD.
+_CANCELLED = 1e-6
+
+
+class Uncertainty(TypedDict):
+    standard_error: float | None
+    """Null for `linf`, for penalised fits, and where it is fixed, on a bound or not identified."""
+    interval: list[float | None] | None
+    """[low, high] at the request's confidence. An end that the data do not bound is null."""
+    p_value: float | None
+    """Two-sided, against a true value of zero. Null for a named curve's positive scales."""
 
 
 @described
-class Parameter(TypedDict):
+class Parameter(Uncertainty):
     """One fitted parameter."""
 
     value: float
     """The estimate."""
-    standard_error: float | None
-    """Null for `linf`, for penalised fits, and where it is fixed, on a bound or not identified."""
-    interval: list[float | None] | None
-    """[low, high] at the request's confidence."""
-    p_value: float | None
-    """Two-sided, against a true value of zero."""
+
+
+@described
+class Derived(Uncertainty):
+    """A formula of the parameters."""
+
+    value: float | None
+    """At the fit. Null if that is outside the formula's domain."""
+
+
+class Tables(Record, frozen=True):
+    """What one fit says of its quantities. A value that does not exist may be NaN or infinite."""
+
+    parameters: dict[str, Parameter]
+    derived: dict[str, Derived]
+    #: Of the intervals.
+    warnings: list[Notice]
+
+
+class End(NamedTuple):
+    """Of an interval."""
+
+    #: Infinite if it is open.
+    value: float
+    #: The t statistic of that value, as a share of the critical one: 1, but less at a bound or at
+    #: an open end.
+    height: float
 
 
 def wald_parameters(
     estimates: Sequence[Estimate], covariances: Sequence[Covariance]
-) -> list[dict[str, Parameter]]:
+) -> list[Tables]:
     """Each fit's parameters, with Wald's intervals: value ± t · standard error.
 
     The p-values of all the fits come from one call, which costs as much as for a single fit.
@@ -48,16 +85,14 @@ def wald_parameters(
         table: dict[str, Parameter] = {}
         rows = zip(model.names, estimate.values, covariance.standard_errors, strict=True)
         for name, value, error in rows:
-            p_value, has_error = next(p_values), error < math.inf
+            p_value, has_error, is_scale = next(p_values), error < math.inf, name in scales
             table[name] = {
                 "value": value,
                 "standard_error": error,
-                "interval": _interval(value, critical * error, name in scales)
-                if has_error
-                else None,
-                "p_value": p_value if has_error else None,
+                "interval": _interval(value, critical * error, is_scale) if has_error else None,
+                "p_value": p_value if has_error and not is_scale else None,
             }
-        tables.append(table)
+        tables.append(Tables(table, {}, []))
     return tables
 
 
@@ -68,3 +103,101 @@ def _interval(value: float, margin: float, is_scale: bool) -> list[float | None]
     exponent = margin / value
     factor = math.inf if exponent > _LARGEST_EXPONENT else math.exp(exponent)
     return [value / factor, value * factor]
+
+
+def wald_derived(
+    estimates: Sequence[Estimate],
+    covariances: Sequence[Covariance],
+    quantity: Quantity,
+    roots: Floats,
+) -> list[Derived]:
+    """One quantity of some fits, by the delta method: its error is |∇gᵀ K|, for `roots` K
+    (fits, parameters, directions) of the covariances of the caller's parameters."""
+    parameters = np.array([estimate.values for estimate in estimates])
+    values, gradients = quantity.at(parameters), quantity.gradient_at(parameters)
+    errors = np.hypot.reduce((gradients[:, None] @ roots)[:, 0], axis=1, initial=0.0)
+    for k, (estimate, covariance) in enumerate(zip(estimates, covariances, strict=True)):
+        if covariance.root is None or not _is_estimable(estimate, gradients[k]):
+            errors[k] = math.nan
+    errors[~np.isfinite(values)] = math.nan
+    degrees = [covariance.degrees_of_freedom for covariance in covariances]
+    p_values = two_sided_p_values(values / errors, degrees)
+
+    confidence, entries = estimates[0].problem.spec.confidence, list[Derived]()
+    rows = zip(values.tolist(), errors.tolist(), p_values.tolist(), degrees, strict=True)
+    for value, error, p_value, degrees_of_freedom in rows:
+        margin, has_error = critical_value(degrees_of_freedom, confidence) * error, error < math.inf
+        entries.append(
+            {
+                "value": value,
+                "standard_error": error,
+                "interval": _interval(value, margin, False) if has_error else None,
+                "p_value": p_value if has_error else None,
+            }
+        )
+    return entries
+
+
+def _is_estimable(estimate: Estimate, gradient: Floats) -> bool:
+    """Whether a quantity moves with some free parameter, and with no change that the data cannot
+    see. The product of two unidentified parameters may well."""
+    information, model = estimate.information, estimate.problem.model
+    if not (estimate.active or information.unidentified):
+        return True
+    slopes = np.ldexp(gradient, model.exponents)
+    slopes[list(estimate.active)] = 0.0
+    if not slopes[list(information.unidentified)].any():
+        return bool(slopes.any())
+    # Each column moves one param, and undoes as much of that as the data can see.
+    basis = information.design @ information.unit_root
+    unseen = np.eye(len(slopes)) - information.unit_root @ basis.T @ information.design
+    unseen = (model.transform @ unseen)[list(information.unidentified)]
+    own = slopes[list(information.unidentified)]
+    sizes = np.abs(own) @ np.abs(unseen)
+    is_free = np.array([k not in estimate.active for k in range(len(slopes))])
+    rounding = _CANCELLED * np.abs(slopes) @ np.abs(model.transform)
+    return bool((np.abs(own @ unseen) <= _CANCELLED * sizes + rounding)[is_free].all())
+
+
+def stop_at_bounds(estimate: Estimate, covariance: Covariance, tables: Tables) -> None:
+    """Cut Wald's intervals where they pass the caller's bounds."""
+    spec = estimate.problem.spec
+    for name, rule in spec.parameters.items():
+        entry = tables.parameters[name]
+        if entry["interval"] is None or not rule.is_bounded:
+            continue
+        value, ends = entry["value"], []
+        for end, bound, nearer in zip(
+            entry["interval"], (rule.min, rule.max), (max, min), strict=True
+        ):
+            assert end is not None
+            cut = end if bound is None else nearer(end, bound)
+            ends.append(End(cut, 1.0 if cut == end else (cut - value) / (end - value)))
+        replace_interval(entry, value, ends, covariance.degrees_of_freedom, spec.confidence)
+
+
+def replace_interval(
+    entry: Uncertainty,
+    value: float,
+    ends: Sequence[End],
+    degrees_of_freedom: float,
+    confidence: float,
+) -> None:
+    """Give a quantity these ends, and a p-value that agrees with them on zero.
+
+    Wald's p-value stands if it does. Otherwise zero's t statistic is read from the line between the
+    estimate and the end on its side. There is none if only a bound keeps zero out.
+    """
+    low, high = ends
+    entry["interval"] = [low.value, high.value]
+
+    def agrees(p_value: float) -> bool:
+        return (p_value >= 1 - confidence) == (low.value <= 0 <= high.value)
+
+    if entry["p_value"] is None or agrees(entry["p_value"]):
+        return
+    end = low if value > 0 else high
+    share = 1.0 if math.isinf(end.value) or end.value == value else value / (value - end.value)
+    statistic = critical_value(degrees_of_freedom, confidence) * end.height * share
+    p_value = float(two_sided_p_values(statistic, degrees_of_freedom))
+    entry["p_value"] = p_value if agrees(p_value) else None

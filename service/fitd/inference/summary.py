@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from fitd.inference.ambiguity import with_alternatives
 from fitd.inference.covariance import estimator_for
+from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
-from fitd.inference.parameters import wald_parameters
+from fitd.inference.intervals import check_intervals, tables_for
 from fitd.inference.predictions import answer
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
@@ -17,9 +18,11 @@ from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError
 
 
-def check_requested(spec: FitSpec) -> None:
+def check_requested(spec: FitSpec, limits: Limits) -> None:
     """Refuse what no data could let a summary give."""
     estimator_for(spec)
+    check_intervals(spec)
+    check_formulas(spec, limits)
 
 
 def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
@@ -29,10 +32,15 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
     spec = estimates[0].problem.spec
     estimator = estimator_for(spec)
     covariances = [estimator.covariance(estimate) for estimate in estimates]
-    tables = wald_parameters(estimates, covariances)
+    tables = tables_for(estimates, covariances)
     fits = [
         Fit(
-            estimate, covariance, table, statistics_of(estimate), warnings_for(estimate, covariance)
+            estimate,
+            covariance,
+            table.parameters,
+            statistics_of(estimate),
+            warnings_for(estimate, covariance) + table.warnings,
+            derived=table.derived,
         )
         for estimate, covariance, table in zip(estimates, covariances, tables, strict=True)
     ]

@@ -1,7 +1,7 @@
 """The interfaces of every model: as it is asked for, as it is solved, and once it is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -123,6 +123,11 @@ class ModelSpec(ABC):
     def log_x(self) -> bool:
         """Whether it is usually drawn on a logarithmic x axis."""
         return False
+
+    @property
+    def derived(self) -> Mapping[str, str]:
+        """Named formulas of its parameters, which every fit reports beside the caller's."""
+        return {}
 
     def typed_formula(self, limits: Limits) -> TypedFormula | None:
         """The caller's own formula, which may name a file's columns."""

@@ -12,6 +12,7 @@ from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
 from fitd.runtime.record import Record
 
+Intervals = Literal["auto", "profile", "wald"]
 StandardErrors = Literal["classical", "hc3", "ar1"]
 
 #: The extras that have a value for each row.
@@ -74,6 +75,9 @@ class FitSpec(Record, frozen=True):
     predict: NewPoints | Readings | None = None
     include: frozenset[str] = frozenset()
     standard_errors: StandardErrors = "classical"
+    intervals: Intervals = "auto"
+    #: Formulas of the parameters, by name.
+    derived: Mapping[str, str] = {}
     #: [low, high] of the one column, outside which rows do not count.
     x_range: tuple[float, float] | None = None
 

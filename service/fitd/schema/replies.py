@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from fitd.inference.diagnostics import Diagnostics
 from fitd.inference.fit import Fit
 from fitd.inference.notice import Notice
-from fitd.inference.parameters import Parameter
+from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
 from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
 from fitd.problem.choice import Selection
@@ -42,6 +42,8 @@ class FitReply(TypedDict):
     """The fitted curve in the formula syntax."""
     parameters: dict[str, Parameter]
     """By name, in the order of `coefficients`."""
+    derived: NotRequired[dict[str, Derived]]
+    """The formulas of the parameters that were asked for, and any that the model comes with."""
     statistics: Statistics
     """How well the model fits."""
     warnings: list[Notice]
@@ -88,6 +90,8 @@ def fit_reply(fit: Fit) -> FitReply:
     }
     if fit.alternatives:
         reply["alternatives"] = fit.alternatives
+    if fit.derived:
+        reply["derived"] = dict(fit.derived)
     if model.x_origin:
         reply["x_origin"] = model.x_origin
     if estimate.selection is not None:

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from fitd.data.dataset import Dataset, NewPoints, Readings
 from fitd.data.roles import ROLES
 from fitd.models.curves.named import NAMED_CURVES
-from fitd.problem.spec import FitSpec, StandardErrors
+from fitd.problem.spec import FitSpec, Intervals, StandardErrors
 from fitd.runtime.errors import FitError
 from fitd.schema.arrays import (
     Explanatory,
@@ -30,6 +30,9 @@ from fitd.schema.validation import explain
 
 Extra = Literal["fitted", "residuals", "covariance", "diagnostics", "history", "fitted_model"]
 Confidence = Annotated[float, Field(gt=0, lt=1)]
+Formulas = Annotated[
+    dict[Annotated[str, Field(min_length=1, max_length=100)], str], Field(max_length=100)
+]
 
 _DEFAULT = FitSpec()
 _ROLE_NAMES = [role.name for role in ROLES]
@@ -104,9 +107,15 @@ class _Reporting(Strict):
     count nowhere."""
     confidence: Confidence = 0.95
     """The level of all intervals."""
+    intervals: Intervals = "auto"
+    """`profile` follows the objective itself, and `wald` is value ± t · standard error. `auto`
+    gives the profile wherever the two would differ much."""
     standard_errors: StandardErrors = "classical"
     """`hc3` allows for unequal scatter, and `ar1` for noise that is correlated from each row to the
     next along x. The coefficients do not change."""
+    derived: Formulas | None = Field(None, examples=[{"half_life": "log(2)/k"}])
+    """Named formulas of the parameters, to be given with errors and intervals. A name such as x^2
+    goes in backticks."""
     predict: Points | None = None
     """New points at which to evaluate the fit, or readings whose x are wanted, with intervals."""
     include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
@@ -135,6 +144,8 @@ class FitOptions(_Reporting, Candidate):
             frozenset(self.include or ()),
             standard_errors=self.standard_errors,
             x_range=self.range,
+            intervals=self.intervals,
+            derived=self.derived or {},
         )
 
 

@@ -1,0 +1,298 @@
+"""Each fit's tables of parameters and derived quantities, with the intervals that it asks for."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fitd.inference.covariance import Covariance
+from fitd.inference.derived import Quantity, quantities_for
+from fitd.inference.parameters import (
+    Tables,
+    replace_interval,
+    stop_at_bounds,
+    wald_derived,
+    wald_parameters,
+)
+from fitd.inference.profile.curves import CurveSurface
+from fitd.inference.profile.linear import LinearSurface
+from fitd.inference.profile.screen import (
+    Parabolas,
+    doubtful_parameters,
+    doubtful_quantity,
+    stacked_roots,
+)
+from fitd.inference.profile.surface import Surface
+from fitd.inference.profile.trace import Profiles, trace
+from fitd.inference.profile.walk import Zero
+from fitd.inference.student import critical_value
+from fitd.models.curves.model import CurveModel
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.estimate import Estimate
+from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import EPSILON, Flags, Floats, lengths
+from fitd.runtime.errors import FitError, OutOfTimeError
+from fitd.runtime.record import Record
+from fitd.solvers.solution import Stop
+
+#: How near a walk must come to an end. Its last interpolation then leaves an error of about 1e-7 of
+#: the interval under "profile", and of 1e-3 under "auto".
+_TOLERANCES = {"profile": 1e-4, "auto": 2e-2}
+#: Profiles take time as the fourth power of the parameters: for this many, about a second.
+MOST_AUTOMATIC_PARAMETERS = 50
+#: An end must lie this many times further out than the rounding of the curve, to be worth a search.
+_ABOVE_ROUNDING = 1e3
+
+
+def _least_squares(estimates: Sequence[Estimate]) -> Surface:
+    is_linear = estimates[0].problem.model.is_linear
+    return LinearSurface(estimates) if is_linear else CurveSurface(estimates)
+
+
+#: The losses that have profiles, and what makes the surface of some fits of one model.
+SURFACES: dict[type, Callable[[Sequence[Estimate]], Surface]] = {SquaredError: _least_squares}
+
+
+def check_intervals(spec: FitSpec) -> None:
+    """Refuse a profile that does not exist."""
+    if spec.intervals == "profile" and (reason := _why_no_profile(spec)):
+        raise FitError(
+            f'There are no "profile" intervals {reason}. Leave out "intervals".',
+            "/intervals",
+            f"no profile {reason}",
+        )
+
+
+def _why_no_profile(spec: FitSpec) -> str | None:
+    if type(spec.loss) not in SURFACES:
+        return f"under the {spec.loss.name} loss, which is no likelihood"
+    if spec.is_penalised:
+        return "under a penalty, which biases the coefficients"
+    if spec.standard_errors != "classical":
+        return f'with "{spec.standard_errors}" standard errors, whose intervals are Wald\'s'
+    return None
+
+
+class _Member(Record, frozen=True):
+    estimate: Estimate
+    covariance: Covariance
+    tables: Tables
+
+
+def tables_for(estimates: Sequence[Estimate], covariances: Sequence[Covariance]) -> list[Tables]:
+    """For estimates that share their loss, and what is asked of them."""
+    tables = wald_parameters(estimates, covariances)
+    spec, model = estimates[0].problem.spec, estimates[0].problem.model
+    is_parabola = model.is_linear and type(spec.loss) is SquaredError and not spec.has_bounds
+    has_derived = bool(spec.derived or spec.model.derived)
+    if is_parabola and not has_derived:
+        return tables
+    wants_profiles = spec.intervals != "wald" and not _why_no_profile(spec)
+    if spec.has_bounds and spec.intervals != "wald":
+        for estimate, covariance, own in zip(estimates, covariances, tables, strict=True):
+            stop_at_bounds(estimate, covariance, own)
+    if not (wants_profiles or has_derived):
+        return tables
+    for members in _alike(list(map(_Member, estimates, covariances, tables))):
+        first = members[0].estimate.problem
+        derived = quantities_for(first.spec, first.model.names)
+        if derived:
+            _add_derived(members, derived)
+        if wants_profiles and (able := [own for own in members if _has_profile(own)]):
+            _Profiler(able, derived, is_parabola).run()
+    return tables
+
+
+def _alike(members: list[_Member]) -> list[list[_Member]]:
+    """In groups of one model and one number of rows."""
+    if len(members) == 1:
+        return [members]
+    groups: dict[object, list[_Member]] = defaultdict(list)
+    for member in members:
+        problem = member.estimate.problem
+        model = problem.model
+        kind = model.formula if isinstance(model, CurveModel) else model.names
+        groups[kind, problem.data.rows.count].append(member)
+    return list(groups.values())
+
+
+def _has_profile(member: _Member) -> bool:
+    """A fit that was stopped early is no minimum, so only a caller who insists gets its profile."""
+    estimate = member.estimate
+    is_cut_short = estimate.solution.stop in (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT)
+    if is_cut_short and estimate.problem.spec.intervals == "auto":
+        return False
+    return member.covariance.root is not None and member.covariance.noise > 0
+
+
+def _in_callers_units(members: Sequence[_Member], roots: Sequence[Floats]) -> Floats:
+    """Roots of the params' covariances as those of the caller's parameters, in one array."""
+    first = members[0].estimate.problem
+    if not first.model.is_linear:
+        stacked, exponents = stacked_roots(roots), first.model.exponents
+        return np.ldexp(stacked, np.array(exponents)[:, None]) if any(exponents) else stacked
+    models = [member.estimate.problem.model for member in members]
+    stacked = np.array([model.transform for model in models]) @ stacked_roots(roots)
+    if first.constraints is not None:
+        for member, root in zip(members, stacked, strict=True):
+            root[list(member.estimate.active)] = 0.0
+    return np.ldexp(stacked, np.array([model.exponents for model in models])[:, :, None])
+
+
+def _add_derived(members: Sequence[_Member], derived: Sequence[Quantity]) -> None:
+    no_root = np.zeros((len(members[0].estimate.values), 0))
+    roots = [no_root if own.covariance.root is None else own.covariance.root for own in members]
+    estimates, covariances = [own.estimate for own in members], [own.covariance for own in members]
+    stacked = _in_callers_units(members, roots)
+    for quantity in derived:
+        entries = wald_derived(estimates, covariances, quantity, stacked)
+        for member, entry in zip(members, entries, strict=True):
+            member.tables.derived[quantity.name] = entry
+
+
+class _Profiler:
+    """Puts profile intervals in the tables of some fits of one model, wherever they are due."""
+
+    def __init__(
+        self, members: Sequence[_Member], derived: Sequence[Quantity], is_parabola: bool
+    ) -> None:
+        self._members, self._derived, self._is_parabola = members, derived, is_parabola
+        self._estimates = [member.estimate for member in members]
+        problem = self._estimates[0].problem
+        self._spec, self._model = problem.spec, problem.model
+        self._surface = SURFACES[type(self._spec.loss)](self._estimates)
+        self._wald = self._parabolas()
+
+    def _parabolas(self) -> Parabolas:
+        spec, model, estimates = self._spec, self._model, self._estimates
+        roots = _in_callers_units(self._members, [own.information.unit_root for own in estimates])
+        reach = [
+            critical_value(own.covariance.degrees_of_freedom, spec.confidence)
+            * own.covariance.noise
+            for own in self._members
+        ]
+        bounds = None
+        if spec.has_bounds:
+            exponents = np.array([own.problem.model.exponents for own in estimates])
+            bounds = np.ldexp([own.problem.bounds() for own in estimates], exponents[:, None])
+        scales = model.positive
+        is_scale = np.array([name in scales for name in model.names])
+        values = np.array([estimate.values for estimate in estimates])
+        return Parabolas(values, roots, np.array(reach), bounds, is_scale)
+
+    def run(self) -> None:
+        is_automatic = self._spec.intervals == "auto"
+        due = self._doubtful() if is_automatic else self._all()
+        fits = np.flatnonzero(due.any(axis=1)).tolist()
+        if not fits:
+            return
+        if is_automatic and self._estimates[0].problem.free_parameters > MOST_AUTOMATIC_PARAMETERS:
+            self._leave(fits, f"a model of over {MOST_AUTOMATIC_PARAMETERS} parameters")
+            return
+        try:
+            self._trace(fits, due)
+        except OutOfTimeError:
+            if not is_automatic:
+                raise
+            self._leave(fits, "a fit that has run out of time")
+
+    def _all(self) -> Flags:
+        """(fits, [the parameters, then each derived quantity])."""
+        due = np.ones((len(self._members), 1 + len(self._derived)), bool)
+        due[:, 0] = not self._is_parabola
+        return due
+
+    def _doubtful(self) -> Flags:
+        surface, wald, due = self._surface, self._wald, self._all()
+        if not self._is_parabola:
+            due[:, 0] = doubtful_parameters(surface, wald)
+            fixed = self._spec.fixed_count
+            for k, estimate in enumerate(self._estimates):
+                # The parabola knows nothing of a parameter on its bound, or unidentified.
+                if len(estimate.active) > fixed or estimate.information.unidentified:
+                    due[k, 0] = True
+        for k, quantity in enumerate(self._derived, 1):
+            due[:, k] = due[:, 0] | doubtful_quantity(surface, wald, quantity)
+        return due
+
+    def _leave(self, fits: Sequence[int], subject: str) -> None:
+        message = (
+            f"The intervals are Wald's, which may mislead here, since profiles are not traced for "
+            f'{subject}. Ask for "intervals": "profile", or accept these with "wald".'
+        )
+        for fit in fits:
+            self._members[fit].tables.warnings.append(
+                {"code": "intervals_approximate", "message": message}
+            )
+
+    def _trace(self, fits: Sequence[int], due: Flags) -> None:
+        names = (*self._model.names, *(quantity.name for quantity in self._derived))
+        chosen, zeros, lone_steps = [], [], []
+        for fit in fits:
+            steps = self._lone_steps(fit)
+            for index in self._traceable(fit, due[fit]) if steps is not None else ():
+                chosen.append((fit, index))
+                zeros.append(self._zero(fit, index))
+                lone_steps.append(steps)
+        if not chosen:
+            return
+        own_fits, quantities = np.array(chosen).T
+        profiles = Profiles(own_fits, quantities, zeros, np.array(lone_steps))
+        tolerance = _TOLERANCES[self._spec.intervals]
+        # A refit's tolerance is relative to the whole objective, which grows with the rows.
+        refit_tolerance = math.sqrt(tolerance / self._estimates[0].problem.data.rows.count) / 10
+        found = trace(
+            self._surface, self._wald, self._derived, profiles, tolerance, refit_tolerance
+        )
+        for (fit, index), ends in zip(chosen, found, strict=True):
+            member = self._members[fit]
+            degrees = member.covariance.degrees_of_freedom
+            entry = (
+                member.tables.parameters.get(names[index]) or member.tables.derived[names[index]]
+            )
+            value = entry["value"] or 0.0
+            replace_interval(entry, value, ends, degrees, self._spec.confidence)
+
+    def _lone_steps(self, fit: int) -> Floats | None:
+        """The change in each parameter that would end its interval, if the others were held. `None`
+        if the fit is so near exact that an end could not be told from rounding."""
+        estimate, reach = self._estimates[fit], self._wald.reach[fit]
+        model, design = estimate.problem.model, estimate.information.design
+        if model.is_linear:
+            design = design @ np.linalg.inv(model.transform)
+        norms = lengths(design.T)
+        rounding = EPSILON * (norms @ np.abs(model.scaled(estimate.params)))
+        if not reach > _ABOVE_ROUNDING * rounding:
+            return None
+        return np.ldexp(reach / np.where(norms > 0, norms, reach), model.exponents)
+
+    def _traceable(self, fit: int, due: Flags) -> list[int]:
+        """Those of a fit's due quantities that are neither fixed nor unidentified."""
+        estimate, tables, size = (
+            self._estimates[fit],
+            self._members[fit].tables,
+            len(self._model.names),
+        )
+        rules, lost = self._spec.parameters, estimate.information.unidentified
+        free = [
+            index
+            for index, name in enumerate(self._model.names)
+            if index not in lost and not (name in rules and rules[name].is_fixed)
+        ]
+        chosen = free.copy() if due[0] else []
+        for k, quantity in enumerate(self._derived):
+            entry = tables.derived[quantity.name]
+            on_bounds = not set(quantity.used).isdisjoint(set(free) & set(estimate.active))
+            is_known = math.isfinite(entry["value"] or 0.0) and not set(quantity.used) & set(lost)
+            if due[1 + k] and (entry["interval"] is not None or (on_bounds and is_known)):
+                chosen.append(size + k)
+        return chosen
+
+    def _zero(self, fit: int, index: int) -> Zero:
+        model = self._model
+        if index >= len(model.names) or not isinstance(model, CurveModel):
+            return Zero.ORDINARY
+        if self._wald.is_scale[index] and self._wald.values[fit, index] > 0:
+            return Zero.UNREACHABLE
+        return Zero.ORDINARY if model.formula.linear[index] else Zero.GUARDED

@@ -1,0 +1,1 @@
+"""Profile intervals: where the objective, minimised over all else, has first risen enough."""

@@ -1,0 +1,167 @@
+"""The objective of a curve under least squares: refitted in stacks, or by passes over a source."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.rows import STACK_ROWS, Block
+from fitd.estimation.curves.passes import Passes
+from fitd.estimation.curves.stacks import stack_of
+from fitd.formula.binding import Formula
+from fitd.formula.derivatives import gradient
+from fitd.formula.graph import Graph
+from fitd.formula.program import Op, Program
+from fitd.inference.derived import Quantity
+from fitd.inference.profile.departures import departure_sums, heights_from
+from fitd.inference.profile.screen import is_near_parabola, stacked_roots
+from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control
+from fitd.models.curves.model import CurveModel, as_curve
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.threads import parallel_map
+from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.solution import Control
+
+#: The rows on which a large fit is screened first. The search for its start took the same sample.
+_SAMPLE_ROWS = STACK_ROWS // 2
+#: Each refit in a stack has its own copy of the rows. This many values of them take 16 MB.
+_STACK_CELLS = 2**21
+#: From a start near the minimum, the first step may be a full Gauss–Newton one.
+_WIDE_RADIUS = 100.0
+
+
+class CurveSurface(SerialSurface):
+    """Fits of one formula to data sets of one size."""
+
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
+        first = estimates[0].problem
+        super().__init__(first.control.deadline)
+        self._estimates, self._formula = estimates, as_curve(first.model).formula
+        self._exponents = self._formula.exponents
+        self._problems = [estimate.problem for estimate in estimates]
+        self._is_in_memory = first.data.whole is not None
+
+    @functools.cached_property
+    def _stack(self) -> Stack:
+        return stack_of(
+            self._problems, [own.data.whole for own in self._problems if own.data.whole]
+        )
+
+    def heights(self, steps: Floats, lengths: Floats) -> Floats:
+        if any(self._exponents):
+            steps = np.ldexp(steps, np.negative(self._exponents))
+        roots = stacked_roots([estimate.information.unit_root for estimate in self._estimates])
+        params = np.array([estimate.solution.params for estimate in self._estimates])
+        if self._is_in_memory and self._problems[0].data.rows.count <= STACK_ROWS:
+            program, x, y, weights, units, _ = self._stack
+            sums = departure_sums(program, x, y, weights, units[:, 0].copy(), params, steps)
+            return heights_from(sums, roots, lengths)
+        heights = np.empty(lengths.shape)
+        for k, problem in enumerate(self._problems):
+            own, rows = slice(k, k + 1), problem.data.rows
+            arguments = as_curve(problem.model), params[own], steps[own]
+            sample = rows.sample(_SAMPLE_ROWS)
+            sums = _block_sums(sample, *arguments) * (rows.count / len(sample.y))
+            heights[own] = heights_from(sums, roots[own], lengths[own])
+            if not is_near_parabola(heights[k], lengths[k]):
+                sums = rows.reduce(_block_sums, np.add, *arguments)
+                heights[own] = heights_from(sums, roots[own], lengths[own])
+        return heights
+
+    def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
+        problem, size = self._problems[fit], len(self._exponents)
+        return Squares(
+            Passes(problem, problem.data.rows).factor,
+            self._estimates[fit].objective,
+            np.arange(size),
+            np.zeros(size),
+            np.array(self._exponents),
+            problem.bounds(),
+        )
+
+    def refit(
+        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
+    ) -> tuple[Floats, Floats]:
+        if not self._is_in_memory:
+            return super().refit(holds, derived, tolerance)
+        control, size = refit_control(self._deadline, tolerance), len(self._exponents)
+        rows, columns = self._stack.x.shape[1:]
+        most = max(1, _STACK_CELLS // (rows * (columns + 2)))
+        # The parameters share one program, and each derived quantity has its own.
+        programs = np.maximum(holds.quantities - size, -1)
+        parts = [
+            (derived[program] if program >= 0 else None, alike[first : first + most])
+            for program in set(programs.tolist())
+            for alike in [np.flatnonzero(programs == program)]
+            for first in range(0, len(alike), most)
+        ]
+        found = parallel_map(lambda part: self._refit(part[0], holds.take(part[1]), control), parts)
+        params, costs = np.empty((len(programs), size)), np.empty(len(programs))
+        for (_, chosen), own in zip(parts, found, strict=True):
+            params[chosen], costs[chosen] = own
+        self._deadline.check()
+        minima = [self._estimates[fit].objective for fit in holds.fits.tolist()]
+        return np.ldexp(params, self._exponents), costs - minima
+
+    def _refit(
+        self, quantity: Quantity | None, holds: Holds, control: Control
+    ) -> tuple[Floats, Floats]:
+        stack, linear = self._stack.take(holds.fits), self._formula.linear
+        is_unbounded = np.isinf(stack.constraints[0, :2]).all(axis=0)
+        exponents = np.array(self._exponents)
+        if quantity is None:
+            held = np.ldexp(holds.targets, -exponents[holds.quantities])
+            stack.constraints[np.arange(len(held)), :2, holds.quantities] = held[:, None]
+        else:
+            program, linear = _with_holding_row(self._formula, quantity)
+            stack = _with_further_row(stack._replace(program=program), holds)
+        starts, solved = np.ldexp(holds.starts, -exponents), linear & is_unbounded
+        found = minimise(stack, starts, solved, control, _WIDE_RADIUS, best_only=True)
+        failed = np.flatnonzero(np.isinf(found.cost[:, 0]))
+        if len(failed) and solved.any():
+            # Solving for the linear parameters gives up where they cancel, as they do on the way to
+            # an open end.
+            again = minimise(
+                stack.take(failed), starts[failed], solved & False, control, _WIDE_RADIUS, True
+            )
+            found = found.replacing(failed, again)
+        return found.params[:, 0], found.cost[:, 0]
+
+
+def _block_sums(block: Block, model: CurveModel, params: Floats, steps: Floats) -> Floats:
+    x, y_scales = np.ascontiguousarray(model.shifted(block.x)), np.array([model.y_scale])
+    rows = x[None], block.y[None], block.weights[None]
+    return departure_sums(model.formula.program, *rows, y_scales, params, steps)
+
+
+@functools.lru_cache(256)
+def _with_holding_row(formula: Formula, quantity: Quantity) -> tuple[Program, Flags]:
+    """The program of where(s > 0, s · quantity, curve), for a further column s; and the parameters
+    in which it is linear."""
+    columns, size = len(formula.columns), len(formula.names)
+    graph, stiffness = Graph(columns + 1, size), columns
+    params = range(columns + 1, graph.inputs)
+    curve = graph.include(formula.graph, formula.result, [*range(columns), *params])
+    values = [
+        graph.times(2.0**e, vertex) for e, vertex in zip(formula.exponents, params, strict=True)
+    ]
+    held = graph.apply(Op.MULTIPLY, stiffness, quantity.add_to(graph, values))
+    result = graph.apply(Op.WHERE, graph.apply(Op.IS_POSITIVE, stiffness), held, curve)
+    linear = np.zeros(size, bool)
+    for k in np.flatnonzero(formula.linear):
+        linear[k] = graph.is_affine(result, {params[j] for j in (*np.flatnonzero(linear), k)})
+    outputs = [*gradient(graph, result), result]
+    return graph.program(outputs, np.flatnonzero(linear).tolist()), linear
+
+
+def _with_further_row(stack: Stack, holds: Holds) -> Stack:
+    """The stack for `_with_holding_row`, whose last row is stiffness · (target − quantity)."""
+    refits, rows, columns = stack.x.shape
+    stiffness = holds.stiffness / stack.units[:, 0]
+    x = np.zeros((refits, rows + 1, columns + 1))
+    x[:, :rows, :columns], x[:, rows, :columns] = stack.x, stack.x[:, 0]
+    x[:, rows, columns] = stiffness
+    y = np.column_stack([stack.y, stiffness * holds.targets])
+    return stack._replace(x=x, y=y, weights=np.column_stack([stack.weights, np.ones(refits)]))

@@ -1,0 +1,118 @@
+"""How far a curve's objective departs from its parabola, at the cost of a value for each step.
+
+After a step δ from the minimum, the weighted curve has moved by Jδ + e, where e is its departure
+from the tangent. Let c be e's coordinates in an orthonormal basis of J, and ĉ the one along Jδ. A
+refit across the step takes up the rest of c, to first order, and leaves the rise
+
+    (|Jδ| + ĉ)² + |e|² − |c|² − 2 r·e.
+"""
+
+import math
+
+import numpy as np
+
+from fitd.formula.program import (
+    CHUNK,
+    EVERYTHING,
+    ON_X_ALONE,
+    PROGRAM,
+    VALUE,
+    Program,
+    load,
+    new_registers,
+    run,
+)
+from fitd.runtime.arrays import Floats
+from fitd.runtime.jit import kernel, read
+
+#: A step's sums over the rows are Jᵀe, and then these, counted from the end.
+_TANGENT_SQUARES, _ALONG_TANGENT, _SQUARES, _ALONG_RESIDUALS = -4, -3, -2, -1
+_FURTHER_SUMS = 4
+#: A sample stands for all the rows if it puts each |Jδ|² right to within this factor.
+_FAIR_SAMPLE = 2.0
+
+
+@kernel(PROGRAM, read(3), read(2), read(2), read(1), read(2), read(3), reorder=True)
+def departure_sums(
+    program: Program,
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    y_scales: Floats,
+    params: Floats,
+    steps: Floats,
+) -> Floats:
+    """For a stack of fits and their steps (fits, steps, params). Blocks of rows add up."""
+    fits, count, size = steps.shape
+    rows = y.shape[1]
+    sums = np.zeros((fits, count, size + _FURTHER_SUMS))
+    registers, width = new_registers(program, x.shape[2], rows), min(rows, CHUNK)
+    jacobian, moved = np.empty((size, width)), np.empty(size)
+    scales, fitted, residuals = np.empty(width), np.empty(width), np.empty(width)
+    departures, value = np.empty(width), registers[program.outputs[size]]
+    for fit in range(fits):
+        for first in range(0, rows, CHUNK):
+            length = min(CHUNK, rows - first)
+            chunk = x[fit, first : first + length]
+            load(registers, chunk, params[fit])
+            run(program.code, registers, length, EVERYTHING)
+            for i in range(length):
+                scales[i] = math.sqrt(weights[fit, first + i]) * y_scales[fit]
+                fitted[i], residuals[i] = value[i], (y[fit, first + i] - value[i]) * scales[i]
+            for k in range(size):
+                derivative = registers[program.outputs[k]]
+                for i in range(length):
+                    jacobian[k, i] = scales[i] * derivative[i]
+            for step in range(count):
+                for k in range(size):
+                    moved[k] = params[fit, k] + steps[fit, step, k]
+                load(registers, chunk, moved)
+                run(program.code, registers, length, VALUE & ~ON_X_ALONE)
+                for i in range(length):
+                    departures[i] = (value[i] - fitted[i]) * scales[i]
+                for k in range(size):
+                    change = moved[k] - params[fit, k]
+                    for i in range(length):
+                        departures[i] -= change * jacobian[k, i]
+                for k in range(size):
+                    overlap = 0.0
+                    for i in range(length):
+                        overlap += jacobian[k, i] * departures[i]
+                    sums[fit, step, k] += overlap
+                tangent_squares = along_tangent = squares = along_residuals = 0.0
+                for i in range(length):
+                    tangent = (value[i] - fitted[i]) * scales[i] - departures[i]
+                    tangent_squares += tangent * tangent
+                    along_tangent += tangent * departures[i]
+                    squares += departures[i] * departures[i]
+                    along_residuals += residuals[i] * departures[i]
+                sums[fit, step, _TANGENT_SQUARES] += tangent_squares
+                sums[fit, step, _ALONG_TANGENT] += along_tangent
+                sums[fit, step, _SQUARES] += squares
+                sums[fit, step, _ALONG_RESIDUALS] += along_residuals
+    return sums
+
+
+@kernel(read(3), read(3), read(2), brief=True)
+def heights_from(sums: Floats, unit_roots: Floats, lengths: Floats) -> Floats:
+    """√rise for each step, whose |Jδ| on all the rows is in `lengths`. It is NaN where the sums are
+    of a sample that does not stand for them."""
+    fits, count = lengths.shape
+    _, size, rank = unit_roots.shape
+    heights = np.zeros((fits, count))
+    for fit in range(fits):
+        for step in range(count):
+            own, length = sums[fit, step], lengths[fit, step]
+            if length == 0:
+                continue
+            across = own[_SQUARES]
+            for j in range(rank):
+                coordinate = 0.0
+                for k in range(size):
+                    coordinate += unit_roots[fit, k, j] * own[k]
+                across -= coordinate * coordinate
+            along = length + own[_ALONG_TANGENT] / length
+            rise = along * along + across - 2 * own[_ALONG_RESIDUALS]
+            is_fair = 1 / _FAIR_SAMPLE < own[_TANGENT_SQUARES] / length**2 < _FAIR_SAMPLE
+            heights[fit, step] = math.sqrt(rise) if is_fair and along > 0 else math.nan
+    return heights

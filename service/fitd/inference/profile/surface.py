@@ -1,0 +1,139 @@
+"""What a profile needs of an objective, and the way to give it for any sum of squares."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.inference.derived import Quantity
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.budget import Deadline
+from fitd.solvers.linalg.factors import merge_factors
+from fitd.solvers.nonlinear.marquardt import solve_by_passes
+from fitd.solvers.solution import Control
+
+#: A refit that has not converged by then is running off to infinity, and gains little more.
+_REFIT_ITERATIONS = 100
+
+
+class Holds(NamedTuple):
+    """Refits to make, each of one fit with one quantity held.
+
+    A parameter is held exactly. A derived quantity g is drawn to its target by a further residual,
+    stiffness · (target − g). However far short it stops, the refit is then the exact minimum for
+    the value that it has reached.
+    """
+
+    fits: Ints
+    #: Indexes among the parameters and then the derived quantities.
+    quantities: Ints
+    targets: Floats
+    stiffness: Floats
+    #: (refits, candidates, parameters). A refit sets out from its best candidate.
+    starts: Floats
+
+    def take(self, chosen: Ints) -> "Holds":
+        return Holds._make(array[chosen] for array in self)
+
+
+class Surface(ABC):
+    """The objectives of some fits of one model, around their minima.
+
+    Parameters are in the caller's units. Objectives are in the units of `Covariance.noise`².
+    """
+
+    @abstractmethod
+    def refit(
+        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """Each refit's parameters, and how far its objective lies above the fit's own, with any
+        further residual counted in. That is infinite where the refit failed."""
+
+    def heights(self, steps: Floats, lengths: Floats) -> Floats:
+        """About √rise, after each of these steps from the minima and a refit across it.
+
+        Shapes: steps (fits, steps, parameters); lengths (fits, steps), which are what √rise would
+        be if the objective were its parabola. NaN says that only refits can tell.
+        """
+        return np.full(lengths.shape, math.nan)
+
+
+class Squares(NamedTuple):
+    """One fit's objective as a sum of squares in some variables v. The parameters that they stand
+    for are origin + v · 2**exponents, and any others have been minimised out."""
+
+    #: The square factor of [Jacobian | residual] at some variables.
+    linearise: Callable[[Floats], Floats]
+    minimum: float
+    parameters: Ints
+    origin: Floats
+    exponents: Ints
+    #: Of the variables: [lower, upper].
+    bounds: Floats
+
+    def variables(self, values: Floats) -> Floats:
+        return np.ldexp(values[..., self.parameters] - self.origin, -self.exponents)
+
+    def values(self, variables: Floats, others: Floats) -> Floats:
+        values = others.copy()
+        values[self.parameters] = self.origin + np.ldexp(variables, self.exponents)
+        return values
+
+
+class SerialSurface(Surface):
+    """Makes its refits one at a time, by Levenberg–Marquardt on each fit's `Squares`."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._known: dict[int, Squares] = {}
+
+    @abstractmethod
+    def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares: ...
+
+    def refit(
+        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
+    ) -> tuple[Floats, Floats]:
+        control = refit_control(self._deadline, tolerance)
+        values, rises = np.empty_like(holds.starts[:, 0]), np.empty(len(holds.fits))
+        for k, fit in enumerate(holds.fits.tolist()):
+            self._deadline.check()
+            if fit not in self._known:
+                self._known[fit] = self.squares(fit, derived)
+            values[k], rises[k] = _refit(self._known[fit], holds, k, derived, control)
+        return values, rises
+
+
+def refit_control(deadline: Deadline, tolerance: float) -> Control:
+    return Control(deadline, _REFIT_ITERATIONS, tolerance)
+
+
+def _refit(
+    squares: Squares, holds: Holds, k: int, derived: Sequence[Quantity], control: Control
+) -> tuple[Floats, float]:
+    starts, (lower, upper) = holds.starts[k], squares.bounds.copy()
+    quantity, target, size = holds.quantities[k], holds.targets[k], starts.shape[1]
+    if quantity < size:
+        held = squares.parameters == quantity
+        lower[held] = upper[held] = squares.variables(np.full(size, target))[held]
+
+    def linearise(variables: Floats) -> Floats:
+        factor = squares.linearise(variables)
+        if quantity < size:
+            return factor
+        formula, values = derived[quantity - size], squares.values(variables, starts[-1])[None]
+        slopes = np.ldexp(formula.gradient_at(values)[0, squares.parameters], squares.exponents)
+        row = holds.stiffness[k] * np.append(slopes, target - formula.at(values))
+        return merge_factors(factor, row[None])
+
+    def cost(variables: Floats) -> float:
+        residuals = linearise(variables)[:, -1]
+        return float(np.nan_to_num(residuals @ residuals, nan=math.inf, posinf=math.inf))
+
+    start = min(np.clip(squares.variables(starts), lower, upper), key=cost)
+    found = solve_by_passes(linearise, start, lower, upper, control).params
+    values = squares.values(found, starts[-1])
+    if quantity < size:
+        values[quantity] = target
+    return values, cost(found) - squares.minimum
