@@ -98,7 +98,7 @@ def test_a_reading_on_the_plateau_has_an_open_interval(client):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": 2}, "format_version"),
+        ({"format_version": 3}, "format_version"),
         ({"values": [1.0]}, "values"),
         ({"values": [1.0, "2"]}, "values[1]"),
         ({"covariance_root": [[1.0], [1.0, 2.0]]}, "covariance_root"),

@@ -80,7 +80,11 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--degree", type=_degree, metavar="N", help="a polynomial's degree, or auto")
     add("--formula", metavar="TEXT", help="in the columns' names; other names are parameters")
     add = group.add_argument
-    add("--loss", metavar="NAME", help="l2 (default), l1, linf, quantile, huber or bisquare")
+    add(
+        "--loss",
+        metavar="NAME",
+        help="l2 (default), l1, linf, quantile, huber, bisquare, poisson or binomial",
+    )
     add("--method", metavar="NAME", help="auto (default), qr, svd, gradient_descent, ...")
     add("--missing", choices=["error", "drop"], help="for rows with empty cells (default: error)")
     add("--readings", nargs="+", type=_reading, metavar="Y", help="read their x off the curve")
@@ -103,7 +107,7 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     add("--x", help="(default: those in the formula, or else the other numbers and dates)")
     add("--y", help="what to fit, each apart; '*' for all but x (default: the last numbers)")
     for role in ROLES:
-        add("--" + role.name.replace("_", "-"), help=role.holds)
+        add("--" + role.name.replace("_", "-"), help=f"{role.holds}, or {role.otherwise}")
     add("--group-by", help="one fit for each of its labels")
     group.add_argument("--stack", action="store_true", help="several y are replicates in one fit")
 

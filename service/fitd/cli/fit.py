@@ -27,7 +27,7 @@ from fitd.runtime.errors import FitError
 from fitd.runtime.threads import use_threads
 from fitd.runtime.wording import advise_flags
 from fitd.schema.json.decode import decode
-from fitd.schema.requests import FitOptions
+from fitd.schema.requests import TableOptions
 from fitd.schema.validation import validate
 from fitd.settings import Settings
 from fitd.sources.jobs import SourceJob, source_job
@@ -118,7 +118,7 @@ def _check_outputs(arguments: Namespace) -> None:
 def _prepare(arguments: Namespace, budget: Budget) -> Job | SourceJob:
     wanted, options = Wanted.of(arguments), ReadOptions.of(arguments)
     document = _options(arguments)
-    spec = validate(FitOptions, default_options(wanted) | document).to_spec()
+    spec = validate(TableOptions, default_options(wanted) | document).to_spec()
     if is_source(arguments):
         return source_job(arguments.path, None, wanted, options, spec, budget)
     content = read_file(_content(arguments.path), FileLimits(), options, wanted.group_by)

@@ -49,20 +49,26 @@ class Dataset(Record, frozen=True, gc=False):
     place: Callable[[str, int, int], str] | None = None
 
 
+class NewNoise(Record, frozen=True):
+    """How noisy new readings are, where the caller says so."""
+
+    weights: Floats | Rule | None = None
+    sigma: Floats | float | None = None
+    trials: Floats | float | None = None
+
+
 class NewPoints(Record, frozen=True):
-    """Where to predict, and how noisy a new reading there is."""
+    """Where to predict."""
 
     x: Columns
-    weights: Floats | None = None
-    sigma: Floats | None = None
+    noise: NewNoise = NewNoise()
 
 
 class Readings(Record, frozen=True):
-    """New values of y whose x are wanted, and how noisy they are."""
+    """New values of y whose x are wanted."""
 
     y: Floats
-    weights: Floats | None = None
-    sigma: Floats | None = None
+    noise: NewNoise = NewNoise()
 
 
 def cell_error(

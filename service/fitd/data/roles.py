@@ -19,6 +19,8 @@ class Role(Record, frozen=True):
     #: What a refusal says of such a value, and what to do about it.
     fault: str
     remedy: str
+    #: What may stand in for the column.
+    otherwise: str = "one number with a decimal point"
 
 
 ROLES = (
@@ -28,6 +30,7 @@ ROLES = (
         lambda values: values < 0,
         "is negative",
         "Send weights of 0 or more.",
+        "a formula such as 1/y^2",
     ),
     Role(
         "sigma",

@@ -136,7 +136,7 @@ COMPARE: Examples = {
 }
 
 _FITTED_MODEL = {
-    "format_version": 1,
+    "format_version": 2,
     "columns": [{"name": "x", "min": 1, "max": 32}],
     "formula": "vmax*x/(km+x)",
     "parameters": ["vmax", "km"],

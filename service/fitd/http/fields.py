@@ -56,7 +56,10 @@ else:
         **{
             role.name: (
                 Texts,
-                Field([], description=f"A column of {role.holds}, or one for each y."),
+                Field(
+                    [],
+                    description=f"A column of {role.holds}, one for each y, or {role.otherwise}.",
+                ),
             )
             for role in ROLES
         },

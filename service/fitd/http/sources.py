@@ -13,7 +13,7 @@ from fitd.http.results import CSV, ResultsQuery
 from fitd.jobs.tables import default_options
 from fitd.runtime.errors import FitError
 from fitd.schema.options import Strict
-from fitd.schema.requests import FitOptions
+from fitd.schema.requests import TableOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.sources.jobs import source_job
 from fitd.sources.workers import ClusterError
@@ -29,7 +29,7 @@ class _Source(Strict):
 class SourceRequest(SpellingFields, ColumnFields, _Source):
     """Parquet files that the server can read, the columns to use and the options of the fit."""
 
-    options: FitOptions | None = None
+    options: TableOptions | None = None
     """The rest of a fit request. Output for each row and mini-batches are refused."""
 
 
@@ -61,7 +61,7 @@ def fit_source(request: SourceRequest, call: Call) -> Work[Any]:
         raise FitError("Sources are off. Ask the operator to set FITD_DATA_ROOT.", "/source")
     query, wanted = call.query(ResultsQuery), Wanted.of(request)
     yield Cost(math.inf, 2**24)
-    options = request.options or FitOptions()
+    options = request.options or TableOptions()
     defaults = default_options(wanted).items()
     unset = {name: value for name, value in defaults if name not in options.model_fields_set}
     try:
@@ -84,5 +84,5 @@ def fit_source(request: SourceRequest, call: Call) -> Work[Any]:
 def _place_in_request(pointer: str) -> str:
     """The core points into a fit request, whose options stand here under `options`."""
     field = pointer.removeprefix("/").partition("/")[0]
-    is_option = field in FitOptions.model_fields and field not in SourceRequest.model_fields
+    is_option = field in TableOptions.model_fields and field not in SourceRequest.model_fields
     return f"/options{pointer}" if is_option else pointer

@@ -16,7 +16,7 @@ from fitd.jobs.tables import Job, choose_columns, default_options, table_job, va
 from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
 from fitd.schema.json.decode import Scanned
 from fitd.schema.options import Strict
-from fitd.schema.requests import FitOptions
+from fitd.schema.requests import TableOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.schema.validation import validate
 from fitd.tables.choice import Wanted
@@ -110,7 +110,7 @@ def uploaded_job(body: bytearray, call: Call) -> Work[Job]:
     form, limits = _form(FileForm, body, call), call.budget.limits
     wanted = Wanted.of(form)
     document = {} if form.options is None else decode_options(bytes(form.options), decode)
-    spec = validate(FitOptions, default_options(wanted) | document).to_spec()
+    spec = validate(TableOptions, default_options(wanted) | document).to_spec()
     content = yield from _read(form, call, form.group_by)
     if not isinstance(content, Table):
         return request_job(content, decode, wanted, document)

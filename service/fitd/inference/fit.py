@@ -13,7 +13,9 @@ from fitd.inference.notice import Notice
 from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
 from fitd.inference.predictor import Predictor
+from fitd.inference.scatter import Scatter
 from fitd.inference.statistics import Statistics
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
@@ -94,18 +96,24 @@ class Fit(Record, frozen=True):
         root = self.covariance.root
         if root is not None:
             root = model.curve_covariance_root(root)
-        noise = self.covariance.noise * data.unit
         return Predictor(
             model.fitted_curve(self.estimate.params),
             data.names,
             data.survey.low,
             data.survey.high,
             root if root is not None and np.isfinite(root).all() else None,
-            noise if spec.loss.is_central and math.isfinite(noise) else None,
+            self._scatter(),
             self.covariance.degrees_of_freedom,
-            data.weights.kind,
             spec.confidence,
         )
+
+    def _scatter(self) -> Scatter:
+        loss, data = self.problem.spec.loss, self.problem.data
+        weights, noise = data.weights, self.covariance.noise * data.unit
+        if isinstance(loss, Likelihood):
+            return Scatter(1.0, rule=weights.rule, trials=weights.trials, likelihood=loss)
+        is_known = loss.is_central and math.isfinite(noise)
+        return Scatter(noise if is_known else None, weights.kind, weights.rule, weights.sigma)
 
     def _whole(self) -> Block:
         whole = self.problem.data.whole

@@ -10,6 +10,7 @@ import numpy as np
 from fitd.data.dataset import Readings
 from fitd.inference.notice import Notice
 from fitd.inference.predictor import Predictor
+from fitd.inference.scatter import ReadingNoise
 from fitd.inference.student import critical_value
 from fitd.inference.tabulation import StoredCurve, Table, tabulate
 from fitd.runtime.arrays import Flags, Floats, Ints
@@ -51,7 +52,7 @@ def invert(
     """Read x off the curve. The readings stand under the key `within` of the request."""
     readings = asked.y
     _check(predictor, readings, within)
-    noise = predictor.reading_noise(len(readings), asked.weights, asked.sigma, "y", within)
+    noise = predictor.scatter.of_readings(asked.noise, predictor.names, len(readings), "y", within)
     curve = StoredCurve(predictor, deadline)
     table = tabulate(curve)
     owners, x = _solutions(curve, table, readings)
@@ -65,10 +66,12 @@ def invert(
     found = Inversion(by_reading(x), None, status, predictor.extrapolation(x[:, None]))
     if noise is None or predictor.root is None:
         return found
-    band = _PredictionBand(curve, table, critical_value(predictor.degrees_of_freedom, confidence))
+    critical = critical_value(predictor.degrees_of_freedom, confidence)
+    band = _PredictionBand(curve, table, critical, noise)
     intervals = np.empty((len(x), 2))
     for piece in _pieces(len(x)):
-        intervals[piece] = band.intervals(x[piece], readings[owners[piece]], noise[owners[piece]])
+        own = owners[piece]
+        intervals[piece] = band.intervals(x[piece], readings[own], noise.sizes[own])
     return found._replace(intervals=by_reading(intervals))
 
 
@@ -151,13 +154,18 @@ def _solve_in_cells(curve: StoredCurve, table: Table, cells: Ints, readings: Flo
 class _PredictionBand:
     """The band f(x) ± critical · √(error(x)² + noise²), in which a new reading at x would lie."""
 
-    def __init__(self, curve: StoredCurve, table: Table, critical: float) -> None:
+    def __init__(
+        self, curve: StoredCurve, table: Table, critical: float, noise: ReadingNoise
+    ) -> None:
         self.curve, self.table, self.critical = curve, table, critical
+        #: Its factor follows the curve, and multiplies the sizes that the methods take as `noise`.
+        self.reading_noise = noise
 
     def excess(self, x: Floats, readings: Floats, noise: Floats) -> Floats:
         """How far each reading lies outside the band at its x. It is negative inside."""
         values, errors = self.curve.values_and_errors(x)
-        return np.abs(values - readings) - self.critical * np.hypot(errors, noise)
+        deviations = noise * self.reading_noise.factor(x[:, None], values)
+        return np.abs(values - readings) - self.critical * np.hypot(errors, deviations)
 
     def intervals(self, x: Floats, readings: Floats, noise: Floats) -> Floats:
         """The stretch around each solution in which its reading stays inside the band, shaped

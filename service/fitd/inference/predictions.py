@@ -27,7 +27,7 @@ class Answers(TypedDict, total=False):
     confidence: Table | None
     """[low, high] for the curve itself."""
     prediction: Table | None
-    """[low, high] for a new reading. After a weighted fit, it needs the points' own weights."""
+    """[low, high] for a new reading. After a list of weights, the points need their own."""
     x: list[_Solutions | None]
     """For each y, every x that gives it, ascending; null for a y that was null."""
     intervals: list[_Intervals | None] | None

@@ -1,14 +1,12 @@
 """Using a fitted curve at new points. A fit and a stored model both give a `Predictor`."""
 
-from typing import Literal
-
 import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.data.dataset import Columns, Dataset, NewPoints, cell_error
-from fitd.data.intake import check_noise
 from fitd.data.rows import BLOCK_CELLS
 from fitd.inference.notice import Notice
+from fitd.inference.scatter import ReadingNoise, Scatter
 from fitd.inference.student import critical_value
 from fitd.models.model import FittedCurve, check_size
 from fitd.runtime.arrays import Floats, lengths
@@ -39,10 +37,8 @@ class Predictor(Record, frozen=True):
     high: list[float]
     #: K with K Kᵀ the covariance of the curve's values, if there is one.
     root: Floats | None
-    #: The standard deviation of a reading of weight 1, if that is known.
-    noise: float | None
+    scatter: Scatter
     degrees_of_freedom: float
-    weighting: Literal["none", "weights", "sigma"]
     #: The level of the fit's intervals.
     confidence: float
 
@@ -58,7 +54,7 @@ class Predictor(Record, frozen=True):
         return values, errors
 
     @np.errstate(all="ignore")
-    def bands(self, x: Floats, noise: Floats | None, confidence: float) -> Bands:
+    def bands(self, x: Floats, noise: ReadingNoise | None, confidence: float) -> Bands:
         """The curve at x, ± t · its error, and ± t · √(error² + noise²) for a new reading."""
         values, errors = self.curve(x, self.root is not None)
         if self.root is None:
@@ -66,9 +62,12 @@ class Predictor(Record, frozen=True):
         critical = critical_value(self.degrees_of_freedom, confidence) * np.array([-1.0, 1.0])
 
         def around(deviations: Floats) -> Floats:
-            return values[:, None] + deviations[:, None] * critical
+            bands = values[:, None] + deviations[:, None] * critical
+            return self.scatter.within_domain(bands, values)
 
-        prediction = None if noise is None else around(np.hypot(errors, noise))
+        prediction = None
+        if noise is not None:
+            prediction = around(np.hypot(errors, noise.sizes * noise.factor(x, values)))
         return {"y": values, "confidence": around(errors), "prediction": prediction}
 
     def predict(
@@ -77,30 +76,8 @@ class Predictor(Record, frozen=True):
         """The bands at the caller's points, which stand under the key `within`, and any warning."""
         x = self._aligned(points.x, within)
         check_size(len(self.fitted.values), len(x), limits)
-        noise = self.reading_noise(len(x), points.weights, points.sigma, "x", within)
+        noise = self.scatter.of_readings(points.noise, self.names, len(x), "x", within)
         return self.bands(x, noise, confidence), self.extrapolation(x)
-
-    def reading_noise(
-        self,
-        count: int,
-        weights: Floats | None,
-        sigma: Floats | None,
-        beside: str,
-        within: str = "",
-    ) -> Floats | None:
-        """The standard deviation of each new reading, where that is known."""
-        no_rows = Dataset(Columns((), np.empty((0, 0))), np.empty(0), weights, sigma)
-        check_noise(no_rows, count, beside, within)
-        if sigma is not None:
-            return None if self.noise is None else sigma
-        if weights is not None and self.weighting == "sigma":
-            raise FitError(
-                "The fit was made with sigma, so new points take sigma too, not weights.",
-                pointer_to(*[within] * bool(within), "weights"),
-            )
-        if self.noise is None or (weights is None and self.weighting != "none"):
-            return None
-        return np.full(count, self.noise) if weights is None else self.noise / np.sqrt(weights)
 
     def extrapolation(self, x: Floats) -> list[Notice]:
         """The warning, if any of these points lie outside the data."""

@@ -65,6 +65,7 @@ def default_options(wanted: Wanted) -> dict[str, Any]:
 
 
 def choose_columns(table: Table, wanted: Wanted, spec: FitSpec, limits: Limits) -> Choice:
+    wanted = wanted._replace(for_all_rows=spec.for_all_rows)
     choice = choose(table.header, table.kind, wanted, spec.model.typed_formula(limits))
     if len(choice.y) > 1 and value_count(table, choice) > limits.max_cells:
         raise TooLargeError(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from fitd.data.dataset import NewPoints, Readings
+from fitd.data.dataset import NewPoints, Readings, Rule
 from fitd.data.intake import Intake
 from fitd.models.linear.polynomial import PolynomialSpec
 from fitd.models.model import ModelSpec
@@ -80,6 +80,8 @@ class FitSpec(Record, frozen=True):
     derived: Mapping[str, str] = {}
     #: [low, high] of the one column, outside which rows do not count.
     x_range: tuple[float, float] | None = None
+    #: For a table: by the name of a role, a number or a rule that stands in for its column.
+    for_all_rows: Mapping[str, float | Rule] = {}
 
     @property
     def intake(self) -> Intake:

@@ -11,9 +11,10 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from fitd.data.dataset import Dataset, NewPoints, Readings
+from fitd.data.dataset import Dataset, NewNoise, NewPoints, Readings
 from fitd.data.roles import ROLES
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.objectives.weight_rule import WeightRule
 from fitd.problem.spec import FitSpec, Intervals, StandardErrors
 from fitd.runtime.errors import FitError
 from fitd.schema.arrays import (
@@ -40,10 +41,15 @@ _POLYNOMIALS: list[Any] = ["linear", *({"type": "polynomial", "degree": n} for n
 
 
 class _Noise(Strict):
-    weights: Numbers | None = None
-    """Relative weights, one a row, each at least 0. Rows of weight 0 count nowhere."""
-    sigma: Numbers | None = None
-    """Absolute standard deviations, one a row, each above 0. Not together with `weights`."""
+    weights: NumbersOrRule | None = None
+    """The new readings' relative weights, as in a fit. By default the fit's formula, if any."""
+    sigma: NumbersOrOne | None = None
+    """Their standard deviations, as in a fit. By default the fit's, if that was one number."""
+    trials: NumbersOrOne | None = None
+    """Their binomial trials, as in a fit. By default the fit's, if that was one number."""
+
+    def to_noise(self) -> NewNoise:
+        return NewNoise(self.weights, self.sigma, self.trials)
 
 
 class Points(_Noise):
@@ -56,9 +62,9 @@ class Points(_Noise):
 
     def to_asked(self, within: str = "") -> NewPoints | Readings:
         if self.x is not None and self.y is None:
-            return NewPoints(self.x, self.weights, self.sigma)
+            return NewPoints(self.x, self.to_noise())
         if self.y is not None and self.x is None:
-            return Readings(self.y, self.weights, self.sigma)
+            return Readings(self.y, self.to_noise())
         raise FitError(
             f'{within or "The body"} takes either "x", to evaluate the model, or "y", to invert '
             "it. Send one of them.",
@@ -147,6 +153,28 @@ class FitOptions(_Reporting, Candidate):
             intervals=self.intervals,
             derived=self.derived or {},
         )
+
+
+class TableOptions(FitOptions):
+    """The options of a fit to a file or a source, whose rows may have their noise in common."""
+
+    weights: str | None = None
+    """A formula of the columns, `y` and `fitted`, in place of a column of weights."""
+    sigma: float | None = None
+    """The standard deviation of every y, in place of a column."""
+    x_sigma: float | None = None
+    """The standard deviation of every x, in place of a column."""
+    trials: float | None = None
+    """The binomial trials of every row, in place of a column."""
+
+    def to_spec(self) -> FitSpec:
+        given = {name: getattr(self, name) for name in _ROLE_NAMES}
+        for_all_rows = {
+            name: WeightRule(value) if isinstance(value, str) else float(value)
+            for name, value in given.items()
+            if value is not None
+        }
+        return super().to_spec()._replace(for_all_rows=for_all_rows)
 
 
 class FitRequest(FitOptions, Data):

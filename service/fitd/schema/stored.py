@@ -1,18 +1,22 @@
 """The `fitted_model` that callers store: a `Predictor` as JSON, and back."""
 
 import math
-from typing import Annotated, Any, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypeVar, cast
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.formula.binding import bind
 from fitd.inference.predictor import Predictor
+from fitd.inference.scatter import Scatter
 from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import FormulaCurve
 from fitd.models.linear.polynomial import PolynomialCurve
 from fitd.models.model import FittedCurve, check_size
+from fitd.objectives.likelihoods import LIKELIHOODS
+from fitd.objectives.weight_rule import WeightRule
 from fitd.runtime.arrays import Floats
+from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, pointer_to
 from fitd.runtime.shapes import described
@@ -68,7 +72,7 @@ class StoredColumn(TypedDict):
 class FittedModel(TypedDict):
     """All that is needed to use a fit later. Store it as it is."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     """Later releases read every earlier version."""
     columns: _Items[StoredColumn]
     """The columns of `x`."""
@@ -90,6 +94,14 @@ class FittedModel(TypedDict):
     """Of Student's t for intervals. Null means the normal distribution."""
     weighting: Literal["none", "weights", "sigma"]
     """How the fit was weighted."""
+    weights: NotRequired[str]
+    """The formula that gave the weights, and gives new points theirs."""
+    sigma: NotRequired[float]
+    """The standard deviation of every reading, where it was one number."""
+    counts: NotRequired[Literal["poisson", "binomial"]]
+    """The distribution of readings that are counts."""
+    trials: NotRequired[float]
+    """The trials of every reading, where they were one number."""
     confidence: float
     """The level of the fit's intervals."""
 
@@ -98,15 +110,16 @@ def store(predictor: Predictor) -> FittedModel:
     curve, root, degrees = predictor.fitted, predictor.root, predictor.degrees_of_freedom
     ranges = zip(predictor.names, predictor.low, predictor.high, strict=True)
     stored: FittedModel = {
-        "format_version": 1,
+        "format_version": 2,
         "columns": [{"name": name, "min": low, "max": high} for name, low, high in ranges],
         "values": curve.values.tolist(),
         "covariance_root": None if root is None else root.tolist(),
-        "noise": predictor.noise,
+        "noise": predictor.scatter.noise,
         "degrees_of_freedom": degrees if NO_FREEDOM < degrees < math.inf else None,
-        "weighting": predictor.weighting,
+        "weighting": predictor.scatter.weighting,
         "confidence": predictor.confidence,
     }
+    _store_scatter(predictor.scatter, stored)
     match curve:
         case PolynomialCurve(links, affine):
             stored["terms"] = [
@@ -121,6 +134,34 @@ def store(predictor: Predictor) -> FittedModel:
     return stored
 
 
+def _store_scatter(scatter: Scatter, stored: FittedModel) -> None:
+    if scatter.rule:
+        stored["weights"] = scatter.rule.text
+    if scatter.sigma:
+        stored["sigma"] = scatter.sigma
+    if scatter.likelihood:
+        stored["counts"] = cast(Literal["poisson", "binomial"], scatter.likelihood.name)
+    if scatter.trials:
+        stored["trials"] = scatter.trials
+
+
+def _scatter(stored: FittedModel, names: tuple[str, ...]) -> Scatter:
+    rule = WeightRule(stored["weights"]) if "weights" in stored else None
+    if rule and isinstance(error := attempt(rule.uses_fitted, names), FitError):
+        raise _damaged("weights", f"cannot be read: {error.detail.rstrip('.')}")
+    for key, value in (("sigma", stored.get("sigma")), ("trials", stored.get("trials"))):
+        if value is not None and value <= 0:
+            raise _damaged(key, "is not above 0")
+    return Scatter(
+        stored["noise"],
+        stored["weighting"],
+        rule,
+        stored.get("sigma"),
+        stored.get("trials"),
+        LIKELIHOODS.get(stored.get("counts", "")),
+    )
+
+
 def restore(stored: FittedModel, limits: Limits) -> Predictor:
     """The predictor in a stored model, whose types have been validated."""
     columns, root = stored["columns"], stored["covariance_root"]
@@ -133,9 +174,8 @@ def restore(stored: FittedModel, limits: Limits) -> Predictor:
         [column["min"] for column in columns],
         [column["max"] for column in columns],
         None if root is None else np.array(root, np.float64),
-        stored["noise"],
+        _scatter(stored, names),
         float(stored["degrees_of_freedom"] or math.inf),
-        stored["weighting"],
         stored["confidence"],
     )
 

@@ -103,6 +103,7 @@ def source_job(
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
     if not contents.spans:
         raise source_error("The source's files have no rows.")
+    wanted = wanted._replace(for_all_rows=spec.for_all_rows)
     plan = plan_readings(contents, wanted, options, spec.model.typed_formula(budget.limits), budget)
     return SourceJob(spec, plan, contents.spans)
 

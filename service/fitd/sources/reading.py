@@ -170,6 +170,7 @@ def plan_readings(
             [moved[pick] for pick in choice.y],
             {role: [moved[pick] for pick in picks] for role, picks in choice.roles.items()},
             [key] if choice.group_by else [],
+            for_all_rows=choice.for_all_rows,
         )
         return Reading(
             [schema.field(pick.position).name for pick in numbers],

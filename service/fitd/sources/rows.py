@@ -80,7 +80,8 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
     rows = _SourceRows(stream, tasks, found.size, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
     seen = Observations(names, rows, found, y_scale_for(found), weights, dropped)
-    if "x_sigma" not in stream.reading.choice.roles:
+    choice = stream.reading.choice
+    if "x_sigma" not in {*choice.roles, *choice.for_all_rows}:
         return seen
     stream = stream._replace(with_x_sigma=True)
     return seen._replace(with_x_sigma=_SourceRows(stream, tasks, found.size, weights.root, workers))

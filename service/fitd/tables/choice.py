@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from fitd.data.dataset import MAX_NAME_LENGTH
+from fitd.data.dataset import MAX_NAME_LENGTH, Rule
 from fitd.data.roles import ROLES
 from fitd.formula.syntax import TypedFormula, formula_error
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.tables.header import Finder, Header, Pick, folded, shared_name
+from fitd.tables.roles import find_roles
 from fitd.tables.spelling import UNCALCULATED, uncalculated
 
 Kind = Literal["number", "date", "text"]
@@ -45,6 +46,8 @@ class Wanted(Record, frozen=True):
     group_by: Sequence[str] = ()
     #: Whether several y are replicates in one fit.
     stack: bool = False
+    #: By the name of a role, a number or a rule that stands in for its column.
+    for_all_rows: Mapping[str, float | Rule] = {}
 
     @classmethod
     def of(cls, fields: Any) -> "Wanted":
@@ -61,6 +64,7 @@ class Choice(Record, frozen=True):
     group_by: list[Pick]
     #: Whether each y has a fit of its own. If not, they are replicates in one.
     is_wide: bool = False
+    for_all_rows: Mapping[str, float | Rule] = {}
 
     @property
     def y_name(self) -> str:
@@ -77,7 +81,7 @@ class Choice(Record, frozen=True):
             return
         for index, y in enumerate(self.y):
             roles = {role: [picks[index]] for role, picks in self.roles.items()}
-            yield Choice(self.x, [y], roles, self.group_by)
+            yield Choice(self.x, [y], roles, self.group_by, False, self.for_all_rows)
 
     def describe(self, header: Header) -> dict[str, Any]:
         """A reply's `columns`."""
@@ -117,7 +121,7 @@ def choose(
         )
     x = [finder.find(name, "x") for name in wanted.x]
     y = [] if is_every else [finder.find(name, "y") for name in wanted.y]
-    roles = {role: [finder.find(n, role) for n in names] for role, names in wanted.roles.items()}
+    roles, for_all_rows = find_roles(finder, wanted.roles, wanted.for_all_rows)
     group_by = [finder.find(name, "group_by") for name in wanted.group_by]
 
     taken = {pick.position for picks in (x, y, group_by, *roles.values()) for pick in picks}
@@ -128,7 +132,8 @@ def choose(
     x = defaults.x(x, y)
     _check_distinct(x, y, group_by)
     roles = {role: _one_for_each_y(role, picks, len(y)) for role, picks in roles.items()}
-    choice = Choice(x, y, roles, group_by, (is_every or len(y) > 1) and not wanted.stack)
+    is_wide = (is_every or len(y) > 1) and not wanted.stack
+    choice = Choice(x, y, roles, group_by, is_wide, for_all_rows)
     _check_names([*x, *choice.readings(), *group_by])
     return choice
 

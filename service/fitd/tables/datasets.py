@@ -101,7 +101,8 @@ def _whole(table: Table, choice: Choice, x: Columns, read_x: list[_Numbers]) -> 
     x, fields, read = _read_fields(table, choice, x)
     for numbers in (*read_x, *read):
         _refuse_bad(table, numbers)
-    return Dataset(x, **fields, place=_place(table.rows, choice, range(len(x.values))))
+    data = Dataset(x, **fields, place=_place(table.rows, choice, range(len(x.values))))
+    return data._replace(**choice.for_all_rows)
 
 
 def _split(
@@ -127,7 +128,7 @@ def _split(
             x._replace(values=sorted_x[rows]),
             **{field: values[rows] for field, values in sorted_fields.items()},
             place=_place(table.rows, choice, order[rows]),
-        )
+        )._replace(**choice.for_all_rows)
 
     by_first_row = sorted(range(len(groups.labels)), key=lambda code: order[bounds[code]])
     return [(groups.labels[code], faults.get(code) or member(code)) for code in by_first_row]
