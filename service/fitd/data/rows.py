@@ -48,6 +48,15 @@ class Rows(ABC):
     ) -> Summary:
         """Merge `function(block, *arguments)` over the blocks, in order. All of it must pickle."""
 
+    def recall(
+        self,
+        function: Callable[..., Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *arguments: Any,
+    ) -> Summary:
+        """The same, for a summary that may have been made during an earlier pass."""
+        return self.reduce(function, merge, *arguments)
+
     def view(self, function: Callable[..., Block], *arguments: Any) -> "Rows":
         """The rows whose blocks are `function(block, *arguments)`, worked out in each pass."""
         return _ViewedRows(self, function, arguments)
@@ -159,11 +168,12 @@ def _pick(block: Block, stride: int) -> list[Block]:
     """One row at random from each run of `stride`. A regular pick would alias periodic data."""
     if stride == 1:
         return [block]
-    return [block.take(_picked(block.start, len(block.y), stride))]
+    return [block.take(sampled_rows(block.start, len(block.y), stride))]
 
 
 @functools.lru_cache(256)
-def _picked(start: int, size: int, stride: int) -> Ints:
+def sampled_rows(start: int, size: int, stride: int) -> Ints:
+    """The indexes, in a block of `size` rows after `start` others, of those that a sample takes."""
     runs = np.arange(start // stride, (start + size) // stride + 1)
     chosen = runs * stride + scramble(runs) % stride - start
     return chosen[(chosen >= 0) & (chosen < size)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from fitd.data.observations import for_each_sent_row
 from fitd.data.rows import Block
+from fitd.inference.checks.hypotheses import Tests
 from fitd.inference.covariance import Covariance
 from fitd.inference.diagnostics import Diagnostics, diagnose
 from fitd.inference.notice import Notice
@@ -34,6 +35,7 @@ class Fit(Record, frozen=True):
     covariance: Covariance
     parameters: dict[str, Parameter]
     statistics: Statistics
+    tests: Tests
     warnings: list[Notice]
     #: At the points that the spec asks for, if it does.
     predictions: Predictions | None = None

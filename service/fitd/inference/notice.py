@@ -10,9 +10,9 @@ class Notice(TypedDict):
     """A reason to doubt the fit."""
 
     code: str
-    """`rank_deficient`, `poorly_determined`, `ambiguous`,
-    `no_degrees_of_freedom`, `constant_response`, `intervals_approximate`,
-    `coefficients_imprecise`, `unused_column`, `not_converged`, `at_bound`, `rows_dropped` or
-    `extrapolation`."""
+    """`rank_deficient`, `poorly_determined`, `ambiguous`, `no_degrees_of_freedom`,
+    `constant_response`, `intervals_approximate`, `coefficients_imprecise`, `unused_column`,
+    `not_converged`, `at_bound`, `rows_dropped`, `extrapolation`, `lack_of_fit`,
+    `correlated_residuals`, `unequal_variance`, `outliers` or `no_effect`."""
     message: str
     """The parameter or column concerned, and the remedy."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fitd.inference.ambiguity import with_alternatives
+from fitd.inference.checks import check_all
 from fitd.inference.covariance import estimator_for
 from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
@@ -39,10 +40,13 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
             covariance,
             table.parameters,
             statistics_of(estimate),
-            warnings_for(estimate, covariance) + table.warnings,
+            tests,
+            warnings_for(estimate, covariance, finding) + table.warnings,
             derived=table.derived,
         )
-        for estimate, covariance, table in zip(estimates, covariances, tables, strict=True)
+        for estimate, covariance, table, (tests, finding) in zip(
+            estimates, covariances, tables, check_all(estimates), strict=True
+        )
     ]
     fits = [with_alternatives(fit) for fit in fits]
     return [_with_predictions(fit, limits) for fit in fits] if spec.predict else fits

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fitd.estimation import methods
+from fitd.inference.checks.findings import Finding
 from fitd.inference.covariance import Covariance
 from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice
@@ -138,9 +139,15 @@ RULES: dict[str, Rule] = {
 }
 
 
-def warnings_for(estimate: Estimate, covariance: Covariance) -> list[Notice]:
-    return [
+def warnings_for(
+    estimate: Estimate, covariance: Covariance, finding: Finding | None
+) -> list[Notice]:
+    """Those of the rules, and then what the checks of the residuals found."""
+    warnings: list[Notice] = [
         {"code": code, "message": message}
         for code, rule in RULES.items()
         if (message := rule(estimate, covariance))
     ]
+    if finding is not None:
+        warnings.append({"code": finding.code, "message": finding.message(estimate.problem)})
+    return warnings

@@ -4,6 +4,7 @@ from typing import Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from fitd.inference.checks.hypotheses import Tests
 from fitd.inference.diagnostics import Diagnostics
 from fitd.inference.fit import Fit
 from fitd.inference.notice import Notice
@@ -46,6 +47,8 @@ class FitReply(TypedDict):
     """The formulas of the parameters that were asked for, and any that the model comes with."""
     statistics: Statistics
     """How well the model fits."""
+    tests: Tests
+    """Of the model against the noise, the replicates and a constant."""
     warnings: list[Notice]
     """Reasons to doubt the fit. An ordinary one has none."""
     columns: NotRequired[ColumnsUsed]
@@ -86,6 +89,7 @@ def fit_reply(fit: Fit) -> FitReply:
         "equation": model.equation(solution.params, estimate.values),
         "parameters": fit.parameters,
         "statistics": fit.statistics,
+        "tests": fit.tests,
         "warnings": fit.warnings,
     }
     if fit.alternatives:

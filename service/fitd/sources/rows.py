@@ -4,10 +4,11 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fitd.data import excerpt
 from fitd.data.dataset import Dataset
 from fitd.data.intake import Intake, usable_rows
 from fitd.data.observations import Observations, no_rows, y_scale_for
@@ -77,14 +78,14 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
             tasks.append(_Task(share, start, part.is_plain))
             start += part.survey.size
     stream = _without_search_for_codes(stream)
-    rows = _SourceRows(stream, tasks, found.size, weights.root, workers)
+    rows = _SourceRows(stream, tasks, found, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
     seen = Observations(names, rows, found, y_scale_for(found), weights, dropped)
     choice = stream.reading.choice
     if "x_sigma" not in {*choice.roles, *choice.for_all_rows}:
         return seen
     stream = stream._replace(with_x_sigma=True)
-    return seen._replace(with_x_sigma=_SourceRows(stream, tasks, found.size, weights.root, workers))
+    return seen._replace(with_x_sigma=_SourceRows(stream, tasks, found, weights.root, workers))
 
 
 def _without_search_for_codes(stream: Stream) -> Stream:
@@ -125,9 +126,17 @@ def _merge_found(a: _Found, b: _Found) -> _Found:
 
 class _SourceRows(Rows):
     def __init__(
-        self, stream: Stream, tasks: list[_Task], count: int, weight_root: float, workers: Workers
+        self,
+        stream: Stream,
+        tasks: list[_Task],
+        found: Survey,
+        weight_root: float,
+        workers: Workers,
     ) -> None:
+        count = found.size
         self.count, self._tasks, self._workers = count, tasks, workers
+        self._plan = excerpt.plan_for(found)
+        self._excerpt: excerpt.Parts | None = None
         self._blocks = functools.partial(_blocks, stream, weight_root)
         self._samples: dict[int, Block] = {}
         # Some passes gather the rows near a quantile. This is twice what that takes without ties.
@@ -139,6 +148,32 @@ class _SourceRows(Rows):
         merge: Callable[[Summary, Summary], Summary],
         *arguments: Any,
     ) -> Summary:
+        if self._excerpt is not None:
+            return self._pass(function, merge, arguments)
+        # The checks' excerpt is gathered during the fit's first pass, which saves one.
+        summary, self._excerpt = self._pass(
+            functools.partial(_with_excerpt, self._plan, function),
+            functools.partial(_merge_with_excerpts, merge),
+            arguments,
+        )
+        return summary
+
+    def recall(
+        self,
+        function: Callable[..., Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *arguments: Any,
+    ) -> Summary:
+        if self._excerpt is not None and (function, *arguments) == (excerpt.gather, self._plan):
+            return cast(Summary, self._excerpt)
+        return self.reduce(function, merge, *arguments)
+
+    def _pass(
+        self,
+        function: Callable[..., Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        arguments: tuple[Any, ...],
+    ) -> Summary:
         fold = functools.partial(_fold, merge, self._most_bytes)
         work = functools.partial(_reduce_task, self._blocks, fold, function, arguments)
         return fold(self._workers.map(work, self._tasks))
@@ -148,6 +183,21 @@ class _SourceRows(Rows):
         if size not in self._samples:
             self._samples[size] = super().sample(size)
         return self._samples[size]
+
+
+def _with_excerpt(
+    plan: excerpt.Plan, function: Callable[..., Summary], block: Block, *arguments: Any
+) -> tuple[Summary, excerpt.Parts]:
+    parts = excerpt.gather(block, plan)
+    return function(block, *arguments), parts
+
+
+def _merge_with_excerpts(
+    merge: Callable[[Summary, Summary], Summary],
+    a: tuple[Summary, excerpt.Parts],
+    b: tuple[Summary, excerpt.Parts],
+) -> tuple[Summary, excerpt.Parts]:
+    return merge(a[0], b[0]), excerpt.merge_parts(a[1], b[1])
 
 
 def _blocks(stream: Stream, weight_root: float, task: _Task, clock: Clock) -> Iterator[Block]:

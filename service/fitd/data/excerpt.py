@@ -1,0 +1,69 @@
+"""The few rows of large data that the checks of a fit look at. They need no fit, so a source
+gathers them during a pass that it makes anyway."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.data.rows import Block, Rows, join, sampled_rows
+from fitd.data.survey import Survey
+from fitd.runtime.arrays import Ints
+
+#: A correlation is known to ±0.03 from this many rows, and a ratio of scatters to ±6%. Data of
+#: fewer than twice as many are looked at whole.
+EXCERPT_ROWS = 1_024
+
+
+class Plan(NamedTuple):
+    #: The sample takes one row in this many.
+    stride: int
+    #: The ends of the window, if there is one column.
+    window: tuple[float, float] | None
+
+
+class Excerpt(NamedTuple):
+    #: Rows from all over the data, and their indexes.
+    sample: Block
+    indexes: Ints
+    #: The rows in a narrow range of x, which are true neighbours in whatever order they came.
+    window: Block
+
+
+#: The parts of the sample and of the window.
+Parts = tuple[list[Block], list[Block]]
+
+
+def is_large(rows: int) -> bool:
+    return rows >= 2 * EXCERPT_ROWS
+
+
+def plan_for(survey: Survey) -> Plan:
+    """The window lies around the mean, and would hold `EXCERPT_ROWS` of evenly spread x."""
+    stride = max(1, survey.size // EXCERPT_ROWS)
+    if len(survey.mean) > 1:
+        return Plan(stride, None)
+    reach = (survey.high[0] / 2 - survey.low[0] / 2) / stride
+    return Plan(stride, (survey.mean[0] - reach, survey.mean[0] + reach))
+
+
+def gather(block: Block, plan: Plan) -> Parts:
+    sample = block.take(sampled_rows(block.start, len(block.y), plan.stride))
+    if plan.window is None:
+        return [sample], []
+    x = block.x[:, 0]
+    inside = np.flatnonzero((x >= plan.window[0]) & (x <= plan.window[1]))
+    return [sample], [block.take(inside[:EXCERPT_ROWS])] if len(inside) else []
+
+
+def merge_parts(a: Parts, b: Parts) -> Parts:
+    is_full = sum(len(part.y) for part in a[1]) >= EXCERPT_ROWS
+    return a[0] + b[0], a[1] if is_full else a[1] + b[1]
+
+
+def excerpt_of(rows: Rows, survey: Survey) -> Excerpt:
+    plan = plan_for(survey)
+    samples, windows = rows.recall(gather, merge_parts, plan)
+    sample = join(samples)
+    window = join(windows or [sample.take(np.empty(0, np.int64))])
+    window = window.take(np.arange(min(len(window.y), EXCERPT_ROWS)))
+    return Excerpt(sample, sampled_rows(0, rows.count, plan.stride), window)

@@ -1,0 +1,57 @@
+"""Whether a curve does better than it would on noise alone, allowing for its search."""
+
+import numpy as np
+from scipy import special
+
+from fitd.formula.structure import is_periodic
+from fitd.inference.checks.constants import can_be_constant
+from fitd.inference.checks.hypotheses import f_ratio
+from fitd.inference.checks.measures import Residuals
+from fitd.models.curves.model import CurveModel
+from fitd.problem.estimate import Estimate
+
+#: A curve must beat noise at this level.
+_LEVEL = 0.01
+#: A curve that explains this share has an effect, though a handful of rows cannot prove it.
+_EVIDENT = 0.9
+#: A curve that only rises or falls does about as well on noise as the best of this many trials. A
+#: peak or a wave can be tried at each row.
+_MONOTONE_TRIALS = 2
+#: A curve turns if it comes back by this share of its range.
+_TURN = 1e-3
+
+
+def chance_on_noise(estimate: Estimate, residuals: Residuals, index: int) -> float | None:
+    """Bonferroni's bound on the chance that noise gives as good a curve, if that is not small.
+    The fit is the one at `index` of the residuals."""
+    problem, sums = estimate.problem, estimate.sums
+    model, data, squares = problem.model, problem.data, sums.weighted_squares
+    if squares < (1 - _EVIDENT) * sums.variation:
+        return None
+    if not isinstance(model, CurveModel) or not model.formula.nonlinear:
+        return None
+    rows, added, before = data.rows.count, estimate.flexibility - 1, sums.variation
+    if not can_be_constant(problem):  # Then it has no effect where it is zero.
+        added += 1
+        before += data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
+    spare = rows - estimate.flexibility
+    if added < 1 or spare < 1 or squares < (1 - _EVIDENT) * before:
+        return None
+    if data.weights.are_absolute:
+        variance = max(squares / spare, data.unit**-2)
+        p_value = special.chdtrc(added, max(before - squares, 0.0) / variance)
+    else:
+        p_value = special.fdtrc(added, spare, f_ratio(before, squares, added, spare))
+    if p_value * rows <= _LEVEL:
+        return None
+    is_searched = is_periodic(model.formula) or _turns(residuals.of_fit(index))
+    chance = float(p_value) * (rows if is_searched else _MONOTONE_TRIALS)
+    return min(chance, 1.0) if chance > _LEVEL else None
+
+
+def _turns(residuals: Residuals) -> bool:
+    """Whether a curve of one column both rises and falls."""
+    if residuals.x.shape[2] > 1:
+        return False
+    curve = residuals.fitted[0, residuals.x[0, :, 0].argsort()]
+    return bool(np.abs(np.diff(curve)).sum() > (1 + _TURN) * abs(curve[-1] - curve[0]))

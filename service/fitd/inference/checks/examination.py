@@ -1,0 +1,134 @@
+"""Which checks a fit gets, and how they are run on fits whose rows are all at hand."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.excerpt import excerpt_of
+from fitd.data.rows import Block
+from fitd.inference.checks.effect import chance_on_noise
+from fitd.inference.checks.findings import Finding
+from fitd.inference.checks.hypotheses import Scatter
+from fitd.inference.checks.linearisation import is_plain, is_wide, residuals_of
+from fitd.inference.checks.measures import measure
+from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
+from fitd.objectives.m_estimators import NORMAL_MEDIAN
+from fitd.objectives.piecewise import PiecewiseLinear
+from fitd.problem.estimate import Estimate
+from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import EPSILON
+from fitd.solvers.solution import Stop
+
+#: What the tests need of a fit, and what is wrong with it.
+Examined = tuple[Scatter, Finding | None]
+
+#: Residuals are those of exact data if they are this share of y's deviation, which is about the
+#: rounding of single precision, or the second share of y's size.
+_EXACT, _ROUNDING = 1e-7, 64 * EPSILON
+#: A loss that resists outliers has dealt with rows beyond this many robust deviations.
+_RESISTED = 3.5
+
+
+def is_stackable(estimate: Estimate) -> bool:
+    """Whether it can be measured together with others of its shape."""
+    spec, rows = estimate.problem.spec, estimate.problem.data.rows.count
+    is_whole = not (spec.loss.resists_outliers or spec.is_penalised or is_wide(estimate, rows))
+    return is_whole and is_plain(estimate)
+
+
+def examine(estimates: Sequence[Estimate]) -> list[Examined]:
+    """For one small fit, or for several of one shape that are `is_stackable`."""
+    first = estimates[0]
+    blocks = [_all_rows(estimate) for estimate in estimates]
+    if not is_stackable(first):
+        return [_examine_alone(first, blocks[0])]
+    allowed, residuals = allowances(first.problem.spec), residuals_of(estimates, blocks, True)
+    measures, deleted = measure(residuals)
+    examined = []
+    for index, (estimate, found) in enumerate(zip(estimates, measures, strict=True)):
+        scatter, finding = scatter_of(estimate, found.levels, found.pure_error), None
+        if is_judged(estimate):
+            chance = chance_on_noise(estimate, residuals, index)
+            known = known_variance(estimate)
+            evidence = Evidence(residuals, index, found, deleted, scatter, known, chance)
+            finding = judge(evidence, allowed, blocks[index].y, estimate.problem.data.y_scale)
+        examined.append((scatter, finding))
+    return examined
+
+
+def _examine_alone(estimate: Estimate, block: Block) -> Examined:
+    allowed = allowances(estimate.problem.spec)
+    evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
+    if finding and is_wide(estimate, len(block.y)):
+        finding = look_at(estimate, block, allowed, True)[1]
+    return scatter_of(estimate, evidence.scatter.levels, evidence.scatter.pure_error), finding
+
+
+def look_at(
+    estimate: Estimate,
+    block: Block,
+    allowed: Allowances,
+    with_jacobian: bool,
+    scatter: Scatter | None = None,
+) -> tuple[Evidence, Finding | None]:
+    """Measure and judge one fit on some rows. `scatter` is that of all its rows, if it has more."""
+    spec = estimate.problem.spec
+    residuals = residuals_of([estimate], [block], with_jacobian and not spec.is_penalised)
+    if spec.loss.resists_outliers:
+        weighted = residuals.columns[0, -1]
+        sizes = np.abs(weighted - np.median(weighted))
+        # The fit can pass through as many rows as it has parameters.
+        spent = estimate.flexibility * len(sizes) / estimate.problem.data.rows.count
+        scale = np.median(np.sort(sizes)[min(int(spent), len(sizes) - 1) :]) / NORMAL_MEDIAN
+        kept = np.flatnonzero(~(sizes > _RESISTED * scale))
+        residuals, block, scatter = residuals.of_rows(kept), block.take(kept), None
+    evidence = evidence_of(residuals, known_variance(estimate))
+    if not is_judged(estimate) or _is_exact(estimate, evidence):
+        return evidence, None
+    chance = None if spec.loss.resists_outliers else chance_on_noise(estimate, residuals, 0)
+    evidence = evidence._replace(scatter=scatter or evidence.scatter, chance_on_noise=chance)
+    return evidence, judge(evidence, allowed, block.y, estimate.problem.data.y_scale)
+
+
+def allowances(spec: FitSpec) -> Allowances:
+    # A quantile's sandwich holds under unequal scatter, as hc3 does.
+    is_sandwich = spec.standard_errors == "hc3" or isinstance(spec.loss, PiecewiseLinear)
+    return Allowances(spec.loss.resists_outliers, is_sandwich, spec.standard_errors == "ar1")
+
+
+def is_judged(estimate: Estimate) -> bool:
+    """Whether its residuals say anything of the model and the noise."""
+    spec, data, sums = estimate.problem.spec, estimate.problem.data, estimate.sums
+    if isinstance(spec.loss, PiecewiseLinear) and not spec.loss.resists_outliers:
+        return False  # The residuals of a minimax fit swing by design.
+    stop = estimate.solution.stop
+    is_limited = stop == Stop.TIME_LIMIT or spec.method.name or spec.method.max_iterations
+    if (stop > Stop.CONVERGED and is_limited) or data.y_is_constant:
+        return False  # It has its warning, and that is the cause.
+    rounding = _EXACT**2 * sums.variation + _ROUNDING**2 * data.survey.weight
+    return sums.weighted_squares > rounding
+
+
+def known_variance(estimate: Estimate) -> float | None:
+    """Of a row of weight 1, in the residuals' units."""
+    data = estimate.problem.data
+    return 1 / data.unit / data.unit if data.weights.are_absolute else None
+
+
+def scatter_of(estimate: Estimate, levels: float, pure_error: float) -> Scatter:
+    rows, squares = estimate.problem.data.rows.count, estimate.sums.weighted_squares
+    return Scatter(rows, squares, float(estimate.degrees_of_freedom), levels, pure_error)
+
+
+def _is_exact(estimate: Estimate, evidence: Evidence) -> bool:
+    """Whether the rows that a loss has not set aside are exact."""
+    if not estimate.problem.spec.loss.resists_outliers:
+        return False
+    own = evidence.residuals
+    rounding = _EXACT**2 * own.fitted.var() + _ROUNDING**2 * (own.fitted**2).max()
+    return not evidence.measures.variance > rounding * own.weights.mean()
+
+
+def _all_rows(estimate: Estimate) -> Block:
+    data = estimate.problem.data
+    return data.whole or excerpt_of(data.rows, data.survey).sample

@@ -1,0 +1,191 @@
+"""What the checks can find, each with its warning's code and its words."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.definition import Problem
+from fitd.runtime.arrays import Ints
+from fitd.runtime.errors import quoted
+from fitd.runtime.record import Record
+from fitd.runtime.wording import option
+
+#: A message names at most this many rows.
+_MOST_NAMED = 10
+
+
+class Finding(Record, frozen=True):
+    code: ClassVar[str]
+
+    def message(self, problem: Problem) -> str:
+        """What was seen, with its figure, and what to do."""
+        raise NotImplementedError
+
+
+class Outliers(Finding, frozen=True):
+    code = "outliers"
+
+    #: Among the rows that count, the furthest first.
+    rows: Ints
+    #: How far out the furthest is, in standard deviations of the other rows.
+    size: float
+    #: Whether there are others besides.
+    are_some: bool = False
+
+    def message(self, problem: Problem) -> str:
+        is_one = len(self.rows) == 1
+        lie, them, pull = ("lies", "it", "pulls") if is_one else ("lie up to", "them", "pull")
+        remedy = f"Check {them}, and correct or remove {them}"
+        if problem.spec.standard_errors == "classical":
+            remedy += f", or set {option('loss', 'bisquare')}"
+        return (
+            f"{self._names(problem.data)} {lie} {_figure(self.size)} standard deviations from the "
+            f"other rows' curve, and {pull} the fit. {remedy}."
+        )
+
+    def _names(self, data: Observations) -> str:
+        named = np.sort(self.rows[:_MOST_NAMED])
+        rows = (named if data.kept is None else data.kept[named]).tolist()
+        others = len(self.rows) - len(rows)
+        more = " and others" if self.are_some else f" and {others} more" if others else ""
+        if data.sent is not None and data.sent.place is not None:
+            return _in_file([data.sent.place("y", row, 0) for row in rows]) + more
+        among = "" if data.sent is not None else " among those used"
+        numbers = ", ".join(map(str, rows))
+        return f"Row{'s' * (len(rows) > 1)} {numbers}{more} (counting from 0{among})"
+
+
+class NoEffect(Finding, frozen=True):
+    code = "no_effect"
+
+    chance: float
+
+    def message(self, problem: Problem) -> str:
+        return (
+            f"Noise alone could give as good a curve (p = {self.chance:.2g}, allowing for the "
+            "search), so its parameters may mean nothing. Report no effect, or measure more rows "
+            "or a wider range."
+        )
+
+
+class ExcessOverSigma(Finding, frozen=True):
+    code = "lack_of_fit"
+
+    chi_square: float
+    degrees_of_freedom: float
+    has_shape: bool
+
+    def message(self, problem: Problem) -> str:
+        times = _figure((self.chi_square / self.degrees_of_freedom) ** 0.5)
+        remedy = "If sigma is only relative, send 1/sigma² as weights; otherwise change the model."
+        if self.has_shape:
+            remedy = f"They also follow a pattern that the model lacks. {_other_model(problem)}."
+        return (
+            f"The residuals are {times} times as large as sigma allows (χ² = "
+            f"{_figure(self.chi_square, 4)} on {self.degrees_of_freedom:.6g} degrees of freedom), "
+            f"so the intervals are too narrow. {remedy}"
+        )
+
+
+class ExcessOverReplicates(Finding, frozen=True):
+    code = "lack_of_fit"
+
+    ratio: float
+    p_value: float
+
+    def message(self, problem: Problem) -> str:
+        return (
+            f"The curve misses the replicates' means by more than their scatter explains: the "
+            f"residuals are {_figure(self.ratio)} times that scatter ({_chance(self.p_value)}). "
+            f"{_other_model(problem)}, or, if the replicates at each x share an error, fit their "
+            "means."
+        )
+
+
+class Bend(Finding, frozen=True):
+    code = "correlated_residuals"
+
+    share: float
+    axis: int
+
+    def message(self, problem: Problem) -> str:
+        return (
+            f"The residuals bend along {_axis(problem, self.axis)}: a smooth curve explains "
+            f"{self.share:.0%} of their squares, so the model lacks a shape. "
+            f"{_other_model(problem)}."
+        )
+
+
+class Correlation(Finding, frozen=True):
+    code = "correlated_residuals"
+
+    correlation: float
+
+    def message(self, problem: Problem) -> str:
+        remedy = "Plot the residuals. If they show a shape, change the model"
+        if _takes_sandwich(problem):
+            remedy += f"; if the noise drifts, set {option('standard_errors', 'ar1')}"
+        else:
+            remedy += "; if the noise drifts, fit the means of runs of rows"
+        return (
+            f"Neighbours along {_axis(problem, 0)} miss alike (correlation "
+            f"{self.correlation:.2f}), so the fit is less certain than it seems. {remedy}."
+        )
+
+
+class Spread(Finding, frozen=True):
+    code = "unequal_variance"
+
+    #: The scatter in the axis's last third, over that in its first.
+    ratio: float
+    axis: int
+
+    def message(self, problem: Problem) -> str:
+        noisy, quiet = ("highest", "lowest") if self.ratio > 1 else ("lowest", "highest")
+        weights = problem.data.weights
+        remedy = f"Correct the {weights.kind}" if weights.are_given else "Send weights or sigma"
+        if _takes_sandwich(problem) and problem.spec.standard_errors == "classical":
+            remedy += f", or set {option('standard_errors', 'hc3')}"
+        times = _figure(max(self.ratio, 1 / self.ratio) if self.ratio else np.inf)
+        return (
+            f"The {'weighted ' * weights.are_given}scatter is {times} times as large in the "
+            f"{noisy} third of {_axis(problem, self.axis)} as in the {quiet}, so the intervals may "
+            f"be wrong. {remedy}."
+        )
+
+
+def _takes_sandwich(problem: Problem) -> bool:
+    """Whether it can have `hc3` or `ar1` errors."""
+    return isinstance(problem.spec.loss, SquaredError) and not problem.spec.is_penalised
+
+
+def _other_model(problem: Problem) -> str:
+    if problem.spec.is_penalised:
+        return "Weaken the penalty or choose another model"
+    if problem.model.is_linear:
+        return "Choose a curve or a polynomial of higher degree"
+    return "Choose another curve"
+
+
+def _axis(problem: Problem, axis: int) -> str:
+    return "the fitted values" if axis < 0 else quoted(problem.data.names[axis])
+
+
+def _in_file(places: list[str]) -> str:
+    """Places such as 'Row 7, column "y"', with the column left out where they share it."""
+    rows, _, columns = zip(*(place.partition(", column ") for place in places), strict=True)
+    if len(set(columns)) > 1:
+        return "; ".join(places)
+    numbers = ", ".join(row.removeprefix("Row ") for row in rows)
+    return f"Row{'s' * (len(rows) > 1)} {numbers} of {columns[0]}"
+
+
+def _figure(value: float, digits: int = 2) -> str:
+    """Rounded, but not to a power of ten unless it is huge."""
+    return f"{value:,.0f}" if 10**digits <= value + 0.5 < 1e7 else f"{value:.{digits}g}"
+
+
+def _chance(p_value: float) -> str:
+    return f"p = {p_value:.1g}" if p_value else "p < 1e-300"

@@ -1,0 +1,113 @@
+"""The reply's `tests`: χ², and the F tests for lack of fit and against a constant."""
+
+import math
+from collections.abc import Sequence
+from typing import NotRequired
+
+from scipy import special
+from typing_extensions import TypedDict
+
+from fitd.inference.checks.constants import can_be_constant
+from fitd.inference.student import NO_FREEDOM
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import EPSILON
+from fitd.runtime.record import Record
+from fitd.runtime.shapes import described
+
+#: A pure error below this, for each unit of weight, is the rounding of residuals.
+_EQUAL_REPLICATES = EPSILON**2
+
+
+@described
+class HypothesisTest(TypedDict):
+    """A test of the model against the data."""
+
+    statistic: float | None
+    """χ² or F. It is null where it is infinite."""
+    degrees_of_freedom: list[float]
+    """One number for χ², and two for F."""
+    p_value: float | None
+    """The chance of a larger statistic."""
+
+
+@described
+class Tests(TypedDict):
+    """The tests that apply to this fit."""
+
+    chi_square: NotRequired[HypothesisTest]
+    """Under `sigma`: whether the residuals exceed it. A small p-value is bad."""
+    lack_of_fit: NotRequired[HypothesisTest]
+    """Where x repeats: the model against each x's own mean. A small p-value is bad."""
+    against_constant: NotRequired[HypothesisTest]
+    """The model against the mean of y. A small p-value is good."""
+
+
+class Scatter(Record, frozen=True, gc=False):
+    """The squares that a fit leaves on some rows, and how many of them lie among replicates."""
+
+    rows: int
+    #: Σ w r², and its degrees of freedom.
+    squares: float
+    spare: float
+    #: The number of distinct x, or 0 if that is not known; and Σ w (y − ȳ)² at each.
+    levels: float
+    pure_error: float
+
+    def lack_of_fit(self, least_variance: float = 0.0) -> tuple[float, float, float] | None:
+        """F and its degrees of freedom, if replicates exist and the model cannot meet every mean.
+        Their variance is taken to be at least `least_variance`."""
+        within = self.rows - self.levels
+        between = self.spare - within
+        pure_error = max(self.pure_error, least_variance * within)
+        if not (within > 0 and between > NO_FREEDOM and pure_error > _EQUAL_REPLICATES * within):
+            return None
+        return (
+            max(self.squares - pure_error, 0.0) / between / (pure_error / within),
+            between,
+            within,
+        )
+
+
+def tests_of(estimates: Sequence[Estimate], scatters: Sequence[Scatter]) -> list[Tests]:
+    """For fits that share a spec. All their F tests take one call."""
+    first = estimates[0].problem
+    has_f_tests = isinstance(first.spec.loss, SquaredError) and not first.spec.is_penalised
+    has_constant = has_f_tests and can_be_constant(first)
+    tables: list[Tests] = []
+    f_tests: list[HypothesisTest] = []
+    chi_square_tests: list[HypothesisTest] = []
+
+    def pending(kind: list[HypothesisTest], statistic: float, *degrees: float) -> HypothesisTest:
+        kind.append({"statistic": statistic, "degrees_of_freedom": [*degrees], "p_value": None})
+        return kind[-1]
+
+    for estimate, scatter in zip(estimates, scatters, strict=True):
+        data, squares, spare = estimate.problem.data, scatter.squares, scatter.spare
+        tests: Tests = {}
+        tables.append(tests)
+        if not spare > NO_FREEDOM:
+            continue
+        if data.weights.are_absolute:
+            tests["chi_square"] = pending(chi_square_tests, squares * data.unit * data.unit, spare)
+            continue
+        if has_f_tests and (found := scatter.lack_of_fit()):
+            tests["lack_of_fit"] = pending(f_tests, *found)
+        added = scatter.rows - 1 - spare
+        if has_constant and added > 0 and not data.y_is_constant:
+            f = f_ratio(estimate.sums.variation, squares, added, spare)
+            tests["against_constant"] = pending(f_tests, f, added, spare)
+
+    for kind, upper_tail in ((f_tests, special.fdtrc), (chi_square_tests, special.chdtrc)):
+        if kind:
+            rows = [(*test["degrees_of_freedom"], test["statistic"]) for test in kind]
+            for test, p_value in zip(
+                kind, upper_tail(*zip(*rows, strict=True)).tolist(), strict=True
+            ):
+                test["p_value"] = p_value
+    return tables
+
+
+def f_ratio(before: float, after: float, added: float, spare: float) -> float:
+    """Of `added` parameters that lower the squares from `before` to `after`."""
+    return max(before - after, 0.0) / added / (after / spare) if after else math.inf

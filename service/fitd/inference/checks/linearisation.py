@@ -1,0 +1,92 @@
+"""From estimates and some of their rows to the `Residuals` that the checks look at."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.formula.program import PROGRAM, Program, evaluate
+from fitd.inference.checks.measures import Residuals
+from fitd.models.curves.model import CurveModel, as_curve
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import Floats
+from fitd.runtime.jit import kernel, read
+
+#: The checks cost rows · terms². With more than this, and more terms than this, they are first
+#: made without the Jacobian, which then changes little but the leverages.
+_CHEAP_WORK, _FEW_TERMS = 100_000, 8
+
+
+def is_wide(estimate: Estimate, rows: int) -> bool:
+    """Whether projecting the Jacobian out of this many rows would cost as much as a fit."""
+    terms = len(estimate.values)
+    return terms > _FEW_TERMS and rows * terms * terms > _CHEAP_WORK
+
+
+def residuals_of(
+    estimates: Sequence[Estimate], blocks: Sequence[Block], with_jacobian: bool
+) -> Residuals:
+    """For blocks of one shape. If there are several, the fits must all be `is_plain`.
+
+    Without the Jacobian, the terms are a constant and the fitted values. That also suits a
+    penalty, whose shrinkage they take up.
+    """
+    first = estimates[0]
+    x = np.array([block.x for block in blocks])
+    y = np.array([block.y for block in blocks])
+    weights = np.array([block.weights for block in blocks])
+    if isinstance(first.problem.model, CurveModel) and with_jacobian:
+        models = [as_curve(estimate.problem.model) for estimate in estimates]
+        params = np.array([estimate.params for estimate in estimates])
+        units = np.array([(model.x_origin, model.y_scale) for model in models])
+        program = first.problem.model.formula.program
+        fitted, columns = _linearise_curves(program, x, y, weights, params, units)
+    else:
+        parts = [_linearise(*own, with_jacobian) for own in zip(estimates, blocks, strict=True)]
+        fitted, columns = np.array([own[0] for own in parts]), np.array([own[1] for own in parts])
+    if not with_jacobian:
+        spent = first.information.effective_parameters * y.shape[1] / first.problem.data.rows.count
+        return Residuals(x, fitted, weights, columns, spent)
+    if not is_plain(first):
+        free = first.information.unit_root.T @ columns[0, :-1]
+        columns = np.vstack([free, columns[0, -1]])[None]
+    return Residuals(x, fitted, weights, columns)
+
+
+def is_plain(estimate: Estimate) -> bool:
+    """Whether every column of its Jacobian is free and independent, in the formula's own units."""
+    model = estimate.problem.model
+    has_units = isinstance(model, CurveModel) and any(model.formula.exponents)
+    return estimate.information.rank == len(estimate.values) and not has_units
+
+
+def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, Floats]:
+    model, params = estimate.problem.model, estimate.params
+    residuals = model.residuals(block, params)
+    # y − residual would differ by its rounding between replicates, and lose the curve to a wild y.
+    fitted = -model.residuals(Block(block.x, np.zeros(len(residuals)), block.weights), params)
+    if with_jacobian:
+        return fitted, model.design(Block(block.x, residuals, block.weights), params)
+    return fitted, np.array([np.ones(len(fitted)), fitted, residuals]) * np.sqrt(block.weights)
+
+
+@kernel(PROGRAM, read(3), read(2), read(2), read(2), read(2))
+def _linearise_curves(
+    program: Program, x: Floats, y: Floats, weights: Floats, params: Floats, units: Floats
+) -> tuple[Floats, Floats]:
+    """`_linearise` for a stack of curves. `units` are (fits, [x_origin, y_scale])."""
+    (fits, rows, width), terms = x.shape, params.shape[1]
+    fitted, columns = np.empty((fits, rows)), np.empty((fits, terms + 1, rows))
+    shifted = np.empty((rows, width))
+    for fit in range(fits):
+        for i in range(rows):
+            for j in range(width):
+                shifted[i, j] = x[fit, i, j] - units[fit, 0]
+        outputs = evaluate(program, shifted, params[fit], True)
+        for i in range(rows):
+            fitted[fit, i] = outputs[terms, i] * units[fit, 1]
+            outputs[terms, i] = y[fit, i] - outputs[terms, i]
+            scale = np.sqrt(weights[fit, i]) * units[fit, 1]
+            for k in range(terms + 1):
+                columns[fit, k, i] = outputs[k, i] * scale
+    return fitted, columns

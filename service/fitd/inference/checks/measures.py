@@ -1,0 +1,232 @@
+"""What is measured of residuals, for many fits in one compiled call. `verdict.py` judges it."""
+
+import math
+
+import numpy as np
+
+from fitd.inference.checks import patterns
+from fitd.inference.checks.deletion import delete_in_turn
+from fitd.inference.checks.projection import EXACT_ROW, dot, extend, project_out
+from fitd.inference.checks.replicates import group
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.jit import FLOAT, INT, inner, kernel, read
+from fitd.runtime.record import Record
+
+#: The level of each test. Some seven tests then raise fewer than 1% of false alarms together.
+LEVEL = 0.001
+LOG_LEVEL = math.log(LEVEL)
+#: Columns beyond this many are not looked along, so that the checks' cost is bounded.
+MOST_COLUMNS = 8
+#: Beyond this, a correlation says only that the series is smooth.
+_HIGHEST_CORRELATION = 0.99
+
+
+class Residuals(Record, frozen=True):
+    """All that the checks see of some fits of one shape. The first axis of each array is the fit.
+
+    Any fit that is least squares under its last weights can be put in this form.
+    """
+
+    #: (fits, rows, columns).
+    x: Floats
+    #: (fits, rows), in the units of the residuals.
+    fitted: Floats
+    weights: Floats
+    #: √w · [Jacobian; residuals], as (fits, terms + 1, rows). The terms may be dependent.
+    columns: Floats
+    #: The degrees of freedom that the fit spent on these rows, if the terms are only some of them.
+    spent: float = 0.0
+
+    def of_fit(self, index: int) -> "Residuals":
+        own = slice(index, index + 1)
+        arrays = (self.x, self.fitted, self.weights, self.columns)
+        return Residuals(*(array[own] for array in arrays), self.spent)
+
+    def of_rows(self, rows: Ints) -> "Residuals":
+        arrays = (np.take(own, rows, axis=1) for own in (self.x, self.fitted, self.weights))
+        return Residuals(*arrays, np.take(self.columns, rows, axis=2), self.spent)
+
+
+class Measures(Record, frozen=True, gc=False):
+    """Of one fit, as the kernel lays them out. Each `log_p` is 0 unless its effect is large enough
+    to matter. An axis is a column's index, or −1 for the fitted values."""
+
+    #: Σ w r² over its degrees of freedom, and those.
+    variance: float
+    spare: float
+    #: The number of distinct x, and Σ w (y − ȳ)² among the rows that share one.
+    levels: float
+    pure_error: float
+    #: 3 over the kurtosis of the residuals: 1 for even normal noise, and less for uneven.
+    evenness: float
+    #: What `delete_in_turn` gives.
+    outliers: float
+    outlier_size: float
+    clean_variance: float
+    outlier_gap: float
+    outlier_shift: float
+    #: What `spread_evidence` gives.
+    spread_log_p: float
+    spread_ratio: float
+    spread_axis: float
+    #: For one column: the correlation of neighbours, and what `serial_evidence` gives.
+    serial_log_p: float
+    correlation: float
+    #: What `bend_evidence` gives, and its first part again where the noise may be correlated.
+    bend_log_p: float
+    bend_share: float
+    bend_axis: float
+    bend_log_p_if_correlated: float
+
+
+_FIGURES = len(Measures.__struct_fields__)
+
+
+def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[list[Measures], Ints]:
+    """Each fit's measures, and its rows (fits, rows), the first few of which are its outliers.
+
+    No row is an outlier that lies within noise of `least_variance`.
+    """
+    x = residuals.x
+    axes = np.concatenate((x.transpose(0, 2, 1)[:, :MOST_COLUMNS], residuals.fitted[:, None]), 1)
+    figures, deleted = _measure(
+        x,
+        np.ascontiguousarray(axes),
+        np.ascontiguousarray(axes.argsort()),
+        residuals.weights,
+        residuals.columns,
+        residuals.spent,
+        least_variance,
+    )
+    return [Measures(*own) for own in figures.tolist()], deleted
+
+
+@inner()
+def _serial(
+    order: Ints, ranks: Floats, roots: Floats, residuals: Floats, pooled: Floats
+) -> tuple[int, float]:
+    """The number of places, and 1 − d/2, as a share of the variance of all the rows."""
+    count = patterns.pool(order, ranks, roots, residuals, pooled)
+    series = pooled[:count]
+    shared = dot(series, series) - patterns.step_product(series, series) / 2
+    return count, shared / dot(residuals, residuals)
+
+
+@kernel(read(3), read(3), read(3, INT), read(2), read(3), FLOAT, FLOAT)
+def _measure(
+    x: Floats,
+    axes: Floats,
+    orders: Ints,
+    weights: Floats,
+    columns: Floats,
+    spent: float,
+    least_variance: float,
+) -> tuple[Floats, Ints]:
+    """`axes` are (fits, axes, rows): the first columns, and last the fitted values."""
+    fits, terms, rows = len(columns), columns.shape[1] - 1, columns.shape[2]
+    axis_count, is_series = axes.shape[1], x.shape[2] == 1
+    figures, deleted = np.zeros((fits, _FIGURES)), np.zeros((fits, rows), np.int64)
+    basis, copy = np.zeros((terms + 3, rows)), np.zeros((terms + 3, rows))
+    ranks, work, own = np.zeros((axis_count, rows)), np.zeros((3, rows)), np.zeros((5, rows))
+    residuals, rest, roots, sizes, pooled = own[0], own[1], own[2], own[3], own[4]
+    for fit in range(fits):
+        size = np.int64(0)
+        for k in range(terms):
+            for i in range(rows):
+                basis[size, i] = columns[fit, k, i]
+            size = extend(basis, size)
+        for i in range(rows):
+            residuals[i], roots[i] = columns[fit, terms, i], math.sqrt(weights[fit, i])
+            rest[i] = 1 - max(spent - size, 0.0) / rows
+        project_out(residuals, basis, size)
+        squares, spare = dot(residuals, residuals), rows - max(spent, size)
+        if not (spare >= 1 and 0 < squares < math.inf):
+            continue
+        for k in range(size):
+            for i in range(rows):
+                rest[i] -= basis[k, i] ** 2
+                copy[k, i] = basis[k, i]
+        fourth_powers = 0.0
+        for i in range(rows):
+            fourth_powers += residuals[i] ** 4
+            sizes[i] = abs(residuals[i]) / math.sqrt(max(rest[i], EXACT_ROW))
+            work[0, i], work[1, i] = residuals[i], rest[i]
+        outliers = delete_in_turn(
+            copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
+        )
+
+        levels, pure_error = 0, 0.0
+        for axis in range(axis_count):
+            levels = max(
+                levels, patterns.fill_ranks(axes[fit, axis], orders[fit, axis], ranks[axis])
+            )
+        if levels < rows:
+            for i in range(rows):
+                pooled[i] = columns[fit, terms, i] / roots[i]
+            firsts, _, _, pure_error = group(x[fit], pooled, weights[fit], 1.0, rows)
+            levels = len(firsts)
+
+        places, correlation = 0, 0.0
+        if is_series:
+            places, correlation = _serial(orders[fit, 0], ranks[0], roots, residuals, pooled)
+
+        # The sizes of correlated noise are correlated too, by about the square.
+        kept = (1 - correlation**2) / (1 + correlation**2)
+        spread = (0.0, 1.0, 0.0)
+        for axis in range(axis_count if spare >= 3 else 0):
+            log_p, ratio = patterns.spread_evidence(
+                orders[fit, axis], ranks[axis], sizes, rest, (spare - 1) * kept
+            )
+            if log_p < spread[0]:
+                spread = (log_p, ratio, float(axis))
+        # On one column, the two axes are mostly one. Several columns each get their chance.
+        log_chances = 0.0 if is_series else math.log(axis_count)
+        is_uneven = spread[0] + log_chances < LOG_LEVEL
+
+        serial_log_p = 0.0
+        if correlation > patterns.LEAST_CORRELATION:
+            for k in range(size):
+                patterns.pool(orders[fit, 0], ranks[0], roots, basis[k], copy[k])
+            serial_log_p = patterns.serial_evidence(pooled, copy, size, places, is_uneven)
+
+        bend = (0.0, 0.0, 0.0, 0.0)
+        for axis in range(1 if is_series else axis_count):
+            order = orders[fit, axis]
+            added = patterns.bend(axes[fit, axis], order, ranks[axis], roots, basis, size, work)
+            directions = basis[size : size + added]
+            log_p, share = patterns.bend_evidence(directions, residuals, spare, 1.0, is_uneven)
+            if log_p < bend[0]:
+                for i in range(rows):
+                    sizes[i] = residuals[i]
+                project_out(sizes, directions, added)
+                left = _serial(order, ranks[axis], roots, sizes, pooled)[1] if is_series else 0.0
+                # What a fit leaves understates the correlation, by about this (Kendall, 1954).
+                left = min(max(left + (size + added) * (1 + left) / rows, 0), _HIGHEST_CORRELATION)
+                inflation = (1 + left) / (1 - left)
+                wary = patterns.bend_evidence(directions, residuals, spare, inflation, is_uneven)
+                bend = (log_p, share, float(axis), wary[0])
+
+        found = (
+            squares / spare,
+            spare,
+            float(levels),
+            pure_error,
+            3 * squares**2 / (rows * fourth_powers),
+            float(outliers[0]),
+            outliers[1],
+            outliers[2],
+            outliers[3],
+            outliers[4],
+            spread[0] + log_chances,
+            spread[1],
+            spread[2] if spread[2] < axis_count - 1 else -1.0,
+            serial_log_p,
+            correlation,
+            bend[0] + log_chances,
+            bend[1],
+            bend[2] if bend[2] < axis_count - 1 else -1.0,
+            bend[3] + log_chances,
+        )
+        for k in range(_FIGURES):
+            figures[fit, k] = found[k]
+    return figures, deleted

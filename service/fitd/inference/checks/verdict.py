@@ -1,0 +1,192 @@
+"""From the measures of one fit's residuals to at most one finding: the cause of all the rest."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from fitd.inference.checks import findings
+from fitd.inference.checks.findings import Finding
+from fitd.inference.checks.hypotheses import Scatter
+from fitd.inference.checks.measures import LEVEL, LOG_LEVEL, Measures, Residuals, measure
+from fitd.inference.checks.rounding import rounding_steps
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.record import Record
+
+#: The residuals' variance must be this many times the noise's. Errors are then a fifth too small.
+_LEAST_EXCESS = 1.5
+#: Outliers matter if they swell the variance by this factor, or move the fit by this many errors.
+LEAST_SWELLING, LEAST_SHIFT = 1.25, 2.0
+#: Outliers stand apart if they are this many times further out than the next row; or the second
+#: figure, at the noisy end of unequal scatter. A missed peak or a long tail has no such gap.
+_GAP, _GAP_WHERE_NOISY = 2.5, 8.0
+#: Replicates bear out a missed shape that is already proven, if they show it at this level.
+_SUPPORT_LEVEL = 0.05
+_LOG_SUPPORT = math.log(_SUPPORT_LEVEL)
+#: Under `sigma`, residuals with less than this share of its variance leave the errors as they are.
+_NEGLIGIBLE_VARIANCE = 0.1
+#: Residuals whose variance is at most this share of a squared step may be all rounding. And
+#: readings that happen to agree are taken to have this share as their variance: that of the
+#: difference between two rounding errors.
+_ALL_ROUNDING, _ROUNDING_VARIANCE = 1 / 4, 1 / 6
+
+
+class Allowances(Record, frozen=True, gc=False):
+    """What a fit already allows for, so that it needs no warning of it."""
+
+    outliers: bool = False
+    unequal_variance: bool = False
+    correlated_noise: bool = False
+
+
+class Evidence(Record, frozen=True):
+    """What there is to judge of one fit."""
+
+    #: The fit is the one at `index` of these.
+    residuals: Residuals
+    index: int
+    measures: Measures
+    #: What `measure` gave of the rows that were deleted.
+    deleted: Ints
+    #: Of all the fit's rows, where the measures may be of some.
+    scatter: Scatter
+    #: The variance of a row of weight 1, if it is known.
+    known_variance: float | None
+    #: If noise alone may have given the curve: the chance of that.
+    chance_on_noise: float | None = None
+    #: The least variance that the readings' rounding leaves.
+    least_variance: float = 0.0
+
+    def outliers(self) -> Ints:
+        return self.deleted[self.index, : int(self.measures.outliers)]
+
+    def without_outliers(self) -> "Evidence":
+        own = self.residuals.of_fit(self.index)
+        kept = np.delete(np.arange(own.fitted.shape[1]), self.outliers())
+        return evidence_of(own.of_rows(kept), self.known_variance, self.least_variance)
+
+
+def evidence_of(residuals: Residuals, known_variance: float | None, least: float = 0.0) -> Evidence:
+    """Of a single fit, from these rows alone."""
+    (found,), deleted = measure(residuals, max(least, known_variance or 0.0))
+    rows, squares = residuals.fitted.shape[1], found.variance * found.spare
+    scatter = Scatter(rows, squares, found.spare, found.levels, found.pure_error)
+    return Evidence(residuals, 0, found, deleted, scatter, known_variance, None, least)
+
+
+def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) -> Finding | None:
+    """`y` are the readings of the measured rows, and times `y_scale` have the residuals' units.
+
+    Most fits show nothing, so only the others have their readings' rounding looked into.
+    """
+    finding = _cause(evidence, allowed)
+    if finding is None or isinstance(finding, findings.NoEffect | findings.ExcessOverSigma):
+        return finding
+    own = evidence.residuals.of_fit(evidence.index)
+    squared_steps = (rounding_steps(y) * y_scale) ** 2 * own.weights[0]
+    if evidence.measures.variance <= _ALL_ROUNDING * squared_steps.mean():
+        return _no_effect(evidence)
+    # A wild reading may have few digits, and says nothing of how the others were rounded.
+    least = _ROUNDING_VARIANCE * float(np.delete(squared_steps, evidence.outliers()).mean())
+    if evidence.measures.outliers or evidence.known_variance:
+        again = evidence_of(own, evidence.known_variance, least)
+        evidence = again._replace(
+            scatter=evidence.scatter, chance_on_noise=evidence.chance_on_noise
+        )
+    return _cause(evidence._replace(least_variance=least), allowed)
+
+
+def _cause(evidence: Evidence, allowed: Allowances) -> Finding | None:
+    """Each cause makes those after it appear, so the first that is found is the one."""
+    found = evidence.measures
+    if allowed.outliers or not found.outliers or not _outliers_matter(found):
+        return _no_effect(evidence) or _misfit(evidence, allowed) or _spread(found, allowed)
+    rest = evidence.without_outliers()
+    outliers = findings.Outliers(evidence.outliers(), found.outlier_size)
+    if found.outlier_gap > (_GAP_WHERE_NOISY if _lie_at_noisy_end(evidence, rest) else _GAP):
+        return outliers
+    if no_effect := _no_effect(evidence):
+        return no_effect
+    has_shape = _shape(found, Allowances()) is not None
+    if (has_shape or _excess(rest)) and (misfit := _misfit(evidence, allowed)):
+        return misfit
+    if found.spread_log_p < LOG_LEVEL or rest.measures.spread_log_p < LOG_LEVEL:
+        clearest = min(found, rest.measures, key=lambda own: own.spread_log_p)
+        return _spread(clearest, allowed)
+    return outliers
+
+
+def _outliers_matter(found: Measures) -> bool:
+    swells = found.variance > LEAST_SWELLING * found.clean_variance
+    return swells or found.outlier_shift > LEAST_SHIFT
+
+
+def _lie_at_noisy_end(evidence: Evidence, rest: Evidence) -> bool:
+    """Whether the other rows' scatter is unequal, and the outliers are all in its noisy half."""
+    found, own = rest.measures, evidence.residuals.of_fit(evidence.index)
+    if not found.spread_log_p < _LOG_SUPPORT:
+        return False
+    places = own.fitted[0] if found.spread_axis < 0 else own.x[0, :, int(found.spread_axis)]
+    are_high = places[evidence.outliers()] > np.median(places)
+    return bool((are_high == (found.spread_ratio > 1)).all())
+
+
+def _no_effect(evidence: Evidence) -> Finding | None:
+    chance = evidence.chance_on_noise
+    return None if chance is None else findings.NoEffect(chance)
+
+
+def _misfit(evidence: Evidence, allowed: Allowances) -> Finding | None:
+    """A lack of fit, or else correlated residuals."""
+    shape = _shape(evidence.measures, allowed)
+    if excess := _excess(evidence, shape is not None):
+        return excess
+    known = evidence.known_variance
+    is_negligible = known and evidence.measures.variance < _NEGLIGIBLE_VARIANCE * known
+    return None if is_negligible else shape
+
+
+def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
+    """Whether the residuals far exceed the known noise, or the scatter of replicates."""
+    scatter, known = evidence.scatter, evidence.known_variance
+    if not scatter.spare >= 1:
+        return None
+    variance = scatter.squares / scatter.spare
+    if known is not None:
+        if not variance > _LEAST_EXCESS * known:
+            return None
+        chi_square = scatter.squares / known if known else math.inf
+        p_value = special.chdtrc(scatter.spare, chi_square)
+        if p_value < (_SUPPORT_LEVEL if has_shape else LEVEL):
+            return findings.ExcessOverSigma(chi_square, scatter.spare, has_shape)
+        return None
+    if not (test := scatter.lack_of_fit(evidence.least_variance)):
+        return None
+    f, between, within = test
+    excess = (f * between + within) / scatter.spare
+    if not (has_shape or excess > _LEAST_EXCESS):
+        return None
+    p_value = float(special.fdtrc(between, within, f))
+    # Where a few x hold most of the scatter, the test has fewer degrees of freedom than it counts.
+    share = evidence.measures.evenness if evidence.measures.spread_log_p < _LOG_SUPPORT else 1.0
+    wary = special.fdtrc(max(between * share, 1), within * share, f) if share < 1 else p_value
+    if wary < (_SUPPORT_LEVEL if has_shape else LEVEL):
+        return findings.ExcessOverReplicates(math.sqrt(excess), p_value)
+    return None
+
+
+def _shape(found: Measures, allowed: Allowances) -> Finding | None:
+    is_bend = found.bend_log_p_if_correlated < LOG_LEVEL
+    if allowed.correlated_noise and not is_bend:
+        return None
+    if found.serial_log_p < LOG_LEVEL and not is_bend:
+        return findings.Correlation(found.correlation)
+    if found.bend_log_p < LOG_LEVEL:
+        return findings.Bend(found.bend_share, int(found.bend_axis))
+    return None
+
+
+def _spread(found: Measures, allowed: Allowances) -> Finding | None:
+    if allowed.unequal_variance or not found.spread_log_p < LOG_LEVEL:
+        return None
+    return findings.Spread(found.spread_ratio, int(found.spread_axis))
