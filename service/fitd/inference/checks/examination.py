@@ -1,5 +1,6 @@
 """Which checks a fit gets, and how they are run on fits whose rows are all at hand."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from fitd.inference.checks.hypotheses import Scatter
 from fitd.inference.checks.linearisation import is_plain, is_wide, residuals_of
 from fitd.inference.checks.measures import measure
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
+from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
@@ -49,8 +51,8 @@ def examine(estimates: Sequence[Estimate]) -> list[Examined]:
         scatter, finding = scatter_of(estimate, found.levels, found.pure_error), None
         if is_judged(estimate):
             chance = chance_on_noise(estimate, residuals, index)
-            known = known_variance(estimate)
-            evidence = Evidence(residuals, index, found, deleted, scatter, known, chance)
+            known, deviance = known_variance(estimate), _deviance(estimate, allowed)
+            evidence = Evidence(residuals, index, found, deleted, scatter, known, chance, deviance)
             finding = judge(evidence, allowed, blocks[index].y, estimate.problem.data.y_scale)
         examined.append((scatter, finding))
     return examined
@@ -86,11 +88,18 @@ def look_at(
     if not is_judged(estimate) or _is_exact(estimate, evidence):
         return evidence, None
     chance = None if spec.loss.resists_outliers else chance_on_noise(estimate, residuals, 0)
-    evidence = evidence._replace(scatter=scatter or evidence.scatter, chance_on_noise=chance)
+    evidence = evidence._replace(
+        scatter=scatter or evidence.scatter,
+        chance_on_noise=chance,
+        deviance=_deviance(estimate, allowed),
+    )
     return evidence, judge(evidence, allowed, block.y, estimate.problem.data.y_scale)
 
 
 def allowances(spec: FitSpec) -> Allowances:
+    if isinstance(spec.loss, Likelihood):
+        # Small counts are skewed, so that the sizes of their residuals say little.
+        return Allowances(outliers=True, unequal_variance=True, counts=True)
     # A quantile's sandwich holds under unequal scatter, as hc3 does.
     is_sandwich = spec.standard_errors == "hc3" or isinstance(spec.loss, PiecewiseLinear)
     return Allowances(spec.loss.resists_outliers, is_sandwich, spec.standard_errors == "ar1")
@@ -118,6 +127,10 @@ def known_variance(estimate: Estimate) -> float | None:
 def scatter_of(estimate: Estimate, levels: float, pure_error: float) -> Scatter:
     rows, squares = estimate.problem.data.rows.count, estimate.sums.weighted_squares
     return Scatter(rows, squares, float(estimate.degrees_of_freedom), levels, pure_error)
+
+
+def _deviance(estimate: Estimate, allowed: Allowances) -> float:
+    return estimate.objective if allowed.counts else math.inf
 
 
 def _is_exact(estimate: Estimate, evidence: Evidence) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.definition import Problem
 from fitd.runtime.arrays import Ints
 from fitd.runtime.errors import quoted
@@ -79,11 +80,20 @@ class ExcessOverSigma(Finding, frozen=True):
 
     def message(self, problem: Problem) -> str:
         times = _figure((self.chi_square / self.degrees_of_freedom) ** 0.5)
+        noise = "sigma"
         remedy = "If sigma is only relative, send 1/sigma² as weights; otherwise change the model."
+        if isinstance(problem.spec.loss, Likelihood):
+            noise = "counting noise"
+            rule = "1/fitted" if problem.spec.loss.highest_mean > 1 else "1/(fitted*(1-fitted))"
+            shares = "" if problem.spec.loss.highest_mean > 1 else " on y/trials"
+            remedy = (
+                "Change the model, or, if the counts vary by more than chance, estimate their "
+                f"noise: use l2{shares} with {option('weights', rule)}."
+            )
         if self.has_shape:
             remedy = f"They also follow a pattern that the model lacks. {_other_model(problem)}."
         return (
-            f"The residuals are {times} times as large as sigma allows (χ² = "
+            f"The residuals are {times} times as large as {noise} allows (χ² = "
             f"{_figure(self.chi_square, 4)} on {self.degrees_of_freedom:.6g} degrees of freedom), "
             f"so the intervals are too narrow. {remedy}"
         )

@@ -37,6 +37,8 @@ class Allowances(Record, frozen=True, gc=False):
     outliers: bool = False
     unequal_variance: bool = False
     correlated_noise: bool = False
+    #: Whether the readings are counts, which are whole without having been rounded.
+    counts: bool = False
 
 
 class Evidence(Record, frozen=True):
@@ -54,6 +56,8 @@ class Evidence(Record, frozen=True):
     known_variance: float | None
     #: If noise alone may have given the curve: the chance of that.
     chance_on_noise: float | None = None
+    #: For counts: the deviance. Small counts can swell it or Pearson's χ², but seldom both.
+    deviance: float = math.inf
     #: The least variance that the readings' rounding leaves.
     least_variance: float = 0.0
 
@@ -71,7 +75,7 @@ def evidence_of(residuals: Residuals, known_variance: float | None, least: float
     (found,), deleted = measure(residuals, max(least, known_variance or 0.0))
     rows, squares = residuals.fitted.shape[1], found.variance * found.spare
     scatter = Scatter(rows, squares, found.spare, found.levels, found.pure_error)
-    return Evidence(residuals, 0, found, deleted, scatter, known_variance, None, least)
+    return Evidence(residuals, 0, found, deleted, scatter, known_variance, least_variance=least)
 
 
 def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) -> Finding | None:
@@ -80,7 +84,9 @@ def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) ->
     Most fits show nothing, so only the others have their readings' rounding looked into.
     """
     finding = _cause(evidence, allowed)
-    if finding is None or isinstance(finding, findings.NoEffect | findings.ExcessOverSigma):
+    if finding is None or allowed.counts:
+        return finding
+    if isinstance(finding, findings.NoEffect | findings.ExcessOverSigma):
         return finding
     own = evidence.residuals.of_fit(evidence.index)
     squared_steps = (rounding_steps(y) * y_scale) ** 2 * own.weights[0]
@@ -151,11 +157,11 @@ def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
     scatter, known = evidence.scatter, evidence.known_variance
     if not scatter.spare >= 1:
         return None
-    variance = scatter.squares / scatter.spare
     if known is not None:
-        if not variance > _LEAST_EXCESS * known:
+        squares = min(scatter.squares, evidence.deviance)
+        if not squares > _LEAST_EXCESS * known * scatter.spare:
             return None
-        chi_square = scatter.squares / known if known else math.inf
+        chi_square = squares / known if known else math.inf
         p_value = special.chdtrc(scatter.spare, chi_square)
         if p_value < (_SUPPORT_LEVEL if has_shape else LEVEL):
             return findings.ExcessOverSigma(chi_square, scatter.spare, has_shape)
