@@ -1,19 +1,36 @@
 """Exact weighted quantiles, without sorting or holding all the rows."""
 
 import math
+import operator
+from typing import NamedTuple
 
 import numpy as np
 
 from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import Floats
 
-#: Weight below the bracket, total weight, and the values and weights inside it.
-_Bracketed = tuple[float, float, list[Floats], list[Floats]]
+#: `typical_size` looks at about this many values, which gives a median to about a tenth.
+_TYPICAL_SAMPLE = 256
+#: Up to this many rows, sorting them all costs less than bracketing.
+_SORTED_ROWS = 2_000
+#: A sample's quantile has a standard error in level of at most ½/√n. The bracket reaches 3.4 of
+#: them to each side, so about one in a thousand misses, and is widened by the factor.
+_MARGIN, _WIDENING = 1.7, 4
+#: Weights split exactly at a level if they do so to this share, which allows for their rounding.
+_EXACT_SPLIT = 1e-12
+
+
+class _Bracketed(NamedTuple):
+    weight_below: float
+    total_weight: float
+    #: Of the rows inside the bracket, by block.
+    values: list[Floats]
+    weights: list[Floats]
 
 
 def typical_size(values: Floats) -> float:
     """About the median of |values|, from a few of them."""
-    sizes = np.sort(np.abs(values[:: len(values) // 256 + 1]))
+    sizes = np.sort(np.abs(values[:: len(values) // _TYPICAL_SAMPLE + 1]))
     return float(sizes[len(sizes) // 2])
 
 
@@ -36,16 +53,16 @@ def _close_quantiles(
 ) -> list[float]:
     """The guess or a sample brackets the answers, and one pass gathers what lies in the bracket.
     `levels` ascend, and must be close together for that to be little."""
-    if rows.count <= 2_000:
+    if rows.count <= _SORTED_ROWS:
         _, values, weights, _ = rows.sample(rows.count)
-        return _within((0.0, weights.sum(), [values], [weights]), *levels)
+        return _within(_Bracketed(0.0, weights.sum(), [values], [weights]), *levels)
     if guess:
         found = _within(rows.reduce(_bracket, _merge, *guess), *levels)
         if not np.isnan(found).any():
             return found
     sample = rows.sample(int(rows.count ** (2 / 3)))
     sampled = _bracket(sample, -math.inf, math.inf)
-    margin = 1.7 / math.sqrt(len(sample.y))
+    margin = _MARGIN / math.sqrt(len(sample.y))
     while True:
         lowest, highest = levels[0] - margin, levels[-1] + margin
         low, high = _within(sampled, lowest, highest)
@@ -53,7 +70,7 @@ def _close_quantiles(
         found = _within(rows.reduce(_bracket, _merge, low, high), *levels)
         if not np.isnan(found).any() or margin >= 1:
             return found
-        margin *= 4
+        margin *= _WIDENING
 
 
 def _bracket(block: Block, low: float, high: float) -> _Bracketed:
@@ -65,11 +82,11 @@ def _bracket(block: Block, low: float, high: float) -> _Bracketed:
         if np.count_nonzero(tied := values == end) > 1:
             values = np.append(values[~tied], end)
             weights = np.append(weights[~tied], weights[tied].sum())
-    return float(block.weights @ below), block.weights.sum(), [values], [weights]
+    return _Bracketed(float(block.weights @ below), block.weights.sum(), [values], [weights])
 
 
 def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+    return _Bracketed._make(map(operator.add, a, b))
 
 
 def _within(bracketed: _Bracketed, *levels: float) -> list[float]:
@@ -79,7 +96,7 @@ def _within(bracketed: _Bracketed, *levels: float) -> list[float]:
     order, found = values.argsort(), []
     reached = below + np.concatenate(weight_parts)[order].cumsum()
     for level in levels:
-        least, most = (level - 1e-12) * total, (level + 1e-12) * total
+        least, most = (level - _EXACT_SPLIT) * total, (level + _EXACT_SPLIT) * total
         first, last = reached.searchsorted([least, most])
         inside = below < least and last < len(values)
         found.append(float(values[order[first]] + values[order[last]]) / 2 if inside else math.nan)

@@ -4,10 +4,15 @@ import numpy as np
 
 from fitd.data.rows import Block
 from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import inner, kernel, larger, read
+from fitd.runtime.jit import check_shapes, inner, kernel, larger, read
 from fitd.runtime.record import Record
 
 _CHUNK = 256
+#: The rows of a data set's `extents`.
+LOW, HIGH, MEAN = range(3)
+#: Where each field of `Sums` stands, in the arrays that kernels give.
+ABSOLUTE, SQUARES, WEIGHTED_SQUARES, VARIATION, LARGEST = range(5)
+SUMS_LENGTH = 5
 
 
 class Survey(Record, frozen=True):
@@ -27,24 +32,26 @@ class Survey(Record, frozen=True):
 @inner(reorder=True, inline=True)
 def _extend(out: Floats, j: int, values: Floats, shares: Floats, size: int) -> None:
     """Widen column j. Each value is shrunk before it is added, so that no mean can overflow."""
-    negated_low, high, mean = -out[0, j], out[1, j], 0.0
+    negated_low, high, mean = -out[LOW, j], out[HIGH, j], 0.0
     for i in range(size):
         negated_low, high = larger(negated_low, -values[i]), larger(high, values[i])
         mean += shares[i] * values[i]
-    out[0, j], out[1, j], out[2, j] = -negated_low, high, out[2, j] + mean
+    out[LOW, j], out[HIGH, j] = -negated_low, high
+    out[MEAN, j] += mean
 
 
 @kernel(read(3, layout="A"), read(2), read(2), reorder=True)
 def extents(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each data set, the rows [low, high, mean] of its columns and then of y. The total weight
+    """For each data set, the rows [LOW, HIGH, MEAN] of its columns and then of y. The total weight
     stands after the lows."""
     fits, rows, columns = x.shape
+    check_shapes(y.shape == weights.shape == (fits, rows))
     out = np.zeros((fits, 3, columns + 2))
     column, shares = np.empty(min(rows, _CHUNK)), np.empty(min(rows, _CHUNK))
     for fit in range(fits):
         own, weight = out[fit], 0.0
         for j in range(columns + 1):
-            own[0, j], own[1, j] = np.inf, -np.inf
+            own[LOW, j], own[HIGH, j] = np.inf, -np.inf
         for i in range(rows):
             weight += weights[fit, i]
         for first in range(0, rows, _CHUNK):
@@ -58,7 +65,7 @@ def extents(x: Floats, y: Floats, weights: Floats) -> Floats:
                 for i in range(size):
                     column[i] = part[i, j]
                 _extend(own, j, column, shares, size)
-        own[0, columns + 1] = weight
+        own[LOW, columns + 1] = weight
     return out
 
 
@@ -85,11 +92,13 @@ def merge_surveys(a: Survey, b: Survey) -> Survey:
 class Sums(Record, frozen=True, gc=False):
     """Of the residuals r and the response y, both scaled. Kernels give them as an array."""
 
+    #: Σ |r|, Σ r² and Σ w r².
     absolute: float
     squares: float
     weighted_squares: float
     #: Σ w (y − ȳ)².
     variation: float
+    #: max |r|.
     largest: float
 
 
@@ -99,7 +108,7 @@ def add_sums(
 ) -> None:
     """Add these rows to `sums`, which is laid out as `Sums`."""
     absolute = squares = weighted = variation = 0.0
-    largest = sums[4]
+    largest = sums[LARGEST]
     centre = y_mean * y_scale
     for i in range(len(y)):
         absolute += abs(residual[i])
@@ -107,22 +116,23 @@ def add_sums(
         weighted += weights[i] * residual[i] ** 2
         variation += weights[i] * (y[i] * y_scale - centre) ** 2
         largest = larger(largest, abs(residual[i]))
-    sums[0] += absolute
-    sums[1] += squares
-    sums[2] += weighted
-    sums[3] += variation
-    sums[4] = largest
+    sums[ABSOLUTE] += absolute
+    sums[SQUARES] += squares
+    sums[WEIGHTED_SQUARES] += weighted
+    sums[VARIATION] += variation
+    sums[LARGEST] = largest
 
 
 @kernel(read(1), read(1))
 def sums_of(residual: Floats, weights: Floats) -> Floats:
     """The `Sums` that need no y."""
-    sums = np.zeros(5)
+    check_shapes(len(weights) == len(residual))
+    sums = np.zeros(SUMS_LENGTH)
     add_sums(sums, residual, residual, weights, 0.0, 0.0)
     return sums
 
 
 def merge_sums(a: Floats, b: Floats) -> Floats:
     total = a + b
-    total[..., 4] = np.maximum(a[..., 4], b[..., 4])
+    total[..., LARGEST] = np.maximum(a[..., LARGEST], b[..., LARGEST])
     return total

@@ -4,7 +4,7 @@ A `kernel` is called from Python, has one signature, and is cached on disk. An `
 compiled into the kernels that call it. The service loads every kernel before its first request.
 Elsewhere each is loaded at its first call, since a fit needs only a few.
 
-Kernels check no bounds unless NUMBA_BOUNDSCHECK=1, so whoever calls one answers for the shapes.
+Kernels check no bounds unless NUMBA_BOUNDSCHECK=1, so they begin with `check_shapes`.
 """
 
 import contextlib
@@ -62,6 +62,13 @@ def inner(
     """Let kernels call a function. Unless it `allocates` arrays, it counts no references, which on
     a few rows would cost more than the arithmetic. From Python it runs uncompiled."""
     return register_jitable(**_options(reorder), _nrt=allocates, forceinline=inline)
+
+
+@register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
+def check_shapes(agree: bool) -> None:
+    """For a kernel to call first, since a wrong shape would make it read or write astray."""
+    if not agree:
+        raise ValueError("The shapes of a kernel's arrays do not agree.")
 
 
 def load_kernels() -> None:

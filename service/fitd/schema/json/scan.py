@@ -22,7 +22,10 @@ MAX_DEPTH = 200
 ODD, LENGTH_BITS = 0x7FFC << 48, 10
 #: What `scan` notes of each table: the range of its values; its rows (-1 if it is flat); how many
 #: cells are odd; and the first row whose length is not row 0's (or 0), with both lengths.
+_FIRST_VALUE, _END_VALUE, _ROWS, _ODD_CELLS, _RAGGED_ROW, _RAGGED_LENGTH, _WIDTH = range(7)
 FACTS = 7
+#: A list at the top that has text in it, and fewer cells than this, may be the names of columns.
+_MOST_NAMES = 4096
 #: The skeleton's "weight" stands for the time and memory that Python will spend on it. It is the
 #: length, plus this much for each token, by the token's first byte.
 _TOKEN_WEIGHT = np.array([48 * (byte in b'[{"N') + 12 * (byte in b",") for byte in range(256)])
@@ -47,6 +50,13 @@ def _power_of_ten(power: int) -> tuple[float, float]:
 #: As far as neither part under- or overflows.
 _MOST_POWER = 289
 _POWERS = np.array([_power_of_ten(power) for power in range(-_MOST_POWER, _MOST_POWER + 1)])
+
+#: Below these, a 64-bit integer has room for one more digit, or for eight.
+_ROOM_FOR_ONE, _ROOM_FOR_EIGHT = 9 * 10**17, 9 * 10**10
+#: An exponent is counted up to this, which is far outside the doubles and cannot overflow.
+_HUGE_EXPONENT = 1_000_000
+#: A bound on the relative error of a product that is good to about 100 bits.
+_PRODUCT_ERROR = 2.0**-96
 
 #: These functions are so short that calls, and counting references to the text, cost a third.
 _inlined = inner(inline=True)
@@ -124,14 +134,14 @@ def _number(text: Text, start: int) -> tuple[int, float]:
     tail, tail_unit = 0.0, 1.0  # The digits that do not fit, as a fraction of the last that does.
     while True:
         c = _byte(text, at)
-        if _ZERO <= c <= _NINE and digits < 900_000_000_000_000_000:
+        if _ZERO <= c <= _NINE and digits < _ROOM_FOR_ONE:
             digits = 10 * digits + (c - _ZERO)
         elif _ZERO <= c <= _NINE:
             tail_unit, power = tail_unit / 10, power + 1
             tail += (c - _ZERO) * tail_unit
         elif c == _POINT and point < 0:
             point = at
-            while digits < 90_000_000_000 and at + 8 < len(text):
+            while digits < _ROOM_FOR_EIGHT and at + 8 < len(text):
                 eight = _eight_digits(text, at + 1)
                 if eight < 0:
                     break
@@ -149,7 +159,7 @@ def _number(text: Text, start: int) -> tuple[int, float]:
         at = first = at + 1 + (sign in (_MINUS, _PLUS))
         exponent = 0
         while _ZERO <= _byte(text, at) <= _NINE:
-            exponent = min(10 * exponent + (_byte(text, at) - _ZERO), 1_000_000)
+            exponent = min(10 * exponent + (_byte(text, at) - _ZERO), _HUGE_EXPONENT)
             at += 1
         if at == first:
             return start, 0.0
@@ -161,9 +171,9 @@ def _number(text: Text, start: int) -> tuple[int, float]:
         high, low = _POWERS[power + _MOST_POWER, 0], _POWERS[power + _MOST_POWER, 1]
         product = value * high
         rest = fma(value, high, -product) + (value * low + (digits - int(value) + tail) * high)
-        doubt = product * 2.0**-96
-        value = product + (rest + doubt)
-        if value != product + (rest - doubt):
+        error = product * _PRODUCT_ERROR
+        value = product + (rest + error)
+        if value != product + (rest - error):
             value = np.nan
     return at, -value if negative else value
 
@@ -219,8 +229,10 @@ def _table(text: Text, at: int, values: Floats, count: int, facts: Ints) -> tupl
                 continue
         if _byte(text, at) != _CLOSE:
             return _BROKEN, at
-        facts[0], facts[1], facts[2], facts[3] = first, count, rows if nested else -1, odd
-        facts[4], facts[5], facts[6] = ragged_row, ragged_length, width
+        facts[_FIRST_VALUE], facts[_END_VALUE] = first, count
+        facts[_ROWS], facts[_WIDTH] = rows if nested else -1, width
+        facts[_ODD_CELLS] = odd
+        facts[_RAGGED_ROW], facts[_RAGGED_LENGTH] = ragged_row, ragged_length
         return _READ, at + 1
 
 
@@ -245,11 +257,11 @@ def scan(
             if outcome in (_BROKEN, _FULL):
                 at, stored = reached, len(values) + 1 if outcome == _FULL else stored
                 break
-            # At the top, a short list with text in it may be the names of columns.
-            if outcome == _READ and depth == 1 and facts[3] and facts[1] - stored < 4096:
+            may_be_names = facts[_ODD_CELLS] > 0 and facts[_END_VALUE] - stored < _MOST_NAMES
+            if outcome == _READ and depth == 1 and may_be_names:
                 outcome = _NO_TABLE
         if outcome == _READ:
-            c, end, size, stored = _CAPITAL_N, reached, 3, facts[1]
+            c, end, size, stored = _CAPITAL_N, reached, len(_NAN), facts[_END_VALUE]
             table_count += 1
         elif c in (_CAPITAL_N, _CAPITAL_I):
             break  # Python's parser would take NaN and Infinity.

@@ -6,7 +6,7 @@ After Dekker (1971), and Ogita, Rump and Oishi (2005). A vector of such numbers 
 import numpy as np
 
 from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import fma, inner, kernel, read
+from fitd.runtime.jit import check_shapes, fma, inner, kernel, read
 
 
 @inner()
@@ -19,6 +19,7 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
 
 @inner()
 def multiply(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    """a·b, as high and low parts."""
     product = a * b
     return product, fma(a, b_low, fma(a_low, b, fma(a, b, -product)))
 
@@ -36,6 +37,7 @@ def add_product(
 @kernel(read(2), read(1))
 def add(vector: Floats, step: Floats) -> Floats:
     """A double-double vector plus a plain one."""
+    check_shapes(vector.shape == (2, len(step)))
     result = np.empty_like(vector)
     for k in range(len(step)):
         total, error = two_sum(vector[0, k], step[k])
@@ -45,7 +47,9 @@ def add(vector: Floats, step: Floats) -> Floats:
 
 @kernel(read(2), read(2, layout="A"), read(1))
 def refine(vector: Floats, root: Floats, gradient: Floats) -> tuple[Floats, float]:
-    """vector + root @ rootᵀ @ gradient, and the length of rootᵀ @ gradient."""
+    """A step of iterative refinement: vector + root @ rootᵀ @ gradient. Also gives how far that
+    moves the fitted values, which is the length of rootᵀ @ gradient."""
+    check_shapes(len(gradient) == len(root))
     projected, step, square = np.zeros(root.shape[1]), np.zeros(len(root)), 0.0
     for k in range(len(root)):
         for j in range(len(projected)):

@@ -12,45 +12,47 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import kernel, read
+from fitd.runtime.jit import check_shapes, kernel, read
 
 Columns = Callable[[Block], Floats]
 Factorise = Callable[[Rows, Columns], Floats]
 
 #: Up to this many columns, BLAS spends more on packing than on multiplying.
 NARROW = 32
+#: This many values of each of those columns stay in the nearest cache together.
+_CHUNK = 256
+#: A pivot below this share of its diagonal entry, which is a few ε, is only rounding.
+_LOST_PIVOT = 1e-15
 
 
 def gram(block: Block, columns: Columns) -> Floats:
+    """One block's MᵀM."""
     matrix = columns(block)
     return narrow_gram(matrix) if len(matrix) <= NARROW else np.dot(matrix, matrix.T)
 
 
 @kernel(read(2), reorder=True)
 def narrow_gram(matrix: Floats) -> Floats:
-    """Two rows against four at a time, in pieces that stay in the nearest cache."""
+    """matrix @ matrixᵀ. Two rows (p, q) meet four (a to d) at a time, so that six loads feed eight
+    sums. Past the last row it is taken again, into a margin that is dropped."""
     size, rows = matrix.shape
     last, out = size - 1, np.zeros((size + 3, size + 3))
-    for first in range(0, rows, 256):
+    for first in range(0, rows, _CHUNK):
         for i in range(0, size, 2):
             p, q = matrix[i, first:], matrix[min(i + 1, last), first:]
             for j in range(i, size, 4):
                 a, b = matrix[j, first:], matrix[min(j + 1, last), first:]
                 c, d = matrix[min(j + 2, last), first:], matrix[min(j + 3, last), first:]
                 pa = pb = pc = pd = qa = qb = qc = qd = 0.0
-                for k in range(min(256, rows - first)):
-                    pa, pb, pc, pd = (
-                        pa + p[k] * a[k],
-                        pb + p[k] * b[k],
-                        pc + p[k] * c[k],
-                        pd + p[k] * d[k],
-                    )
-                    qa, qb, qc, qd = (
-                        qa + q[k] * a[k],
-                        qb + q[k] * b[k],
-                        qc + q[k] * c[k],
-                        qd + q[k] * d[k],
-                    )
+                for k in range(min(_CHUNK, rows - first)):
+                    pa += p[k] * a[k]
+                    pb += p[k] * b[k]
+                    pc += p[k] * c[k]
+                    pd += p[k] * d[k]
+                    qa += q[k] * a[k]
+                    qb += q[k] * b[k]
+                    qc += q[k] * c[k]
+                    qd += q[k] * d[k]
                 for k, (by_p, by_q) in enumerate(((pa, qa), (pb, qb), (pc, qc), (pd, qd))):
                     out[i, j + k] += by_p
                     out[i + 1, j + k] += by_q
@@ -65,6 +67,7 @@ def narrow_gram(matrix: Floats) -> Floats:
 def cholesky(moments: Floats) -> Floats:
     """The factor of a Gram matrix. A column that depends on earlier ones gets a row of zeros."""
     size = len(moments)
+    check_shapes(moments.shape[1] == size)
     factor = np.zeros((size, size))
     for k in range(size):
         row, given = factor[k, k:], moments[k, k:]
@@ -74,7 +77,7 @@ def cholesky(moments: Floats) -> Floats:
             above, multiplier = factor[i, k:], factor[i, k]
             for j in range(size - k):
                 row[j] -= multiplier * above[j]
-        scale = 1 / math.sqrt(row[0]) if row[0] > 1e-15 * given[0] else 0.0
+        scale = 1 / math.sqrt(row[0]) if row[0] > _LOST_PIVOT * given[0] else 0.0
         for j in range(size - k):
             row[j] *= scale
     return factor
@@ -94,6 +97,7 @@ def triangle(matrix: Floats) -> Floats:
 
 
 def merge_factors(first: Floats, second: Floats) -> Floats:
+    """The factor of the rows of both."""
     return triangle(np.concatenate([first, second], axis=-2))
 
 

@@ -1,27 +1,68 @@
-"""Work on the small triangular factor of [design | target], for other kernels to call."""
+"""Work on a small upper-triangular factor R, for kernels to call.
+
+Unless a function says otherwise, R is the factor of [design | target], so its last column is the
+target's.
+"""
 
 import math
 
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import inner
+
+#: A column depends on earlier ones if they leave less than this share of its squared length. That
+#: is about (140 ε)²: what rounding leaves of a column that depends on them exactly.
+_DEPENDENT = 1e-27
+
+
+@inner(inline=True)
+def back_substitute(triangle: Floats, vector: Floats) -> None:
+    """Replace b by the x with R x = b. R is the triangle's first len(b) rows and columns."""
+    size = len(vector)
+    for k in range(size - 1, -1, -1):
+        rest, row, known = vector[k], triangle[k, k + 1 :], vector[k + 1 :]
+        for j in range(len(known)):
+            rest -= row[j] * known[j]
+        vector[k] = rest * (1 / triangle[k, k])  # The division then need not wait for the sum.
+
+
+@inner(inline=True)
+def forward_substitute(triangle: Floats, vector: Floats, first: int) -> None:
+    """Replace b by the x with Rᵀx = b. The entries of b before `first` must be zero."""
+    for k in range(first, len(vector)):
+        value = vector[k] = vector[k] / triangle[k, k]
+        row, unknown = triangle[k, k + 1 :], vector[k + 1 :]
+        for j in range(len(unknown)):
+            unknown[j] -= row[j] * value
+
+
+@inner(inline=True)
+def solve_least_squares(factor: Floats, params: Floats) -> None:
+    """Fill in the params that minimise ‖design @ params − target‖²."""
+    for k in range(len(params)):
+        params[k] = factor[k, len(params)]
+    back_substitute(factor, params)
 
 
 @inner(reorder=True)
-def reduce_columns(factor: Floats, held: Floats, out: Floats, work: Floats) -> float:
-    """The factor of the columns that are not held, by Gram–Schmidt. A column that depends on
-    earlier ones is held too. Gives the part of the residual's square that the rest can remove."""
-    size = len(held)
+def factor_free_columns(factor: Floats, active: Flags, out: Floats, work: Floats) -> float:
+    """Fill `out` with the factor of the columns outside the active set, by modified Gram–Schmidt.
+
+    An active column becomes one of the identity, so that its parameter solves to zero. A column
+    that depends on earlier ones joins the active set. Gives the part of ‖target‖² that the free
+    columns can remove.
+    """
+    size = len(active)
     for j in range(size + 1):
         for i in range(size + 1):
             work[j, i], out[j, i] = factor[i, j], 0.0
-    gain = 0.0
+    removable = 0.0
     for k in range(size):
         whole = left = 0.0
         for i in range(k + 1):
             whole += factor[i, k] ** 2
             left += work[k, i] ** 2
-        if held[k] or not left > 1e-27 * whole:
-            held[k], out[k, k] = 1.0, 1.0
+        if active[k] or not left > _DEPENDENT * whole:
+            active[k], out[k, k] = True, 1.0
             for i in range(k):
                 out[i, k] = 0.0
             continue
@@ -34,13 +75,14 @@ def reduce_columns(factor: Floats, held: Floats, out: Floats, work: Floats) -> f
             overlap /= left
             for i in range(k + 1):
                 work[j, i] -= overlap * work[k, i]
-        gain += out[k, size] ** 2
-    return gain
+        removable += out[k, size] ** 2
+    return removable
 
 
 @inner()
 def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: Floats) -> None:
-    """Rotate into the factor a row that has `value` in column k, and `target` in the last."""
+    """Add the equation value · params[k] = target to the factor, by Givens rotations. `row` is
+    working space, with an entry for each parameter."""
     size = len(row)
     for j in range(k, size):
         row[j] = 0.0
@@ -51,20 +93,16 @@ def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: F
             cosine, sine = factor[i, i] / length, row[i] / length
             for j in range(i, size):
                 upper = factor[i, j]
-                factor[i, j], row[j] = (
-                    cosine * upper + sine * row[j],
-                    cosine * row[j] - sine * upper,
-                )
+                factor[i, j] = cosine * upper + sine * row[j]
+                row[j] = cosine * row[j] - sine * upper
             upper = factor[i, size]
-            factor[i, size], target = cosine * upper + sine * target, cosine * target - sine * upper
+            factor[i, size] = cosine * upper + sine * target
+            target = cosine * target - sine * upper
     factor[size, size] = math.sqrt(factor[size, size] ** 2 + target**2)
 
 
-@inner()
-def back_substitute(factor: Floats, out: Floats) -> None:
-    size = len(out)
-    for k in range(size - 1, -1, -1):
-        rest = factor[k, size]
-        for j in range(k + 1, size):
-            rest -= factor[k, j] * out[j]
-        out[k] = rest * (1 / factor[k, k])  # The division then need not wait for the sum.
+@inner(inline=True)
+def copy_factor(source: Floats, to: Floats) -> None:
+    for i in range(len(source)):
+        for j in range(len(source)):
+            to[i, j] = source[i, j]

@@ -9,17 +9,37 @@ import math
 
 import numpy as np
 
-from fitd.data.survey import add_sums
+from fitd.data.survey import HIGH, LOW, MEAN, SUMS_LENGTH, add_sums
 from fitd.runtime.arrays import EPSILON, Floats, Ints
-from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read
+from fitd.runtime.jit import BOOL, FLOAT, INT, check_shapes, inner, kernel, read
 from fitd.solvers.linalg import exact
 
 _CHUNK = 128
+#: The columns of `links`, and of `affine`.
+_PARENT, _COLUMN = range(2)
+_SCALE, _SHIFT = range(2)
 #: Nodes that stand for the column's mean, and for x = 0.
 AT_MEAN, AT_ZERO = 2.0, 3.0
 
+#: A column is constant if half its range is within this share of its size: a few roundings.
+_CONSTANT = 4 * EPSILON
+#: The noise of such a column, in ε times its size. It is more than its whole range.
+_CONSTANT_NOISE = 9
+#: Scales stay this far inside the exponents of doubles, which end at ±1022.
+_MAX_EXPONENT = 1000
+#: Shifts are multiples of 1 / this, since one of few digits makes a tidy equation.
+_SHIFT_STEPS = 1024
+#: A sum this small beside its terms is zero to double-double precision: it is about 200 ε².
+_CANCELLED = 1e-29
 
 _BASIS = (read(2, INT), read(2))
+
+
+@inner()
+def _check_basis(links: Ints, affine: Floats, x: Floats, y: Floats, weights: Floats) -> None:
+    check_shapes(links.shape == affine.shape and len(x) == len(y) == len(weights))
+    for k in range(len(links)):
+        check_shapes(links[k, _PARENT] < k and links[k, _COLUMN] < x.shape[1])
 
 
 @kernel(*_BASIS, read(2, layout="A"), read(1), read(1), FLOAT, FLOAT)
@@ -33,6 +53,7 @@ def expand(
     y_shift: float,
 ) -> Floats:
     """√w · [terms; y · y_scale − y_shift], as (terms + 1, rows)."""
+    _check_basis(links, affine, x, y, weights)
     terms, rows = len(links), len(y)
     out = np.empty((terms + 1, rows))
     root = np.empty(min(rows, _CHUNK))
@@ -44,8 +65,8 @@ def expand(
             root[i] = np.sqrt(weight[i])
             last[i] = root[i] * (target[i] * y_scale - y_shift)
         for k in range(terms):
-            parent, column = links[k, 0], links[k, 1]
-            scale, shift = affine[k, 0], affine[k, 1]
+            parent, column = links[k, _PARENT], links[k, _COLUMN]
+            scale, shift = affine[k, _SCALE], affine[k, _SHIFT]
             term, factor = out[k, first:], root if parent < 0 else out[parent, first:]
             if column < 0:
                 for i in range(size):
@@ -58,10 +79,11 @@ def expand(
 
 @inner()
 def _exact_terms(links: Ints, affine: Floats, x: Floats, high: Floats, low: Floats) -> None:
+    """Fill in the terms at these rows, in double-double: (terms, rows) of each part."""
     rows = len(x)
     for k in range(len(links)):
-        parent, column = links[k, 0], links[k, 1]
-        scale, shift = affine[k, 0], affine[k, 1]
+        parent, column = links[k, _PARENT], links[k, _COLUMN]
+        scale, shift = affine[k, _SCALE], affine[k, _SHIFT]
         term, term_low = high[k], low[k]
         if column < 0:
             for i in range(rows):
@@ -92,9 +114,11 @@ def exact_residuals(
     with_gradient: bool,
 ) -> tuple[Floats, Floats, Floats]:
     """r = y · y_scale − terms · params, its `Sums`, and Σ w r · terms, all in double-double."""
+    _check_basis(links, affine, x, y, weights)
     terms, rows = len(links), len(y)
+    check_shapes(params.shape == (2, terms))
     width = min(rows, _CHUNK)
-    residual, sums, gradient = np.empty(rows), np.zeros(5), np.zeros((2, terms))
+    residual, sums, gradient = np.empty(rows), np.zeros(SUMS_LENGTH), np.zeros((2, terms))
     high, low = np.empty((terms, width)), np.empty((terms, width))
     # One running sum for each position in a chunk, so that the additions vectorise.
     lanes, lanes_low = np.zeros((terms, width)), np.zeros((terms, width))
@@ -139,7 +163,7 @@ def _monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
     terms = len(links)
     out = np.zeros((2, terms, terms))
     for k in range(terms):
-        parent, column, shift = links[k, 0], links[k, 1], affine[k, 1]
+        parent, column, shift = links[k, _PARENT], links[k, _COLUMN], affine[k, _SHIFT]
         if parent < 0:
             out[0, 0, k] = -shift
             out[0, k, k] = 1.0
@@ -165,27 +189,34 @@ def place(
     power of two by which that monomial was scaled.
     """
     terms = len(links)
+    check_shapes(len(nodes) == terms and len(extents) == 3)
     affine, facts = np.zeros((terms, 2)), np.zeros((3, terms))
+    noise, monomial_sizes, monomial_exponents = facts[0], facts[1], facts[2]
     for k in range(terms):
-        parent, column, node = links[k, 0], links[k, 1], nodes[k]
-        affine[k, 0] = facts[1, k] = 1.0
+        parent, column = links[k, _PARENT], links[k, _COLUMN]
+        affine[k, _SCALE] = monomial_sizes[k] = 1.0
         if column < 0:
             continue
-        low, high, mean = extents[0, column], extents[1, column], extents[2, column]
-        size, half = max(high, -low), high / 2 - low / 2
-        constant = half <= 4 * EPSILON * size
-        exponent = min(max(-math.frexp(size if constant else half / 2)[1], -1000), 1000)
-        scale = affine[k, 0] = math.ldexp(1.0, exponent)
-        # A shift of few digits makes a tidy equation.
-        centre = mean * scale if node == AT_MEAN else (low / 2 + high / 2 + node * half) * scale
-        affine[k, 1] = (
-            0.0 if node == AT_ZERO else low * scale if constant else np.rint(centre * 1024) / 1024
-        )
+        low, high, mean = extents[LOW, column], extents[HIGH, column], extents[MEAN, column]
+        size, half_range = max(high, -low), high / 2 - low / 2
+        is_constant = half_range <= _CONSTANT * size
+        exponent = -math.frexp(size if is_constant else half_range / 2)[1]
+        exponent = min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT)
+        scale = affine[k, _SCALE] = math.ldexp(1.0, exponent)
+        if nodes[k] == AT_ZERO:
+            affine[k, _SHIFT] = 0.0
+        elif is_constant:
+            affine[k, _SHIFT] = low * scale
+        else:
+            centre = mean if nodes[k] == AT_MEAN else low / 2 + high / 2 + nodes[k] * half_range
+            affine[k, _SHIFT] = np.rint(centre * scale * _SHIFT_STEPS) / _SHIFT_STEPS
         # Rounding can hide that columns depend on each other, but powers of one never do.
-        blur = 9 if constant else extents.shape[1] > 1
-        facts[0, k] = blur * EPSILON * size * scale * math.sqrt(weight)
-        facts[1, k] = size * scale * (1.0 if parent < 0 else facts[1, parent])
-        facts[2, k] = exponent + (0.0 if parent < 0 else facts[2, parent])
+        roundings = _CONSTANT_NOISE if is_constant else extents.shape[1] > 1
+        noise[k] = roundings * EPSILON * size * scale * math.sqrt(weight)
+        monomial_sizes[k], monomial_exponents[k] = size * scale, exponent
+        if parent >= 0:
+            monomial_sizes[k] *= monomial_sizes[parent]
+            monomial_exponents[k] += monomial_exponents[parent]
     return affine, _monomial_matrix(links, affine, raised), facts
 
 
@@ -193,6 +224,7 @@ def place(
 def change_basis(matrix: Floats, params: Floats) -> Floats:
     """matrix @ params, rounded once. What is zero to double-double precision becomes zero."""
     terms = params.shape[1]
+    check_shapes(matrix.shape == (2, terms, terms) and len(params) == 2)
     out = np.empty(terms)
     largest = 0.0
     for k in range(terms):
@@ -205,5 +237,5 @@ def change_basis(matrix: Floats, params: Floats) -> Floats:
             )
             size += abs(matrix[0, m, k])
         total += total_low
-        out[m] = 0.0 if abs(total) <= 1e-29 * size * largest else total
+        out[m] = 0.0 if abs(total) <= _CANCELLED * size * largest else total
     return out

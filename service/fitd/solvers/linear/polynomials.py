@@ -8,12 +8,16 @@ import math
 
 import numpy as np
 
+from fitd.data.survey import LARGEST, WEIGHTED_SQUARES
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import FLOAT, INT, kernel, read
 from fitd.solvers.linalg import exact
 from fitd.solvers.linalg.direct import REFINED, SMALL_CONDITION, solve_factor
 from fitd.solvers.linalg.factors import cholesky, narrow_gram
 from fitd.solvers.linear import basis
+
+#: Residuals below this, beside a y of about 1, show an exact fit, which deserves every digit.
+_EXACT_FIT = 1e-20
 
 
 @kernel(
@@ -40,12 +44,11 @@ def solve_polynomial(
     )
     step, root, condition = solve_factor(factor, noise)
     params = exact.add(origin, step)
-    _, sums, pull = basis.exact_residuals(
+    _, sums, downhill = basis.exact_residuals(
         links, affine, params, x, y, weights, y_scale, y_mean, True
     )
-    params, moved = exact.refine(params, root, pull[0])
-    enough = (
-        condition <= SMALL_CONDITION and moved <= REFINED * math.sqrt(sums[2]) and sums[4] > 1e-20
-    )
+    params, moved = exact.refine(params, root, downhill[0])
+    is_refined = moved <= REFINED * math.sqrt(sums[WEIGHTED_SQUARES])
+    enough = condition <= SMALL_CONDITION and is_refined and sums[LARGEST] > _EXACT_FIT
     scaled = basis.change_basis(change, params)
     return params, scaled, factor, root, sums, condition if enough else math.inf

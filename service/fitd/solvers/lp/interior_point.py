@@ -1,170 +1,251 @@
 """A primal-dual interior-point method: Frisch–Newton (Portnoy and Koenker, 1997), with
 Mehrotra's predictor and corrector.
 
-Each row's residual is split into a positive and a negative part. Its dual value lies between
-−below and above, and each part has as its slack the distance to one of those.
+It minimises a `Piecewise` problem. Each row's residual is split into a positive and a negative
+part. Its dual value lies between −below and above, and each part has as its slack the distance to
+one of those. At the minimum every part or its slack is zero, so the sum of their products is the
+duality gap. Newton's method drives the products to zero together, keeping all of them positive.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from fitd.data.quantiles import typical_size
-from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import BOOL, inner, kernel, larger, read, write
+from fitd.runtime.arrays import TINY, Floats
+from fitd.runtime.jit import BOOL, check_shapes, inner, kernel, larger, read, write
 from fitd.solvers.linalg.factors import cholesky
+from fitd.solvers.linalg.triangles import back_substitute, forward_substitute
 from fitd.solvers.lp.exchange import solve_exchange
-from fitd.solvers.lp.piecewise import Piecewise, reach
+from fitd.solvers.lp.piecewise import WILD, Piecewise, reach
 from fitd.solvers.solution import Control, Solution, Stop
 
-# Rows of the state, after two of parts and two of slacks. `_ROOT` is that of a row's weight in the
-# normal equations.
-_ROOT, _RESIDUAL, _BELOW = range(4, 7)
+#: The gap, over the objective, at which to stop: where exchanges will finish the work, and where a
+#: ridge rules them out.
+_TOLERANCE, _RIDGE_TOLERANCE = 1e-9, 1e-14
+#: An objective of zero gives no yardstick, so this share of the first gap is small enough too.
+_VANISHED_GAP = 1e-18
+#: If the normal equations break down at a relative gap below this, which is about √ε, the minimum
+#: has been reached as nearly as they can reach it.
+_BREAKDOWN_GAP = 1e-8
+#: The objective costs a pass, so it is renewed as the gap's yardstick only below this relative gap.
+_NEAR_END = 1e-4
+#: The share of the first dual infeasibility that may be left at the end.
+_FEASIBLE = 1e-6
+#: Ten to thirty iterations are usual. Mehrotra's corrector can go round in circles, so after the
+#: second number it is dropped for a step that aims at no less than this share of the gap.
+_MAX_ITERATIONS, _CAUTIOUS_AFTER, _CAUTIOUS_CENTRING = 200, 40, 0.2
+#: The share of the way to the nearest zero that a step may go.
+_TO_BOUNDARY = 0.9995
+#: The first dual values are at least this share of their range from its ends.
+_FIRST_INSET = 0.01
+#: The normal matrix's diagonal is raised by this share, so that rounding leaves it definite.
+_REGULARISATION = 1e-14
+
+
+class _Iterate(NamedTuple):
+    """Each field has an entry for each row."""
+
+    #: The residual's two parts, and their slacks.
+    plus: Floats
+    minus: Floats
+    plus_slack: Floats
+    minus_slack: Floats
+    #: The root of the row's weight in the normal equations.
+    root_weights: Floats
+    residual: Floats
+    below: Floats
+    #: Newton's step for each part, and for the dual value.
+    plus_step: Floats
+    minus_step: Floats
+    dual_step: Floats
+    work: Floats
+
+    def gap(self) -> float:
+        return float(self.plus.dot(self.plus_slack) + self.minus.dot(self.minus_slack))
+
+
+_ITERATE = types.NamedUniTuple(write(1), len(_Iterate._fields), _Iterate)
 
 
 def solve_interior_point(problem: Piecewise, start: Floats, control: Control) -> Solution:
     """Follow the central path. Without a ridge, a few exchanges then land on the exact vertex."""
     has_ridge = bool(len(problem.ridge))
-    tolerance = control.tolerance_or(1e-14 if has_ridge else 1e-9)
-    # A wild residual would set the scale of the gap. Drawn in, it pulls as it did, unless crossed.
-    residual = problem.target - start @ problem.columns
-    reaches = reach(problem.columns.T)
-    most = 1e4 * typical_size(residual / reaches) * reaches
-    wild = np.abs(residual) > most
-    target = np.where(wild, start @ problem.columns + np.copysign(most, residual), problem.target)
-    tame = problem._replace(target=target)
-    inside = _follow_path(tame, start, control, tolerance)
-    if wild.any():
-        if not (np.abs((inside.params - start) @ problem.columns) < most / 2)[wild].all():
-            tame, inside = problem, _follow_path(problem, start, control, tolerance)
-        drawn_in = problem.objective(start) - tame.objective(start)
-        inside = inside._replace(history=np.add(inside.history, drawn_in))
+    tolerance = control.tolerance_or(_RIDGE_TOLERANCE if has_ridge else _TOLERANCE)
+    inside = _follow_tamed_path(problem, start, control, tolerance)
     if has_ridge or inside.stop != Stop.CONVERGED:
         return inside
     vertex = solve_exchange(problem, inside.params, Control(control.deadline), near=True)
     return inside._replace(params=vertex.params, stop=vertex.stop)
 
 
-@inner(reorder=True)
-def _solve(factor: Floats, step: Floats) -> None:
-    """By Cholesky's factor, in place. A column that depends on earlier ones gets no step."""
-    for k in range(len(step)):
-        step[k] = step[k] / factor[k, k] if factor[k, k] else 0.0
-        for j in range(k + 1, len(step)):
-            step[j] -= factor[k, j] * step[k]
-    for k in range(len(step) - 1, -1, -1):
-        rest = step[k]
-        for j in range(k + 1, len(step)):
-            rest -= factor[k, j] * step[j]
-        step[k] = rest / factor[k, k] if factor[k, k] else 0.0
+def _follow_tamed_path(
+    problem: Piecewise, start: Floats, control: Control, tolerance: float
+) -> Solution:
+    """A wild residual would set the scale of the gap. Drawn in, it pulls on the fit just as it did,
+    unless the fit comes near it."""
+    fitted, reaches = start @ problem.columns, reach(problem.columns.T)
+    residual = problem.target - fitted
+    most = WILD * typical_size(residual / reaches) * reaches
+    wild = np.abs(residual) > most
+    if not wild.any():
+        return _follow_path(problem, start, control, tolerance)
+    target = np.where(wild, fitted + np.copysign(most, residual), problem.target)
+    tame = problem._replace(target=target)
+    found = _follow_path(tame, start, control, tolerance)
+    moved = np.abs((found.params - start) @ problem.columns)
+    if not (moved < most / 2)[wild].all():
+        return _follow_path(problem, start, control, tolerance)
+    drawn_in = problem.objective(start) - tame.objective(start)
+    return found._replace(history=np.add(found.history, drawn_in))
 
 
-@kernel(read(2), read(2), read(1), write(2), write(2), write(1), BOOL, BOOL, reorder=True)
+@inner(reorder=True, inline=True)
+def _set_newton_steps(
+    columns: Floats, factor: Floats, slope: Floats, at: _Iterate, step: Floats
+) -> tuple[float, float]:
+    """On entry, each part's step holds the product with its slack that it aims at. Gives the shares
+    of the primal and of the dual step that keep everything positive."""
+    plus, minus, plus_slack, minus_slack = at.plus, at.minus, at.plus_slack, at.minus_slack
+    plus_step, minus_step, dual_step, aimed_dual = (
+        at.plus_step,
+        at.minus_step,
+        at.dual_step,
+        at.work,
+    )
+    size, count = columns.shape
+    for i in range(count):
+        plus_step[i] /= plus_slack[i]
+        minus_step[i] /= minus_slack[i]
+        dual_step[i] = at.residual[i] - plus_step[i] + minus_step[i]
+        aimed_dual[i] = at.root_weights[i] ** 2 * dual_step[i] + (minus_slack[i] - at.below[i])
+    for k in range(size):
+        total = -slope[k]
+        for i in range(count):
+            total += columns[k, i] * aimed_dual[i]
+        step[k] = total
+    forward_substitute(factor, step, 0)
+    back_substitute(factor, step)
+    for k in range(size):
+        for i in range(count):
+            dual_step[i] -= step[k] * columns[k, i]
+    # The largest share of itself that any part, and any slack, would lose.
+    part_loss = slack_loss = _TO_BOUNDARY
+    for i in range(count):
+        moved = dual_step[i] = dual_step[i] * at.root_weights[i] ** 2
+        plus_step[i] -= plus[i] * (1 - moved / plus_slack[i])
+        minus_step[i] -= minus[i] * (1 + moved / minus_slack[i])
+        part_loss = larger(part_loss, larger(-plus_step[i] / plus[i], -minus_step[i] / minus[i]))
+        slack_loss = larger(slack_loss, larger(moved / plus_slack[i], -moved / minus_slack[i]))
+    return _TO_BOUNDARY / part_loss, _TO_BOUNDARY / slack_loss
+
+
+@inner(reorder=True, inline=True)
+def _aim_corrector(at: _Iterate, primal: float, dual: float, cautious: bool) -> None:
+    """Mehrotra's rule: aim at the mean product, times the cube of the share of the gap that the
+    predictor would leave. Unless `cautious`, allow for the predictor's second-order term too."""
+    count, gap, left = len(at.plus), 0.0, 0.0
+    for i in range(count):
+        moved = dual * at.dual_step[i]
+        gap += at.plus[i] * at.plus_slack[i] + at.minus[i] * at.minus_slack[i]
+        left += (at.plus[i] + primal * at.plus_step[i]) * (at.plus_slack[i] - moved)
+        left += (at.minus[i] + primal * at.minus_step[i]) * (at.minus_slack[i] + moved)
+    aim = max(_CAUTIOUS_CENTRING * cautious, (left / gap) ** 3) * gap / (2 * count)
+    for i in range(count):
+        at.plus_step[i] = aim + at.plus_step[i] * at.dual_step[i] * (not cautious)
+        at.minus_step[i] = aim - at.minus_step[i] * at.dual_step[i] * (not cautious)
+
+
+@inner(reorder=True, inline=True)
+def _move(at: _Iterate, primal: float, dual: float) -> None:
+    for i in range(len(at.plus)):
+        at.plus[i] += primal * at.plus_step[i]
+        at.minus[i] += primal * at.minus_step[i]
+        at.plus_slack[i] -= dual * at.dual_step[i]
+        at.minus_slack[i] += dual * at.dual_step[i]
+        variance = at.plus[i] / at.plus_slack[i] + at.minus[i] / at.minus_slack[i]
+        at.root_weights[i] = 1 / math.sqrt(variance)
+
+
+@kernel(read(2), write(2), read(1), _ITERATE, write(1), BOOL, BOOL, reorder=True)
 def _advance(
     columns: Floats,
     factor: Floats,
     slope: Floats,
-    state: Floats,
-    work: Floats,
+    at: _Iterate,
     step: Floats,
     together: bool,
     cautious: bool,
 ) -> float:
     """Move the parts and slacks, and set the params' step. Gives the share of the dual step taken.
 
-    `slope` is that of all but the rows. With `together`, both steps are cut to one length.
+    `factor` is that of the normal equations, and `slope` the gradient of all but the rows. A ridge
+    ties the primal and dual steps `together`, so that both are cut to one length.
     """
     size, count = columns.shape
-    plus, minus, plus_slack, minus_slack = state[0], state[1], state[2], state[3]
-    # Each side's step, which at first holds the product of part and slack that it aims at.
-    plus_step, minus_step, dual_step, pull = work[0], work[1], work[2], work[3]
+    check_shapes(len(factor) == len(slope) == len(step) == size and len(at.plus) == count)
+    for k in range(size):
+        if not factor[k, k]:
+            factor[k, k] = math.inf  # A column that depends on earlier ones then gets no step.
+    for i in range(count):  # The predictor aims at products of zero.
+        at.plus_step[i] = at.minus_step[i] = 0.0
     primal = dual = 1.0
-    for i in range(count):
-        plus_step[i] = minus_step[i] = 0.0
-    for correcting in range(2):
-        for i in range(count):
-            plus_step[i] /= plus_slack[i]
-            minus_step[i] /= minus_slack[i]
-            dual_step[i] = state[_RESIDUAL, i] - plus_step[i] + minus_step[i]
-            pull[i] = state[_ROOT, i] ** 2 * dual_step[i] + (minus_slack[i] - state[_BELOW, i])
-        for k in range(size):
-            total = -slope[k]
-            for i in range(count):
-                total += columns[k, i] * pull[i]
-            step[k] = total
-        _solve(factor, step)
-        for k in range(size):
-            for i in range(count):
-                dual_step[i] -= step[k] * columns[k, i]
-        primal = dual = 0.9995
-        for i in range(count):
-            moved = dual_step[i] = dual_step[i] * state[_ROOT, i] ** 2
-            plus_step[i] -= plus[i] * (1 - moved / plus_slack[i])
-            minus_step[i] -= minus[i] * (1 + moved / minus_slack[i])
-            primal = larger(primal, larger(-plus_step[i] / plus[i], -minus_step[i] / minus[i]))
-            dual = larger(dual, larger(moved / plus_slack[i], -moved / minus_slack[i]))
-        primal, dual = 0.9995 / primal, 0.9995 / dual
+    for is_predictor in (True, False):
+        primal, dual = _set_newton_steps(columns, factor, slope, at, step)
         if together:
             primal = dual = min(primal, dual)
-        if correcting:
-            break
-        gap = left = 0.0
-        for i in range(count):
-            gap += plus[i] * plus_slack[i] + minus[i] * minus_slack[i]
-            left += (plus[i] + primal * plus_step[i]) * (plus_slack[i] - dual * dual_step[i])
-            left += (minus[i] + primal * minus_step[i]) * (minus_slack[i] + dual * dual_step[i])
-        # Mehrotra's guess can go round in circles, which a cautious step cannot.
-        aim = max(0.2 * cautious, (left / gap) ** 3) * gap / (2 * count)
-        for i in range(count):
-            plus_step[i] = aim + plus_step[i] * dual_step[i] * (not cautious)
-            minus_step[i] = aim - minus_step[i] * dual_step[i] * (not cautious)
-    for i in range(count):
-        plus[i] += primal * plus_step[i]
-        minus[i] += primal * minus_step[i]
-        plus_slack[i] -= dual * dual_step[i]
-        minus_slack[i] += dual * dual_step[i]
-        state[_ROOT, i] = 1 / math.sqrt(plus[i] / plus_slack[i] + minus[i] / minus_slack[i])
+        if is_predictor:
+            _aim_corrector(at, primal, dual, cautious)
+    _move(at, primal, dual)
     for k in range(size):
         step[k] *= primal
     return dual
 
 
+def _first_iterate(residual: Floats, above: Floats, below: Floats) -> _Iterate:
+    """Parts that clear zero by a mean residual, and dual values as near zero as is safe."""
+    shared = np.minimum(above, below)
+    margin = np.abs(residual) @ shared / (shared.sum() + TINY) or typical_size(residual) or 1.0
+    plus, minus = np.maximum(residual, 0) + margin, np.maximum(-residual, 0) + margin
+    inset = np.minimum(_FIRST_INSET * (above + below), typical_size(above + below))
+    dual = np.minimum(np.maximum(inset - below, 0.0), above - inset)
+    plus_slack, minus_slack = above - dual, below + dual
+    root_weights = (plus / plus_slack + minus / minus_slack) ** -0.5
+    steps = np.empty((4, len(residual)))
+    return _Iterate(plus, minus, plus_slack, minus_slack, root_weights, residual, below, *steps)
+
+
 def _follow_path(problem: Piecewise, start: Floats, control: Control, tolerance: float) -> Solution:
     counted = problem.above + problem.below > 0
-    columns = problem.columns.compress(counted, axis=1)
-    target, above, below = (vector[counted] for vector in problem[1:4])
+    columns, target = problem.columns.compress(counted, axis=1), problem.target[counted]
     curvature = 2 * problem.ridge.T @ problem.ridge
     linear = problem.linear - 2 * problem.ridge_target @ problem.ridge
+    has_ridge, raised = bool(len(problem.ridge)), 1 + _REGULARISATION * np.eye(len(start))
 
-    params, residual, shared = start, target - start @ columns, np.minimum(above, below)
-    margin = np.abs(residual) @ shared / (shared.sum() + 1e-300) or typical_size(residual) or 1.0
-    inset = np.minimum(0.01 * (above + below), typical_size(above + below))
-    dual = np.minimum(np.maximum(inset - below, 0.0), above - inset)
-    state = np.array([residual, -residual, above - dual, below + dual, dual, residual, below])
-    parts, slack = state[:2], state[2:4]
-    parts[:] = np.maximum(parts, 0) + margin
-    state[_ROOT] = (parts / slack).sum(axis=0) ** -0.5
-
-    first_gap, history, infeasible, iterations = float(np.vdot(parts, slack)), list[float](), 1.0, 0
-    scale, step, work = first_gap, np.empty(len(start)), np.empty((4, len(target)))
-    firmer = 1 + 1e-14 * np.eye(len(start))
-    while not (stop := control.interruption(iterations, 200)):
-        gap = float(np.vdot(parts, slack))
-        if gap <= tolerance * scale + 1e-18 * first_gap and infeasible < 1e-6:
+    at = _first_iterate(target - start @ columns, problem.above[counted], problem.below[counted])
+    params, step = start, np.empty(len(start))
+    first_gap = yardstick = at.gap()
+    iterations, infeasible, history = 0, 1.0, list[float]()
+    while not (stop := control.interruption(iterations, _MAX_ITERATIONS)):
+        gap = at.gap()
+        if gap <= tolerance * yardstick + _VANISHED_GAP * first_gap and infeasible < _FEASIBLE:
             stop = Stop.CONVERGED
             break
-        weighted = columns * state[_ROOT]
-        normal = np.dot(weighted, weighted.T) + curvature
-        factor, slope = cholesky(normal * firmer), curvature.dot(params)
-        manner = bool(len(problem.ridge)), iterations > 40
-        infeasible *= 1 - _advance(columns, factor, linear + slope, state, work, step, *manner)
+        weighted = columns * at.root_weights
+        factor = cholesky((np.dot(weighted, weighted.T) + curvature) * raised)
+        slope, cautious = linear + curvature.dot(params), iterations > _CAUTIOUS_AFTER
+        infeasible *= 1 - _advance(columns, factor, slope, at, step, has_ridge, cautious)
         if not math.isfinite(step.dot(step)):
-            stop = Stop.CONVERGED if gap <= 1e-8 * scale else Stop.STALLED
+            stop = Stop.CONVERGED if gap <= _BREAKDOWN_GAP * yardstick else Stop.STALLED
             break
-        params, iterations = params + step, iterations + 1
-        state[_RESIDUAL] = target - params.dot(columns)
-        # The objective matters only as the gap's yardstick, so it is needed only near the end.
-        if control.keep_history or gap < 1e-4 * scale:
+        params = params + step
+        iterations += 1
+        np.subtract(target, params.dot(columns), at.residual)
+        is_near_end = gap < _NEAR_END * yardstick
+        if control.keep_history or is_near_end:
             history.append(problem.objective(params))
-            scale = abs(history[-1]) if gap < 1e-4 * scale else scale
+        if is_near_end:
+            yardstick = abs(history[-1])
     return Solution(params, stop, iterations, history)

@@ -5,12 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.data.rows import Block
-from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.arrays import TINY, Flags, Floats
+
+#: Beside the parameters, a residual this small is a tie. It is far above their rounding error, and
+#: far below any digit that matters.
+TIE = 1e-11
+#: A residual of more than this many typical ones is wild. Only its sign bears on the minimum, and
+#: its size would round away the others', so solvers draw it in to here.
+WILD = 1e4
 
 
 def reach(design: Floats) -> Floats:
     """How far a change in the parameters can move each row's residual."""
-    return np.sqrt(np.einsum("rk,rk->r", design, design)) + 1e-300
+    return np.sqrt(np.einsum("rk,rk->r", design, design)) + TINY
 
 
 def after_step(block: Block, step: Floats) -> Block:
@@ -51,6 +58,7 @@ class Piecewise(NamedTuple):
 
     @classmethod
     def empty(cls, size: int) -> "Piecewise":
+        """The problem in so many parameters whose objective is zero."""
         rows, ridge = np.zeros(0), np.zeros((0, size))
         return cls(ridge.T, rows, rows, rows, np.zeros(size), ridge, rows)
 
@@ -68,5 +76,7 @@ class Piecewise(NamedTuple):
             np.concatenate([target, self.target]),
             np.concatenate([above, self.above]),
             np.concatenate([below, self.below]),
-            *self[4:],
+            self.linear,
+            self.ridge,
+            self.ridge_target,
         )

@@ -10,25 +10,35 @@ import operator
 import numpy as np
 
 from fitd.data.rows import Block, Rows
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import TINY, Floats
 from fitd.solvers.linalg.factors import cholesky, gram
 from fitd.solvers.lp.interior_point import solve_interior_point
-from fitd.solvers.lp.piecewise import Piecewise, reach, rows_where, weighted_columns
+from fitd.solvers.lp.piecewise import WILD, Piecewise, reach, rows_where, weighted_columns
 from fitd.solvers.solution import Control
+
+#: A band is estimated from a sample with about this many rows inside it, so to about a tenth.
+_SAMPLED_IN_BAND = 100
+#: Each band holds this many times fewer rows than the last. One Newton step can keep up with that.
+_NARROWING = 4
+#: A narrow band may hold too few rows to fix every parameter, so the Hessian's diagonal is raised
+#: by this share.
+_REGULARISATION = 1e-9
+#: A step under constraints need only be rough, since an exact solver follows.
+_STEP_ITERATIONS, _STEP_TOLERANCE = 30, 1e-9
 
 
 def band_of(rows: Rows, params: Floats, share: float) -> float:
     """The residual, over its row's reach, that about this share of the rows are within."""
     if share >= 1:
         return math.inf
-    sample = rows.sample(int(100 / share))
+    sample = rows.sample(int(_SAMPLED_IN_BAND / share))
     distances = np.sort(np.abs(sample.y - sample.x @ params) / reach(sample.x))
     return float(distances[int(share * len(distances))])
 
 
 def _tamed(block: Block, start: Floats, band: float) -> Block:
     """The same loss near the start, with no residual so wild that it would round away the rest."""
-    fitted, most = block.x @ start, 1e4 * band * reach(block.x)
+    fitted, most = block.x @ start, WILD * band * reach(block.x)
     return block._replace(y=fitted + np.clip(block.y - fitted, -most, most))
 
 
@@ -44,33 +54,37 @@ def _expansion(block: Block, tau: float, params: Floats, band: float) -> Floats:
 
 
 def _newton(expansion: Floats, extra: Piecewise, params: Floats, control: Control) -> Floats:
-    hessian, pull = expansion[:-1, :-1], expansion[-1, :-1]
-    hessian = hessian + np.diag(1e-9 * hessian.diagonal() + 1e-300)
+    """The minimum of that quadratic expansion about the params, plus `extra`."""
+    hessian, downhill = expansion[:-1, :-1], expansion[-1, :-1]
+    hessian = hessian + np.diag(_REGULARISATION * hessian.diagonal() + TINY)
     if not len(extra.target):
-        pull = pull + 2 * (extra.ridge_target - extra.ridge @ params) @ extra.ridge
-        return params + np.linalg.solve(hessian + 2 * extra.ridge.T @ extra.ridge, pull)
+        downhill = downhill + 2 * (extra.ridge_target - extra.ridge @ params) @ extra.ridge
+        return params + np.linalg.solve(hessian + 2 * extra.ridge.T @ extra.ridge, downhill)
     factor = cholesky(hessian / 2)
     model = extra._replace(
-        linear=-pull,
+        linear=-downhill,
         ridge=np.vstack([extra.ridge, factor]),
         ridge_target=np.append(extra.ridge_target, factor @ params),
     )
-    return solve_interior_point(model, params, Control(control.deadline, 30, 1e-9)).params
+    rough = Control(control.deadline, _STEP_ITERATIONS, _STEP_TOLERANCE)
+    return solve_interior_point(model, params, rough).params
 
 
 def approach(
     rows: Rows, tau: float, extra: Piecewise, start: Floats, few: int, control: Control
 ) -> Floats:
-    """The best point on the way down to a band of few rows."""
+    """The best point on the way down to a band of `few` rows."""
     best, point, lowest, share = start, start, math.inf, 0.5
     rows = rows.derive(_tamed, start, band_of(rows, start, share))
-    while share * rows.count > few / 4 and not control.deadline.expired():
+    while share * rows.count > few / _NARROWING and not control.deadline.expired():
         if not (band := band_of(rows, point, share)):
             break
         expansion = rows.reduce(_expansion, operator.add, tau, point, band)
-        value, share = expansion[-1, -1] + extra.objective(point), share / 4
+        value = expansion[-1, -1] + extra.objective(point)
+        share /= _NARROWING
         if value < lowest:
-            best, lowest, point = point, value, _newton(expansion, extra, point, control)
-        else:
+            best, lowest = point, value
+            point = _newton(expansion, extra, point, control)
+        else:  # The step overshot, so the next band starts from the best point.
             point, lowest = best, math.inf
     return best

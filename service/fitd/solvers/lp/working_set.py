@@ -13,15 +13,31 @@ import numpy as np
 
 from fitd.data.rows import Block, HeldRows, Rows, concatenate, join
 from fitd.runtime.arrays import Flags, Floats
-from fitd.solvers.lp.piecewise import Piecewise, reach, rows_where
+from fitd.solvers.lp.piecewise import TIE, Piecewise, reach, rows_where
 from fitd.solvers.lp.smoothing import approach, band_of
 from fitd.solvers.solution import Control, Solution, Stop
 
 Solver = Callable[[Piecewise, Floats, Control], Solution]
 #: The rows kept, and weighted sums of [design, target] over those above and below.
 _Sorted = tuple[list[Block], Floats]
-#: Beside the parameters, a residual this small is a tie, as it is to the exchange method.
-_BLUR = 1e-11
+
+#: An exact solver is given about the first number of rows, plus the second for each parameter.
+#: That is enough for a band to hold the answer, and few enough to cost less than a pass.
+_FEW_ROWS, _FEW_A_PARAMETER = 600, 15
+#: Narrowing saves time only with this many times as many rows as that.
+_WORTH_NARROWING = 4
+#: With this many times as many rows as Portnoy and Koenker's sample, the smoothing is done on a
+#: sample too. It has the second number of times as many, and the band that is kept the third.
+_WORTH_SAMPLING, _SAMPLED, _KEPT = 10, 2, 3
+#: Rows are searched for repeats if the first so many have no more than so many distinct targets.
+_PROBED_ROWS, _MAX_DISTINCT = 64, 48
+#: A round of minimax adds at most the first number of rows, plus the second for each parameter.
+_WORST_ROWS, _WORST_A_PARAMETER = 100, 10
+#: What a row costs for each unit by which it exceeds the minimax level. Anything over 1 keeps the
+#: rows within the level, since their multipliers sum to 1.
+_EXCESS_COST = 2.0
+#: A row exceeds the level only by more than rounding: these shares of the level and of the targets.
+_LEVEL_ROUNDING, _TARGET_ROUNDING = 1e-12, 1e-14
 
 
 def _quantile_problem(block: Block, tau: float, extra: Piecewise) -> Piecewise:
@@ -37,7 +53,8 @@ def solve_quantile(
     that lie very near, and only they go to the solver.
     """
     size, count = len(extra.linear), rows.count
-    few = 600 + 15 * size
+    few = _FEW_ROWS + _FEW_A_PARAMETER * size
+    # Portnoy and Koenker's sample grows as this power of the problem's size.
     wanted = few + int((size * count) ** (2 / 3) / 2)
 
     def exactly(block: Block, start: Floats, control: Control) -> Solution:
@@ -51,12 +68,12 @@ def solve_quantile(
         found = closer(held, Solution(start, Stop.CONVERGED))
         return _in_band(held, held, found, few, exactly, control)
 
-    if count < 4 * few:
+    if count < _WORTH_NARROWING * few:
         return exactly(rows.sample(count), np.zeros(size), control)
     sample, kept, solve = rows, few, exactly
-    if count > 10 * wanted:
-        sample = HeldRows.split(_standing_for(rows, 2 * wanted), size, control.deadline)
-        kept, solve = 3 * wanted, narrowed
+    if count > _WORTH_SAMPLING * wanted:
+        sample = HeldRows.split(_standing_for(rows, _SAMPLED * wanted), size, control.deadline)
+        kept, solve = _KEPT * wanted, narrowed
     found = exactly(_standing_for(sample, few), np.zeros(size), control)
     if found.stop != Stop.CONVERGED:
         return found
@@ -64,6 +81,7 @@ def solve_quantile(
 
 
 def _standing_for(rows: Rows, size: int) -> Block:
+    """A sample, weighted to stand for all the rows."""
     x, y, weights, _ = rows.sample(size)
     return Block(x, y, weights * (rows.count / len(y)))
 
@@ -80,15 +98,15 @@ def _in_band(
     so do those below. Any row that turns out to be on the wrong side is put back."""
     share, points = wanted / rows.count, found.params[None]
     while found.stop == Stop.CONVERGED:
-        band, blur = band_of(sample, points[0], share), _BLUR * np.abs(points[0]).max()
+        band, tie = band_of(sample, points[0], share), TIE * np.abs(points[0]).max()
         # If rows that lie on the fit fill the band, some of them may be enough to hold it there.
-        stride = math.ceil(1 / share) if band <= blur else 1
-        band = max(band, blur)
+        stride = math.ceil(1 / share) if band <= tie else 1
+        band = max(band, tie)
         blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band, stride)
         kept = join([*blocks, Block(sums[:, :-1], sums[:, -1], np.ones(2))])
         found = found.then(solve(kept, points[-1], control.after(found)))
         if stride > 1:
-            if np.abs(found.params - points[0]).max() <= blur:
+            if np.abs(found.params - points[0]).max() <= tie:
                 break
             share *= 4
             continue
@@ -113,6 +131,7 @@ def _sides(block: Block, points: Floats, band: float) -> tuple[Flags, Flags]:
 
 
 def _sort_rows(block: Block, points: Floats, band: float, stride: int) -> _Sorted:
+    """Keep every `stride`th row that is on neither side, and sum those on each."""
     above, below = _sides(block, points, band)
     groups = (side * block.weights for side in (above, below))
     sums = np.array([np.append(weights @ block.x, weights @ block.y) for weights in groups])
@@ -127,13 +146,13 @@ def _misplaced(block: Block, points: Floats, band: float) -> int:
     above, below = _sides(crossed, points[:-1], band)
     # Where most rows fit exactly, their sides are only rounding.
     residual = crossed.y - crossed.x @ points[-1]
-    blur = _BLUR * np.abs(points[-1]).max() * reach(crossed.x)
-    return int((above & (residual < -blur) | below & (residual > blur)).sum())
+    tie = TIE * np.abs(points[-1]).max() * reach(crossed.x)
+    return int((above & (residual < -tie) | below & (residual > tie)).sum())
 
 
 def _without_repeats(block: Block) -> Block:
     """Equal rows become one. With counts or ratings, a large share lies exactly on the answer."""
-    if len(block.y) < 64 or len(set(block.y[:64].tolist())) > 48:
+    if len(block.y) < _PROBED_ROWS or len(set(block.y[:_PROBED_ROWS].tolist())) > _MAX_DISTINCT:
         return block
     x, y, weights, _ = block.take(np.lexsort([block.y, *block.x.T]))
     firsts = np.flatnonzero(np.append(True, (x[1:] != x[:-1]).any(axis=1) | (y[1:] != y[:-1])))
@@ -147,38 +166,55 @@ def _merge_sorted(first: _Sorted, second: _Sorted) -> _Sorted:
 def solve_minimax(rows: Rows, extra: Piecewise, solver: Solver, control: Control) -> Solution:
     """Minimise max w |r|: solve on the worst rows, add those that are worse still, and repeat.
 
-    The level t is one more parameter. Rows cost 2 for each unit by which they exceed it, which
-    is enough to keep them within it, since their multipliers sum to 1.
+    The level that the rows stay within is one more parameter, and is what is minimised.
     """
     size = len(extra.linear)
+    problem, most = _with_level(extra), _WORST_ROWS + _WORST_A_PARAMETER * size
+    found, level = Solution(np.zeros(size + 1), Stop.CONVERGED), -1.0
+    while found.stop == Stop.CONVERGED:
+        params = found.params[:-1]
+        select = functools.partial(_worst, params=params, level=level, most=most)
+        (worst,) = select(join(rows.reduce(select, concatenate)))
+        if not len(worst.y):
+            break
+        design, target = worst.x.T * worst.weights, worst.y * worst.weights
+        problem = _with_rows_within_level(problem, design, target)
+        start = np.append(params, np.abs(target - params @ design).max())
+        found = found.then(solver(problem, start, control.after(found)))
+        if len(worst.y) == rows.count:
+            break
+        level = _level_reached(problem, found.params[:-1])
+    return found._replace(params=found.params[:-1])
+
+
+def _with_level(extra: Piecewise) -> Piecewise:
+    """The problem with a last parameter that costs 1 a unit, and cannot be negative."""
     problem = extra._replace(
         columns=np.vstack([extra.columns, np.zeros(len(extra.target))]),
         linear=np.append(extra.linear, 1.0),
         ridge=np.column_stack([extra.ridge, np.zeros(len(extra.ridge))]),
     )
-    # The level cannot be negative.
-    problem = problem.with_rows(np.eye(size + 1)[:, -1:], np.zeros(1), np.full(1, 2.0), np.zeros(1))
-    found, level, most = Solution(np.zeros(size + 1), Stop.CONVERGED), -1.0, 100 + 10 * size
-    while found.stop == Stop.CONVERGED:
-        select = functools.partial(_worst, params=found.params[:-1], level=level, most=most)
-        (worst,) = select(join(rows.reduce(select, concatenate)))
-        if not len(worst.y):
-            break
-        design, target = worst.x.T * worst.weights, worst.y * worst.weights
-        ones = np.ones(2 * len(target))
-        columns = np.vstack([np.hstack([design, -design]), ones])
-        problem = problem.with_rows(columns, np.append(target, -target), 2 * ones, 0 * ones)
-        start = np.append(found.params[:-1], np.abs(target - found.params[:-1] @ design).max())
-        found = found.then(solver(problem, start, control.after(found)))
-        if len(worst.y) == rows.count:
-            break
-        used = problem.columns[-1] == 1
-        excess = problem.target[used] - found.params[:-1] @ problem.columns[:-1, used]
-        level = excess.max() * (1 + 1e-12) + 1e-14 * np.abs(problem.target[used]).max()
-    return found._replace(params=found.params[:-1])
+    level_alone = np.eye(len(problem.linear))[:, -1:]
+    return problem.with_rows(level_alone, np.zeros(1), np.full(1, _EXCESS_COST), np.zeros(1))
+
+
+def _with_rows_within_level(problem: Piecewise, design: Floats, target: Floats) -> Piecewise:
+    """Each row comes twice: r ≤ level, and −r ≤ level."""
+    ones = np.ones(2 * len(target))
+    columns = np.vstack([np.hstack([design, -design]), ones])
+    return problem.with_rows(columns, np.append(target, -target), _EXCESS_COST * ones, 0 * ones)
+
+
+def _level_reached(problem: Piecewise, params: Floats) -> float:
+    """The largest residual among the rows taken so far, rounded up."""
+    taken = problem.columns[-1] == 1
+    target = problem.target[taken]
+    largest = (target - params @ problem.columns[:-1, taken]).max()
+    return largest * (1 + _LEVEL_ROUNDING) + _TARGET_ROUNDING * np.abs(target).max()
 
 
 def _worst(block: Block, params: Floats, level: float, most: int) -> list[Block]:
+    """Up to `most` of the rows that exceed the level by most."""
     sizes = block.weights * np.abs(block.y - block.x @ params)
     chosen = np.flatnonzero(sizes > level)
     if len(chosen) > most:

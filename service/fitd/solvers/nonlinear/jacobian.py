@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.data.survey import add_sums
+from fitd.data.survey import SUMS_LENGTH, add_sums
 from fitd.formula.program import (
     CHUNK,
     EVERYTHING,
@@ -15,25 +15,31 @@ from fitd.formula.program import (
     new_registers,
     run,
 )
-from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.jit import inner, kernel, read
+from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.jit import check_shapes, inner, kernel, read
 from fitd.solvers.linalg.direct import invert_triangle
+
+#: The columns of a stack's `units`.
+Y_SCALE, Y_MEAN = range(2)
+#: The rows of each fit's `constraints`.
+LOWER, UPPER, RIDGE = range(3)
 
 
 class Stack(NamedTuple):
     """Fits of one program to data sets of one size.
 
     Each minimises Σ w (y_scale · (y − model))² + Σ (ridge · params)² between its bounds.
-    Shapes: x (fits, rows, columns); y, weights (fits, rows); units (fits, [y_scale, mean of y]);
-    and
-    constraints (fits, [lower, upper, ridge], params).
     """
 
     program: Program
+    #: (fits, rows, columns).
     x: Floats
+    #: Both (fits, rows).
     y: Floats
     weights: Floats
+    #: (fits, [Y_SCALE, Y_MEAN]).
     units: Floats
+    #: (fits, [LOWER, UPPER, RIDGE], params).
     constraints: Floats
 
     def take(self, chosen: Ints | slice) -> "Stack":
@@ -51,15 +57,24 @@ def unconstrained(params: int, fits: int) -> Floats:
     return constraints
 
 
+@inner()
+def check_stack(
+    program: Program, x: Floats, y: Floats, weights: Floats, units: Floats, fits: int, size: int
+) -> None:
+    """That a stack has this many fits, of a program with this many parameters."""
+    check_shapes(y.shape == weights.shape == (len(x), x.shape[1]))
+    check_shapes(min(len(y), len(units)) >= fits and len(program.outputs) == size + 1)
+
+
 @inner(reorder=True)
-def absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
+def _absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
     """Update the factor of the columns listed in `order` with more rows, by Householder's QR."""
     for place in range(len(order)):
         k = order[place]
         pivot, square = columns[k], 0.0
         for i in range(rows):
             square += pivot[i] ** 2
-        if square < 1e-300:
+        if square < TINY:
             continue
         length = math.sqrt(factor[k, k] ** 2 + square)
         head = factor[k, k] + length
@@ -75,6 +90,39 @@ def absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
                 other[i] -= overlap * pivot[i]
 
 
+@inner(inline=True)
+def absorb_chunk(
+    outputs: Ints,
+    registers: Floats,
+    y: Floats,
+    row_scales: Floats,
+    order: Ints,
+    columns: Floats,
+    factor: Floats,
+) -> None:
+    """Update the factor with the rows, row_scales · [derivatives | residual], of a chunk on which
+    the program has just run. `order` lists the parameters wanted, and ends with the residual's
+    column. `columns` is working space."""
+    rows, last = len(y), len(outputs) - 1
+    for k in order[:-1]:
+        derivative, column = registers[outputs[k]], columns[k]
+        for i in range(rows):
+            column[i] = row_scales[i] * derivative[i]
+    value, column = registers[outputs[last]], columns[last]
+    for i in range(rows):
+        column[i] = row_scales[i] * (y[i] - value[i])
+    _absorb(factor, columns, rows, order)
+
+
+@inner(allocates=True)
+def every_column(size: int) -> Ints:
+    """The `order` of all the parameters. `np.arange` would take longer to compile."""
+    order = np.empty(size + 1, np.int64)
+    for k in range(size + 1):
+        order[k] = k
+    return order
+
+
 @kernel(*STACK, read(2))
 def linearise(
     program: Program,
@@ -84,45 +132,42 @@ def linearise(
     units: Floats,
     params: Floats,
 ) -> tuple[Floats, Floats]:
-    """For each fit, the factor of [Jacobian | residual] and the residuals' `Sums`."""
+    """For each fit, the factor of √w · y_scale · [Jacobian | residual], and the residuals' `Sums`.
+
+    Shapes: params (fits, size); factors (fits, size + 1, size + 1); sums (fits, SUMS_LENGTH).
+    """
     (fits, size), rows = params.shape, y.shape[1]
-    factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, 5))
-    registers, every = new_registers(program, x.shape[2], rows), np.empty(size + 1, np.int64)
+    check_stack(program, x, y, weights, units, fits, size)
+    factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, SUMS_LENGTH))
+    registers, order = new_registers(program, x.shape[2], rows), every_column(size)
     width = min(rows, CHUNK)
-    columns, residual, root = np.empty((size + 1, width)), np.empty(width), np.empty(width)
-    for k in range(size + 1):
-        every[k] = k
+    columns, residual, row_scales = np.empty((size + 1, width)), np.empty(width), np.empty(width)
+    value = registers[program.outputs[size]]
     for fit in range(fits):
-        scale = units[fit, 0]
+        y_scale = units[fit, Y_SCALE]
         for first in range(0, rows, CHUNK):
             count = min(CHUNK, rows - first)
             target, weight = y[fit, first : first + count], weights[fit, first : first + count]
             load(registers, x[fit, first : first + count], params[fit])
             run(program.code, registers, count, EVERYTHING)
-            value = registers[program.outputs[size]]
             for i in range(count):
-                root[i], residual[i] = math.sqrt(weight[i]), (target[i] - value[i]) * scale
-                columns[size, i] = root[i] * residual[i]
-            for k in range(size):
-                source, column = registers[program.outputs[k]], columns[k]
-                for i in range(count):
-                    column[i] = root[i] * scale * source[i]
-            add_sums(sums[fit], residual, target, weight, scale, units[fit, 1])
-            absorb(factors[fit], columns, count, every)
+                row_scales[i] = math.sqrt(weight[i]) * y_scale
+                residual[i] = (target[i] - value[i]) * y_scale
+            add_sums(sums[fit], residual, target, weight, y_scale, units[fit, Y_MEAN])
+            absorb_chunk(
+                program.outputs, registers, target, row_scales, order, columns, factors[fit]
+            )
     return factors, sums
 
 
 @kernel(read(3))
 def invert_factors(factors: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each factor: the inverse of its design, the lengths of that inverse's rows, and the
-    condition number."""
+    """For each square factor: R⁻¹, which is a root of the covariance; the lengths of its rows,
+    which are the standard errors for residuals of unit variance; and the condition number."""
     fits, size = len(factors), factors.shape[1] - 1
+    check_shapes(factors.shape[2] == size + 1)
     roots, conditions = np.empty((fits, size, size)), np.empty(fits)
-    unit_errors, lengths = np.zeros((fits, size)), np.empty(size)
+    unit_errors = np.empty((fits, size))
     for fit in range(fits):
-        conditions[fit] = invert_triangle(factors[fit], roots[fit], lengths)
-        for k in range(size):
-            for j in range(size):
-                unit_errors[fit, k] += roots[fit, k, j] ** 2
-            unit_errors[fit, k] = math.sqrt(unit_errors[fit, k])
+        conditions[fit] = invert_triangle(factors[fit], roots[fit], unit_errors[fit])
     return roots, unit_errors, conditions

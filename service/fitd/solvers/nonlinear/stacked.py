@@ -21,18 +21,32 @@ from fitd.formula.program import (
     run,
 )
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read, write
+from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.threads import parallel_map, unlocked
-from fitd.solvers.linalg.triangles import add_diagonal_row, back_substitute, reduce_columns
+from fitd.solvers.linalg.triangles import add_diagonal_row, factor_free_columns, solve_least_squares
 from fitd.solvers.nonlinear import marquardt
-from fitd.solvers.nonlinear.jacobian import STACK, Stack, absorb
-from fitd.solvers.nonlinear.marquardt import BEST, COST, FACTOR, ITERATIONS, LOWER, TRIAL, UPPER
+from fitd.solvers.nonlinear.jacobian import (
+    LOWER,
+    RIDGE,
+    STACK,
+    UPPER,
+    Y_SCALE,
+    Stack,
+    absorb_chunk,
+    check_stack,
+    every_column,
+)
+from fitd.solvers.nonlinear.marquardt import SETTINGS, Settings
+from fitd.solvers.nonlinear.trust_region import State, new_state, within_bounds
 from fitd.solvers.solution import Control, Solution, Stop
 
 #: Values evaluated, beyond which another thread is worth waking.
 _WORTH_SHARING = 200_000
+#: For that estimate: an iteration's own work, counted in rows, and the usual number of iterations.
+_ROWS_OF_OVERHEAD, _USUAL_ITERATIONS = 50, 20
+#: One fit's starts are shared out in this many parts, since some take far longer than others.
+_PARTS = 8
 _STOPS = list(Stop)
-_TIME_LIMIT = int(Stop.TIME_LIMIT)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
 
@@ -73,85 +87,189 @@ class Minima(NamedTuple):
         )
 
 
-@inner()
-def _linearise(
-    program: Program,
-    registers: Floats,
-    columns: Floats,
-    x: Floats,
-    y: Floats,
-    root: Floats,
-    params: Floats,
-    order: Ints,
-    mask: int,
-    factor: Floats,
-) -> None:
-    """The factor of root · [the derivatives in `order` | residual].
+class _Member(NamedTuple):
+    """One fit of a stack, with the working space to evaluate it."""
 
-    With one chunk, registers keep their values between calls, so `mask` can leave work out.
+    program: Program
+    x: Floats
+    y: Floats
+    #: √w · y_scale.
+    row_scales: Floats
+    ridge: Floats
+    #: Marks the linear parameters that are solved for at each trial.
+    solved: Flags
+    #: The `order` of the columns of those parameters, and of all.
+    solved_columns: Ints
+    all_columns: Ints
+    registers: Floats
+    columns: Floats
+
+
+@inner(inline=True)
+def _linearise(member: _Member, state: State, order: Ints, stages: int) -> None:
+    """Set the trial's factor, for the derivatives in `order`, by running these stages.
+
+    Rows that fit in one chunk stay in the registers, so what depends on x alone is not run again.
     """
-    rows, size = len(y), len(params)
+    program, trial, factor = member.program, state.trial, state.trial_factor
+    rows, size = len(member.y), len(trial)
+    if rows <= CHUNK:
+        stages &= ~ON_X_ALONE
     for k in range(size + 1):
         for j in range(size + 1):
             factor[k, j] = 0.0
     for first in range(0, rows, CHUNK):
         count = min(CHUNK, rows - first)
-        load(registers, x[first : first + count], params)
-        run(program.code, registers, count, mask)
-        target, scale = y[first:], root[first:]
-        for k in order[:-1]:
-            source, column = registers[program.outputs[k]], columns[k]
-            for i in range(count):
-                column[i] = scale[i] * source[i]
-        value, column = registers[program.outputs[size]], columns[size]
-        for i in range(count):
-            column[i] = scale[i] * (target[i] - value[i])
-        absorb(factor, columns, count, order)
-
-
-@inner()
-def _add_ridge(factor: Floats, params: Floats, ridge: Floats, row: Floats) -> None:
-    for k in range(len(params)):
-        if ridge[k]:
-            add_diagonal_row(factor, k, ridge[k], -ridge[k] * params[k], row)
-
-
-@inner()
-def _solve_linear(vectors: Floats, factors: Floats, solved: Flags, work: Floats) -> float:
-    """Set the `solved` parameters, which were zero, to their best values. Gives the cost.
-
-    One that passes a bound is held there, and the others are solved for again.
-    """
-    factor, trial, held, step = factors[FACTOR], vectors[TRIAL], work[0], work[1]
-    size, again = len(trial), True
-    cost = terms = before = 0.0
-    for i in range(size + 1):
-        before += factor[i, size] ** 2
+        y, row_scales = member.y[first : first + count], member.row_scales[first:]
+        load(member.registers, member.x[first : first + count], trial)
+        run(program.code, member.registers, count, stages)
+        absorb_chunk(
+            program.outputs, member.registers, y, row_scales, order, member.columns, factor
+        )
     for k in range(size):
-        held[k] = not solved[k]
+        ridge = member.ridge[k]
+        if ridge:
+            add_diagonal_row(factor, k, ridge, -ridge * trial[k], state.work_vector)
+
+
+@inner(inline=True)
+def _solve_within_bounds(state: State, solved: Flags) -> None:
+    """Set the step of the `solved` parameters, from zero. One that would pass a bound is put on it
+    and taken out of the residual, and the others are solved for again."""
+    factor, trial, active, step = state.trial_factor, state.trial, state.active, state.step
+    size, again = len(trial), True
+    for k in range(size):
+        active[k] = not solved[k]
     while again:
-        reduce_columns(factor, held, factors[2], factors[3])
-        back_substitute(factors[2], step)
+        factor_free_columns(factor, active, state.free_factor, state.work_matrix)
+        solve_least_squares(state.free_factor, step)
         again = False
         for k in range(size):
             wanted = trial[k] + step[k]
-            if solved[k] and (wanted < vectors[LOWER, k] or wanted > vectors[UPPER, k]):
-                trial[k] = min(max(wanted, vectors[LOWER, k]), vectors[UPPER, k])
-                held[k], again = 1.0, True
+            if solved[k] and (wanted < state.lower[k] or wanted > state.upper[k]):
+                trial[k] = within_bounds(state, k, wanted)
+                active[k] = again = True
                 for i in range(k + 1):
                     factor[i, size] -= factor[i, k] * trial[k]
-    for k in range(size):
-        trial[k] += step[k] if solved[k] else 0.0
+
+
+@inner(inline=True)
+def _project(member: _Member, state: State) -> float:
+    """Set the trial's linear parameters to their best values. Gives the cost there, or infinity if
+    their terms cancel."""
+    factor, trial, step, solved = state.trial_factor, state.trial, state.step, member.solved
+    size = len(trial)
+    for k in member.solved_columns[:-1]:
+        trial[k] = 0.0
+    _linearise(member, state, member.solved_columns, LINEAR_PART)
+    cost_before = 0.0
     for i in range(size + 1):
-        rest = factor[i, size]
+        cost_before += factor[i, size] ** 2
+
+    _solve_within_bounds(state, solved)
+    for k in member.solved_columns[:-1]:
+        trial[k] += step[k]
+    cost = squared_terms = 0.0
+    for i in range(size + 1):
+        residual = factor[i, size]
         for k in range(i, size):
-            rest -= factor[i, k] * step[k]
-            terms += (factor[i, k] * trial[k]) ** 2 if solved[k] else 0.0
-        cost += rest**2
-    return cost if terms <= _CANCELLING**2 * before else math.inf
+            residual -= factor[i, k] * step[k]
+            if solved[k]:
+                squared_terms += (factor[i, k] * trial[k]) ** 2
+        cost += residual**2
+    return cost if squared_terms <= _CANCELLING**2 * cost_before else math.inf
 
 
-@kernel(*STACK, read(3), write(3), read(1, BOOL), FLOAT, FLOAT, INT, INT, BOOL, read(1, BOOL))
+@inner(inline=True)
+def _begin(state: State, start: Floats) -> None:
+    marquardt.restart(state)
+    for k in range(len(start)):
+        state.trial[k] = within_bounds(state, k, start[k])
+
+
+@inner()
+def _screen(member: _Member, state: State, params: Floats) -> float:
+    """Solve for a start's linear parameters, in place. Gives its cost."""
+    _begin(state, params)
+    cost = _project(member, state)
+    for k in range(len(params)):
+        params[k] = state.trial[k]
+    return cost if cost < math.inf else math.inf
+
+
+@inner()
+def _descend(
+    member: _Member,
+    state: State,
+    params: Floats,
+    screened_cost: float,
+    settings: Settings,
+    history: Floats,
+    halt: Flags,
+) -> int:
+    """Run Levenberg–Marquardt from a start, in place. Gives a `Stop`. `screened_cost` is what
+    `_screen` gave for this start, or NaN if it has not been screened."""
+    progress, size = state.progress[0], len(params)
+    _begin(state, params)
+    stop, projected_cost = Stop.RUNNING.value, screened_cost
+    while stop == Stop.RUNNING:
+        stages = EVERYTHING
+        if len(member.solved_columns) > 1 and math.isnan(projected_cost):
+            projected_cost = _project(member, state)
+            if len(member.y) <= CHUNK:
+                stages = AFTER_LINEAR_PART
+        _linearise(member, state, member.all_columns, stages)
+        if projected_cost == math.inf:
+            state.trial_factor[size, size] = math.inf
+        projected_cost = math.nan
+        stop = marquardt.advance(state, member.solved, settings)
+        if 0 < progress.iterations <= len(history):
+            history[progress.iterations - 1] = progress.cost
+        if halt[0] and stop == Stop.RUNNING:
+            stop = Stop.TIME_LIMIT.value
+    for k in range(size):
+        params[k] = state.best[k]
+    return stop
+
+
+@inner()
+def _prepare(
+    member: _Member, state: State, weights: Floats, y_scale: float, constraints: Floats
+) -> None:
+    """What all the starts of one fit share."""
+    rows = len(weights)
+    for i in range(rows):
+        member.row_scales[i] = math.sqrt(weights[i]) * y_scale
+    for k in range(len(state.trial)):
+        state.lower[k], state.upper[k] = constraints[LOWER, k], constraints[UPPER, k]
+    if rows <= CHUNK:
+        load(member.registers, member.x, state.trial)
+        run(member.program.code, member.registers, rows, ON_X_ALONE)
+
+
+@inner()
+def _move_best_to_front(params: Floats, costs: Floats) -> None:
+    best = 0
+    for start in range(len(costs)):
+        if costs[start] < costs[best]:
+            best = start
+    costs[0] = costs[best]
+    for k in range(params.shape[1]):
+        params[0, k] = params[best, k]
+
+
+@inner(allocates=True)
+def _columns_of(solved: Flags) -> Ints:
+    """The `order` of the marked parameters."""
+    order, count = every_column(len(solved)), 0
+    for k in range(len(order)):
+        if k == len(solved) or solved[k]:
+            order[count] = k
+            count += 1
+    return order[:count]
+
+
+@kernel(*STACK, read(3), write(3), read(1, BOOL), SETTINGS, INT, BOOL, read(1, BOOL))
 def _minimise(
     program: Program,
     x: Floats,
@@ -161,93 +279,50 @@ def _minimise(
     constraints: Floats,
     params: Floats,
     solved: Flags,
-    initial_radius: float,
-    tolerance: float,
-    max_iterations: int,
+    settings: Settings,
     history_length: int,
     best_only: bool,
     halt: Flags,
 ) -> tuple[Floats, Ints, Ints, Floats]:
-    fits, starts, size = params.shape
-    rows = y.shape[1]
-    cost, history = np.empty((fits, starts)), np.empty((fits, starts, history_length))
-    stop, iterations = np.empty((fits, starts), np.int64), np.empty((fits, starts), np.int64)
+    """Move `params` from the starts to the minima. Gives the other fields of `Minima`."""
+    (fits, starts, size), rows = params.shape, y.shape[1]
+    check_stack(program, x, y, weights, units, fits, size)
+    check_shapes(len(constraints) >= fits and constraints.shape[2] == len(solved) == size)
+    # These stand for the starts that a halt leaves out. Each fit's first is always evaluated.
+    costs, stops = np.full((fits, starts), math.inf), np.full((fits, starts), Stop.TIME_LIMIT.value)
+    iterations = np.zeros((fits, starts), np.int64)
+    history = np.empty((fits, starts, history_length))
+    state, row_scales = new_state(size), np.empty(rows)
+    solved_columns, all_columns = _columns_of(solved), every_column(size)
     registers = new_registers(program, x.shape[2], rows)
-    columns, root, work = (
-        np.empty((size + 1, min(rows, CHUNK))),
-        np.empty(rows),
-        np.empty((2, size)),
-    )
-    vectors, factors, numbers = marquardt.new_state(size)
-    trial, factor = vectors[TRIAL], factors[FACTOR]
-    every, linear, count = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64), 0
-    for k in range(size + 1):
-        every[k] = linear[count] = k
-        count += k == size or solved[k]
-    linear, projecting = linear[:count], count > 1
-    keep = ~ON_X_ALONE if rows <= CHUNK else EVERYTHING
-    rest = AFTER_LINEAR_PART if projecting and rows <= CHUNK else EVERYTHING
+    columns = np.empty((size + 1, min(rows, CHUNK)))
+    screens = starts if best_only or settings.max_iterations == 0 else 0
+    descents = min(starts, 1) if best_only else starts - screens
 
     for fit in range(fits):
-        data, target, ridge = x[fit], y[fit], constraints[fit, 2]
-        for i in range(rows):
-            root[i] = math.sqrt(weights[fit, i]) * units[fit, 0]
-        if rows <= CHUNK:
-            load(registers, data, trial)
-            run(program.code, registers, rows, ON_X_ALONE)
-        for attempt in range(starts + best_only):
-            # With `best_only`, the starts are only compared, and then the first slot gets the best.
-            start = origin = attempt % starts
-            limit = 0 if best_only and attempt < starts else max_iterations
-            for other in range(starts if attempt == starts else 0):
-                origin = other if cost[fit, other] < cost[fit, origin] else origin
-            for k in range(size):
-                vectors[LOWER, k], vectors[UPPER, k] = (
-                    constraints[fit, 0, k],
-                    constraints[fit, 1, k],
-                )
-                trial[k] = min(max(params[fit, origin, k], vectors[LOWER, k]), vectors[UPPER, k])
-            for k in range(len(numbers)):
-                numbers[k] = 0.0
-            is_solved = attempt == starts
-            status, screened = 0, cost[fit, origin] if is_solved else 0.0
+        member = _Member(
+            program, x[fit], y[fit], row_scales, constraints[fit, RIDGE], solved,
+            solved_columns, all_columns, registers, columns,
+        )  # fmt: skip
+        _prepare(member, state, weights[fit], units[fit, Y_SCALE], constraints[fit])
+        for start in range(screens):
             if halt[0] and start:
-                status, numbers[COST] = _TIME_LIMIT, math.inf
-            while not status:
-                if (projecting or limit == 0) and not is_solved:
-                    for k in linear[:-1]:
-                        trial[k] = 0.0
-                    _linearise(
-                        program, registers, columns, data, target, root, trial, linear,
-                        LINEAR_PART & keep, factor,
-                    )  # fmt: skip
-                    _add_ridge(factor, trial, ridge, work[0])
-                    screened = _solve_linear(vectors, factors, solved, work)
-                    if limit == 0:
-                        numbers[COST] = screened if screened < math.inf else math.inf
-                        for k in range(size):
-                            vectors[BEST, k] = trial[k]
-                        break
-                _linearise(
-                    program, registers, columns, data, target, root, trial, every,
-                    keep if is_solved else rest & keep, factor,
-                )  # fmt: skip
-                is_solved = False
-                _add_ridge(factor, trial, ridge, work[0])
-                if screened == math.inf:
-                    factor[size, size] = math.inf
-                status = marquardt.advance(
-                    vectors, factors, numbers, solved, initial_radius, tolerance, limit
-                )
-                if 0 < numbers[ITERATIONS] <= history_length:
-                    history[fit, start, int(numbers[ITERATIONS]) - 1] = numbers[COST]
-                if halt[0] and not status:
-                    status = _TIME_LIMIT
-            for k in range(size):
-                params[fit, start, k] = vectors[BEST, k]
-            cost[fit, start], stop[fit, start] = numbers[COST], status
-            iterations[fit, start] = int(numbers[ITERATIONS])
-    return cost, stop, iterations, history
+                break
+            costs[fit, start] = _screen(member, state, params[fit, start])
+            stops[fit, start] = Stop.RUNNING.value
+        if best_only and starts:
+            _move_best_to_front(params[fit], costs[fit])
+        for start in range(descents):
+            if halt[0] and start:
+                break
+            screened_cost = costs[fit, start] if screens else math.nan
+            stops[fit, start] = _descend(
+                member, state, params[fit, start], screened_cost, settings,
+                history[fit, start], halt,
+            )  # fmt: skip
+            costs[fit, start] = state.progress[0].cost
+            iterations[fit, start] = state.progress[0].iterations
+    return costs, stops, iterations, history
 
 
 def minimise(
@@ -258,24 +333,26 @@ def minimise(
     initial_radius: float = 1.0,
     best_only: bool = False,
 ) -> Minima:
-    """Run Levenberg–Marquardt from each start, solving for the `solved` parameters at each trial.
+    """Minimise each fit of the stack by Levenberg–Marquardt from each of its starts, (fits, starts,
+    params). The parameters marked as `solved` are linear, and are solved for at each trial.
 
     With a limit of 0 iterations, it only solves for those and gives the cost. With `best_only`, it
     does that first, and goes on from each fit's best start alone.
     """
-    limit, halt = control.iterations_or(marquardt.MAX_ITERATIONS), control.deadline.flag
-    history = min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0
-    tolerance = control.tolerance_or(marquardt.TOLERANCE)
+    settings, halt = Settings.of(control, initial_radius), control.deadline.flag
+    limit = settings.max_iterations
+    history_length = min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0
 
     def run_from(params: Floats) -> Minima:
-        settings = initial_radius, tolerance, limit, history, best_only, halt
-        found = params, *_minimise(*stack, params, solved, *settings)
+        others = _minimise(*stack, params, solved, settings, history_length, best_only, halt)
+        found = params, *others
         return Minima(*[array[:, :1] for array in found] if best_only else found)
 
     params = np.array(starts, order="C")
-    if params.size * (stack.y.shape[1] + 50) * (1 + min(limit, 20)) < _WORTH_SHARING:
+    passes = 1 + min(limit, _USUAL_ITERATIONS)
+    if params.size * (stack.y.shape[1] + _ROWS_OF_OVERHEAD) * passes < _WORTH_SHARING:
         return run_from(params)
     if len(params) > 1 or best_only:
         return unlocked(run_from, params)
-    parts = parallel_map(run_from, np.array_split(params, min(8, params.shape[1]), axis=1))
+    parts = parallel_map(run_from, np.array_split(params, min(_PARTS, params.shape[1]), axis=1))
     return Minima._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
