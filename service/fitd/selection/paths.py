@@ -27,6 +27,9 @@ _OVERWHELMING_STRENGTH, _OVERWHELMING_LASSO = 1e300, 1e100
 _REWEIGHTINGS = 3
 #: How far a path of λ may fall: until the lasso's slope is lost in the rounding of the data's.
 _LASSO_DECADES = 15
+#: The same with fewer rows than terms. The fit then passes through the rows long before, and the
+#: penalty alone decides among such fits. Further down it would be rounding that decided.
+_WIDE_DECADES = 6
 
 
 def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
@@ -122,6 +125,8 @@ def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores
     is_robust, strength = isinstance(problem.spec.loss, MEstimator), given or _OVERWHELMING_STRENGTH
     # A ridge weighs the coefficients' squares, so it lets go of them over twice the decades.
     decades = _LASSO_DECADES if problem.spec.l1_ratio == 1 else 2 * _LASSO_DECADES
+    if problem.data.rows.count * Folds.of(problem).share < len(sizes):
+        decades = _WIDE_DECADES
     for _ in range(_REWEIGHTINGS if is_robust else 1):
         rows = problem.data.rows
         if is_robust:
