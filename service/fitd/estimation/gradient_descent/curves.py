@@ -18,7 +18,7 @@ from fitd.problem.constraints import rule_values
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Floats
-from fitd.solvers.linear import descent
+from fitd.solvers.linear import descent, momentum
 from fitd.solvers.solution import Solution, Stop
 
 
@@ -56,7 +56,7 @@ def _run(problem: Problem, passes: Passes, start: Floats) -> Solution:
     rate, bounds = scaled_rate(problem), problem.bounds()
     if rate is None:
         y_length = math.sqrt(problem.data.survey.weight)
-        return descent.descend_scaled(linearise, start, bounds, y_length, problem.control)
+        return momentum.descend_by_passes(linearise, start, bounds, y_length, problem.control)
     factor = passes.factor(start)
     found = descent.descend_textbook_by_passes(linearise, start, bounds, rate, problem.control)
     stable, first_cost = _stable_rate(factor), factor[:, -1] @ factor[:, -1]

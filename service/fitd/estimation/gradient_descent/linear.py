@@ -15,7 +15,7 @@ from fitd.problem.frame import Frame
 from fitd.problem.information import release_idle_bounds
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
-from fitd.solvers.linear import descent
+from fitd.solvers.linear import descent, momentum
 from fitd.solvers.linear.coordinate_descent import solve_coordinate_descent
 from fitd.solvers.linear.descent import Batches
 from fitd.solvers.linear.reduced import LeastSquares
@@ -72,8 +72,8 @@ def _run(
         return descent.descend_scaled_batches(
             batches, start, bounds, y_length, seed, problem.control
         )
-    return descent.descend_scaled(
-        lambda at: (reduced.design, reduced.residual(at)), start, bounds, y_length, problem.control
+    return momentum.descend_linear(
+        reduced.design, reduced.target, start, bounds, y_length, problem.control
     )
 
 

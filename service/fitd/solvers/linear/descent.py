@@ -1,4 +1,4 @@
-"""Gradient descent on a sum of squares: the textbook rule, and forms that need no learning rate.
+"""Gradient descent on a sum of squares: the textbook rule, and mini-batches.
 
 The gradient over all the rows comes from their factor, so a step costs params², not rows · params.
 """
@@ -13,12 +13,26 @@ from fitd.runtime.arrays import Floats, Ints, finite
 from fitd.runtime.jit import FLOAT, INT, inner, kernel, read, write
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: A factor's Jacobian and residual at some parameters. A Jacobian that is constant is one object.
+#: A factor's Jacobian and residual at some parameters.
 Linearise = Callable[[Floats], tuple[Floats, Floats]]
 
 TEXTBOOK_ITERATIONS = 100_000
 TEXTBOOK_TOLERANCE = 1e-9
-_SCALED_TOLERANCE = 1e-14
+#: Without a learning rate, steps end at this share of the target's length: some tens of ε.
+SCALED_TOLERANCE = 1e-14
+#: Mini-batch steps end at this many times that, since each sums many roundings.
+_BATCH_ROUNDING = 100
+#: They take this share of the largest stable rate, since their correction adds variance, and
+#: renew that correction after about so many updates.
+_SAFE_SHARE, _UPDATES_A_CORRECTION = 0.25, 500
+#: They may make this many updates, or this many passes over the rows if that is more.
+_MAX_UPDATES, _MAX_PASSES = 1_000_000, 200
+#: The compiled loop comes back to look at the deadline after reading about this many values.
+_BOUT_VALUES = 200_000
+#: A longer history is thinned, to bound its memory.
+_MAX_HISTORY = 100_000
+#: The rows of `_update`'s vectors.
+_LOWER, _UPPER, _GRADIENT_OFFSET = range(3)
 
 
 class Batches(NamedTuple):
@@ -43,6 +57,7 @@ class Batches(NamedTuple):
 
 @inner(reorder=True)
 def _add_gradient(row: Floats, params: Floats, weight: float, gradient: Floats) -> float:
+    """Add this multiple of one row's gradient. Gives the row's squared residual."""
     error = -row[len(params)]
     for k in range(len(params)):
         error += row[k] * params[k]
@@ -77,13 +92,14 @@ def _update(
             batch = rows[first : first + size]
             share, length = len(batch) / len(rows), 0.0
             for k in range(len(params)):
-                gradient[k] = share * vectors[2, k]
+                gradient[k] = share * vectors[_GRADIENT_OFFSET, k]
             for row in batch:
                 _add_gradient(data[row], params, 1.0, gradient)
             for row in range(len(rest)):
                 _add_gradient(rest[row], params, share, gradient)
             for k in range(len(params)):
-                moved = min(max(params[k] - rate * gradient[k], vectors[0, k]), vectors[1, k])
+                moved = params[k] - rate * gradient[k]
+                moved = min(max(moved, vectors[_LOWER, k]), vectors[_UPPER, k])
                 length += (moved - params[k]) ** 2
                 params[k] = moved
             if done < len(history):
@@ -96,7 +112,7 @@ def _update(
     return done, False
 
 
-class _History:
+class History:
     """The objective at evenly spaced iterations, in bounded memory."""
 
     def __init__(self, wanted: bool) -> None:
@@ -108,7 +124,7 @@ class _History:
     def extend(self, values: Floats) -> None:
         self.values = np.append(self.values, values[-self.seen % self.stride :: self.stride])
         self.seen += len(values)
-        while len(self.values) > 100_000:
+        while len(self.values) > _MAX_HISTORY:
             self.values, self.stride = self.values[::2], 2 * self.stride
 
 
@@ -127,11 +143,11 @@ def descend_textbook(
 ) -> Solution:
     """θ ← θ − rate · designᵀ(design θ − target), until an update is shorter than the tolerance."""
     params, vectors = start.copy(), np.vstack([bounds, np.zeros(len(start))])
-    random, history = np.random.default_rng(seed), _History(control.keep_history)
+    random, history = np.random.default_rng(seed), History(control.keep_history)
     tolerance, iterations = control.tolerance_or(TEXTBOOK_TOLERANCE), 0
     while not (stop := control.interruption(iterations, TEXTBOOK_ITERATIONS)):
         most = control.iterations_or(TEXTBOOK_ITERATIONS) - iterations
-        order = batches.order(min(most, 1 + 200_000 // (batches.size * len(start))), random)
+        order = batches.order(min(most, 1 + _BOUT_VALUES // (batches.size * len(start))), random)
         values = history.room(min(most, order.size))
         done, short = _update(*batches, order, vectors, rate, tolerance, most, params, values)
         iterations += done
@@ -158,46 +174,7 @@ def descend_textbook_by_passes(
     return Solution(params, stop, len(history), history)
 
 
-def descend_scaled(
-    linearise: Linearise, start: Floats, bounds: Floats, size: float, control: Control
-) -> Solution:
-    """Steps in columns of unit length, with Nesterov's momentum, restarted when it stops helping
-    (O'Donoghue and Candès, 2015). The tolerance is relative to `size`, the length of the target."""
-    tolerance, (lower, upper) = control.tolerance_or(_SCALED_TOLERANCE) * size, bounds
-    point = best = previous = lengths = rates = descent = start
-    lowest, caution, speed, history = math.inf, 1.0, 0, list[float]()
-    rate, measured, bounded = 0.0, None, np.isfinite(bounds).any()
-
-    def within(params: Floats) -> Floats:
-        return np.minimum(np.maximum(params, lower), upper) if bounded else params
-
-    while not (stop := control.interruption(len(history), 200_000)):
-        design, residual = linearise(point)
-        cost = float(residual.dot(residual))
-        is_finite = design is measured or np.isfinite(design).all()
-        if is_finite and cost <= lowest + 1e-14 * (lowest + size * math.sqrt(lowest)):
-            best, lowest, descent = point, cost, residual.dot(design)
-            if speed % 64 == 0 and design is not measured:
-                measured, lengths = design, _lengths(design)
-                unit = design / lengths
-                rate = 1 / max(1.0, np.linalg.eigvalsh(finite(unit.T @ unit))[-1])
-                rates = caution * rate / lengths**2
-        else:
-            if speed <= 1:
-                caution, rates = caution / 2, rates / 2
-            speed = 0
-        history.append(lowest)
-        landed = within(best + rates * descent)
-        if not math.hypot(*((landed - best) * lengths).tolist()) > tolerance * rate:
-            stop = Stop.CONVERGED
-            break
-        way = landed - previous
-        speed = 0 if descent.dot(way) < 0 else speed
-        point, previous, speed = within(landed + speed / (speed + 3) * way), landed, speed + 1
-    return Solution(best, stop, len(history), history)
-
-
-def _lengths(design: Floats) -> Floats:
+def column_lengths(design: Floats) -> Floats:
     lengths = np.linalg.norm(design, axis=0)
     return np.where(lengths > 0, lengths, 1.0)
 
@@ -207,23 +184,25 @@ def descend_scaled_batches(
 ) -> Solution:
     """Mini-batch steps in columns of unit length. Each batch's gradient is corrected by what it
     was at a recent point (SVRG: Johnson and Zhang, 2013), so the noise dies away."""
-    lengths = _lengths(batches.factor[:, :-1])
+    lengths = column_lengths(batches.factor[:, :-1])
     design, target = batches.factor[:, :-1] / lengths, batches.factor[:, -1]
     # With no targets, rows give the change in their gradient since the recent point.
     scale = np.append(1 / lengths, 0.0)
     changes = Batches(batches.data * scale, batches.rest * scale, batches.size, batches.factor)
-    rate = largest_stable_rate(changes._replace(factor=batches.factor * scale)) / 4
+    rate = _SAFE_SHARE * largest_stable_rate(changes._replace(factor=batches.factor * scale))
     params, bounds = start * lengths, bounds * lengths
-    random, history = np.random.default_rng(seed), _History(control.keep_history)
-    iterations, limit = 0, max(1_000_000, 200 * len(batches.data) // batches.size)
+    random, history = np.random.default_rng(seed), History(control.keep_history)
+    tolerance = _BATCH_ROUNDING * control.tolerance_or(SCALED_TOLERANCE) * size
+    iterations, limit = 0, max(_MAX_UPDATES, _MAX_PASSES * len(batches.data) // batches.size)
     while not (stop := control.interruption(iterations, limit)):
         residual = target - design @ params
         gradient = -residual @ design
-        pull = np.abs(np.clip(params - gradient, *bounds) - params).max()
-        if iterations and pull <= 100 * control.tolerance_or(_SCALED_TOLERANCE) * size:
+        steepest = np.abs(np.clip(params - gradient, *bounds) - params).max()
+        if iterations and steepest <= tolerance:
             stop = Stop.CONVERGED
             break
-        most, order = control.iterations_or(limit) - iterations, batches.order(500, random)
+        most = control.iterations_or(limit) - iterations
+        order = batches.order(_UPDATES_A_CORRECTION, random)
         step, values = np.zeros(len(start)), history.room(min(most, order.size))
         rows = changes._replace(factor=np.column_stack([design, residual]))
         vectors = np.vstack([bounds - params, gradient])
