@@ -125,7 +125,7 @@ def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores
     is_robust, strength = isinstance(problem.spec.loss, MEstimator), given or _OVERWHELMING_STRENGTH
     # A ridge weighs the coefficients' squares, so it lets go of them over twice the decades.
     decades = _LASSO_DECADES if problem.spec.l1_ratio == 1 else 2 * _LASSO_DECADES
-    if problem.data.rows.count * Folds.of(problem).share < len(sizes):
+    if problem.data.rows.count < len(sizes):
         decades = _WIDE_DECADES
     for _ in range(_REWEIGHTINGS if is_robust else 1):
         rows = problem.data.rows
