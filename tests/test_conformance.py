@@ -1,13 +1,10 @@
 """The cases with known answers in ../shared/conformance, against a real server."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from fitd.data.roles import ROLES
 
 CASES = Path(__file__).resolve().parents[2] / "shared" / "conformance"
 SUITES = [
@@ -18,6 +15,7 @@ SUITES = [
     "no-start",
     "formulas",
     "faults",
+    "files",
 ]
 
 pytestmark = pytest.mark.skipif(
@@ -27,20 +25,6 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_suite(server, suite):
-    run(server, CASES / f"{suite}.jsonl")
-
-
-def test_files(server, tmp_path):
-    """All but the cases that name a column for a role which fitd does not have."""
-    absent = {"x_sigma", "trials"} - {role.name for role in ROLES}
-    lines = (CASES / "files.jsonl").read_text("utf-8").splitlines()
-    kept = [line for line in lines if absent.isdisjoint(dict(json.loads(line)["form"]))]
-    (tmp_path / "files").symlink_to(CASES / "files")
-    (tmp_path / "files.jsonl").write_text("\n".join(kept), "utf-8")
-    run(server, tmp_path / "files.jsonl")
-
-
-def run(server, suite):
-    command = [sys.executable, CASES / "run.py", server, suite]
+    command = [sys.executable, CASES / "run.py", server, CASES / f"{suite}.jsonl"]
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stdout + finished.stderr

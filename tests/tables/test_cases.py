@@ -8,7 +8,6 @@ import pytest
 from fitd.cli import command_parser
 from fitd.cli.fit import work
 from fitd.cli.terminal import Progress
-from fitd.data.roles import ROLES
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError
 from fitd.schema.problems import problem_for
@@ -48,8 +47,6 @@ def pick(value, step=None, *rest):
 @pytest.mark.parametrize("ask", [uploaded, commanded])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_case(client, case, ask):
-    if "x_sigma" in dict(case["form"]) and "x_sigma" not in {role.name for role in ROLES}:
-        pytest.skip("x_sigma is no role of a column")
     reply = ask(client, case)
     for check in case["checks"]:
         found = pick(reply, *check["at"].split("."))

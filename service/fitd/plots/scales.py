@@ -1,6 +1,7 @@
 """Where values go on an axis, so that Matplotlib only ever sees tame numbers on a linear one."""
 
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -81,8 +82,13 @@ def _log_ticks(low: float, high: float) -> dict[float, str]:
         for digit in ((1, 2, 5) if high - low < 2.7 else (1,))
     ]
     marks = [mark for mark in marks if low <= mark[0] <= high]
-    if len(marks) < 2:
-        digits = min(17, 2 + max(0, math.ceil(-math.log10(high - low or 1))))
-        labels = (f"{value:.{digits}g}" for value in 10 ** np.linspace(low, high, 6)[1:-1])
-        marks = [(math.log10(float(text)), text) for text in labels if float(text) > 0]
+    if len(marks) < 3 and high - low < 2:
+        # The steps are 1, 2 or 5 times a power of ten.
+        first, last = (10 ** min(end, sys.float_info.max_10_exp) for end in (low, high))
+        unit = 10.0 ** math.floor(
+            math.log10(max((last - first) / _MOST_TICKS, 1e-12 * last, 1e-307))
+        )
+        step = unit * next((k for k in (1, 2, 5) if last - first <= k * unit * _MOST_TICKS), 10)
+        values = (step * k for k in range(math.ceil(first / step), math.floor(last / step) + 1))
+        marks = [(math.log10(value), f"{value:.12g}") for value in values if value > 0]
     return dict(marks[:: math.ceil(len(marks) / _MOST_TICKS) or 1])
