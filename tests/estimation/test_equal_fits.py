@@ -21,6 +21,7 @@ def values(reply):
 #: Each formula with the values that the rule prefers, and whether other values mean something else.
 PREFERRED = [
     (ORAL, {"ka": 1.5, "ke": 0.1, "V": 0.5}, True),
+    ("ka*ke/(C*(ka-ke))*(exp(-ke*x)-exp(-ka*x))", {"ka": 1.5, "ke": 0.1, "C": 0.04}, True),
     ("F*k1/(k1-k2)*(exp(-k2*x)-exp(-k1*x))", {"F": 7, "k1": 0.2, "k2": 2}, True),
     ("a+(b-a)/(1+9*(x/c)^h)", {"a": 1, "b": 8, "c": 4, "h": 2}, True),
     (

@@ -57,7 +57,7 @@ def test_functions_hold_at_the_ends_of_their_ranges():
     assert run("j1(x+a)", [0], a=0)[0] == 0.5
     assert run("erfcx(x+a)", [1e9], a=0)[0] == pytest.approx(-1e-18 / np.sqrt(np.pi), 1e-12, 0)
     assert run("sign(x)", [-2, 0, 3])[0].tolist() == [-1, 0, 1]
-    assert np.isnan(run("voigt(1, x, -x)", [-1, 1])).all()
+    assert run("voigt(1, x, -x)", [-2, 2])[0].tolist() == [special.voigt_profile(1, 2, 2)] * 2
 
 
 @pytest.mark.parametrize("tail", ["erfc(x)", "(1-erf(x))", "(1+erf(-x))"])

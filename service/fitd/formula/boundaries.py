@@ -67,6 +67,4 @@ def _edges(graph: Graph, result: int) -> list[int]:
             edges.append(graph.minus(1.0, graph.square(operands[0])))
         elif op is Op.LAMBERTW:
             edges.append(graph.plus(1 / math.e, operands[0]))
-        elif op is Op.VOIGT:
-            edges.extend(operands[1:])
     return edges

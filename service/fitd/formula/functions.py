@@ -41,6 +41,17 @@ def _comparison(test: Op, is_less: bool) -> Builder:
     return build
 
 
+def _voigt(graph: Graph, x: int, sigma: int, gamma: int) -> int:
+    """The widths count by their sizes, so that a search does not keep running into an edge."""
+
+    def size(width: int) -> int:
+        # Unlike abs, this has a slope at zero, by which a width can leave a bound there.
+        is_positive = graph.apply(Op.IS_NOT_NEGATIVE, width)
+        return graph.apply(Op.WHERE, is_positive, width, graph.times(-1.0, width))
+
+    return graph.apply(Op.VOIGT, x, size(sigma), size(gamma))
+
+
 def _add(graph: Graph, a: int, b: int) -> int:
     """1 + erf(u) becomes erfc(−u), for the reason that `_subtract` gives."""
     for one, other in ((a, b), (b, a)):
@@ -100,8 +111,8 @@ FUNCTIONS = {
     "j1": Function(_instruction(Op.J1), "Bessel's function of the first kind, of order 1"),
     "lambertw": Function(_instruction(Op.LAMBERTW), "The w ≥ −1 for which w · exp(w) = x"),
     "voigt": Function(
-        _instruction(Op.VOIGT),
-        "A peak of area 1 at x = 0, as SciPy's `voigt_profile`. Neither width may be negative.",
+        _voigt,
+        "A peak of area 1 at x = 0, as SciPy's `voigt_profile`. The widths' signs are ignored.",
         ("x", "sigma", "gamma"),
     ),
 }

@@ -38,6 +38,8 @@ _DRAWN_SETS, _KEPT_SETS, _GENERIC_RANGE = 16, 4, (0.3, 2.0)
 _SAME_CURVE = 1e-10
 #: Values this near each other differ only by the rounding of a solve.
 _SAME_VALUE = 1e-9
+#: And by that of a refit on the made-up data, which may be ill-conditioned.
+_REFITTED_VALUE = 1e-4
 #: A refit to an exact curve converges quadratically once it is near, so it needs few steps.
 _REFIT_STEPS = 60
 
@@ -48,6 +50,8 @@ class Move(NamedTuple):
     swaps: Pairs = ()
     flips: tuple[int, ...] = ()
     turned: int | None = None
+    #: Whether nothing has to follow, not even the linear parameters.
+    is_complete: bool = False
     #: Whether the other nonlinear parameters have to follow too, as V does when ka and ke swap.
     needs_refit: bool = False
     #: Whether it only respells the fit: by swapping like terms, or changing signs or phases.
@@ -63,13 +67,14 @@ class Move(NamedTuple):
         return moved
 
 
-def ascending_pair(formula: Formula, move: Move) -> tuple[int, int] | None:
+@functools.lru_cache(8192)
+def ascending_pair(formula: Formula, swaps: Pairs) -> tuple[int, int] | None:
     """Two parameters that a move exchanges, of which the first should be the smaller.
 
     The earliest nonlinear one in the formula decides. Numbered ones ascend, and otherwise the first
     is the larger.
     """
-    partners = dict(move.swaps) | {b: a for a, b in move.swaps}
+    partners = dict(swaps) | {b: a for a, b in swaps}
     for first in formula.appearance:
         if first in partners and not formula.linear[first]:
             pair = (partners[first], first)
@@ -117,33 +122,64 @@ def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[
     free = [k for k in formula.nonlinear if k not in dict(fixed)]
     trial = _Trial(formula, fixed)
     phases = [k for k in structure_of(formula).phases if k in free]
-    found = [Move()] if phases else []
+    found = [Move(is_complete=True)] if phases else []
     found += trial.passing([Move(turned=phase) for phase in phases])
+    pairs = [pair for pair in itertools.permutations(free, 2) if _may_interact(formula, pair)]
     found += trial.passing(
-        [Move(flips=(phase, k), turned=phase) for phase in phases for k in free if k != phase]
+        [Move(flips=pair, turned=pair[0]) for pair in pairs if pair[0] in phases]
     )
-
-    flipped: set[tuple[int, ...]] = set()
-    for count in (1, 2, 3):
-        untried = _products(free, count, flipped)
-        moves = trial.passing([Move(flips=flips) for flips in untried], may_refit=count == 1)
-        # That other values follow a sign is no news, unless they shape the curve.
-        found += [move._replace(is_cosmetic=not move.needs_refit) for move in moves]
-        flipped.update(move.flips for move in moves if not move.needs_refit)
-
+    found += _changes_of_sign(formula, free, trial)
     like = trial.passing([Move(swaps) for swaps in _like_swaps(formula)], may_refit=True)
     found += like
-    explained = {frozenset(pair) for move in like for pair in move.swaps}
-    pairs = itertools.combinations(free[:_MOST_EXCHANGED], 2)
-    unexplained = [pair for pair in pairs if frozenset(pair) not in explained]
-    swapped: set[Pairs] = set()
-    for count in (1, 2, 3):
-        sets = _products(unexplained, count, swapped)
-        disjoint = [swaps for swaps in sets if len(set(itertools.chain(*swaps))) == 2 * count]
-        moves = trial.passing([Move(swaps) for swaps in disjoint], may_refit=count == 1)
-        found += [move._replace(is_cosmetic=trial.only_reorders(move)) for move in moves]
-        swapped.update(move.swaps for move in moves)
+    found += _other_exchanges(formula, free, like, trial)
     return tuple(_without_needless_refits(found))
+
+
+def _changes_of_sign(formula: Formula, free: list[int], trial: "_Trial") -> Iterator[Move]:
+    """Of up to three parameters. That others follow a sign is no news, unless they shape the curve
+    and take new values."""
+    found: set[tuple[int, ...]] = set()
+    for count in (1, 2, 3):
+        sets = [flips for flips in _products(free, count, found) if _may_interact(formula, flips)]
+        for move in trial.passing([Move(flips=flips) for flips in sets], may_refit=count == 1):
+            yield move._replace(is_cosmetic=not move.needs_refit or trial.only_reorders(move))
+            if not move.needs_refit:
+                found.add(move.flips)
+
+
+def _other_exchanges(
+    formula: Formula, free: list[int], like: list[Move], trial: "_Trial"
+) -> Iterator[Move]:
+    """Of up to three pairs of parameters, apart from those that `like` components exchange."""
+    explained = {frozenset(pair) for move in like for pair in move.swaps}
+    pairs = [
+        pair
+        for pair in itertools.combinations(free[:_MOST_EXCHANGED], 2)
+        if frozenset(pair) not in explained and _may_interact(formula, pair)
+    ]
+    found: set[Pairs] = set()
+    for count in (1, 2, 3):
+        sets = _products(pairs, count, found)
+        disjoint = [swaps for swaps in sets if len(set(itertools.chain(*swaps))) == 2 * count]
+        for move in trial.passing([Move(swaps) for swaps in disjoint], may_refit=count == 1):
+            are_like_terms = _stand_apart(formula, move.swaps) and trial.only_reorders(move)
+            yield move._replace(is_cosmetic=are_like_terms)
+            found.add(move.swaps)
+
+
+def _may_interact(formula: Formula, parameters: tuple[int, ...]) -> bool:
+    """Like components trade places whole, so no other move involves two of them."""
+    owners = _like_owners(formula)
+    return len({owners[k] for k in parameters if k in owners}) < 2
+
+
+@functools.lru_cache(256)
+def _like_owners(formula: Formula) -> dict[int, int]:
+    """The component of each parameter, where there are others of its kind."""
+    components = components_of(formula)
+    kinds = [own.kind for own in components]
+    alike = [own for own in components if kinds.count(own.kind) > 1]
+    return {k: place for place, own in enumerate(alike) for k in own.parameters}
 
 
 def _products(
@@ -158,6 +194,14 @@ def _like_swaps(formula: Formula) -> Iterator[Pairs]:
     for first, second in itertools.combinations(components_of(formula), 2):
         if first.kind == second.kind:
             yield tuple(zip(first.parameters, second.parameters, strict=True))
+
+
+def _stand_apart(formula: Formula, swaps: Pairs) -> bool:
+    """Whether no two that trade places meet in one constant, as ka and ke do in ka/(ka − ke). Those
+    that do play different parts, even if the formula is symmetric in them."""
+    graph = formula.graph
+    constants = [k for k in graph.parts_of(formula.result) if not graph.depends_on_x(k)]
+    return not any(set(pair) <= set(graph.parameters_in(k)) for k in constants for pair in swaps)
 
 
 def _without_needless_refits(moves: list[Move]) -> Iterator[Move]:
@@ -203,11 +247,22 @@ class _Trial:
         if not moves or self.stack is None:
             return moves
         works = np.any(self._outcome(self.stack, moves)[1], axis=0).tolist()
-        passed = list(itertools.compress(moves, works))
+        failed = [move for move, does in zip(moves, works, strict=True) if not does]
+        passed = self._marked_complete(self.stack, list(itertools.compress(moves, works)))
         if may_refit and 1 < len(self.formula.nonlinear) <= _MOST_REFITTED:
-            failed = [move for move in moves if move not in passed]
             passed += self.passing([move._replace(needs_refit=True) for move in failed])
         return passed
+
+    def _marked_complete(self, stack: Stack, moves: list[Move]) -> list[Move]:
+        if not moves:
+            return moves
+        moved = np.stack([move.applied(self.params) for move in moves], axis=1)
+        none_solved = np.zeros(moved.shape[2], bool)
+        costs = minimise(stack, moved, none_solved, Control(Deadline(), 0)).cost
+        is_complete = np.all(costs <= rounding_of(stack), axis=0).tolist()
+        return [
+            move._replace(is_complete=own) for move, own in zip(moves, is_complete, strict=True)
+        ]
 
     def only_reorders(self, move: Move) -> bool:
         """Whether a move gives the same values in other places, but for their signs."""
@@ -215,7 +270,7 @@ class _Trial:
             return True
         params, works = self._outcome(self.stack, [move])
         before, after = (np.sort(np.abs(own), axis=1) for own in (self.params, params[:, 0]))
-        return bool(np.isclose(before, after)[works[:, 0]].all(axis=1).any())
+        return bool(np.isclose(before, after, _REFITTED_VALUE)[works[:, 0]].all(axis=1).any())
 
     def _outcome(self, stack: Stack, moves: list[Move]) -> tuple[Floats, Flags]:
         moved = np.stack([move.applied(self.params) for move in moves], axis=1)

@@ -19,7 +19,7 @@ from fitd.estimation.curves.ordered_names import names_contradicted
 from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
 from fitd.models.curves.named import NamedCurve
-from fitd.runtime.arrays import TINY, Flags, Floats
+from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.solvers.nonlinear.jacobian import Stack
 
@@ -30,6 +30,8 @@ _SAME_COST = 1e-9
 _TIE = 1e-9
 #: Values that differ by less than this share are one fit, at a point where two branches meet.
 _DISTINCT = 1e-4
+#: The best move fails its check only if it passed by chance on made-up data, so few need a turn.
+_CHECKED = 3
 #: Three rates that trade places give five other fits. More would be of no use to a reader.
 _MOST_ALTERNATIVES = 5
 
@@ -127,35 +129,63 @@ class _Equivalents:
 
     def after(self, params: Floats, moves: tuple[Move, ...]) -> tuple[Floats, Flags]:
         """The params after each move, (fits, moves, params), and whether they fit as well."""
-        moved = np.stack([move.applied(params) for move in moves], axis=1)
-        moved[:, :, self.phases] -= math.tau * np.round(self._phase_gaps(moved) / math.tau)
+        moved = self._moved(params, moves)
         moved, costs = follow(self.formula, self.exact, moves, moved, self.deadline)
         is_same = (costs <= self.tolerance) & np.isfinite(self.tolerance)
         return moved, is_same & _adds_no_penalty(self.ridge, params[:, None], moved)
 
     def preferred(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
         """Make the best move, for as long as one leads to params that the rule prefers."""
-        pairs = [ascending_pair(self.formula, move) for move in moves]
         # Sorting takes up to one exchange for each pair, and a sign may take two moves.
         for _ in range(2 * len(moves)):
-            moved, is_tied = self.after(params, moves)
-            changes = self._scores(moved) - self._scores(params[:, None])
-            disorder = np.zeros(is_tied.shape)
-            for k, pair in enumerate(pairs):
-                if pair is not None:
-                    disorder[:, k] = np.sign(params[:, pair[1]] - params[:, pair[0]])
-            changes = np.concatenate([changes, disorder[None]])
-            changes[np.abs(changes) <= _TIE] = 0.0
-            # The first score that a move changes decides.
-            is_better = np.zeros(is_tied.shape, bool)
-            for change in changes:
-                is_better |= is_tied & (change < 0)
-                is_tied &= change == 0
+            tried = self._worth_trying(params, moves)
+            if not tried:
+                break
+            moved, is_same = self.after(params, tried)
+            order, is_better = self._ranked(params, tried, moved, is_same)
             if not is_better.any():
                 break
-            best = np.lexsort([*changes[::-1], ~is_better])[:, :1]
-            params = np.where(take_each(is_better, best), take_each(moved, best)[:, 0], params)
+            params = np.where(is_better[:, :1], take_each(moved, order[:, :1])[:, 0], params)
         return params
+
+    def _worth_trying(self, params: Floats, moves: tuple[Move, ...]) -> tuple[Move, ...]:
+        """Many peaks have hundreds of exchanges. Where one of those leads is known without a solve,
+        so only each fit's best few need be checked."""
+        complete = tuple(move for move in moves if move.is_complete)
+        others = tuple(move for move in moves if not move.is_complete)
+        if not complete:
+            return others
+        moved = self._moved(params, complete)
+        lower, upper = self.exact.constraints[:, None, 0], self.exact.constraints[:, None, 1]
+        is_allowed = ((lower <= moved) & (moved <= upper)).all(axis=2)
+        is_allowed &= _adds_no_penalty(self.ridge, params[:, None], moved)
+        order, is_better = self._ranked(params, complete, moved, is_allowed)
+        best = np.unique(order[:, :_CHECKED][is_better[:, :_CHECKED]])
+        return (*(complete[k] for k in best), *others)
+
+    def _moved(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
+        """Before the other parameters follow, and with the phases unwound."""
+        moved = np.stack([move.applied(params) for move in moves], axis=1)
+        moved[:, :, self.phases] -= math.tau * np.round(self._phase_gaps(moved) / math.tau)
+        return moved
+
+    def _ranked(
+        self, params: Floats, moves: tuple[Move, ...], moved: Floats, is_allowed: Flags
+    ) -> tuple[Ints, Flags]:
+        """Each fit's moves from best to worst, and in that order whether each is an improvement."""
+        disorder = np.zeros(is_allowed.shape)
+        for k, move in enumerate(moves):
+            if pair := ascending_pair(self.formula, move.swaps):
+                disorder[:, k] = np.sign(params[:, pair[1]] - params[:, pair[0]])
+        changes = np.array([*(self._scores(moved) - self._scores(params[:, None])), disorder])
+        changes[np.abs(changes) <= _TIE] = 0.0
+        # The first score that a move changes decides.
+        is_better, is_tied = np.zeros(is_allowed.shape, bool), is_allowed.copy()
+        for change in changes:
+            is_better |= is_tied & (change < 0)
+            is_tied &= change == 0
+        order = np.lexsort([*changes[::-1], ~is_better])
+        return order, take_each(is_better, order)
 
     def _phase_gaps(self, params: Floats) -> Floats:
         return params[:, :, self.phases] - np.nan_to_num(self.starts[self.phases])
