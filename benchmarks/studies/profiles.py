@@ -36,7 +36,9 @@ def intervals(x, readings, **options):
 def _ends(interval):
     if interval is None:
         return [np.nan, np.nan]
-    return [sign * np.inf if end is None else end for sign, end in zip((-1, 1), interval, strict=True)]
+    return [
+        sign * np.inf if end is None else end for sign, end in zip((-1, 1), interval, strict=True)
+    ]
 
 
 def misses(found, profile):

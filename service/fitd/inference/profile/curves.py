@@ -122,9 +122,9 @@ class CurveSurface(SerialSurface):
         failed = np.flatnonzero(np.isinf(found.cost[:, 0]))
         if len(failed) and solved.any():
             # Solving for the linear parameters gives up where they cancel, as they do on the way to
-            # an open end.
+            # an open end; and a start that looks ahead may overflow.
             again = minimise(
-                stack.take(failed), starts[failed], solved & False, control, _WIDE_RADIUS, True
+                stack.take(failed), starts[failed, -1:], solved & False, control, _WIDE_RADIUS, True
             )
             found = found.replacing(failed, again)
         return found.params[:, 0], found.cost[:, 0]

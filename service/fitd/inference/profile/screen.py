@@ -14,8 +14,8 @@ from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import BOOL, kernel, read
 from fitd.runtime.record import Record
 
-#: How far √rise may be off at one of Wald's ends. An end may be off by a fifth of its distance from
-#: the estimate, and the rest is room for the screen's own error, as benchmarks/studies/ measures.
+#: How far one of Wald's ends may seem to be off, as a share of its distance from the estimate. A
+#: fifth is allowed, and the rest is room for the screen's own error: see benchmarks/studies/.
 _ALLOWED = 0.15
 #: A sample's estimate of √rise is rougher, so it must come this near.
 _ALLOWED_ON_SAMPLE = 0.05
@@ -123,6 +123,6 @@ def _any_off(heights: Floats, lengths: Floats, reach: Floats) -> Flags:
     off = np.zeros(len(reach), np.bool_)
     for fit in range(len(reach)):
         for step in range(heights.shape[1]):
-            is_near = abs(heights[fit, step] - reach[fit]) <= _ALLOWED * reach[fit]
+            is_near = abs(reach[fit] / heights[fit, step] - 1) <= _ALLOWED
             off[fit] |= lengths[fit, step] != 0 and not is_near
     return off

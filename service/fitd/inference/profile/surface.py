@@ -31,7 +31,8 @@ class Holds(NamedTuple):
     quantities: Ints
     targets: Floats
     stiffness: Floats
-    #: (refits, candidates, parameters). A refit sets out from its best candidate.
+    #: (refits, candidates, parameters). A refit sets out from its best candidate. The last is the
+    #: safest.
     starts: Floats
 
     def take(self, chosen: Ints) -> "Holds":

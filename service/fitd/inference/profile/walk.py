@@ -17,6 +17,8 @@ _GROWTH, _SHRINKAGE = 4.0, 8.0
 _LEVEL = 0.02
 #: Refits are not exact, so gains in height of this size cannot be compared.
 _HEIGHT_NOISE = 1e-5
+#: A height that is this near 1 is no chance.
+_EXACT = 1e-7
 #: A level profile is open after this many first steps, or this near zero beside the estimate.
 _FAR, _NEAR_ZERO = 100.0, 1e-3
 #: Beyond this ratio of sizes, the arithmetic of a refit is mostly rounding.
@@ -25,6 +27,8 @@ _HORIZON = 1e12
 _DECADES_APART = 16.0
 #: An ordinary end takes 2 to 5 refits, an open one about 8, and the edge of a domain about 30.
 _MOST_REFITS = 80
+#: The height of a target that a derived quantity could not move towards at all.
+_OUT_OF_RANGE = 1e3
 
 
 class Zero(Enum):
@@ -66,7 +70,9 @@ class Walk:
         #: The refits that succeeded, in the order in which they were made.
         self._history = self._inside.copy()
         #: How many refits in a row fell inside; or outside, if it is negative.
-        self._streak = self._refits = 0
+        self._streak = 0
+        #: The place of every refit.
+        self._tried: list[float] = []
         #: The end, once it is known. It is infinite if it is open.
         self.end: float | None = None
         #: The height at the end, which is less than 1 if it is open or a bound.
@@ -84,10 +90,12 @@ class Walk:
         """Take the outcome of a refit, whose `value` may have fallen short of the target. Says
         whether that lies inside the interval."""
         point, before = _Point(self._sign * value, height), self._inside[-1].place
-        if before < point.place < math.inf and height < math.inf:
-            self._history.append(point)
-        else:
+        if not (point.place < math.inf and height < math.inf):
             point = _Point(self._aim, math.inf)
+        elif point.place <= before:
+            point = _Point(self._aim, _OUT_OF_RANGE)
+        else:
+            self._history.append(point)
         is_inside = point.height < 1
         if is_inside:
             self._inside.append(point)
@@ -97,23 +105,33 @@ class Walk:
         else:
             self._outside, self._leap = point, point.place - before
             self._streak = min(self._streak, 0) - 1
-        self._refits += 1
+        self._tried.append(point.place)
         self._choose(point)
         return is_inside
 
     def _choose(self, latest: _Point) -> None:
         guess, inner = self._interpolated(), self._inside[-1].place
-        if abs(latest.height - 1) <= self._tolerance:
-            allowed = _GROWTH * self._tolerance * (latest.place - self._origin)
-            if abs(guess - latest.place) <= allowed:
-                self.end = self._sign * min(guess, self._bound)
-                return
-        if inner >= self._bound:
+        if abs(latest.height - 1) < _EXACT:
+            guess = latest.place
+        if self._has_arrived(latest, guess):
+            self.end = self._sign * min(guess, self._bound)
+        elif inner >= self._bound:
             self._stop_short(self._bound)
         elif self._outside:
-            self._narrow(guess, self._outside.place)
+            self._narrow(guess, *self._outside)
         else:
             self._extend(guess)
+
+    def _has_arrived(self, latest: _Point, guess: float) -> bool:
+        """One refit cannot show that the profile is rising there, so two must."""
+        if abs(latest.height - 1) < _EXACT:
+            return True
+        if abs(latest.height - 1) > self._tolerance or len(self._history) < 3:
+            return False
+        earlier = self._history[-2]
+        is_rising = (latest.height - earlier.height) * (latest.place - earlier.place) >= 0
+        allowed = _GROWTH * self._tolerance * (latest.place - self._origin)
+        return is_rising and abs(guess - latest.place) <= allowed
 
     def _stop_short(self, place: float) -> None:
         self.end = self._sign * place + 0.0
@@ -130,7 +148,7 @@ class Walk:
                 return self._stop_short(0.0 if abs(inner) * _FAR < advance * _HORIZON else inner)
             furthest = inner + (_GROWTH - 1) * advance
         is_far = distance > (_FAR if is_level else _HORIZON) * self._first_step
-        if is_far or self._refits >= _MOST_REFITS:
+        if is_far or len(self._tried) >= _MOST_REFITS:
             return self._stop_short(self._bound)
         guard = self._guard()
         if guard < 0 and inner / self._origin < (_NEAR_ZERO if is_level else 1 / _HORIZON):
@@ -152,7 +170,7 @@ class Walk:
         first, second, third = (point.height for point in self._inside[-3:])
         return third - second <= min(_LEVEL * (1 - third), max(second - first, _HEIGHT_NOISE))
 
-    def _narrow(self, guess: float, outer: float) -> None:
+    def _narrow(self, guess: float, outer: float, outer_height: float) -> None:
         """The end lies between the last point inside and `outer`."""
         inner = self._inside[-1].place
         width, size = outer - inner, outer - self._origin
@@ -164,17 +182,34 @@ class Walk:
             # The profile points beyond. That refit may have stuck in a local minimum, so it is made
             # again from this nearer start.
             self._aim = outer
-        elif width <= least_width or self._refits >= _MOST_REFITS:
-            # The profile jumps here, or the curve leaves its domain.
-            self._stop_short(0.0 if spans_zero else inner)
-            if not spans_zero:
-                self.height = 1.0
-        elif inner < guess < outer and abs(self._streak) < 3:
+        elif width <= least_width or len(self._tried) >= _MOST_REFITS:
+            self._stop_at_edge(outer_height, spans_zero)
+        elif inner < guess < outer and self._is_converging(guess):
             self._aim = guess
         elif not spans_zero and not 1 / _DECADES_APART < outer / inner < _DECADES_APART:
             self._aim = inner * math.sqrt(outer / inner)
         else:
             self._aim = inner + width / (_SHRINKAGE if self._streak < -1 else 2)
+
+    def _is_converging(self, guess: float) -> bool:
+        """Brent's test: the step to the guess is under half of the step before the last."""
+        if len(self._tried) < 3:
+            return True
+        first, second, third = self._tried[-3:]
+        return abs(guess - third) < abs(second - first) / 2
+
+    def _stop_at_edge(self, outer_height: float, is_at_zero: bool) -> None:
+        """The profile jumps here, or refits fail beyond. That is the edge of the curve's domain, or
+        else an overflow on the way to an open end."""
+        inner, height = self._inside[-1]
+        halfway = [own for own in self._inside if own.place <= (self._origin + inner) / 2][-1]
+        is_level = inner > self._origin and height - halfway.height <= _LEVEL * (1 - height)
+        if is_at_zero:
+            self._stop_short(0.0)
+        elif outer_height == math.inf and (is_level or self._zero is not Zero.GUARDED):
+            self._stop_short(self._bound)
+        else:
+            self.end = self._sign * inner
 
     def _interpolated(self) -> float:
         """Where the last three points put a height of 1, by inverse quadratic interpolation; or the
