@@ -1,15 +1,23 @@
 """Long fuzzing runs. The tests make short ones with the same code.
 
-python -m benchmarks.fuzz json|formula|api SECONDS [FIRST_SEED]
+python -m benchmarks.fuzz json|formula|api|shapes|memory SECONDS [FIRST_SEED]
+
+Run `shapes` with NUMBA_BOUNDSCHECK=1.
 """
 
+import functools
 import itertools
 import sys
 import time
 from collections import Counter
 from random import Random
 
-from tests.support import api_fuzzing, formula_fuzzing, json_fuzzing
+from benchmarks import claims
+from tests.support import api_fuzzing, formula_fuzzing, json_fuzzing, shape_fuzzing
+
+TIME_LIMIT = 2.0
+#: After its deadline a fit may take three seconds to summarise its answer, and is then encoded.
+OVERRUN = 4.0
 
 
 def json_path(seed):
@@ -28,10 +36,36 @@ def api(seed):
     return api_fuzzing.run(seed, cases=50, datasets=25)
 
 
+@functools.cache
+def _service():
+    return shape_fuzzing.Service(TIME_LIMIT)
+
+
+def _label(outcome):
+    return "complete" if outcome.is_complete else "refused in whole or part, or cut short"
+
+
+def shapes(seed):
+    outcome = shape_fuzzing.check(_service(), seed)
+    assert outcome.seconds < TIME_LIMIT + OVERRUN, outcome
+    return [_label(outcome)]
+
+
+def memory(seed):
+    return [_label(claims.check(_service(), seed))]
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
-    target = {"json": json_path, "formula": formula, "api": api}[sys.argv[1]]
+    targets = {
+        "json": json_path,
+        "formula": formula,
+        "api": api,
+        "shapes": shapes,
+        "memory": memory,
+    }
+    target = targets[sys.argv[1]]
     end, outcomes = time.monotonic() + float(sys.argv[2]), Counter()
     for seed in itertools.count(int(sys.argv[3]) if sys.argv[3:] else 0):
         try:

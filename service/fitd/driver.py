@@ -24,6 +24,7 @@ from fitd.inference.fit import Fit
 from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import pose
 from fitd.problem.estimate import Estimate
+from fitd.problem.memory import SMALL_CELLS
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
 from fitd.runtime.budget import Budget
@@ -33,15 +34,15 @@ from fitd.selection.choose import choose
 
 Kept = TypeVar("Kept")
 
-#: The rows in one lot of a batch: enough to be worth a stack's set-up, and few enough that the
-#: lot's fits take little memory.
-_LOT_ROWS = 12_000
-#: What a member costs apart from its rows, counted in rows.
-_OVERHEAD_ROWS = 10
+#: The values in the rows and factors of one lot of a batch: enough to be worth a stack's set-up,
+#: and few enough that the lot's fits take little memory.
+_LOT_CELLS = 50_000
+#: However few its rows and columns, a member costs as much as with these.
+_OVERHEAD_ROWS, _NARROW = 20, 4
 #: Setting up a stack takes as long as this many small fits.
 _SMALLEST_STACK = 4
 #: Up to this many values of x, a fit costs mostly Python.
-_SMALL_CELLS = 8 * STACK_ROWS
+_PYTHON_CELLS = 8 * STACK_ROWS
 
 
 @np.errstate(all="ignore")
@@ -81,7 +82,7 @@ def fit_many(
         for index, result in zip(lot, found, strict=True):
             results[index] = result
 
-    parallel_map(fit_lot, _lots(datasets))
+    parallel_map(fit_lot, _lots(spec, datasets))
     return results
 
 
@@ -103,10 +104,10 @@ def _fit_all(
     else:
         chosen = partial(choose, spec, budget=budget)
         estimates = attempt_each(chosen, observations, budget.deadline)
-    return attempt_together(partial(summarise, budget.limits), estimates)
+    return attempt_together(partial(summarise, budget), estimates)
 
 
-def _lots(datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
+def _lots(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
     """The data sets by their indexes, in lots with the same columns, rows and kind of noise."""
     alike: dict[object, list[tuple[int, Dataset]]] = defaultdict(list)
     for index, data in enumerate(datasets):
@@ -117,12 +118,14 @@ def _lots(datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
     lots = []
     for members in alike.values():
         example = members[0][1]
+        rows, width = max(len(example.y), _OVERHEAD_ROWS), spec.model.width(len(example.x.names))
+        cells = (rows + width) * max(width, _NARROW)
         # An even number of lots keeps two threads busy to the end.
-        pairs = len(members) * max(len(example.y), _OVERHEAD_ROWS) // (2 * _LOT_ROWS) + 1
-        size = max(-(-len(members) // (2 * pairs)), _SMALLEST_STACK if _is_small(example) else 1)
+        pairs = len(members) * cells // (2 * _LOT_CELLS) + 1
+        size = max(-(-len(members) // (2 * pairs)), _SMALLEST_STACK if cells <= SMALL_CELLS else 1)
         lots += [dict(members[first : first + size]) for first in range(0, len(members), size)]
     return lots
 
 
 def _is_small(data: Dataset) -> bool:
-    return len(data.y) <= STACK_ROWS and data.x.values.size <= _SMALL_CELLS
+    return len(data.y) <= STACK_ROWS and data.x.values.size <= _PYTHON_CELLS

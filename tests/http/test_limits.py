@@ -10,6 +10,7 @@ import pytest
 
 from fitd.http import resources
 from fitd.http.replies import encode
+from fitd.inference.statistics import statistics_of
 from fitd.settings import Settings
 from tests.support.serving import ENDLESS, in_process
 
@@ -113,6 +114,44 @@ def test_memory_is_given_back_after_each_request():
         for _ in range(30):
             assert client.post("/v1/fit", json={"x": rows, "y": rows}).status_code == 200
             assert client.post("/v1/fit", json={"x": rows, "y": [*rows, 1]}).status_code == 422
+
+
+def test_an_automatic_degree_claims_only_the_degrees_that_it_tries():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((30, 5))
+    datasets = [{"y": (x.sum(axis=1) + random.standard_normal(30)).tolist()} for _ in range(4)]
+    request = {"x": x.tolist(), "datasets": datasets, "model": "polynomial"}
+    with in_process(max_memory="128MiB") as client:
+        results = client.post("/v1/fit/batch", json=request).json()["results"]
+    assert [result["fit"]["selection"]["degree"] for result in results] == [1] * 4
+
+
+def test_solutions_are_claimed_once_they_are_counted():
+    x = np.linspace(0, 950 * 2 * np.pi, 8000)
+    wave = {"x": x.tolist(), "y": np.sin(x).tolist(), "model": "sine", "include": ["fitted_model"]}
+    with in_process(max_memory="256MiB") as client:
+        stored = client.post("/v1/fit", json=wave).json()["fitted_model"]
+        few, many = (
+            client.post("/v1/predict", json={"fitted_model": stored, "y": [0.5] * count})
+            for count in (2, 1000)
+        )
+    assert [len(solutions) for solutions in few.json()["x"]] == [1900, 1900]
+    assert many.status_code == 413
+    assert "FITD_MAX_MEMORY" in many.json()["detail"]
+
+
+def test_a_member_that_breaks_fails_alone(monkeypatch, caplog):
+    def breaks_on_falling_lines(estimate):
+        assert estimate.values[1] > 0
+        return statistics_of(estimate)
+
+    monkeypatch.setattr("fitd.inference.summary.statistics_of", breaks_on_falling_lines)
+    datasets = [{"y": [0, slope, 2.1 * slope]} for slope in (1, 2, -1, 3, 4)]
+    with in_process() as client:
+        reply = client.post("/v1/fit/batch", json={"x": [0, 1, 2], "datasets": datasets}).json()
+    assert ["fit" in result for result in reply["results"]] == [True, True, False, True, True]
+    assert reply["results"][2]["error"]["code"] == "internal_error"
+    assert "AssertionError" in caplog.text
 
 
 def test_a_large_reply_is_the_same_in_pieces():

@@ -1,4 +1,9 @@
-"""A rough, pessimistic guess at what a fit will take, before it runs."""
+"""A guess at what a fit will take, before it runs.
+
+The seconds are rough and pessimistic: they only choose where the work runs. The bytes are what the
+fit keeps until its reply is sent. What solving takes is claimed later, once the model's size is
+known; see `problem/memory.py`.
+"""
 
 from fitd.data.dataset import NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
@@ -8,6 +13,17 @@ from fitd.objectives.least_squares import SquaredError
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.record import Record
 
+#: A number in a reply: as a double, as text, and as that text again while pieces are joined.
+_NUMBER_BYTES = 8 + 2 * 24
+#: The fields that every reply has, and those of each parameter, in such numbers.
+_REPLY_NUMBERS, _PARAMETER_NUMBERS = 40, 10
+#: The candidates for a degree and for a λ, and a long history.
+_DEGREE_NUMBERS, _STRENGTH_NUMBERS, _HISTORY_NUMBERS = 25, 200, 100
+#: A reading's status and its lists. Its solutions are claimed once they are counted.
+_READING_BYTES = 600.0
+#: A row's checked copies and its weight, in doubles beside its x.
+_ROW_DOUBLES = 4
+
 
 class Cost(Record, frozen=True):
     seconds: float
@@ -15,51 +31,62 @@ class Cost(Record, frozen=True):
 
 
 def expected_cost(spec: FitSpec, rows: int, columns: int) -> Cost:
-    """For one data set, beyond holding the data themselves."""
-    model, method = spec.model, BY_NAME.get(spec.method.name or "")
-    width, plain = model.width(columns), method is None or not method.iterative
-    is_least_squares = isinstance(spec.loss, SquaredError)
-    if isinstance(model, NamedSpec | FormulaSpec):
-        named = isinstance(model, NamedSpec)
-        # A formula of this length has at most about so many parameters.
-        width = (
-            len(model.curve.names) + 1
-            if isinstance(model, NamedSpec)
-            else min(100, len(model.text) // 4 + 2)
-        )
-        searched = min(rows, STACK_ROWS) + 20
-        seconds = searched * width * (2e-6 if named and not spec.is_constrained else 2e-5 * width)
-        seconds += 3e-8 * rows * width
-    else:
-        seconds = 1e-4 + 1e-8 * rows * width + 2e-10 * (rows + 4 * width) * width**2
-        if not model.is_settled:
-            seconds *= 20
-        if spec.is_constrained:
-            seconds = 3 * seconds + 2e-3
-    if not is_least_squares:
-        seconds = 20 * seconds + 2e-3
-    if spec.chooses_strength:
-        seconds = 20 * seconds + 0.05
-    if not plain:
-        seconds += 0.1
+    """For one data set, beyond holding the data as they were sent."""
+    width = _width(spec, rows, columns)
     points = len(spec.predict.x.values) if isinstance(spec.predict, NewPoints) else 0
-    seconds += 1e-8 * points * (width + 30) + 1e-7 * rows * len(spec.include & PER_ROW)
-
-    # Passes hold a block at a time. Other losses and choices keep a copy of the design.
-    copies = 3 * (
-        not is_least_squares or spec.chooses_strength or spec.method.batch_size is not None
-    )
-    cells = (
-        rows * (3 + copies * width) + 3 * width * min(rows, max(4 * width, 2**14)) + 16 * width**2
-    )
-    cells += 30 * rows * len(spec.include & PER_ROW) + 20 * points
-    if isinstance(spec.predict, Readings):
-        inversion = inversion_cost(len(spec.predict.y), width)
-        return Cost(seconds + inversion.seconds, 8.0 * cells + inversion.bytes)
-    return Cost(seconds, 8.0 * cells)
+    seconds, size = _seconds(spec, rows, width, points), _bytes(spec, rows, columns, width, points)
+    if not isinstance(spec.predict, Readings):
+        return Cost(seconds, size)
+    inversion = inversion_cost(len(spec.predict.y), width)
+    return Cost(seconds + inversion.seconds, size + inversion.bytes)
 
 
 def inversion_cost(readings: int, steps: int) -> Cost:
-    """For a curve of so many terms or operations, beyond the table of it that is made and dropped.
-    Only solving shows how many solutions a wave has, so this allows for a few each."""
-    return Cost(0.05 + 1e-6 * readings * steps, 1500.0 * readings)
+    """For a curve of so many terms or operations."""
+    return Cost(0.05 + 1e-6 * readings * steps, _READING_BYTES * readings)
+
+
+def _width(spec: FitSpec, rows: int, columns: int) -> int:
+    """About the number of parameters, and one."""
+    model = spec.model
+    if isinstance(model, NamedSpec):
+        return len(model.curve.names) + 1
+    if isinstance(model, FormulaSpec):  # A parameter takes some four characters.
+        return min(100, len(model.text) // 4 + 2)
+    if spec.is_penalised:
+        return model.width(columns)
+    return min(model.width(columns), rows + spec.fixed_count + 1)
+
+
+def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
+    if spec.model.is_linear:
+        seconds = 1e-4 + 1e-8 * rows * width + 2e-10 * (rows + 4 * width) * width**2
+        if not spec.model.is_settled:
+            seconds *= 20
+        if spec.is_constrained:
+            seconds = 3 * seconds + 2e-3
+    else:
+        has_guesses = isinstance(spec.model, NamedSpec) and not spec.is_constrained
+        searched = min(rows, STACK_ROWS) + 20
+        seconds = searched * width * (2e-6 if has_guesses else 2e-5 * width) + 3e-8 * rows * width
+    if not isinstance(spec.loss, SquaredError):
+        seconds = 20 * seconds + 2e-3
+    if spec.chooses_strength:
+        seconds = 20 * seconds + 0.05
+    if spec.method.name and BY_NAME[spec.method.name].iterative:
+        seconds += 0.1
+    return seconds + 1e-8 * points * (width + 30) + 1e-7 * rows * len(spec.include & PER_ROW)
+
+
+def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> float:
+    if not spec.model.is_settled:  # It seldom grows far, and claims more if it does.
+        width = min(width, 4 * (columns + 2))
+    numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
+    numbers += _DEGREE_NUMBERS * (not spec.model.is_settled)
+    numbers += _STRENGTH_NUMBERS * spec.chooses_strength
+    if include := spec.include:
+        numbers += rows * (len(include & PER_ROW) + 4 * ("diagnostics" in include))
+        stores_covariance = "fitted_model" in include and not spec.is_penalised
+        numbers += width**2 * (("covariance" in include) + stores_covariance)
+        numbers += _HISTORY_NUMBERS * ("history" in include)
+    return _NUMBER_BYTES * numbers + 8.0 * rows * (_ROW_DOUBLES + columns * spec.drop_missing)

@@ -1,18 +1,18 @@
 """Admits work by its expected time and memory, and refuses it when the worker is full.
 
-All of this runs on the event loop, so it needs no locks.
+Lanes are used only on the event loop. Memory is also claimed by the threads that do the work.
 """
 
 import asyncio
 import math
 import sys
+import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Self
 
 from fitd.http.replies import RefusedError
-from fitd.runtime.errors import TooLargeError
 from fitd.settings import Settings
 
 QUICK_SECONDS = 0.05
@@ -68,6 +68,7 @@ class Capacity:
         ]
         self._memory = memory
         self.held = 0
+        self.lock = threading.RLock()
 
     def lane(self, seconds: float) -> Lane:
         return next(lane for most, lane in self._lanes if seconds <= most)
@@ -76,10 +77,12 @@ class Capacity:
         """Refuse a request that holds `held` bytes, unless it can have `wanted` in all."""
         room = self._memory if wanted < _SMALL_BYTES else 0.9 * self._memory
         if wanted > room:
-            raise TooLargeError(
+            raise RefusedError(
+                413,
+                "too_large",
                 f"This request needs about {wanted / 2**20:,.0f} MiB of memory, and a worker has "
                 f"{room / 2**20:,.0f} MiB for it. Send less data or a simpler model, or ask the "
-                "operator to raise FITD_MAX_MEMORY."
+                "operator to raise FITD_MAX_MEMORY.",
             )
         if wanted > held and self.held - held + wanted > room:
             raise _busy("its memory is taken (FITD_MAX_MEMORY)")
@@ -104,11 +107,17 @@ class MemoryReservation:
         self._capacity.check(self._held, size)
 
     def resize(self, size: float) -> None:
-        if size > self._held:
-            self.check(size)
-        self.settle(int(size))
+        with self._capacity.lock:
+            if size > self._held:
+                self.check(size)
+            self.settle(int(size))
+
+    def grow(self, more: float) -> None:
+        with self._capacity.lock:
+            self.resize(self._held + more)
 
     def settle(self, size: int) -> None:
         """Hold just this much, which is already spent."""
-        self._capacity.held += size - self._held
-        self._held = size
+        with self._capacity.lock:
+            self._capacity.held += size - self._held
+            self._held = size

@@ -16,6 +16,7 @@ _PICTURES = tuple(_MEDIA_TYPES.values())
 _EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 8.6]}
 #: To draw one panel of a grid, and to hold its pixels twice while they are packed.
 _PANEL = Cost(0.01, 900_000)
+_SVG_PANEL_BYTES = 300_000
 
 
 @endpoint(
@@ -60,9 +61,11 @@ def _draw(job: Job, query: PlotQuery, call: Call) -> Work[Reply]:
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
     rows = sum(len(data.y) for data in sets if isinstance(data, Dataset))
     cost, width = job_cost(job), query.width or DEFAULT_WIDTH
+    panels = (_PANEL.bytes if query.format == "png" else _SVG_PANEL_BYTES) * len(sets)
+    pixels = 60 * width**2 if query.format == "png" else 0
     yield Cost(
         cost.seconds + 0.2 + 2e-7 * rows + _PANEL.seconds * len(sets),
-        cost.bytes + 60 * width**2 + 150 * rows + _PANEL.bytes * len(sets),
+        cost.bytes + pixels + panels + 100 * rows,
     )
     _, picture = plots.plot_job(job, call.budget, query)
     return Reply([picture], _MEDIA_TYPES[query.format])

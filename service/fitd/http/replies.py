@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 from starlette.responses import Response
 
-from fitd.runtime.errors import FitError
+from fitd.runtime.errors import AbortError, FitError
 from fitd.runtime.record import Record
 from fitd.schema.problems import Problem, problem, problem_for
 
@@ -26,7 +26,7 @@ class Reply(Record, frozen=True):
     headers: Mapping[str, str] = {}
 
 
-class RefusedError(Exception):
+class RefusedError(AbortError):
     """A refusal that has to do with HTTP or with load, and not with the fit."""
 
     def __init__(self, status: int, code: str, detail: str, headers: Mapping[str, str] = {}):

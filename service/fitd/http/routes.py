@@ -9,28 +9,28 @@ from fitd.estimation.cost import Cost, expected_cost, inversion_cost
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.results import CSV, ResultsQuery
+from fitd.problem.memory import BASE_BYTES
 from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
 
-#: A fit's reply, as Python objects and then as text.
-_FIT_REPLY_BYTES = 6000
-#: The finest table of a curve that is inverted.
-_TABLE_BYTES = 5e7
+#: A member's refusal, as objects and as text.
+_ERROR_BYTES = 3000.0
 
 
 def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
-    return expected_cost(spec, *data.x.values.shape)
+    cost = expected_cost(spec, *data.x.values.shape)
+    return Cost(cost.seconds, BASE_BYTES + cost.bytes)
 
 
 def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
     shapes = Counter([data.x.values.shape for data in datasets if isinstance(data, Dataset)])
-    seconds, size = 0.0, 0.0
+    seconds, size = 0.0, BASE_BYTES + _ERROR_BYTES * (len(datasets) - shapes.total())
     for shape, count in shapes.items():
         cost = expected_cost(spec, *shape)
         seconds += count * cost.seconds
-        size += count * (cost.bytes + _FIT_REPLY_BYTES)
+        size += count * cost.bytes
     return Cost(seconds, size)
 
 
@@ -69,9 +69,10 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
 def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
     """Rank several models on one data set by AICc."""
     candidates, data = request.to_candidates(), request.to_dataset()
-    costs = [fit_cost(spec, data) for _, spec in candidates]
+    costs = [expected_cost(spec, *data.x.values.shape) for _, spec in candidates]
     # They are fitted in turn, so only what they add to the reply adds up.
     size = (sum if request.include or request.predict else max)(cost.bytes for cost in costs)
+    size += BASE_BYTES
     yield Cost(sum(cost.seconds for cost in costs), size)
     return operations.compare(candidates, data, call.budget)
 
@@ -85,6 +86,6 @@ def predict(request: PredictRequest, call: Call) -> Work[PredictReply]:
     seconds, size = 1e-5 * length + 1e-8 * points * (30 + terms + length), 200.0 * points
     if request.y is not None:
         inversion = inversion_cost(len(request.y), terms + length)
-        seconds, size = inversion.seconds, _TABLE_BYTES + inversion.bytes
+        seconds, size = inversion.seconds, BASE_BYTES + inversion.bytes
     yield Cost(seconds, size)
     return operations.predict(request, call.budget)

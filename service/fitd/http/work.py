@@ -21,8 +21,8 @@ from starlette.requests import ClientDisconnect
 from fitd.estimation.cost import Cost
 from fitd.http.admission import QUICK_SECONDS, SLOW_SECONDS, Capacity, MemoryReservation
 from fitd.http.exchange import Exchange
-from fitd.http.replies import Reply, encode, refusal
-from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.http.replies import RefusedError, Reply, encode, refusal
+from fitd.runtime.budget import Budget, Deadline, Limits, Memory
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.schema.json.decode import Scanned
@@ -100,7 +100,8 @@ class Runner:
         #: The seconds of work that are left. Waiting for a thread is free.
         self._seconds: float = getattr(worker.settings, time_limit)
         deadline = Deadline(self._seconds, f"FITD_{time_limit.upper()}")
-        self._call = Call(exchange, worker.settings, Budget(worker.limits, deadline))
+        budget = Budget(worker.limits, deadline, Memory(reservation.grow))
+        self._call = Call(exchange, worker.settings, budget)
 
     async def run(self, begin: Callable[[bytearray, Call], Work[Any]], sniff_gzip: bool) -> Reply:
         """Read the body, and give the reply of `begin(body, call)`."""
@@ -110,17 +111,22 @@ class Runner:
         if step is None:
             work, step = begin(body, self._call), _FIRST_STEP
         while isinstance(step, Cost) and step.seconds <= QUICK_SECONDS:
-            self._reservation.resize(len(body) + self._call.held + step.bytes)
+            self._reserve(len(body) + step.bytes)
             step = await self._on_thread(work, step.seconds, _QUICK_TRIAL_SECONDS)
         least_seconds = 0.0
         if step is None:
             work, step, least_seconds = begin(body, self._call), _FIRST_STEP, SLOW_SECONDS
         del body  # The work can then free it, once it is decoded.
         while isinstance(step, Cost):
-            self._reservation.resize(self._call.held + step.bytes)
+            self._reserve(step.bytes)
             step = await self._on_thread(work, max(step.seconds, least_seconds))
         assert step is not None
         return step
+
+    def _reserve(self, size: float) -> None:
+        """Hold memory for the request and its next step. What the last step claimed is let go."""
+        self._call.budget.memory.release()
+        self._reservation.resize(self._call.held + size)
 
     def _on_loop(self, work: Work[Any]) -> Cost | Reply | None:
         """Take the first steps, as long as they are tiny. Gives `None` if they fail their trial."""
@@ -128,7 +134,7 @@ class Runner:
         allowed = self._start_clock(_INLINE_TRIAL_SECONDS)
         step = _advance(work, small=True)
         while isinstance(step, Cost) and step.seconds < _INLINE_SECONDS and not deadline.expired():
-            self._reservation.resize(self._call.held + step.bytes)
+            self._reserve(step.bytes)
             step = _advance(work, small=True)
         return step if self._stop_clock(allowed) else None
 
@@ -178,6 +184,6 @@ def _advance(work: Work[Any], small: bool) -> Cost | Reply:
         return next(work)
     except StopIteration as end:
         return encode(end.value, small=small)
-    except FitError as error:
+    except (FitError, RefusedError) as error:
         # Raised through a future, it would keep the request's arrays alive in a reference cycle.
         return refusal(error)

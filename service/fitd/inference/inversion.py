@@ -14,11 +14,13 @@ from fitd.inference.scatter import ReadingNoise
 from fitd.inference.student import critical_value
 from fitd.inference.tabulation import StoredCurve, Table, tabulate
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.budget import Deadline
+from fitd.runtime.budget import Budget, Memory
 from fitd.runtime.errors import FitError, TooLargeError, listed
 
 #: With their intervals, this many make a reply of over 100 MB.
 _MOST_SOLUTIONS = 2_000_000
+#: A solution with its interval: as doubles while it is found, and as text twice over.
+_SOLUTION_BYTES = 200.0
 #: The root finder holds some 40 arrays of the solutions that it works on, so it gets few at a time.
 _PIECE = 2**13
 #: Twice what bisection needs for a double's digits.
@@ -47,13 +49,13 @@ class Inversion(NamedTuple):
 
 
 def invert(
-    predictor: Predictor, asked: Readings, confidence: float, deadline: Deadline, within: str = ""
+    predictor: Predictor, asked: Readings, confidence: float, budget: Budget, within: str = ""
 ) -> Inversion:
     """Read x off the curve. The readings stand under the key `within` of the request."""
     readings = asked.y
     _check(predictor, readings, within)
     noise = predictor.scatter.of_readings(asked.noise, predictor.names, len(readings), "y", within)
-    curve = StoredCurve(predictor, deadline)
+    curve = StoredCurve(predictor, budget)
     table = tabulate(curve)
     owners, x = _solutions(curve, table, readings)
     firsts = np.searchsorted(owners, np.arange(len(readings) + 1)).tolist()
@@ -112,7 +114,7 @@ def _roots(function: Callable[..., Floats], low: Floats, high: Floats, *others: 
     return roots
 
 
-def _crossings(table: Table, readings: Floats) -> tuple[Ints, Ints]:
+def _crossings(table: Table, readings: Floats, memory: Memory) -> tuple[Ints, Ints]:
     """Each pair of a reading and a cell of the table that passes through it, as their indexes.
     Cell k lies between entries k and k + 1."""
     cells = np.flatnonzero(np.abs(np.diff(table.values)) > 0)
@@ -125,6 +127,7 @@ def _crossings(table: Table, readings: Floats) -> tuple[Ints, Ints]:
         raise TooLargeError(
             f"These readings have more than {_MOST_SOLUTIONS} solutions. Send fewer."
         )
+    memory.keep(_SOLUTION_BYTES * counts.sum())
     pairs_before = np.cumsum(counts) - counts
     ranks = np.repeat(firsts - pairs_before, counts) + np.arange(counts.sum())
     return order[ranks], np.repeat(cells, counts)
@@ -132,7 +135,7 @@ def _crossings(table: Table, readings: Floats) -> tuple[Ints, Ints]:
 
 def _solutions(curve: StoredCurve, table: Table, readings: Floats) -> tuple[Ints, Floats]:
     """The index of each solution's reading, and its x, in order of reading and then of x."""
-    owners, cells = _crossings(table, readings)
+    owners, cells = _crossings(table, readings, curve.budget.memory)
     x = np.empty(len(cells))
     for piece in _pieces(len(cells)):
         x[piece] = _solve_in_cells(curve, table, cells[piece], readings[owners[piece]])

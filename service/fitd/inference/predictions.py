@@ -56,5 +56,5 @@ def answer(
     if isinstance(asked, NewPoints):
         bands, warnings = predictor.predict(asked, confidence, budget.limits, within)
         return {**bands}, warnings
-    x, intervals, status, warnings = invert(predictor, asked, confidence, budget.deadline, within)
+    x, intervals, status, warnings = invert(predictor, asked, confidence, budget, within)
     return {"x": x, "intervals": intervals, "status": status, "warnings": warnings}, warnings

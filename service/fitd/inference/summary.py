@@ -26,7 +26,7 @@ def check_requested(spec: FitSpec, limits: Limits) -> None:
     check_formulas(spec, limits)
 
 
-def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
+def summarise(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
     """The fits of estimates that share their loss, and what is asked of them."""
     for estimate in estimates:
         _check_values(estimate)
@@ -49,7 +49,7 @@ def summarise(limits: Limits, estimates: Sequence[Estimate]) -> list[Fit]:
         )
     ]
     fits = [with_alternatives(fit) for fit in fits]
-    return [_with_predictions(fit, limits) for fit in fits] if spec.predict else fits
+    return [_with_predictions(fit, budget) for fit in fits] if spec.predict else fits
 
 
 def _check_values(estimate: Estimate) -> None:
@@ -61,9 +61,10 @@ def _check_values(estimate: Estimate) -> None:
     check_lasso_terms(estimate.problem.spec, estimate.problem.model, estimate.values)
 
 
-def _with_predictions(fit: Fit, limits: Limits) -> Fit:
+def _with_predictions(fit: Fit, budget: Budget) -> Fit:
     spec = fit.problem.spec
     assert spec.predict is not None
-    asked, budget = spec.predict, Budget(limits, fit.problem.control.deadline)
-    predictions, warnings = answer(fit.predictor(), asked, spec.confidence, budget, "predict")
+    predictions, warnings = answer(
+        fit.predictor(), spec.predict, spec.confidence, budget, "predict"
+    )
     return fit._replace(predictions=predictions, warnings=fit.warnings + warnings)

@@ -11,13 +11,15 @@ import numpy as np
 
 from fitd.inference.predictor import Predictor
 from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.budget import Deadline
+from fitd.runtime.budget import Budget
 
 #: Points across the data: at first, and at most. The most resolve some 30,000 cycles of a wave.
 _FIRST_POINTS, _MOST_POINTS = 2**11, 2**20
 #: With fewer points than this for each turn, a turn may have been missed, so the grid is refined.
 _POINTS_PER_TURN = 16
 _REFINEMENT = 8
+#: A point of the table, with the copies that are made while it is refined.
+_POINT_BYTES = 100.0
 #: From 1 down, finely for 30 decades and then coarsely, to near the smallest double.
 _FALLING_SHARES = np.append(np.geomspace(1, 1e-30, 3000), np.geomspace(1e-31, 1e-290, 260))
 #: The first step outward from the data, as a share of their range.
@@ -33,20 +35,20 @@ _TURN_FLOOR, _RIPPLE = 1e-14, 1e-15
 class StoredCurve:
     """A stored model of one column, as a function of x that heeds a deadline."""
 
-    def __init__(self, predictor: Predictor, deadline: Deadline) -> None:
-        self.predictor, self.deadline = predictor, deadline
+    def __init__(self, predictor: Predictor, budget: Budget) -> None:
+        self.predictor, self.budget = predictor, budget
         self.low, self.high = predictor.low[0], predictor.high[0]
         #: The range of the data or, where they have none, some other length in the units of x.
         self.span = (self.high - self.low) or abs(self.high) or 1.0
 
     def values(self, x: Floats) -> Floats:
         """The curve at an array of any shape."""
-        self.deadline.check()
+        self.budget.deadline.check()
         return self.predictor.curve(np.reshape(x, (-1, 1)))[0].reshape(np.shape(x))
 
     def values_and_errors(self, x: Floats) -> tuple[Floats, Floats]:
         """The curve and its standard error, at a flat array."""
-        self.deadline.check()
+        self.budget.deadline.check()
         return self.predictor.curve(x.reshape(-1, 1), True)
 
 
@@ -61,6 +63,7 @@ def tabulate(curve: StoredCurve) -> Table:
     """The branch of the curve that holds the data, with its exact turning points."""
     points = _FIRST_POINTS
     while True:
+        curve.budget.memory.need(_POINT_BYTES * points)
         x = _grid(curve, points)
         table = Table(x, curve.values(x))
         turns = _turns(table.values)

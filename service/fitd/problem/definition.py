@@ -10,6 +10,7 @@ from fitd.data.rows import Rows
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, constrain
+from fitd.problem.memory import SMALL_CELLS, model_bytes, working_bytes
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
@@ -78,11 +79,16 @@ class Problem(Record, frozen=True):
 
 def pose(spec: FitSpec, data: Observations, budget: Budget) -> Problem:
     """The problem of fitting a settled model to these data."""
+    if len(data.names) > 1:  # Only then can a model be large.
+        budget.memory.need(model_bytes(spec.model.width(len(data.names))))
     model = spec.model.build(data, budget.limits)
     if spec.is_penalised and isinstance(model, Polynomial):
         check_raw_powers(spec, data, model.degree)
     _check_names(spec, model)
     _check_enough_rows(spec, data.rows.count, len(model.names))
+    rows, width = data.rows.count, len(model.names) + 1
+    if (rows + width) * width > SMALL_CELLS and data.whole is not None:
+        budget.memory.need(working_bytes(spec, rows, width))
     method, keep_history = spec.method, "history" in spec.include
     control = Control(budget.deadline, method.max_iterations, method.tolerance, keep_history)
     return Problem(spec, data, model, constrain(spec, data, model), control)

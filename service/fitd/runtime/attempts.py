@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from numpy.linalg import LinAlgError
 
 from fitd.runtime.budget import Deadline
-from fitd.runtime.errors import FitError, InternalError, NumericalError
+from fitd.runtime.errors import AbortError, FitError, InternalError, NumericalError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -24,7 +24,7 @@ def attempt(function: Callable[..., Answer], *arguments: Any) -> Answer | FitErr
         return error.with_traceback(None)
     except (ArithmeticError, LinAlgError):
         return NumericalError()
-    except MemoryError:
+    except (AbortError, MemoryError):
         raise
     except Exception:
         _LOG.exception("A fit failed unexpectedly.")

@@ -58,6 +58,10 @@ class NumericalError(FitError):
         )
 
 
+class AbortError(Exception):
+    """Ends the whole request, where a `FitError` would end only one member of it."""
+
+
 class InternalError(FitError):
     """A fault in fitd itself, whose traceback is in the log."""
 

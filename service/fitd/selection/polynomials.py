@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fitd.estimation.linear.inner import least_squares_start
 from fitd.estimation.piecewise import LinearProgramming
 from fitd.models.linear.model import as_linear
 from fitd.models.linear.polynomial import DEFAULT_MAX_DEGREE, PolynomialSpec
+from fitd.models.linear.terms import count_terms, term_names
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import constrain, penalty_sizes
@@ -50,9 +52,8 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
 
     posed: dict[int | None, tuple[Problem, Floats]] = {}
     candidates: list[Candidate] = []
-    refusals: list[FitError] = []
     best = None
-    for degree in range(1, top + 1) if model.degree is None else [None]:
+    for degree in _degrees(spec, model, data, budget, top):
         try:
             own = spec if degree is None else spec._replace(model=model.of_degree(degree))
             problem = pose(own, data, budget)
@@ -62,13 +63,13 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
             best = best_candidate(problem, candidates)
         except OutOfTimeError:
             raise
-        except FitError as error:
-            # A low degree may lack a parameter that is named, and a high one may be too large.
-            refusals.append(error)
-        if degree and best and best.degree and best.degree <= degree - patience:
+        except FitError:
+            if best is None:
+                raise
+            break  # This degree is too high for the data or the limits, and so are the rest.
+        if degree and best.degree and best.degree <= degree - patience:
             break
-    if best is None:
-        raise refusals[0]
+    assert best is not None
 
     problem, sizes = posed[best.degree]
     selection = selection_of(problem, candidates, best, standardize)
@@ -94,6 +95,20 @@ def _ratio_in_callers_units(ratio: float, data: Observations) -> float:
     variation = data.rows.reduce(_variation, operator.add, data.survey.y_mean, data.y_scale)
     lasso = ratio * math.sqrt(variation / data.survey.weight) / data.y_scale
     return lasso / (lasso + (1 - ratio)) if lasso else ratio
+
+
+def _degrees(
+    spec: FitSpec, model: PolynomialSpec, data: Observations, budget: Budget, top: int
+) -> Sequence[int | None]:
+    """The degrees to try, from the lowest that has every parameter which the caller names."""
+    if model.degree is not None:
+        return [None]
+    for lowest in range(1, top + 1):
+        if count_terms(len(data.names), lowest, model.intercept) > budget.limits.max_terms:
+            break
+        if spec.parameters.keys() <= set(term_names(data.names, lowest, model.intercept)):
+            return range(lowest, top + 1)
+    return [1]  # It will be refused, for the name or for its size.
 
 
 def _patience(spec: FitSpec, data: Observations, top: int) -> int:

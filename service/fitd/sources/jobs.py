@@ -8,6 +8,7 @@ from typing import Any
 from fitd import operations
 from fitd.estimation.cost import Cost, expected_cost
 from fitd.estimation.methods import check
+from fitd.problem.memory import BASE_BYTES, working_bytes
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, listed
@@ -41,7 +42,9 @@ class SourceJob(Record, frozen=True):
         """The memory is that of the most rows held at once: a sample, or some groups."""
         reading = self.plan.readings[0]
         held = min(self.row_count, most_held(reading))
-        size = expected_cost(self.spec, held * len(reading.choice.y), len(reading.choice.x)).bytes
+        rows, columns = held * len(reading.choice.y), len(reading.choice.x)
+        size = BASE_BYTES + expected_cost(self.spec, rows, columns).bytes
+        size += working_bytes(self.spec, rows, self.spec.model.width(columns))
         # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
         pages = reading.width * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))
         return Cost(math.inf, size + 32 * held * reading.width + pages)

@@ -61,7 +61,8 @@ def _run(problem: Problem, passes: Passes, start: Floats) -> Solution:
     found = descent.descend_textbook_by_passes(linearise, start, bounds, rate, problem.control)
     stable, first_cost = _stable_rate(factor), factor[:, -1] @ factor[:, -1]
     overflowed = not math.isfinite(np.max(found.history, initial=0.0))
-    if overflowed or (rate > stable and found.history[-1] > first_cost):
+    has_risen = len(found.history) and found.history[-1] > first_cost
+    if overflowed or (rate > stable and has_risen):
         raise DivergenceError(problem, stable)
     return found
 

@@ -1,0 +1,44 @@
+"""The memory that a request claims, beside the growth of the process while it runs. Linux only."""
+
+import ctypes
+import re
+from pathlib import Path
+from unittest import mock
+
+from fitd.http.admission import MemoryReservation
+from tests.support import shape_fuzzing
+
+MIB = 2**20
+
+
+def _peak_resident():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measure(service, path, content):
+    """The request's outcome, and the most bytes that it used and that it claimed."""
+    claims, resize = [0], MemoryReservation.resize
+
+    def watched(reservation, size):
+        claims.append(size)
+        resize(reservation, size)
+
+    ctypes.CDLL(None).malloc_trim(0)  # Freed pages that are used again would not count.
+    Path("/proc/self/clear_refs").write_text("5")  # The peak begins again from here.
+    before = _peak_resident()
+    with mock.patch.object(MemoryReservation, "resize", watched):
+        outcome = service.post(path, content)
+    return outcome, _peak_resident() - before, max(claims)
+
+
+def check(service, seed):
+    """A claim must cover the use. If all the work was done, it must also be under five times the
+    use and 8 MiB; work that is refused or cut short cannot use what it claimed."""
+    request = shape_fuzzing.encoded(seed)
+    outcome, used, claimed = measure(service, *request)
+    if used > claimed:  # The first use of a library loads it, which is no request's memory.
+        outcome, used, claimed = measure(service, *request)
+    figures = f"{used / MIB:.1f} MiB used, {claimed / MIB:.1f} MiB claimed"
+    assert used <= claimed, figures
+    assert claimed < 5 * used + 8 * MIB or not outcome.is_complete, figures
+    return outcome

@@ -1,0 +1,38 @@
+"""The memory that solving a problem takes, beyond its data and its reply.
+
+The factors are upper bounds on the peaks that `python -m benchmarks.fuzz memory` measures.
+"""
+
+from fitd.data.rows import BLOCK_CELLS
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.spec import FitSpec
+
+_DOUBLE = 8
+#: What every request that fits anything claims: for a small problem, and the search for a start.
+BASE_BYTES = 5 * 2**20
+#: Up to this many values in the rows and in a factor, that is enough.
+SMALL_CELLS = 2**13
+#: Copies of a block, of the whole design and of the factor, that are held at once.
+_BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 4, 2, 12
+#: Further copies of the factor under constraints, and for each fold of a cross-validation.
+_CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
+#: Values for each row, such as residuals and weights, where the loss is not least squares.
+_ROW_VALUES = 6
+
+
+def model_bytes(width: int) -> float:
+    """To build a model of this many columns: its change of basis, in double-double."""
+    return _DOUBLE * 2 * width**2
+
+
+def working_bytes(spec: FitSpec, rows: int, width: int) -> float:
+    """To solve and summarise one problem with these rows in memory, and this many columns."""
+    # A pass holds a block in each thread.
+    cells = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
+    factors = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
+    if spec.penalty and not spec.is_settled:
+        factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
+    cells += factors * width**2
+    if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
+        cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width)
+    return _DOUBLE * cells
