@@ -130,7 +130,8 @@ def _check_shapes(data: Dataset, intake: Intake) -> None:
             )
     if data.trials is not None and not (counting and counting.takes_trials):
         raise FitError(
-            'trials are for successes out of so many. Set "loss": "binomial", or leave them out.',
+            f"trials are for successes out of so many. Set {option('loss', 'binomial')}, or leave "
+            "them out.",
             "/trials",
             "needs the binomial loss",
         )

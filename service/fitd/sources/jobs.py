@@ -17,7 +17,7 @@ from fitd.schema.responses import BatchResult
 from fitd.sources.groups import fit_groups, most_held, result_of
 from fitd.sources.parquet import Span, contents_of
 from fitd.sources.paths import find_files, source_error
-from fitd.sources.reading import Plan, Reading, plan_readings
+from fitd.sources.reading import Reading, ReadingPlan, plan_readings
 from fitd.sources.rows import Stream, observe_source
 from fitd.sources.workers import ClusterError, Watcher, Workers
 from fitd.tables.choice import Wanted
@@ -27,7 +27,7 @@ from fitd.tables.options import ReadOptions
 
 class SourceJob(Record, frozen=True):
     spec: FitSpec
-    plan: Plan
+    plan: ReadingPlan
     spans: list[Span]
 
     @property

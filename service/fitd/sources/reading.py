@@ -122,7 +122,7 @@ def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(pa.string()) if is_text(cells.type) else cells
 
 
-class Plan(NamedTuple):
+class ReadingPlan(NamedTuple):
     choice: Choice
     #: The reply's `columns`.
     columns: dict[str, object]
@@ -136,7 +136,7 @@ def plan_readings(
     options: ReadOptions,
     formula: TypedFormula | None,
     budget: Budget,
-) -> Plan:
+) -> ReadingPlan:
     schema, repeats = contents.schema, Counter(contents.schema.names)
     names = column_names(schema.names)
     from_folders = range(len(names) - len(contents.partition), len(names))
@@ -182,4 +182,4 @@ def plan_readings(
         )
 
     choice = choose(header, kind, wanted, formula)
-    return Plan(choice, choice.describe(header), [*map(reading, choice.series())])
+    return ReadingPlan(choice, choice.describe(header), [*map(reading, choice.series())])

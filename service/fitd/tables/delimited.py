@@ -8,14 +8,14 @@ import pyarrow as pa
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.wording import form_field
 from fitd.tables.columns import is_text, matching
-from fitd.tables.excerpt import Excerpt, read_excerpt
+from fitd.tables.excerpt import TextExcerpt, read_excerpt
 from fitd.tables.grid import Grid
 from fitd.tables.header import column_names, positions_of
 from fitd.tables.layout import Layout, find_layout, is_comment
 from fitd.tables.limits import FileLimits
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import TWO_WAYS, Mark, ambiguous_number, is_value
-from fitd.tables.table import Origin, Table
+from fitd.tables.table import Table, TableLocation
 from fitd.tables.text import (
     Text,
     as_utf8,
@@ -66,7 +66,7 @@ def read_delimited(
             caveat="" if is_encoding_known else _encoding_caveat(),
         ),
         faults=_ambiguities(table, excerpt.delimiter, may_group),
-        origin=Origin(0 if header is None else excerpt.numbers[header]),
+        origin=TableLocation(0 if header is None else excerpt.numbers[header]),
         _columns={},
     )
 
@@ -79,7 +79,7 @@ def _encoding_caveat() -> str:
 
 
 def _header(
-    excerpt: Excerpt, layout: Layout, options: ReadOptions
+    excerpt: TextExcerpt, layout: Layout, options: ReadOptions
 ) -> tuple[int | None, list[str] | None]:
     """The index of the row that has the names, and the names."""
     if layout.header is not None and (names := excerpt.header(layout)):
@@ -98,7 +98,9 @@ def _header(
     return excerpt.commented_header(layout) or (None, None)
 
 
-def _refuse_one_column_of_commas(excerpt: Excerpt, layout: Layout, options: ReadOptions) -> None:
+def _refuse_one_column_of_commas(
+    excerpt: TextExcerpt, layout: Layout, options: ReadOptions
+) -> None:
     above = excerpt.last_above(layout)
     if excerpt.delimiter != "," or above is None:
         return
@@ -114,7 +116,7 @@ def _refuse_one_column_of_commas(excerpt: Excerpt, layout: Layout, options: Read
         )
 
 
-def _body(data: Text, excerpt: Excerpt, first_row: int) -> tuple[pa.Buffer, bool]:
+def _body(data: Text, excerpt: TextExcerpt, first_row: int) -> tuple[pa.Buffer, bool]:
     """The rows of data as Arrow's reader needs them, and whether they have quotation marks."""
     start, spaced_quote = line_offset(data, first_row), f'{excerpt.delimiter} "'
     if excerpt.delimiter == " ":
@@ -127,7 +129,7 @@ def _body(data: Text, excerpt: Excerpt, first_row: int) -> tuple[pa.Buffer, bool
     return pa.py_buffer(data)[start : max(start, end)], data.find(b'"', start) >= 0
 
 
-def _mark_among_semicolons(excerpt: Excerpt, layout: Layout) -> Mark | None:
+def _mark_among_semicolons(excerpt: TextExcerpt, layout: Layout) -> Mark | None:
     """For numbers that do not show their mark. Semicolons go with decimal commas."""
     cells = (cell for row in excerpt.data_rows(layout) for cell in row)
     has_commas = excerpt.delimiter == ";" and any("," in cell and is_value(cell) for cell in cells)

@@ -30,7 +30,7 @@ _LEADING_COMMENTS = re.compile(
 _NAME = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^)\]]*[)\]])?)')
 
 
-class Excerpt(Record, frozen=True):
+class TextExcerpt(Record, frozen=True):
     delimiter: str
     #: Trimmed cells. A comment is one cell.
     rows: TextRows
@@ -102,7 +102,7 @@ class Excerpt(Record, frozen=True):
         return next((split for split in splits if len(split) == width), None)
 
 
-def read_excerpt(data: Text, options: ReadOptions) -> Excerpt:
+def read_excerpt(data: Text, options: ReadOptions) -> TextExcerpt:
     leading = _LEADING_COMMENTS.match(data)
     comments = data[: leading.end()] if leading else b""
     # Of the comments only the last matters, since it may have the names.
@@ -119,7 +119,7 @@ def read_excerpt(data: Text, options: ReadOptions) -> Excerpt:
     has_commas = options.decimal != "," or any('"' in line for line in runs[first])
     candidates = "\t;|, " if has_commas else "\t;| "
     delimiter = max(candidates, key=lambda delimiter: _merit(runs[first], delimiter))
-    excerpt = Excerpt(delimiter, [], [], [])
+    excerpt = TextExcerpt(delimiter, [], [], [])
     for number, lines in runs.items():
         rows, starts = _split(lines, delimiter)
         excerpt.rows.extend(rows)

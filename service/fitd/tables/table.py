@@ -21,7 +21,7 @@ class RowNames(Protocol):
     def __getitem__(self, row: int, /) -> object: ...
 
 
-class Origin(Record, frozen=True):
+class TableLocation(Record, frozen=True):
     """Where a table was found in a text file or a workbook."""
 
     #: 0 if there is no header.
@@ -41,7 +41,7 @@ class Table(Record, frozen=True):
     mark: Mark | None = None
     #: By position, why a column cannot be used. It does no harm unless it is.
     faults: Mapping[int, FitError] = {}
-    origin: Origin | None = None
+    origin: TableLocation | None = None
     _columns: dict[int, Column] = field(default_factory=dict)
 
     def column(self, index: int) -> Column:

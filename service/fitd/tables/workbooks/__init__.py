@@ -26,7 +26,7 @@ from fitd.tables.layout import (
 from fitd.tables.limits import FileLimits
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import PADDING, UNCALCULATED, Mark, decimal_mark, is_value
-from fitd.tables.table import Origin, Table
+from fitd.tables.table import Table, TableLocation
 from fitd.tables.tidying import default_names, tidy_table
 from fitd.tables.workbooks.ods import Ods
 from fitd.tables.workbooks.sheet import Sheet, Workbook
@@ -59,7 +59,7 @@ def read_workbook(data: bytes, limits: FileLimits, options: ReadOptions) -> Tabl
             if sheet.is_hidden and options.sheet is None:
                 continue
             try:
-                return _table(sheet, limits, options, Origin(0, name, book.sheets))
+                return _table(sheet, limits, options, TableLocation(0, name, book.sheets))
             except NoTableError as error:
                 refusal = error
     except BaseException as error:
@@ -99,7 +99,7 @@ def _candidates(book: Workbook, wanted: str | None) -> list[str]:
     )
 
 
-def _table(sheet: Sheet, limits: FileLimits, options: ReadOptions, origin: Origin) -> Table:
+def _table(sheet: Sheet, limits: FileLimits, options: ReadOptions, origin: TableLocation) -> Table:
     grid = _with_uncalculated(sheet)[: options.last_row]
     top = next((number for number, row in enumerate(grid, 1) if row.count(None) < len(row)), 1)
     above, first = rows_to_look_at(options, top)
