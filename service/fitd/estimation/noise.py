@@ -37,7 +37,7 @@ _IDLE_STEPS = 10
 
 class NoiseEstimation(FromLeastSquares):
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
-        return super().__call__([_for_start(problem) for problem in problems])
+        return super().__call__([with_start_weights(problem) for problem in problems])
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
@@ -61,9 +61,11 @@ def _noise_of(problem: Problem) -> NoiseModel:
     return noise
 
 
-def _for_start(problem: Problem) -> Problem:
+def with_start_weights(problem: Problem) -> Problem:
+    """The problem whose least squares are the start, which is itself if its noise is plain."""
     problem = as_observed(problem)
-    return problem._replace(data=_noise_of(problem).for_start(problem.data))
+    noise = noise_model(problem.spec.loss, problem.data)
+    return problem._replace(data=noise.for_start(problem.data)) if noise else problem
 
 
 class NoiseWeighting(Weighting):

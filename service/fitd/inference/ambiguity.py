@@ -18,7 +18,7 @@ def with_alternatives(fit: Fit) -> Fit:
     estimate, problem, model = fit.estimate, fit.problem, fit.problem.model
     # A named curve has one usual form. Unidentified values have a whole ridge of equals, and their
     # own warning.
-    if not isinstance(model, CurveModel) or model.named or estimate.information.unidentified:
+    if not (isinstance(model, CurveModel) and model.is_typed) or estimate.information.unidentified:
         return fit
     if not may_have_alternatives(model.formula, problem.bounds()):
         return fit

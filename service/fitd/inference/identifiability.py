@@ -55,7 +55,7 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
             f"The data barely constrain {listed(names)}. Measure over a wider range or more "
             f"densely, {_FIX_ONE}, or choose a simpler model."
         )
-        if not model.named and low > _FAR_SPANS * (high - low):
+        if model.is_typed and low > _FAR_SPANS * (high - low):
             message += f" x is far from zero, so try (x - {low:.12g}) in its place."
         return message
     if not (model.named and model.named.midpoint):

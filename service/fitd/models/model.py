@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -98,6 +98,17 @@ class Model(Protocol):
         """A root of the params' covariance as one of the fitted curve's `values`."""
 
 
+class OwnBounds(NamedTuple):
+    """[low, high] for one parameter, as its model sets them."""
+
+    #: Beyond these it has no meaning.
+    possible: tuple[float, float]
+    #: These hold unless the caller's rule says otherwise.
+    usual: tuple[float, float]
+    #: Ends the refusal of a value that is not possible.
+    remedy: str = ""
+
+
 class ModelSpec(ABC):
     """A model as it is asked for, before any data are seen."""
 
@@ -132,6 +143,10 @@ class ModelSpec(ABC):
     def typed_formula(self, limits: Limits) -> TypedFormula | None:
         """The caller's own formula, which may name a file's columns."""
         return None
+
+    def own_bounds(self, data: Observations) -> Mapping[str, OwnBounds]:
+        """By name, for the parameters that its model of these data keeps within bounds."""
+        return {}
 
     def declaring(self, parameters: tuple[str, ...]) -> "ModelSpec":
         """The spec, once the caller has listed these names as parameters."""

@@ -29,8 +29,10 @@ class Trial(_Strength):
 
     degree: NotRequired[int]
     """The polynomial's degree."""
+    count: NotRequired[int]
+    """The number of peaks."""
     score: float | None
-    """The mean loss on rows that were left out. Lower is better."""
+    """The mean loss on rows that were left out, or for peaks on all rows. Lower is better."""
 
 
 @described
@@ -39,11 +41,13 @@ class Selection(_Strength):
 
     degree: NotRequired[int]
     """The polynomial's degree."""
+    count: NotRequired[int]
+    """The number of peaks."""
     standardize: NotRequired[bool]
     """Whether λ applies to the coefficients of unit-variance columns."""
     l1_ratio: NotRequired[float]
     """The elastic net's ρ in y's own units, which goes with this λ."""
     criterion: str
-    """`leave_one_out` or `k_fold`."""
+    """`leave_one_out` or `k_fold`; for peaks, `significance`."""
     candidates: list[Trial]
     """What was tried."""

@@ -11,6 +11,7 @@ from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, constrain
 from fitd.problem.memory import SMALL_CELLS, model_bytes, working_bytes
+from fitd.problem.own_bounds import with_own_bounds
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
@@ -85,6 +86,8 @@ def pose(spec: FitSpec, data: Observations, budget: Budget) -> Problem:
     if spec.is_penalised and isinstance(model, Polynomial):
         check_raw_powers(spec, data, model.degree)
     _check_names(spec, model)
+    if own_bounds := spec.model.own_bounds(data):
+        spec = with_own_bounds(spec, own_bounds)
     _check_enough_rows(spec, data.rows.count, len(model.names))
     rows, width = data.rows.count, len(model.names) + 1
     if (rows + width) * width > SMALL_CELLS and data.whole is not None:

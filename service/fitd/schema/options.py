@@ -9,6 +9,8 @@ from fitd.estimation.methods import METHODS
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
 from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.models.peaks.shapes import SHAPES
+from fitd.models.peaks.spec import MAX_BACKGROUND, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import LIKELIHOODS, Likelihood
 from fitd.objectives.loss import Norm
@@ -18,6 +20,7 @@ from fitd.problem import spec
 
 if TYPE_CHECKING:
     CurveName = str
+    ShapeName = str
     RobustName = str
     CountName = str
     DirectName = str
@@ -26,6 +29,7 @@ else:
     RobustName = Literal[tuple(M_ESTIMATORS)]
     CountName = Literal[tuple(LIKELIHOODS)]
     CurveName = Literal[tuple(NAMED_CURVES)]
+    ShapeName = Literal[tuple(SHAPES)]
     DirectName = Literal[tuple(m.name for m in METHODS if not m.iterative)]
     IterativeName = Literal[
         ("auto", *(m.name for m in METHODS if m.iterative and m.name != "gradient_descent"))
@@ -134,6 +138,26 @@ class NamedModel(Strict):
 
     def to_spec(self) -> NamedSpec:
         return NamedSpec(self.type)
+
+
+class PeaksModel(Strict):
+    """A spectrum in one column: peaks of one shape, on a polynomial. They need no starts."""
+
+    type: Literal["peaks"]
+    """The kind of model."""
+    shape: ShapeName = "gaussian"
+    """The shape of every peak."""
+    count: Annotated[int, Field(ge=1), _WHOLE] | Literal["auto"] = "auto"
+    """How many peaks to fit, or "auto" for as many as stand out from the noise."""
+    background: Annotated[int, Field(ge=0, le=MAX_BACKGROUND), _WHOLE] | None = 1
+    """The degree of the polynomial under the peaks, or null for none."""
+    direction: Literal["up", "down"] = "up"
+    """`down` is for dips, whose heights and areas are negative."""
+
+    def to_spec(self) -> PeaksSpec:
+        count = None if self.count == "auto" else self.count
+        sign = 1.0 if self.direction == "up" else -1.0
+        return PeaksSpec(SHAPES[self.shape], count, self.background, sign)
 
 
 class NormLoss(Strict):
@@ -308,12 +332,14 @@ class ParameterOptions(Strict):
 
 
 if TYPE_CHECKING:
-    Model = LinearModel | PolynomialModel | FormulaModel | NamedModel
+    Model = LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel
     Loss = NormLoss | QuantileLoss | RobustLoss | CountLoss
     Penalty = PlainPenalty | ElasticNetPenalty
     Method = DirectMethod | IterativeMethod | GradientDescentMethod
 else:
-    Model = _tagged(LinearModel | PolynomialModel | FormulaModel | NamedModel, takes_formula=True)
+    Model = _tagged(
+        LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel, takes_formula=True
+    )
     Loss = _tagged(NormLoss | QuantileLoss | RobustLoss | CountLoss)
     Penalty = _tagged(PlainPenalty | ElasticNetPenalty)
     Method = _tagged(DirectMethod | IterativeMethod | GradientDescentMethod)

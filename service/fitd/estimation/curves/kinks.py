@@ -100,7 +100,7 @@ def pivots_at(problem: Problem, params: Floats) -> list[int]:
 
 def may_meet_boundary(model: CurveModel) -> bool:
     """A named curve's only boundaries are where a scale is zero, and it has degenerated."""
-    return model.named is None and bool(boundaries_of(model.formula))
+    return model.is_typed and bool(boundaries_of(model.formula))
 
 
 def _nearest_rows(

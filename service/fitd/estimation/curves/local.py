@@ -11,6 +11,7 @@ from fitd.estimation.curves.stacks import multistart_for, stack_of
 from fitd.estimation.curves.symmetry import usual_form
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.models.model import with_residuals
+from fitd.models.peaks.model import PeakModel
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, least_squares_estimate
@@ -72,6 +73,8 @@ def rough_start(problem: Problem) -> Floats:
 
 def canonical(problem: Problem, params: Floats) -> Floats:
     """A named curve with its usual signs and order, where its constraints allow them."""
+    if isinstance(problem.model, PeakModel):
+        return problem.model.in_order(params, problem.bounds())
     named, own = as_curve(problem.model).named, problem.constraints
     if named is None:
         return params

@@ -44,7 +44,7 @@ _FEWEST_COMPONENTS = 3
 _CANDIDATES, _FRESH_TRIED, _SPLITS_TRIED = 96, 3, 3
 #: The two halves of a split are this much narrower, and lie this many widths to either side. Their
 #: sum then has nearly the spread of the whole, and a dip between them.
-_SPLIT_WIDTH, _SPLIT_SHIFT = 0.55, 0.7
+SPLIT_WIDTH, SPLIT_SHIFT = 0.55, 0.7
 #: The other components will still move, so each refit can be rough.
 _TOLERANCE = 1e-3
 #: A smaller fall in cost than this share is only the same minimum, reached more exactly.
@@ -205,10 +205,10 @@ class _Pursuit:
         widths = [k for k in (*other.shaping, *self.shared) if k != centre and abs(powers[k]) > 0]
         if not widths:
             return None
-        shift = _SPLIT_SHIFT * np.abs(params[widths[0]]) ** (1 / powers[widths[0]])
+        shift = SPLIT_SHIFT * np.abs(params[widths[0]]) ** (1 / powers[widths[0]])
         split = params.copy()
         for k in set(widths).intersection(other.shaping):
-            split[k] *= _SPLIT_WIDTH ** powers[k]
+            split[k] *= SPLIT_WIDTH ** powers[k]
         split[component.shaping] = split[other.shaping]
         split[centre] -= shift
         split[own_centre] += shift

@@ -64,6 +64,12 @@ class CurveModel(Record, frozen=True):
     has_intercept: bool = False
 
     @property
+    def is_typed(self) -> bool:
+        """Whether the formula is the caller's own. One of fitd's is smooth, has one usual form, and
+        calls its column x."""
+        return self.named is None
+
+    @property
     def positive(self) -> tuple[str, ...]:
         return self.named.positive if self.named else ()
 
@@ -119,7 +125,7 @@ class CurveModel(Record, frozen=True):
         # A column may be named like one of a named curve's parameters.
         names = tuple(name + "_" * (name in self.columns) for name in self.names)
         formula = self.formula
-        text = formula.written(_spelt(self.columns), names) if self.named else formula.text
+        text = formula.text if self.is_typed else formula.written(_spelt(self.columns), names)
         values = np.ldexp(params, self.exponents)
         return FormulaCurve(bind(text, self.columns, names), values, self.x_origin)
 

@@ -80,13 +80,7 @@ class NamedSpec(CurveSpec):
         """It has no options."""
 
     def build(self, data: Observations, limits: Limits) -> CurveModel:
-        if len(data.names) > 1:
-            raise FitError(
-                f"{self.name} takes one column, but x has {listed(data.names)}. Send one, or "
-                "write a formula.",
-                "/x",
-                "more than one column",
-            )
+        check_one_column(self.name, data)
         curve = self.curve
         if data.survey.low[0] <= 0:
             self._check_domain(data)
@@ -108,6 +102,22 @@ def curve_model(
     formula: Formula, named: NamedCurve | None, data: Observations, limits: Limits
 ) -> CurveModel:
     """The formula as a model of these data, if their size and their units allow it."""
+    check_units(data)
+    check_size(len(formula.names), data.rows.count, limits)
+    return CurveModel(formula.names, formula, named, data.names, data.y_scale)
+
+
+def check_one_column(model_name: str, data: Observations) -> None:
+    if len(data.names) > 1:
+        raise FitError(
+            f"{model_name} takes one column, but x has {listed(data.names)}. Send one, or write a "
+            "formula.",
+            "/x",
+            "more than one column",
+        )
+
+
+def check_units(data: Observations) -> None:
     x_size = max(max(data.survey.high), -min(data.survey.low)) or 1.0
     smallest, largest = 1 / _LARGEST_SIZE, _LARGEST_SIZE
     if not (smallest < x_size < largest and smallest < data.y_scale < largest):
@@ -115,5 +125,3 @@ def curve_model(
             "A curve needs the largest x and y between 1e-100 and 1e100 in size, or its "
             "derivatives overflow. Use other units."
         )
-    check_size(len(formula.names), data.rows.count, limits)
-    return CurveModel(formula.names, formula, named, data.names, data.y_scale)

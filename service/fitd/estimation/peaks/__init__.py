@@ -1,0 +1,1 @@
+"""Finding the peaks of a spectrum, and fitting them."""

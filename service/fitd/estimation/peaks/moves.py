@@ -1,0 +1,98 @@
+"""The starts from which a trial may do better with one more peak, or as well with one fewer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitd.estimation.curves.pursuit import SPLIT_SHIFT, SPLIT_WIDTH
+from fitd.estimation.peaks.bumps import Bumps, Contrasts
+from fitd.estimation.peaks.trials import Fitter, Tangent, Trial
+from fitd.formula.program import evaluate
+from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
+from fitd.runtime.arrays import TINY, Floats
+
+#: Where a peak may hide another: its distance from the centre and its width, in the peak's widths.
+#: The first two together stand for an even split.
+_HIDING_PLACES = np.array([(-0.35, 0.7), (0.35, 0.7), (-0.9, 0.8), (0.9, 0.8), (0, 0.4), (0, 2)])
+#: A hidden peak starts with this share of the height of the one that hid it.
+_HIDDEN_SHARE = 0.25
+#: How many of the residuals' bumps are candidates.
+_BUMPS = 4
+
+
+class Addition(NamedTuple):
+    """A new peak: a bump of the residuals, or one that another peak hides."""
+
+    #: The fall in cost that the tangent predicts.
+    gain: float
+    peak: Floats
+    #: The index of the peak that hides it, if one does.
+    host: int | None
+
+
+def additions(
+    fitter: Fitter, trial: Trial, tangent: Tangent, contrasts: Contrasts
+) -> list[Addition]:
+    """The residuals' likeliest bumps, and the likeliest that each peak hides. Best first."""
+    shape, peaks, places = fitter.shape, trial.peaks, len(_HIDING_PLACES)
+    bumps, widths = contrasts.likeliest(_BUMPS), shape.fwhm(peaks)[:, None]
+    hidden = Bumps(
+        peaks[:, HEIGHT].repeat(places) * _HIDDEN_SHARE,
+        (peaks[:, CENTRE, None] + widths * _HIDING_PLACES[:, 0]).ravel(),
+        (widths * _HIDING_PLACES[:, 1]).ravel(),
+    )
+    probes = Bumps(*map(np.concatenate, zip(hidden, bumps, strict=True)))
+    curves, size = _curves(shape.stand_in, fitter.spectrum.x, probes), len(hidden.heights)
+    gains = tangent.gains(curves)
+    even_splits = tangent.gains(curves[0:size:places] + curves[1:size:places])
+    gains[0:size:places] = np.maximum(gains[0:size:places], even_splits)
+
+    best = gains[:size].reshape(-1, places).argmax(axis=1) + np.arange(0, size, places)
+    candidates = shape.typical_peaks(*probes)
+    found = [Addition(gains[k], candidates[k], host) for host, k in enumerate(best.tolist())]
+    found += [Addition(gains[k], candidates[k], None) for k in range(size, len(gains))]
+    return sorted(found, key=lambda own: -own.gain)
+
+
+def _curves(shape: Shape, x: Floats, bumps: Bumps) -> Floats:
+    """A typical peak of height 1 in the place of each bump. Shape: (bumps, rows)."""
+    offsets = x - bumps.centres[:, None]
+    offsets *= 1 / (bumps.widths[:, None] + TINY)
+    program, unit = spectrum_formula(shape, 1, 0).program, np.array([1.0, 0.0, *shape.typical])
+    return evaluate(program, offsets.reshape(-1, 1), unit, False).reshape(offsets.shape)
+
+
+def starts_with(shape: Shape, trial: Trial, addition: Addition) -> list[Trial]:
+    """With the new peak; and where another hides it, also with that one split in two."""
+    added = trial.adding(addition.peak[None])
+    if addition.host is None:
+        return [added]
+    added.peaks[addition.host, HEIGHT] *= 1 - _HIDDEN_SHARE
+    split = trial.adding(trial.peaks[addition.host, None])
+    halves = [addition.host, -1]
+    # The shift is in half-widths at half height, which are near a Gaussian's deviations.
+    shift = SPLIT_SHIFT * shape.fwhm(split.peaks[halves]) / 2
+    split.peaks[halves, CENTRE] += shift * [-1, 1]
+    split.peaks[halves, shape.width_columns] *= SPLIT_WIDTH
+    return [added, split]
+
+
+def starts_without(shape: Shape, trial: Trial, index: int) -> list[Trial]:
+    """Without one peak; and with its area given to the peak that overlaps it most."""
+    gone, rest = trial.peaks[index], trial.without(index)
+    (width,), widths = shape.fwhm(gone[None]), shape.fwhm(rest.peaks)
+    distances = np.abs(rest.peaks[:, CENTRE] - gone[CENTRE])
+    nearest = int((distances / (widths + width)).argmin())
+    if distances[nearest] > widths[nearest] + width:
+        return [rest]
+    merged = trial.without(index)
+    heir = merged.peaks[nearest]
+    area = gone[HEIGHT] * width + heir[HEIGHT] * widths[nearest] + TINY
+    share = gone[HEIGHT] * width / area
+    # The squared widths mix as variances do. A Gaussian's width is 2.35 deviations.
+    spread = share * (1 - share) * (2.35 * distances[nearest]) ** 2
+    new_width = np.sqrt(share * width**2 + (1 - share) * widths[nearest] ** 2 + spread)
+    heir[CENTRE] += share * (gone[CENTRE] - heir[CENTRE])
+    heir[shape.width_columns] *= new_width / widths[nearest]
+    heir[HEIGHT] = area / new_width
+    return [rest, merged]

@@ -1,0 +1,158 @@
+"""Trial fits of some peaks to a spectrum, and what their linearisation says of other trials."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.estimation.curves.landscape import screen
+from fitd.estimation.peaks.spectrum import Spectrum
+from fitd.formula.binding import Formula
+from fitd.formula.program import evaluate
+from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
+from fitd.models.peaks.spec import CENTRE_MARGIN, WIDEST
+from fitd.runtime.arrays import TINY, Floats
+from fitd.runtime.budget import Deadline
+from fitd.runtime.record import Record
+from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
+from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.solution import Control
+
+#: A trial has converged once a step would gain this many times the noise's variance, which changes
+#: no decision.
+_IDLE_GAIN = 0.02
+#: A trial's peak is at least this many gaps between rows wide, so that it is no single row's spike.
+_NARROWEST_IN_GAPS = 1.0
+#: Added to a Gram matrix of unit columns, so that coinciding peaks leave it an inverse.
+_RIDGE = 1e-11
+#: The span of a spectrum's x.
+SPAN = 2.0
+
+
+class Trial(Record, frozen=True):
+    """In a spectrum's units."""
+
+    #: A row for each peak, in no order.
+    peaks: Floats
+    #: The coefficients, by power of x.
+    background: Floats
+    #: Σ w r², once it is fitted.
+    cost: float = np.inf
+
+    @property
+    def count(self) -> int:
+        return len(self.peaks)
+
+    @property
+    def params(self) -> Floats:
+        return np.concatenate([self.peaks.ravel(), self.background])
+
+    def adding(self, peaks: Floats) -> "Trial":
+        return Trial(np.concatenate([self.peaks, peaks]), self.background)
+
+    def without(self, indexes: Sequence[int] | int) -> "Trial":
+        return Trial(np.delete(self.peaks, indexes, axis=0), self.background)
+
+    def with_terms(self, terms: int) -> "Trial":
+        """With the background cut or padded to so many terms."""
+        return Trial(self.peaks, np.append(self.background, np.zeros(terms))[:terms])
+
+
+class Fitter(Record, frozen=True):
+    """Fits trials of one shape to one spectrum."""
+
+    spectrum: Spectrum
+    shape: Shape
+    deadline: Deadline
+    #: [low, high] for the centres of the first peaks, which the caller has placed and which are
+    #: never taken out. Shape: (2, placed).
+    windows: Floats
+
+    @property
+    def placed(self) -> int:
+        return self.windows.shape[1]
+
+    def formula(self, trial: Trial) -> Formula:
+        return spectrum_formula(self.shape, trial.count, len(trial.background))
+
+    def curve(self, trial: Trial) -> Floats:
+        x = self.spectrum.x[:, None]
+        return evaluate(self.formula(trial).program, x, trial.params, False)[0]
+
+    def bounds(self, trial: Trial) -> Floats:
+        """Its constraints as a stack has them: [lower, upper, ridge]."""
+        x, shape = self.spectrum.x, self.shape
+        constraints = unconstrained(trial.peaks.size + len(trial.background), 1)[0]
+        lower, upper = (
+            own[: trial.peaks.size].reshape(trial.peaks.shape) for own in constraints[:2]
+        )
+        lower[:], upper[:, shape.width_columns.stop :] = 0.0, 1.0
+        reach = 1 + CENTRE_MARGIN * SPAN
+        lower[:, CENTRE], upper[:, CENTRE] = -reach, reach
+        lower[: self.placed, CENTRE], upper[: self.placed, CENTRE] = self.windows
+        # The gap is the mean of several, since x may repeat.
+        rows = x.searchsorted(trial.peaks[:, CENTRE])
+        gaps = (x.take(rows + 4, mode="clip") - x.take(rows - 4, mode="clip")) / 8
+        narrowest = _NARROWEST_IN_GAPS * gaps + TINY
+        lower[:, shape.width_columns] = narrowest[:, None] * shape.least_widths
+        upper[:, shape.width_columns] = WIDEST * SPAN
+        return constraints
+
+    def fit(self, starts: Sequence[Trial], steps: int) -> Trial:
+        """The best that so many steps reach from any of these starts, which have one size. With no
+        steps, only the heights and the background are fitted."""
+        spectrum, first = self.spectrum, starts[0]
+        formula, rows = self.formula(first), len(spectrum.x)
+        data = spectrum.x[None, :, None], spectrum.y[None], spectrum.weights[None]
+        stack = Stack(formula.program, *data, np.array([[1.0, 0.0]]), self.bounds(first)[None])
+        params = np.array([[start.params for start in starts]])
+        if steps:
+            control = Control(self.deadline, steps, (_IDLE_GAIN / rows) ** 0.5)
+            params, costs, *_ = minimise(stack, params, np.zeros_like(formula.linear), control)
+        else:
+            params, costs = screen(formula, stack, params, self.deadline)
+        best, size = params[0, costs.argmin()], first.peaks.size
+        return Trial(best[:size].reshape(first.peaks.shape), best[size:], float(costs.min()))
+
+
+class Tangent:
+    """A fitted trial as a linear model, in which the effect of a change needs no refit."""
+
+    def __init__(self, fitter: Fitter, trial: Trial) -> None:
+        spectrum, params = fitter.spectrum, trial.params
+        self._fitter, self._trial, self._roots = fitter, trial, np.sqrt(spectrum.weights)
+        outputs = evaluate(fitter.formula(trial).program, spectrum.x[:, None], params, True)
+        #: y − model, and the same times √w.
+        self.residuals = spectrum.y - outputs[-1]
+        self.weighted_residuals = self.residuals * self._roots
+        self._design = outputs[:-1]
+        self._design *= self._roots
+        lower, upper, _ = fitter.bounds(trial)
+        self._design[(params <= lower) | (params >= upper)] = 0.0
+
+    @functools.cached_property
+    def _inverse(self) -> Floats:
+        """(JᵀWJ)⁻¹."""
+        gram = self._design @ self._design.T
+        norms = np.sqrt(gram.diagonal())
+        scales = np.outer(*[np.where(norms > 0, norms, 1.0)] * 2)
+        unit = np.nan_to_num(gram / scales) + _RIDGE * np.eye(len(gram))
+        return np.linalg.inv(unit) / scales
+
+    def losses(self) -> Floats:
+        """How far the cost would rise without each peak, by Wald's statistic for its height."""
+        peaks = self._trial.peaks
+        variances = self._inverse.diagonal()[: peaks.size].reshape(peaks.shape)[:, HEIGHT]
+        return peaks[:, HEIGHT] ** 2 / variances
+
+    def gains(self, curves: Floats) -> Floats:
+        """How far the cost would fall with a positive multiple of each of these curves (curves,
+        rows), by the score statistic: only what the present parameters cannot imitate counts."""
+        curves = curves * self._roots
+        overlaps = curves @ self._design.T
+        imitations = overlaps @ self._inverse
+        squares = np.einsum("kr,kr->k", curves, curves)
+        own_squares = squares - np.einsum("kp,kp->k", overlaps, imitations)
+        residuals = self.weighted_residuals
+        pulls = curves @ residuals - imitations @ (self._design @ residuals)
+        return np.maximum(pulls, 0.0) ** 2 / (np.maximum(own_squares, _RIDGE * squares) + TINY)

@@ -1,0 +1,1 @@
+"""A spectrum as a formula: peaks of one shape on a polynomial."""
