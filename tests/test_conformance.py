@@ -16,6 +16,7 @@ SUITES = [
     "formulas",
     "faults",
     "files",
+    "noise",
 ]
 
 pytestmark = pytest.mark.skipif(

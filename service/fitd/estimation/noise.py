@@ -18,7 +18,7 @@ from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.irls import Weighting, iterate
 from fitd.models.factoring import best_factor
 from fitd.models.model import with_residuals
-from fitd.objectives.noise import NoiseModel
+from fitd.objectives.noise import NoiseModel, weighted_squares
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
@@ -76,7 +76,7 @@ class NoiseWeighting(Weighting):
     value: float = math.inf
 
     def __init__(self, problem: Problem, start: Estimate) -> None:
-        self.problem, self.noise = problem, _noise_of(problem)
+        self.problem, self.noise = problem, _noise_of(problem).relaxed()
         self.design, self.start_squares = start.information.design, start.sums.weighted_squares
         self.steps = family_of(problem).steps(problem)
         #: The params that were last tried, with their located rows and their value.
@@ -149,8 +149,8 @@ def held_estimate(
     # The norms are of y − f(x), whatever the held rows make of them.
     plain = Sums(*observed.residual_rows(params).reduce(_sums, merge_sums).tolist())
     sums = plain._replace(
-        weighted_squares=residuals.reduce(_squares, operator.add, 0.0, 1.0),
-        variation=data.rows.reduce(_squares, operator.add, data.survey.y_mean, data.y_scale),
+        weighted_squares=residuals.reduce(weighted_squares, operator.add, 0.0, 1.0),
+        variation=noise.variation(observed.data, data),
     )
     return Estimate(
         problem,
@@ -166,7 +166,3 @@ def held_estimate(
 
 def _sums(residuals: Block) -> Floats:
     return sums_of(residuals.y, residuals.weights)
-
-
-def _squares(block: Block, centre: float, scale: float) -> float:
-    return float(((block.y - centre) * scale) ** 2 @ block.weights)

@@ -17,6 +17,7 @@ from fitd.inference.parameters import (
 )
 from fitd.inference.profile.curves import CurveSurface
 from fitd.inference.profile.linear import LinearSurface
+from fitd.inference.profile.noise import NoiseSurface
 from fitd.inference.profile.screen import (
     Parabolas,
     doubtful_parameters,
@@ -29,7 +30,9 @@ from fitd.inference.profile.walk import Zero
 from fitd.inference.student import critical_value
 from fitd.models.curves.model import CurveModel
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Binomial, Poisson
 from fitd.problem.estimate import Estimate
+from fitd.problem.noise import minimised_noise
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import EPSILON, Flags, Floats, lengths
 from fitd.runtime.errors import FitError, OutOfTimeError
@@ -46,12 +49,18 @@ _ABOVE_ROUNDING = 1e3
 
 
 def _least_squares(estimates: Sequence[Estimate]) -> Surface:
+    if minimised_noise(estimates[0].problem):
+        return NoiseSurface(estimates)
     is_linear = estimates[0].problem.model.is_linear
     return LinearSurface(estimates) if is_linear else CurveSurface(estimates)
 
 
 #: The losses that have profiles, and what makes the surface of some fits of one model.
-SURFACES: dict[type, Callable[[Sequence[Estimate]], Surface]] = {SquaredError: _least_squares}
+SURFACES: dict[type, Callable[[Sequence[Estimate]], Surface]] = {
+    SquaredError: _least_squares,
+    Poisson: NoiseSurface,
+    Binomial: NoiseSurface,
+}
 
 
 def check_intervals(spec: FitSpec) -> None:
@@ -85,6 +94,7 @@ def tables_for(estimates: Sequence[Estimate], covariances: Sequence[Covariance])
     tables = wald_parameters(estimates, covariances)
     spec, model = estimates[0].problem.spec, estimates[0].problem.model
     is_parabola = model.is_linear and type(spec.loss) is SquaredError and not spec.has_bounds
+    is_parabola = is_parabola and not minimised_noise(estimates[0].problem)
     has_derived = bool(spec.derived or spec.model.derived)
     if is_parabola and not has_derived:
         return tables

@@ -15,7 +15,7 @@ from fitd.data.observations import Observations, row_error
 from fitd.data.rows import Block, Rows
 from fitd.data.weights import Weights
 from fitd.objectives.likelihoods import Likelihood
-from fitd.objectives.noise import NoiseModel
+from fitd.objectives.noise import NoiseModel, variation_of
 from fitd.runtime.arrays import EPSILON, Flags, Floats
 
 #: The first margin, as a share of the largest y, and what each step leaves of it.
@@ -36,8 +36,10 @@ _LONGEST_MOVE = 10.0
 @dataclass(frozen=True)
 class CountingNoise(NoiseModel):
     likelihood: Likelihood
+    #: The caller's weights are the blocks' times this squared.
+    root: float
     y_scale: float
-    margin: float = _WIDEST_MARGIN / _SHRINKAGE
+    margin: float = WALL
 
     def for_start(self, data: Observations) -> Observations:
         return data.with_rows(data.rows.derive(self._with_start_weights))
@@ -63,6 +65,11 @@ class CountingNoise(NoiseModel):
         """They are inverse variances, and leave no scale to estimate."""
         return weights._replace(kind="sigma")
 
+    def variation(self, observed: Observations, held: Observations) -> float:
+        """Pearson's χ² of the constant, under its own variance."""
+        variance = float(self.likelihood.variance(np.array(observed.survey.y_mean)))
+        return variation_of(observed) / variance if variance > 0 else 0.0
+
     def objective(self, block: Block) -> float:
         y, mean = block.y.T
         return self._total(block, self.likelihood.deviance(y, self._clipped(mean, _SMALLEST_MEAN)))
@@ -70,6 +77,9 @@ class CountingNoise(NoiseModel):
     @property
     def is_relaxed(self) -> bool:
         return self.margin > WALL
+
+    def relaxed(self) -> NoiseModel:
+        return replace(self, margin=_WIDEST_MARGIN / _SHRINKAGE)
 
     def tightened(self, rows: Rows) -> NoiseModel:
         if not self.is_relaxed:
@@ -87,7 +97,8 @@ class CountingNoise(NoiseModel):
         raise row_error(data, bad, fault, remedy, "y")
 
     def _with_start_weights(self, block: Block) -> Block:
-        return block._replace(weights=block.weights / self.likelihood.start_variance(block.y))
+        y, variance = self.likelihood.first_guess(block.y, block.weights * self.root * self.root)
+        return block._replace(y=y, weights=block.weights / variance)
 
     def _total(self, block: Block, deviances: Floats) -> float:
         return float(deviances @ block.weights) * self.y_scale * self.y_scale

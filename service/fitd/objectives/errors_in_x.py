@@ -13,7 +13,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
-from fitd.objectives.noise import Curve, NoiseModel, located
+from fitd.objectives.noise import Curve, NoiseModel, located, weighted_squares
 from fitd.runtime.arrays import EPSILON, Floats
 
 #: A row is done when its next step in δ is this share of σₓ. The error in χ² is its square.
@@ -48,8 +48,7 @@ class ErrorsInX(NoiseModel):
         return located(tangent, curve)
 
     def loss(self, block: Block) -> float:
-        residuals = (block.y[:, 0] - block.y[:, 1]) * self.y_scale
-        return float(residuals**2 @ block.weights)
+        return weighted_squares(self.working(block), block.y[:, 1], self.y_scale)
 
     def working(self, block: Block) -> Block:
         return block._replace(y=np.ascontiguousarray(block.y[:, 0]))

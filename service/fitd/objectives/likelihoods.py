@@ -39,8 +39,8 @@ class Likelihood(Loss):
         """d(y, μ), for a mean strictly inside its domain."""
 
     @abstractmethod
-    def start_variance(self, y: Floats) -> Floats:
-        """A stand-in for V(μ), before there is a fit."""
+    def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+        """Stand-ins for each row's μ and V(μ), before there is a fit."""
 
     @abstractmethod
     def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
@@ -75,8 +75,8 @@ class Poisson(Likelihood):
     def deviance(self, y: Floats, mean: Floats) -> Floats:
         return 2 * _half_deviance(y, mean)
 
-    def start_variance(self, y: Floats) -> Floats:
-        return y + _FEW_COUNTS
+    def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+        return y, y + _FEW_COUNTS
 
     def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
         return -_stirling_remainder(counts)
@@ -97,8 +97,11 @@ class Binomial(Likelihood):
     def deviance(self, y: Floats, mean: Floats) -> Floats:
         return 2 * (_half_deviance(y, mean) + _half_deviance(1 - y, 1 - mean))
 
-    def start_variance(self, y: Floats) -> Floats:
-        return np.full(len(y), 0.25)
+    def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+        """Half a success and half a failure are added, as in R's `glm`. Least squares on shares of
+        0 and 1 could end in a step, from which no slope leads back."""
+        trials = np.maximum(weights, 1.0)
+        return (y * trials + 0.5) / (trials + 1), 0.25
 
     def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
         whole, failures = _stirling_remainder(trials), _stirling_remainder(trials - counts)

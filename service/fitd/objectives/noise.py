@@ -4,6 +4,7 @@ A noise model says what it does to one block of rows, and keeps no state. So the
 rows in memory, a source's, and the members of a joint fit.
 """
 
+import operator
 from abc import ABC, abstractmethod
 from typing import ClassVar, Protocol
 
@@ -57,6 +58,10 @@ class NoiseModel(ABC):
         """What the weights of those rows stand for."""
         return weights
 
+    def variation(self, observed: Observations, held: Observations) -> float:
+        """What Σ w r² would be for the best constant, in scaled units."""
+        return variation_of(held)
+
     def objective(self, block: Block) -> float:
         """The loss as a reply gives it, in scaled units."""
         return self.loss(block)
@@ -65,6 +70,10 @@ class NoiseModel(ABC):
     def is_relaxed(self) -> bool:
         """Whether its loss is a gentler one than the true loss, for a start outside the domain."""
         return False
+
+    def relaxed(self) -> "NoiseModel":
+        """The noise model for a first step."""
+        return self
 
     def tightened(self, rows: Rows) -> "NoiseModel":
         """The noise model for the next step, from the located rows."""
@@ -77,3 +86,13 @@ class NoiseModel(ABC):
 def located(block: Block, curve: Floats) -> Block:
     """The block with the curve beside its y."""
     return block._replace(y=np.array([block.y, curve]).T)
+
+
+def variation_of(data: Observations) -> float:
+    """Σ w (y − ȳ)², in scaled units."""
+    return data.rows.reduce(weighted_squares, operator.add, data.survey.y_mean, data.y_scale)
+
+
+def weighted_squares(block: Block, centre: Floats | float, scale: float) -> float:
+    """Σ w ((y − centre) · scale)²."""
+    return float(((block.y - centre) * scale) ** 2 @ block.weights)

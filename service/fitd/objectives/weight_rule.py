@@ -17,7 +17,7 @@ from fitd.data.rows import Block, Rows
 from fitd.data.weights import Weights
 from fitd.formula.expression import Expression, compile_expression
 from fitd.formula.program import evaluate
-from fitd.objectives.noise import NoiseModel
+from fitd.objectives.noise import NoiseModel, weighted_squares
 from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
@@ -90,8 +90,7 @@ class WeightsFromFit(NoiseModel):
         return weights._replace(log_sum=log_sum, follow_fit=False)
 
     def objective(self, block: Block) -> float:
-        residuals = (block.y[:, 0] - block.y[:, 1]) * self.y_scale
-        return float(residuals**2 @ self.working(block).weights)
+        return weighted_squares(self.working(block), block.y[:, 1], self.y_scale)
 
     def check(self, data: Observations, rows: Rows) -> None:
         weights = rows.reduce(self._unusable_weight, operator.add)

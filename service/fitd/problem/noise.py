@@ -8,6 +8,7 @@ from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
 from fitd.objectives.noise import NoiseModel
 from fitd.objectives.weight_rule import WeightsFromFit
+from fitd.problem.definition import Problem
 from fitd.runtime.errors import FitError
 
 
@@ -31,4 +32,12 @@ def noise_model(loss: Loss, data: Observations) -> NoiseModel | None:
                 f"not under {loss.name}",
             )
         return WeightsFromFit(weights.rule, data.names, weights.root, data.y_scale)
-    return CountingNoise(loss, data.y_scale) if isinstance(loss, Likelihood) else None
+    return CountingNoise(loss, weights.root, data.y_scale) if isinstance(loss, Likelihood) else None
+
+
+def minimised_noise(problem: Problem) -> NoiseModel | None:
+    """For an estimate's problem: the noise model whose loss it is the minimum of, if any."""
+    if problem.data.original is None:
+        return None
+    noise = noise_model(problem.spec.loss, problem.data.original)
+    return noise if noise and noise.is_minimised else None

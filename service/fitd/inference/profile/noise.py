@@ -1,0 +1,126 @@
+"""The objective where the noise depends on the curve: the deviance of counts, or χ² with errors
+in x. Weights that only follow the fit are held, and so need nothing of this."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
+from fitd.inference.derived import Quantity
+from fitd.inference.profile.screen import is_near_parabola
+from fitd.inference.profile.surface import SerialSurface, Squares
+from fitd.models.model import Model, linearised
+from fitd.objectives.noise import NoiseModel
+from fitd.problem.estimate import Estimate
+from fitd.problem.noise import minimised_noise
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.factors import merge_factors, squared, triangle
+
+#: The rows on which a large fit is screened first.
+_SAMPLE_ROWS = STACK_ROWS // 2
+#: A sample stands for all the rows if it puts each step's parabola right to within this factor.
+_FAIR_SAMPLE = 2.0
+
+
+class NoiseSurface(SerialSurface):
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
+        super().__init__(estimates[0].problem.control.deadline)
+        self._objectives = [_Objective(estimate) for estimate in estimates]
+
+    def heights(self, steps: Floats, lengths: Floats) -> Floats:
+        parts = zip(self._objectives, steps, lengths, strict=True)
+        return np.array([own.heights(*arrays) for own, *arrays in parts])
+
+    def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
+        own = self._objectives[fit]
+        problem, values = own.estimate.problem, np.array(own.estimate.values)
+        exponents = np.array(problem.model.exponents)
+        bounds = problem.bounds() - np.ldexp(values, -exponents)
+        return Squares(own.factor, own.minimum, np.arange(len(values)), values, exponents, bounds)
+
+
+class _Objective:
+    """One fit's loss, as a function of the changes in its scaled parameters."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        problem, noise = estimate.problem, minimised_noise(estimate.problem)
+        assert noise is not None and problem.data.original is not None
+        self.estimate, self.model, self.noise = estimate, problem.model, noise
+        self.rows = noise.observed_rows(problem.data.original)
+        self.directions = np.linalg.inv(self.model.transform)
+
+    @functools.cached_property
+    def minimum(self) -> float:
+        return self._measure(self.rows, np.zeros(len(self.directions)))[1]
+
+    def factor(self, change: Floats) -> Floats:
+        """That of the working rows, but with the loss as the square of its last column's length.
+        So Levenberg–Marquardt takes the steps of Fisher's scoring, and judges them by the loss."""
+        factor, loss = self._measure(self.rows, change)
+        pull = factor[:-1, -1]
+        gain = float(pull @ pull)
+        if gain > loss:  # No step can gain more than there is.
+            pull *= math.sqrt(max(loss, 0.0) / gain)
+        factor[-1, -1] = np.sqrt(np.maximum(loss - gain, 0.0))
+        return factor
+
+    def heights(self, steps: Floats, lengths: Floats) -> Floats:
+        """As a `Surface`'s, for this fit."""
+        if self.model.values_lose_curve(self.estimate.values):
+            return lengths  # A step in those values would be mostly rounding.
+        changes = np.ldexp(steps, np.negative(self.model.exponents))
+        if self.rows.count > STACK_ROWS:
+            expected = self._expected_heights(changes, lengths)
+            if is_near_parabola(expected, lengths):
+                return expected
+        return np.sqrt([self._loss_across(self.rows, own) - self.minimum for own in changes])
+
+    def _expected_heights(self, changes: Floats, lengths: Floats) -> Floats:
+        """From a sample whose readings are put on the curve. Their noise would not cancel in a
+        sample, and in so many rows it bends the objective little."""
+        sample, problem = self.rows.sample(_SAMPLE_ROWS), self.estimate.problem
+        x = sample.x[:, : len(problem.data.names)]
+        exact = sample._replace(y=self.model.at(x, self.estimate.params))
+        rows = HeldRows([exact], len(x), problem.control.deadline)
+        factor, least = self._measure(rows, np.zeros(changes.shape[1]))
+        parabolas = ((changes @ factor[:, :-1].T) ** 2).sum(axis=1)
+        rises = np.array([self._loss_across(rows, own) - least for own in changes])
+        shares = parabolas * self.rows.count / rows.count / lengths**2
+        is_fair = (shares > 1 / _FAIR_SAMPLE) & (shares < _FAIR_SAMPLE)
+        heights = np.where(is_fair, lengths * np.sqrt(rises / parabolas), math.nan)
+        return np.where(lengths > 0, heights, 0.0)
+
+    def _loss_across(self, rows: Rows, change: Floats) -> float:
+        """The loss after a change, less what one step at right angles to it would gain."""
+        factor, loss = self._measure(rows, change)
+        if not (np.isfinite(factor).all() and np.isfinite(change).all()):
+            return math.nan
+        information = self.estimate.information
+        # The directions in which the fit's own parabola is a unit sphere, and the change in those.
+        basis = self.model.transform @ information.unit_root
+        along = (information.design @ information.unit_root).T @ (
+            information.design @ (self.directions @ change)
+        )
+        across = np.linalg.qr(along[:, None], mode="complete").Q[:, 1:]
+        columns = np.linalg.qr(factor[:, :-1] @ basis @ across).Q
+        return loss - float(((factor[:, -1] @ columns) ** 2).sum())
+
+    def _measure(self, rows: Rows, change: Floats) -> tuple[Floats, float]:
+        params = self.model.moved(self.estimate.params, self.directions @ change)
+        factor, loss = rows.reduce(_of_block, _merge, self.noise, self.model, params)
+        factor = squared(factor)
+        factor[:, :-1] = factor[:, :-1] @ self.directions
+        return triangle(factor) if self.model.is_linear else factor, loss
+
+
+def _of_block(
+    block: Block, noise: NoiseModel, model: Model, params: Floats
+) -> tuple[Floats, float]:
+    located = noise.locate(block, model, params)
+    return triangle(linearised(noise.working(located), model, params).T), noise.loss(located)
+
+
+def _merge(a: tuple[Floats, float], b: tuple[Floats, float]) -> tuple[Floats, float]:
+    return merge_factors(a[0], b[0]), a[1] + b[1]
