@@ -10,6 +10,7 @@ from fitd.data.rows import Block
 from fitd.inference.checks.hypotheses import Tests
 from fitd.inference.covariance import Covariance
 from fitd.inference.diagnostics import Diagnostics, diagnose
+from fitd.inference.doses import lowest_dose
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
@@ -107,6 +108,7 @@ class Fit(Record, frozen=True):
             self._scatter(),
             self.covariance.degrees_of_freedom,
             spec.confidence,
+            lowest_dose(self.problem),
         )
 
     def _scatter(self) -> Scatter:

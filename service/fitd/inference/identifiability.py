@@ -15,6 +15,7 @@ from fitd.formula.binding import Formula
 from fitd.formula.boundaries import boundary_offsets
 from fitd.formula.program import evaluate
 from fitd.formula.structure import structure_of
+from fitd.inference.doses import lowest_dose
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import linearised
 from fitd.objectives.least_squares import SquaredError
@@ -62,6 +63,7 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
         return None
     index = model.names.index(model.named.midpoint)
     midpoint = estimate.values[index]
+    low = lowest_dose(estimate.problem) or low
     if index in estimate.active or low <= midpoint <= high:
         return None
     return (

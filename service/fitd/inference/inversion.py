@@ -90,10 +90,11 @@ def _check(predictor: Predictor, readings: Floats, within: str) -> None:
 
 def _status(predictor: Predictor, readings: Floats, owners: Ints, x: Floats) -> list[Status]:
     """Where each reading's nearest solution lies, beside the range of the data."""
-    low, high = predictor.low[0], predictor.high[0]
+    low, high = predictor.range_start[0], predictor.high[0]
     # A reading on the curve at an end of the range is solved to a few roundings either side of it.
     slack = _END_ROUNDINGS * np.spacing([abs(low), abs(high)])
     distances = np.maximum(np.maximum(low - slack[0] - x, x - high - slack[1]), 0.0)
+    distances[predictor.is_blank(x)] = 0.0
     places = np.where(distances == 0, "inside", np.where(x < low, "below", "above"))
     nearest_first = np.lexsort((distances, owners))
     solved, firsts = np.unique(owners[nearest_first], return_index=True)

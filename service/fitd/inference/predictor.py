@@ -9,7 +9,7 @@ from fitd.inference.notice import Notice
 from fitd.inference.scatter import ReadingNoise, Scatter
 from fitd.inference.student import critical_value
 from fitd.models.model import FittedCurve, check_size
-from fitd.runtime.arrays import Floats, lengths
+from fitd.runtime.arrays import Flags, Floats, lengths
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, listed, pointer_to
 from fitd.runtime.record import Record
@@ -41,6 +41,8 @@ class Predictor(Record, frozen=True):
     degrees_of_freedom: float
     #: The level of the fit's intervals.
     confidence: float
+    #: For doses with a blank: the smallest above zero, at which their range starts.
+    lowest_dose: float | None = None
 
     def curve(self, x: Floats, with_errors: bool = False) -> tuple[Floats, Floats]:
         """The curve at x (rows, columns), and its standard error if that is wanted."""
@@ -79,9 +81,18 @@ class Predictor(Record, frozen=True):
         noise = self.scatter.of_readings(points.noise, self.names, len(x), "x", within)
         return self.bands(x, noise, confidence), self.extrapolation(x)
 
+    @property
+    def range_start(self) -> list[float]:
+        return self.low if self.lowest_dose is None else [self.lowest_dose]
+
+    def is_blank(self, x: Floats) -> Flags:
+        """Marks doses of zero, if the data had one. It lies below their range, but is known."""
+        return (x == 0) & (self.lowest_dose is not None)
+
     def extrapolation(self, x: Floats) -> list[Notice]:
         """The warning, if any of these points lie outside the data."""
-        outside = np.flatnonzero(((x < self.low) | (x > self.high)).any(axis=0))
+        is_outside = ((x < self.range_start) | (x > self.high)) & ~self.is_blank(x)
+        outside = np.flatnonzero(is_outside.any(axis=0))
         if not len(outside):
             return []
         message = (

@@ -16,6 +16,11 @@ _STATISTICS = {
     "scale": "robust scale",
     "aic": "AIC",
 }
+_TESTS = {
+    "chi_square": "Against noise",
+    "lack_of_fit": "Lack of fit",
+    "against_constant": "Against a mean",
+}
 
 
 def report(
@@ -98,6 +103,7 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[
         "Rows": f"{statistics['n']:,}",
         "Residual norms": _listing(fit["residual_norms"]),
         "Quality": _listing(quality),
+        **{_TESTS[name]: _test(test) for name, test in fit.get("tests", {}).items()},
         "Method": method,
         "Chosen": _listing(
             {key: fit.get("selection", {}).get(key) for key in ("degree", "lambda")}
@@ -112,6 +118,14 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[
         "\n".join(f"Warning ({item['code']}): {item['message']}" for item in fit["warnings"]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _test(test: Mapping[str, Any]) -> str:
+    """As in "F(4, 24) = 14.2, p = 4.4e-06". A statistic that is null is infinite."""
+    degrees = test["degrees_of_freedom"]
+    name = f"{'F' if len(degrees) > 1 else 'χ²'}({', '.join(_number(n, 10) for n in degrees)})"
+    statistic = math.inf if test["statistic"] is None else test["statistic"]
+    return f"{name} = {statistic:.4g}, p = {_number(test['p_value'], 2)}"
 
 
 def ranking_report(reply: Mapping[str, Any]) -> str:

@@ -84,6 +84,8 @@ class FittedModel(TypedDict):
     """The formula's parameters, in the order of `values`."""
     x_origin: NotRequired[float]
     """What is taken from x before the formula is evaluated."""
+    lowest_dose: NotRequired[float]
+    """For doses with a blank: the smallest above zero, at which their range starts."""
     values: _Items[float]
     """The coefficients of `terms`, or the values of `parameters`."""
     covariance_root: _Items[_Items[float]] | None
@@ -119,6 +121,8 @@ def store(predictor: Predictor) -> FittedModel:
         "weighting": predictor.scatter.weighting,
         "confidence": predictor.confidence,
     }
+    if predictor.lowest_dose is not None:
+        stored["lowest_dose"] = predictor.lowest_dose
     _store_scatter(predictor.scatter, stored)
     match curve:
         case PolynomialCurve(links, affine):
@@ -177,6 +181,7 @@ def restore(stored: FittedModel, limits: Limits) -> Predictor:
         _scatter(stored, names),
         float(stored["degrees_of_freedom"] or math.inf),
         stored["confidence"],
+        stored.get("lowest_dose"),
     )
 
 
@@ -208,6 +213,10 @@ def _check(stored: FittedModel) -> None:
         raise _damaged("columns", "is empty or repeats a name")
     if any(column["min"] > column["max"] for column in columns):
         raise _damaged("columns", "has a min above its max")
+    if (dose := stored.get("lowest_dose")) is not None and not (
+        len(columns) == 1 and 0 < dose <= columns[0]["max"]
+    ):
+        raise _damaged("lowest_dose", "is not above 0 and within the one column's range")
     if ("terms" in stored) == ("formula" in stored):
         raise _damaged("terms", "or formula is needed, but not both")
     if not size or size != len(stored.get("terms", stored.get("parameters", ()))):
