@@ -163,17 +163,17 @@ def test_a_curve_that_the_data_do_not_pin_down_says_so(client, model, y):
 
 
 @pytest.mark.parametrize(
-    ("model", "x", "y"),
+    ("model", "x", "y", "due"),
     [
-        ("exponential", X, np.exp(-X) + NOISE - NOISE.mean()),
-        ("gaussian", X - 2.5, np.exp(-((X - 2.5) ** 2)) + NOISE),
-        ("power", 1e30 * X, X**1.5 * (1 + 5 * NOISE)),
-        ("sine", 1.7e9 + X, np.sin(3 * X) + 5 * NOISE),
-        (formula("a*exp(b*x)"), X, 3 + NOISE + NOISE[::-1]),
+        ("exponential", X, np.exp(-X) + NOISE - NOISE.mean(), []),
+        ("gaussian", X - 2.5, np.exp(-((X - 2.5) ** 2)) + NOISE, []),
+        ("power", 1e30 * X, X**1.5 * (1 + 5 * NOISE), ["unequal_variance"]),
+        ("sine", 1.7e9 + X, np.sin(3 * X) + 5 * NOISE, []),
+        (formula("a*exp(b*x)"), X, 3 + NOISE + NOISE[::-1], ["no_effect"]),
     ],
 )
-def test_a_value_near_zero_or_a_far_origin_is_no_reason_for_doubt(client, model, x, y):
-    assert fit(client, x, y, model=model)["warnings"] == []
+def test_a_value_near_zero_or_a_far_origin_is_no_reason_for_doubt(client, model, x, y, due):
+    assert codes(fit(client, x, y, model=model)) == due
 
 
 @pytest.mark.parametrize("model", ["sine", formula("a*sin(omega*x+phi)+c")])
@@ -249,7 +249,7 @@ def test_one_outlier_does_not_bend_a_robust_curve(client, name, loss, seed):
 def test_a_bound_is_not_dodged_by_the_curves_mirror_image(client):
     y = 104 / (1 + (1 / X) ** 3) + NOISE
     reply = fit(client, X, y, model="four_pl", parameters={"top": {"max": 100}})
-    assert (reply["coefficients"][1], codes(reply)) == (100, ["at_bound"])
+    assert (reply["coefficients"][1], codes(reply)) == (100, ["at_bound", "correlated_residuals"])
     reply = fit(
         client, X, np.exp(-((X - 2) ** 2)), model="gaussian", parameters={"sigma": {"max": 0.6}}
     )

@@ -9,9 +9,9 @@ from fitd.data.rows import Block, Rows, join, sampled_rows
 from fitd.data.survey import Survey
 from fitd.runtime.arrays import Ints
 
-#: A correlation is known to ±0.03 from this many rows, and a ratio of scatters to ±6%. Data of
+#: A correlation is known to ±0.05 from this many rows, and a ratio of scatters to ±8%. Data of
 #: fewer than twice as many are looked at whole.
-EXCERPT_ROWS = 1_024
+EXCERPT_ROWS = 512
 
 
 class Plan(NamedTuple):

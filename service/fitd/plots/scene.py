@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fitd.data.dataset import Dataset
+from fitd.inference.checks.hypotheses import HypothesisTest
 from fitd.inference.fit import Fit
 from fitd.plots.query import PlotQuery
 from fitd.plots.scales import Scale, date_scale, dose_scale, linear_scale, log_scale
@@ -17,6 +18,8 @@ from fitd.runtime.wording import form_field
 
 #: The points of all curves together, of which each has at least `_FEWEST_CURVE_POINTS`.
 _CURVE_POINTS, _FEWEST_CURVE_POINTS = 2001, 121
+#: What a title calls the tests.
+_TESTS = {"chi_square": "χ²", "lack_of_fit": "lack of fit", "against_constant": "against a mean"}
 
 
 class Trace(Record, frozen=True):
@@ -198,4 +201,6 @@ def _title(fit: Fit) -> str:
     parts = [fit.problem.spec.label, f"n = {fit.statistics['n']:,}"]
     if r_squared is not None and math.isfinite(r_squared):
         parts.append(f"R² = {r_squared:.6g}")
+    for name, test in cast(dict[str, HypothesisTest], fit.tests).items():
+        parts.append(f"{_TESTS[name]} p = {test['p_value']:.2g}")
     return ", ".join(parts)

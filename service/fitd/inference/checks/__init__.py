@@ -30,5 +30,5 @@ def check_all(estimates: Sequence[Estimate]) -> list[tuple[Tests, Finding | None
             stacks[shape].append(index)
     for indexes in stacks.values():
         examined.update(zip(indexes, examine([estimates[k] for k in indexes]), strict=True))
-    scatters, findings = zip(*(examined[k] for k in range(len(estimates))), strict=True)
-    return list(zip(tests_of(estimates, scatters), findings, strict=True))
+    all_totals, findings = zip(*(examined[k] for k in range(len(estimates))), strict=True)
+    return list(zip(tests_of(estimates, all_totals), findings, strict=True))

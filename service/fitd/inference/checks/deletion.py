@@ -14,10 +14,10 @@ from fitd.runtime.jit import inner
 _FIRST_LEVEL, _LATER_LEVEL = 0.001, 0.0002
 #: One row may go for this many degrees of freedom.
 _DEGREES_PER_ROW = 5
-#: Even where that many rows are equally far out, the worst has a t² above this.
-_MASKED = 4.0
-#: After this many rows, the search goes on only while their t² is above `_FAR`.
-_PATIENCE, _FAR = 10, 9.0
+#: Where m of n rows are equally far out, each has a t² near n/m. The search goes on while t² is
+#: enough for this many such rows, but it asks for no less and no more than these. So small data may
+#: have a fifth of outliers, and large data a ninth.
+_HIDDEN_ROWS, _LEAST_SQUARE, _MOST_SQUARE = 15, 4.0, 8.0
 #: Deleting a row leaves rounding errors of this share of its square in the other squares.
 _CANCELLED = 1e-26
 
@@ -42,6 +42,7 @@ def delete_in_turn(
     rows, squares = len(residuals), dot(residuals, residuals)
     least_variance = max(least_variance, _CANCELLED * squares)
     most = max(1, int(spare / _DEGREES_PER_ROW)) if spare >= 2 else 0
+    least_square = min(max(spare / _HIDDEN_ROWS, _LEAST_SQUARE), _MOST_SQUARE)
     count, variance, gap, shift = 0, squares / spare, 0.0, 0.0
     first_fall = last_fall = moved = 0.0
     for turn in range(most + 1):
@@ -54,9 +55,7 @@ def delete_in_turn(
         elif count == turn:
             gap = max(gap, math.sqrt(last_fall / max(fall, least_variance)))
         spare_left = spare - turn - 1
-        if turn == most or not fall * spare_left > _MASKED * (squares - fall):
-            break
-        if turn >= _PATIENCE and fall * spare_left < _FAR * (squares - fall):
+        if turn == most or not fall * spare_left > least_square * (squares - fall):
             break
         deleted[turn], last_fall = worst, fall
         moved += fall * (1 - rest[worst]) / rest[worst]

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import special
 
+from fitd.data.rows import Block
+from fitd.data.survey import survey
 from fitd.formula.structure import is_periodic
 from fitd.inference.checks.constants import can_be_constant
 from fitd.inference.checks.hypotheses import f_ratio
@@ -21,24 +23,34 @@ _MONOTONE_TRIALS = 2
 _TURN = 1e-3
 
 
-def chance_on_noise(estimate: Estimate, residuals: Residuals, index: int) -> float | None:
+def chance_on_noise(
+    estimate: Estimate, residuals: Residuals, index: int, kept: Block | None = None
+) -> float | None:
     """Bonferroni's bound on the chance that noise gives as good a curve, if that is not small.
-    The fit is the one at `index` of the residuals."""
-    problem, sums = estimate.problem, estimate.sums
-    model, data, squares = problem.model, problem.data, sums.weighted_squares
-    if squares < (1 - _EVIDENT) * sums.variation:
+    The fit is the one at `index` of the residuals, and counts only the `kept` rows, if given."""
+    problem, squares, before = (
+        estimate.problem,
+        estimate.sums.weighted_squares,
+        estimate.sums.variation,
+    )
+    model, data, seen = problem.model, problem.data, problem.data.survey
+    if kept is not None:
+        seen, weighted = survey(kept), residuals.columns[index, -1]
+        squares = float(weighted @ weighted)
+        before = float(((kept.y - seen.y_mean) * data.y_scale) ** 2 @ kept.weights)
+    if squares < (1 - _EVIDENT) * before:
         return None
     if not isinstance(model, CurveModel) or not model.formula.nonlinear:
         return None
-    rows, added, before = data.rows.count, estimate.flexibility - 1, sums.variation
+    rows, added = seen.size, estimate.flexibility - 1
     if not can_be_constant(problem):  # Then it has no effect where it is zero.
         added += 1
-        before += data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
+        before += seen.weight * (seen.y_mean * data.y_scale) ** 2
     spare = rows - estimate.flexibility
     if added < 1 or spare < 1 or squares < (1 - _EVIDENT) * before:
         return None
     if data.weights.are_absolute:
-        variance = max(squares / spare, data.unit**-2)
+        variance = max(squares / spare, 1 / data.unit / data.unit)
         p_value = special.chdtrc(added, max(before - squares, 0.0) / variance)
     else:
         p_value = special.fdtrc(added, spare, f_ratio(before, squares, added, spare))

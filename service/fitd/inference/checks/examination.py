@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.data.excerpt import excerpt_of
+from fitd.data.excerpt import excerpt_of, is_large
 from fitd.data.rows import Block
 from fitd.inference.checks.effect import chance_on_noise
 from fitd.inference.checks.findings import Finding
-from fitd.inference.checks.hypotheses import Scatter
+from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_plain, is_wide, residuals_of
 from fitd.inference.checks.measures import measure
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
@@ -22,7 +22,7 @@ from fitd.runtime.arrays import EPSILON
 from fitd.solvers.solution import Stop
 
 #: What the tests need of a fit, and what is wrong with it.
-Examined = tuple[Scatter, Finding | None]
+Examined = tuple[Totals, Finding | None]
 
 #: Residuals are those of exact data if they are this share of y's deviation, which is about the
 #: rounding of single precision, or the second share of y's size.
@@ -48,13 +48,13 @@ def examine(estimates: Sequence[Estimate]) -> list[Examined]:
     measures, deleted = measure(residuals)
     examined = []
     for index, (estimate, found) in enumerate(zip(estimates, measures, strict=True)):
-        scatter, finding = scatter_of(estimate, found.levels, found.pure_error), None
+        totals, finding = totals_of(estimate, found.levels, found.pure_error), None
         if is_judged(estimate):
             chance = chance_on_noise(estimate, residuals, index)
             known, deviance = known_variance(estimate), _deviance(estimate, allowed)
-            evidence = Evidence(residuals, index, found, deleted, scatter, known, chance, deviance)
+            evidence = Evidence(residuals, index, found, deleted, totals, known, chance, deviance)
             finding = judge(evidence, allowed, blocks[index].y, estimate.problem.data.y_scale)
-        examined.append((scatter, finding))
+        examined.append((totals, finding))
     return examined
 
 
@@ -63,7 +63,7 @@ def _examine_alone(estimate: Estimate, block: Block) -> Examined:
     evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
     if finding and is_wide(estimate, len(block.y)):
         finding = look_at(estimate, block, allowed, True)[1]
-    return scatter_of(estimate, evidence.scatter.levels, evidence.scatter.pure_error), finding
+    return totals_of(estimate, evidence.totals.levels, evidence.totals.pure_error), finding
 
 
 def look_at(
@@ -71,9 +71,9 @@ def look_at(
     block: Block,
     allowed: Allowances,
     with_jacobian: bool,
-    scatter: Scatter | None = None,
+    totals: Totals | None = None,
 ) -> tuple[Evidence, Finding | None]:
-    """Measure and judge one fit on some rows. `scatter` is that of all its rows, if it has more."""
+    """Measure and judge one fit on some rows. `totals` is that of all its rows, if it has more."""
     spec = estimate.problem.spec
     residuals = residuals_of([estimate], [block], with_jacobian and not spec.is_penalised)
     if spec.loss.resists_outliers:
@@ -83,13 +83,17 @@ def look_at(
         spent = estimate.flexibility * len(sizes) / estimate.problem.data.rows.count
         scale = np.median(np.sort(sizes)[min(int(spent), len(sizes) - 1) :]) / NORMAL_MEDIAN
         kept = np.flatnonzero(~(sizes > _RESISTED * scale))
-        residuals, block, scatter = residuals.of_rows(kept), block.take(kept), None
+        residuals, block, totals = residuals.of_rows(kept), block.take(kept), None
     evidence = evidence_of(residuals, known_variance(estimate))
     if not is_judged(estimate) or _is_exact(estimate, evidence):
         return evidence, None
-    chance = None if spec.loss.resists_outliers else chance_on_noise(estimate, residuals, 0)
+    chance = None
+    if not spec.loss.resists_outliers:
+        chance = chance_on_noise(estimate, residuals, 0)
+    elif not is_large(estimate.problem.data.rows.count):  # A sample could miss a faint effect.
+        chance = chance_on_noise(estimate, residuals, 0, block)
     evidence = evidence._replace(
-        scatter=scatter or evidence.scatter,
+        totals=totals or evidence.totals,
         chance_on_noise=chance,
         deviance=_deviance(estimate, allowed),
     )
@@ -124,9 +128,9 @@ def known_variance(estimate: Estimate) -> float | None:
     return 1 / data.unit / data.unit if data.weights.are_absolute else None
 
 
-def scatter_of(estimate: Estimate, levels: float, pure_error: float) -> Scatter:
+def totals_of(estimate: Estimate, levels: float, pure_error: float) -> Totals:
     rows, squares = estimate.problem.data.rows.count, estimate.sums.weighted_squares
-    return Scatter(rows, squares, float(estimate.degrees_of_freedom), levels, pure_error)
+    return Totals(rows, squares, float(estimate.degrees_of_freedom), levels, pure_error)
 
 
 def _deviance(estimate: Estimate, allowed: Allowances) -> float:

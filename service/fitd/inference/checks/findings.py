@@ -174,6 +174,8 @@ def _takes_sandwich(problem: Problem) -> bool:
 def _other_model(problem: Problem) -> str:
     if problem.spec.is_penalised:
         return "Weaken the penalty or choose another model"
+    if problem.spec.is_constrained:
+        return "Check the bounds and fixed values, or choose another model"
     if problem.model.is_linear:
         return "Choose a curve or a polynomial of higher degree"
     return "Choose another curve"

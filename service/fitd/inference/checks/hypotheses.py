@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NotRequired
 
+import numpy as np
 from scipy import special
 from typing_extensions import TypedDict
 
@@ -43,7 +44,7 @@ class Tests(TypedDict):
     """The model against the mean of y. A small p-value is good."""
 
 
-class Scatter(Record, frozen=True, gc=False):
+class Totals(Record, frozen=True, gc=False):
     """The squares that a fit leaves on some rows, and how many of them lie among replicates."""
 
     rows: int
@@ -69,7 +70,7 @@ class Scatter(Record, frozen=True, gc=False):
         )
 
 
-def tests_of(estimates: Sequence[Estimate], scatters: Sequence[Scatter]) -> list[Tests]:
+def tests_of(estimates: Sequence[Estimate], all_totals: Sequence[Totals]) -> list[Tests]:
     """For fits that share a spec. All their F tests take one call."""
     first = estimates[0].problem
     has_f_tests = isinstance(first.spec.loss, SquaredError) and not first.spec.is_penalised
@@ -82,8 +83,8 @@ def tests_of(estimates: Sequence[Estimate], scatters: Sequence[Scatter]) -> list
         kind.append({"statistic": statistic, "degrees_of_freedom": [*degrees], "p_value": None})
         return kind[-1]
 
-    for estimate, scatter in zip(estimates, scatters, strict=True):
-        data, squares, spare = estimate.problem.data, scatter.squares, scatter.spare
+    for estimate, totals in zip(estimates, all_totals, strict=True):
+        data, squares, spare = estimate.problem.data, totals.squares, totals.spare
         tests: Tests = {}
         tables.append(tests)
         if not spare > NO_FREEDOM:
@@ -91,19 +92,17 @@ def tests_of(estimates: Sequence[Estimate], scatters: Sequence[Scatter]) -> list
         if data.weights.are_absolute:
             tests["chi_square"] = pending(chi_square_tests, squares * data.unit * data.unit, spare)
             continue
-        if has_f_tests and (found := scatter.lack_of_fit()):
+        if has_f_tests and (found := totals.lack_of_fit()):
             tests["lack_of_fit"] = pending(f_tests, *found)
-        added = scatter.rows - 1 - spare
+        added = totals.rows - 1 - spare
         if has_constant and added > 0 and not data.y_is_constant:
             f = f_ratio(estimate.sums.variation, squares, added, spare)
             tests["against_constant"] = pending(f_tests, f, added, spare)
 
     for kind, upper_tail in ((f_tests, special.fdtrc), (chi_square_tests, special.chdtrc)):
         if kind:
-            rows = [(*test["degrees_of_freedom"], test["statistic"]) for test in kind]
-            for test, p_value in zip(
-                kind, upper_tail(*zip(*rows, strict=True)).tolist(), strict=True
-            ):
+            table = np.array([(*test["degrees_of_freedom"], test["statistic"]) for test in kind])
+            for test, p_value in zip(kind, upper_tail(*table.T).tolist(), strict=True):
                 test["p_value"] = p_value
     return tables
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from fitd.data.excerpt import Excerpt, excerpt_of
 from fitd.data.rows import Block, join
-from fitd.inference.checks.examination import Examined, allowances, is_judged, look_at, scatter_of
+from fitd.inference.checks.examination import Examined, allowances, is_judged, look_at, totals_of
 from fitd.inference.checks.findings import Correlation, Finding, Outliers
-from fitd.inference.checks.hypotheses import Scatter
+from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_wide
 from fitd.inference.checks.projection import EXACT_ROW
 from fitd.inference.checks.replicates import pure_error
@@ -29,6 +29,8 @@ _FAR_ROWS = 32
 _FEWEST_NEIGHBOURS = 100
 #: x repeats if an excerpt has at most this share of distinct values.
 _DISTINCT = 0.9
+#: So few rows are soon grouped, whatever the excerpt shows.
+_ALWAYS_GROUPED = 4_096
 
 
 class _FarRows(Record, frozen=True):
@@ -49,27 +51,27 @@ class _FarRows(Record, frozen=True):
 def examine_large(estimate: Estimate) -> Examined:
     data, allowed = estimate.problem.data, allowances(estimate.problem.spec)
     excerpt = excerpt_of(data.rows, data.survey)
-    sample, scatter = excerpt.sample, scatter_of(estimate, 0, 0.0)
+    sample, totals = excerpt.sample, totals_of(estimate, 0, 0.0)
     with_jacobian = not is_wide(estimate, len(sample.y))
-    evidence, finding = look_at(estimate, sample, allowed, with_jacobian, scatter)
+    evidence, finding = look_at(estimate, sample, allowed, with_jacobian, totals)
     looks, nearby = [evidence], None
     if len(excerpt.window.y) >= _FEWEST_NEIGHBOURS:
         neighbours, nearby = look_at(estimate, excerpt.window, allowed, False)
         looks.append(neighbours)
 
     if _has_replicates(estimate, looks):
-        scatter = scatter_of(estimate, *pure_error(data.rows, data.y_scale))
-    if scatter.levels or (finding and not with_jacobian):
-        evidence, finding = look_at(estimate, sample, allowed, True, scatter)
+        totals = totals_of(estimate, *pure_error(data.rows, data.y_scale))
+    if totals.lack_of_fit() or (finding and not with_jacobian):
+        evidence, finding = look_at(estimate, sample, allowed, True, totals)
     is_suspect = not allowed.outliers and _may_have_outliers(estimate, evidence, finding)
-    if is_suspect and (outliers := _outliers(estimate, excerpt, evidence, scatter, allowed)):
-        return scatter, outliers
+    if is_suspect and (outliers := _outliers(estimate, excerpt, evidence, totals, allowed)):
+        return totals, outliers
     if isinstance(finding, Outliers):  # They matter in the sample, but not among all the rows.
         others = sample.take(np.delete(np.arange(len(sample.y)), finding.rows))
-        finding = look_at(estimate, others, allowed._replace(outliers=True), True, scatter)[1]
+        finding = look_at(estimate, others, allowed._replace(outliers=True), True, totals)[1]
     if isinstance(nearby, Correlation) and (finding is None or finding.code == "unequal_variance"):
         finding = nearby
-    return scatter, finding
+    return totals, finding
 
 
 def _has_replicates(estimate: Estimate, looks: list[Evidence]) -> bool:
@@ -77,6 +79,8 @@ def _has_replicates(estimate: Estimate, looks: list[Evidence]) -> bool:
     spec, data = estimate.problem.spec, estimate.problem.data
     if not isinstance(spec.loss, SquaredError) or spec.is_penalised or data.weights.are_absolute:
         return False
+    if data.rows.count <= _ALWAYS_GROUPED:
+        return True
     return any(0 < own.measures.levels <= _DISTINCT * own.residuals.x.shape[1] for own in looks)
 
 
@@ -95,7 +99,7 @@ def _may_have_outliers(estimate: Estimate, evidence: Evidence, finding: Finding 
 
 
 def _outliers(
-    estimate: Estimate, excerpt: Excerpt, screened: Evidence, scatter: Scatter, allowed: Allowances
+    estimate: Estimate, excerpt: Excerpt, screened: Evidence, totals: Totals, allowed: Allowances
 ) -> Outliers | None:
     """The furthest of all the rows are judged among those of the sample."""
     arguments = estimate.problem.model, estimate.params, estimate.information.unit_root
@@ -114,7 +118,7 @@ def _outliers(
     )
     # Where there are more, the sample holds its share of them.
     in_sample = screened.measures.variance / screened.measures.clean_variance if are_some else 1.0
-    swells = scatter.squares > LEAST_SWELLING * (scatter.squares - falls.sum()) / in_sample
+    swells = totals.squares > LEAST_SWELLING * (totals.squares - falls.sum()) / in_sample
     moves = (falls * (1 - rest) / rest).sum() > LEAST_SHIFT**2 * clean_variance
     if not (len(named) and (swells or moves)):
         return None

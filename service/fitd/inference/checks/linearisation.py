@@ -8,13 +8,14 @@ from fitd.data.rows import Block
 from fitd.formula.program import PROGRAM, Program, evaluate
 from fitd.inference.checks.measures import Residuals
 from fitd.models.curves.model import CurveModel, as_curve
+from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import kernel, read
 
 #: The checks cost rows · terms². With more than this, and more terms than this, they are first
 #: made without the Jacobian, which then changes little but the leverages.
-_CHEAP_WORK, _FEW_TERMS = 100_000, 8
+_CHEAP_WORK, _FEW_TERMS = 50_000, 8
 
 
 def is_wide(estimate: Estimate, rows: int) -> bool:
@@ -32,25 +33,28 @@ def residuals_of(
     penalty, whose shrinkage they take up.
     """
     first = estimates[0]
-    x = np.array([block.x for block in blocks])
-    y = np.array([block.y for block in blocks])
-    weights = np.array([block.weights for block in blocks])
+    x, weights = _stack([own.x for own in blocks]), _stack([own.weights for own in blocks])
     if isinstance(first.problem.model, CurveModel) and with_jacobian:
         models = [as_curve(estimate.problem.model) for estimate in estimates]
-        params = np.array([estimate.params for estimate in estimates])
+        y, params = _stack([own.y for own in blocks]), _stack([own.params for own in estimates])
         units = np.array([(model.x_origin, model.y_scale) for model in models])
         program = first.problem.model.formula.program
         fitted, columns = _linearise_curves(program, x, y, weights, params, units)
     else:
         parts = [_linearise(*own, with_jacobian) for own in zip(estimates, blocks, strict=True)]
-        fitted, columns = np.array([own[0] for own in parts]), np.array([own[1] for own in parts])
+        fitted, columns = _stack([own[0] for own in parts]), _stack([own[1] for own in parts])
+    spent = 0.0
     if not with_jacobian:
-        spent = first.information.effective_parameters * y.shape[1] / first.problem.data.rows.count
-        return Residuals(x, fitted, weights, columns, spent)
-    if not is_plain(first):
+        spent = first.information.effective_parameters * x.shape[1] / first.problem.data.rows.count
+    elif not is_plain(first):
         free = first.information.unit_root.T @ columns[0, :-1]
         columns = np.vstack([free, columns[0, -1]])[None]
-    return Residuals(x, fitted, weights, columns)
+    are_counts = isinstance(first.problem.spec.loss, Likelihood)
+    return Residuals(x, fitted, weights, columns, spent, are_counts)
+
+
+def _stack(arrays: list[Floats]) -> Floats:
+    return np.array(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0][None])
 
 
 def is_plain(estimate: Estimate) -> bool:
@@ -63,8 +67,7 @@ def is_plain(estimate: Estimate) -> bool:
 def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, Floats]:
     model, params = estimate.problem.model, estimate.params
     residuals = model.residuals(block, params)
-    # y − residual would differ by its rounding between replicates, and lose the curve to a wild y.
-    fitted = -model.residuals(Block(block.x, np.zeros(len(residuals)), block.weights), params)
+    fitted = block.y * estimate.problem.data.y_scale - residuals
     if with_jacobian:
         return fitted, model.design(Block(block.x, residuals, block.weights), params)
     return fitted, np.array([np.ones(len(fitted)), fitted, residuals]) * np.sqrt(block.weights)

@@ -9,7 +9,7 @@ from fitd.inference.checks.deletion import delete_in_turn
 from fitd.inference.checks.projection import EXACT_ROW, dot, extend, project_out
 from fitd.inference.checks.replicates import group
 from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.jit import FLOAT, INT, inner, kernel, read
+from fitd.runtime.jit import BOOL, FLOAT, inner, kernel, read
 from fitd.runtime.record import Record
 
 #: The level of each test. Some seven tests then raise fewer than 1% of false alarms together.
@@ -36,15 +36,21 @@ class Residuals(Record, frozen=True):
     columns: Floats
     #: The degrees of freedom that the fit spent on these rows, if the terms are only some of them.
     spent: float = 0.0
+    #: Whether the noise has long tails in places, as small counts have.
+    are_skewed: bool = False
 
     def of_fit(self, index: int) -> "Residuals":
         own = slice(index, index + 1)
-        arrays = (self.x, self.fitted, self.weights, self.columns)
-        return Residuals(*(array[own] for array in arrays), self.spent)
+        arrays = self.x[own], self.fitted[own], self.weights[own], self.columns[own]
+        return Residuals(*arrays, self.spent, self.are_skewed)
 
     def of_rows(self, rows: Ints) -> "Residuals":
-        arrays = (np.take(own, rows, axis=1) for own in (self.x, self.fitted, self.weights))
-        return Residuals(*arrays, np.take(self.columns, rows, axis=2), self.spent)
+        arrays = self.x.take(rows, 1), self.fitted.take(rows, 1), self.weights.take(rows, 1)
+        return Residuals(*arrays, self.columns.take(rows, 2), self.spent, self.are_skewed)
+
+    def places(self, axis: int) -> Floats:
+        """Of the first fit's rows, on an axis of `Measures`."""
+        return self.fitted[0] if axis < 0 else self.x[0, :, axis]
 
 
 class Measures(Record, frozen=True, gc=False):
@@ -57,8 +63,6 @@ class Measures(Record, frozen=True, gc=False):
     #: The number of distinct x, and Σ w (y − ȳ)² among the rows that share one.
     levels: float
     pure_error: float
-    #: 3 over the kurtosis of the residuals: 1 for even normal noise, and less for uneven.
-    evenness: float
     #: What `delete_in_turn` gives.
     outliers: float
     outlier_size: float
@@ -87,49 +91,65 @@ def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[list[Mea
 
     No row is an outlier that lies within noise of `least_variance`.
     """
-    x = residuals.x
-    axes = np.concatenate((x.transpose(0, 2, 1)[:, :MOST_COLUMNS], residuals.fitted[:, None]), 1)
-    figures, deleted = _measure(
-        x,
-        np.ascontiguousarray(axes),
-        np.ascontiguousarray(axes.argsort()),
-        residuals.weights,
-        residuals.columns,
-        residuals.spent,
-        least_variance,
-    )
+    arrays = residuals.x, residuals.fitted, residuals.weights, residuals.columns
+    figures, deleted = _measure(*arrays, residuals.spent, residuals.are_skewed, least_variance)
     return [Measures(*own) for own in figures.tolist()], deleted
 
 
 @inner()
-def _serial(
+def _correlation(
     order: Ints, ranks: Floats, roots: Floats, residuals: Floats, pooled: Floats
-) -> tuple[int, float]:
-    """The number of places, and 1 − d/2, as a share of the variance of all the rows."""
+) -> float:
+    """1 − d/2 of the residuals, which it leaves `pooled`, as a share of all the rows' variance."""
     count = patterns.pool(order, ranks, roots, residuals, pooled)
     series = pooled[:count]
     shared = dot(series, series) - patterns.step_product(series, series) / 2
-    return count, shared / dot(residuals, residuals)
+    return shared / dot(residuals, residuals)
 
 
-@kernel(read(3), read(3), read(3, INT), read(2), read(3), FLOAT, FLOAT)
+@inner(inline=True)
+def _fill_axes(
+    x: Floats, fitted: Floats, axes: Floats, orders: Ints, ranks: Floats
+) -> tuple[int, int]:
+    """Fill in the first columns, and last the fitted values. `orders` has a row more, to work in.
+
+    Gives how many axes are worth looking along, and the number of places on the first.
+    """
+    last, places = len(axes) - 1, 0
+    for axis in range(len(axes)):
+        for i in range(len(fitted)):
+            axes[axis, i] = fitted[i] if axis == last else x[i, axis]
+        if axis == last == 1 and patterns.is_monotone(fitted, orders[0]):
+            return 1, places
+        patterns.fill_order(axes[axis], orders[axis], orders[last + 1])
+        count = patterns.fill_ranks(axes[axis], orders[axis], ranks[axis])
+        places = places or count
+    return len(axes), places
+
+
+@kernel(read(3), read(2), read(2), read(3), FLOAT, BOOL, FLOAT)
 def _measure(
     x: Floats,
-    axes: Floats,
-    orders: Ints,
+    fitted: Floats,
     weights: Floats,
     columns: Floats,
     spent: float,
+    are_skewed: bool,
     least_variance: float,
 ) -> tuple[Floats, Ints]:
-    """`axes` are (fits, axes, rows): the first columns, and last the fitted values."""
     fits, terms, rows = len(columns), columns.shape[1] - 1, columns.shape[2]
-    axis_count, is_series = axes.shape[1], x.shape[2] == 1
+    last_axis, is_series = min(x.shape[2], MOST_COLUMNS), x.shape[2] == 1
     figures, deleted = np.zeros((fits, _FIGURES)), np.zeros((fits, rows), np.int64)
-    basis, copy = np.zeros((terms + 3, rows)), np.zeros((terms + 3, rows))
-    ranks, work, own = np.zeros((axis_count, rows)), np.zeros((3, rows)), np.zeros((5, rows))
+    basis, copy = np.zeros((terms + 3, rows)), np.zeros((terms, rows))
+    axes, ranks = np.zeros((last_axis + 1, rows)), np.zeros((last_axis + 1, rows))
+    orders, work, own = (
+        np.zeros((last_axis + 2, rows), np.int64),
+        np.zeros((3, rows)),
+        np.zeros((5, rows)),
+    )
     residuals, rest, roots, sizes, pooled = own[0], own[1], own[2], own[3], own[4]
     for fit in range(fits):
+        # The residuals of least squares on the tangent model, and 1 − leverage.
         size = np.int64(0)
         for k in range(terms):
             for i in range(rows):
@@ -146,72 +166,66 @@ def _measure(
             for i in range(rows):
                 rest[i] -= basis[k, i] ** 2
                 copy[k, i] = basis[k, i]
-        fourth_powers = 0.0
         for i in range(rows):
-            fourth_powers += residuals[i] ** 4
             sizes[i] = abs(residuals[i]) / math.sqrt(max(rest[i], EXACT_ROW))
             work[0, i], work[1, i] = residuals[i], rest[i]
+
         outliers = delete_in_turn(
             copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
         )
 
-        levels, pure_error = 0, 0.0
-        for axis in range(axis_count):
-            levels = max(
-                levels, patterns.fill_ranks(axes[fit, axis], orders[fit, axis], ranks[axis])
-            )
-        if levels < rows:
+        axis_count, places = _fill_axes(x[fit], fitted[fit], axes, orders, ranks)
+        levels, pure_error = rows, 0.0
+        if places < rows:
             for i in range(rows):
                 pooled[i] = columns[fit, terms, i] / roots[i]
             firsts, _, _, pure_error = group(x[fit], pooled, weights[fit], 1.0, rows)
             levels = len(firsts)
 
-        places, correlation = 0, 0.0
+        correlation = 0.0
         if is_series:
-            places, correlation = _serial(orders[fit, 0], ranks[0], roots, residuals, pooled)
+            correlation = _correlation(orders[0], ranks[0], roots, residuals, pooled)
 
         # The sizes of correlated noise are correlated too, by about the square.
-        kept = (1 - correlation**2) / (1 + correlation**2)
-        spread = (0.0, 1.0, 0.0)
+        independent = (spare - 1) * (1 - correlation**2) / (1 + correlation**2)
+        spread = (0.0, 1.0, 0)
         for axis in range(axis_count if spare >= 3 else 0):
             log_p, ratio = patterns.spread_evidence(
-                orders[fit, axis], ranks[axis], sizes, rest, (spare - 1) * kept
+                orders[axis], ranks[axis], sizes, rest, independent
             )
             if log_p < spread[0]:
-                spread = (log_p, ratio, float(axis))
-        # On one column, the two axes are mostly one. Several columns each get their chance.
+                spread = (log_p, ratio, axis)
+        # Each axis of several columns is another chance of a false alarm.
         log_chances = 0.0 if is_series else math.log(axis_count)
-        is_uneven = spread[0] + log_chances < LOG_LEVEL
+        is_uneven = are_skewed or spread[0] + log_chances < LOG_LEVEL
 
         serial_log_p = 0.0
         if correlation > patterns.LEAST_CORRELATION:
             for k in range(size):
-                patterns.pool(orders[fit, 0], ranks[0], roots, basis[k], copy[k])
+                patterns.pool(orders[0], ranks[0], roots, basis[k], copy[k])
             serial_log_p = patterns.serial_evidence(pooled, copy, size, places, is_uneven)
 
-        bend = (0.0, 0.0, 0.0, 0.0)
+        bend = (0.0, 0.0, 0, 0.0)
         for axis in range(1 if is_series else axis_count):
-            order = orders[fit, axis]
-            added = patterns.bend(axes[fit, axis], order, ranks[axis], roots, basis, size, work)
+            added = patterns.bend(axes[axis], orders[axis], ranks[axis], roots, basis, size, work)
             directions = basis[size : size + added]
             log_p, share = patterns.bend_evidence(directions, residuals, spare, 1.0, is_uneven)
             if log_p < bend[0]:
                 for i in range(rows):
                     sizes[i] = residuals[i]
                 project_out(sizes, directions, added)
-                left = _serial(order, ranks[axis], roots, sizes, pooled)[1] if is_series else 0.0
-                # What a fit leaves understates the correlation, by about this (Kendall, 1954).
+                left = _correlation(orders[0], ranks[0], roots, sizes, pooled) if is_series else 0.0
+                # A fit absorbs some of the noise's drift, so that less is left than there was.
                 left = min(max(left + (size + added) * (1 + left) / rows, 0), _HIGHEST_CORRELATION)
                 inflation = (1 + left) / (1 - left)
                 wary = patterns.bend_evidence(directions, residuals, spare, inflation, is_uneven)
-                bend = (log_p, share, float(axis), wary[0])
+                bend = (log_p, share, axis, wary[0])
 
         found = (
             squares / spare,
             spare,
             float(levels),
             pure_error,
-            3 * squares**2 / (rows * fourth_powers),
             float(outliers[0]),
             outliers[1],
             outliers[2],
@@ -219,12 +233,12 @@ def _measure(
             outliers[4],
             spread[0] + log_chances,
             spread[1],
-            spread[2] if spread[2] < axis_count - 1 else -1.0,
+            float(spread[2] if spread[2] < last_axis else -1),
             serial_log_p,
             correlation,
             bend[0] + log_chances,
             bend[1],
-            bend[2] if bend[2] < axis_count - 1 else -1.0,
+            float(bend[2] if bend[2] < last_axis else -1),
             bend[3] + log_chances,
         )
         for k in range(_FIGURES):

@@ -23,13 +23,45 @@ LEAST_SPREAD = 1.5
 
 
 @inner()
+def is_monotone(places: Floats, order: Ints) -> bool:
+    rises = falls = False
+    for k in range(1, len(order)):
+        rises |= places[order[k]] > places[order[k - 1]]
+        falls |= places[order[k]] < places[order[k - 1]]
+    return not (rises and falls)
+
+
+@inner()
+def fill_order(places: Floats, order: Ints, work: Ints) -> None:
+    """A merge sort. Numba's own would double the time that the checks take to compile."""
+    rows, is_sorted = len(order), True
+    for i in range(rows):
+        order[i] = i
+        is_sorted &= places[i] >= places[max(i - 1, 0)]
+    width = rows if is_sorted else 1
+    while width < rows:
+        for first in range(0, rows, 2 * width):
+            middle, end = min(first + width, rows), min(first + 2 * width, rows)
+            left, right, k = first, middle, first
+            while left < middle and right < end:
+                takes_right = places[order[right]] < places[order[left]]
+                work[k] = order[right if takes_right else left]
+                left, right, k = left + 1 - takes_right, right + takes_right, k + 1
+            for i in range(end - k):
+                work[k + i] = order[(left if left < middle else right) + i]
+        for i in range(rows):
+            order[i] = work[i]
+        width *= 2
+
+
+@inner()
 def fill_ranks(places: Floats, order: Ints, ranks: Floats) -> int:
     """Each row's rank, from −1 to 1, which ties share. Gives the number of places."""
-    rows, first, count = len(order), 0, 0
+    rows, first, count, step = len(order), 0, 0, 1 / len(order)
     for last in range(1, rows + 1):
         if last == rows or places[order[last]] != places[order[first]]:
             for k in range(first, last):
-                ranks[order[k]] = (first + last) / rows - 1
+                ranks[order[k]] = (first + last) * step - 1
             first, count = last, count + 1
     return count
 
@@ -49,9 +81,10 @@ def bend(
     rows = len(order)
     low, high = places[order[0]], places[order[rows - 1]]
     by_ranks = not _LOPSIDED < (places[order[rows // 2]] - low) / (high - low) < 1 - _LOPSIDED
+    stretch = 2 / (high - low)
     u, previous, term = work[0], work[1], work[2]
     for i in range(rows):
-        u[i] = ranks[i] if by_ranks else 2 * (places[i] - low) / (high - low) - 1
+        u[i] = ranks[i] if by_ranks else (places[i] - low) * stretch - 1
         previous[i], term[i] = roots[i] * u[i], roots[i]
     extended = size
     for _ in range(size + 2):
@@ -143,7 +176,7 @@ def serial_evidence(pooled: Floats, basis: Floats, size: int, count: int, is_une
     return math.log(math.erfc(z / math.sqrt(2.0)) / 2 + TINY) if z > 0 else 0.0
 
 
-@inner()
+@inner(reorder=True)
 def spread_evidence(
     order: Ints, ranks: Floats, sizes: Floats, rest: Floats, spare: float
 ) -> tuple[float, float]:
@@ -154,16 +187,16 @@ def spread_evidence(
     third = len(order) // 3
     low_end, high_end = ranks[order[third - 1]], ranks[order[len(order) - third]]
     for i in range(len(order)):
-        if rest[i] > EXACT_ROW:
-            rank, size = ranks[i], sizes[i]
-            count, rank_sum, size_sum = count + 1, rank_sum + rank, size_sum + size
-            rank_squares += rank * rank
-            size_squares += size * size
-            product += rank * size
-            if rank <= low_end and rank < 0:
-                low, low_count = low + size, low_count + 1
-            if rank >= high_end and rank > 0:
-                high, high_count = high + size, high_count + 1
+        # Flags are multiplied in, since a loop with branches would not be vectorised.
+        counts = rest[i] > EXACT_ROW
+        rank, size = ranks[i] * counts, sizes[i] * counts
+        count, rank_sum, size_sum = count + counts, rank_sum + rank, size_sum + size
+        rank_squares += rank * rank
+        size_squares += size * size
+        product += rank * size
+        is_low, is_high = (rank <= low_end) & (rank < 0), (rank >= high_end) & (rank > 0)
+        low, low_count = low + size * is_low, low_count + is_low
+        high, high_count = high + size * is_high, high_count + is_high
     ratio = (high / high_count) / (low / low_count)
     if not (ratio > LEAST_SPREAD or ratio < 1 / LEAST_SPREAD):
         return 0.0, 1.0

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from fitd.inference.checks import findings
+from fitd.inference.checks.evening import evened
 from fitd.inference.checks.findings import Finding
-from fitd.inference.checks.hypotheses import Scatter
+from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.measures import LEVEL, LOG_LEVEL, Measures, Residuals, measure
 from fitd.inference.checks.rounding import rounding_steps
 from fitd.runtime.arrays import Floats, Ints
@@ -17,10 +18,10 @@ from fitd.runtime.record import Record
 _LEAST_EXCESS = 1.5
 #: Outliers matter if they swell the variance by this factor, or move the fit by this many errors.
 LEAST_SWELLING, LEAST_SHIFT = 1.25, 2.0
-#: Outliers stand apart if they are this many times further out than the next row; or the second
-#: figure, at the noisy end of unequal scatter. A missed peak or a long tail has no such gap.
-_GAP, _GAP_WHERE_NOISY = 2.5, 8.0
-#: Replicates bear out a missed shape that is already proven, if they show it at this level.
+#: Outliers stand apart if they are this many times further out than the next row.
+#: A missed peak or a long tail has no such gap, and unequal scatter has none as wide as the second.
+_GAP, _WIDE_GAP = 2.5, 8.0
+#: Where something is surely wrong, a test at this level is enough to say what.
 _SUPPORT_LEVEL = 0.05
 _LOG_SUPPORT = math.log(_SUPPORT_LEVEL)
 #: Under `sigma`, residuals with less than this share of its variance leave the errors as they are.
@@ -51,7 +52,7 @@ class Evidence(Record, frozen=True):
     #: What `measure` gave of the rows that were deleted.
     deleted: Ints
     #: Of all the fit's rows, where the measures may be of some.
-    scatter: Scatter
+    totals: Totals
     #: The variance of a row of weight 1, if it is known.
     known_variance: float | None
     #: If noise alone may have given the curve: the chance of that.
@@ -74,8 +75,8 @@ def evidence_of(residuals: Residuals, known_variance: float | None, least: float
     """Of a single fit, from these rows alone."""
     (found,), deleted = measure(residuals, max(least, known_variance or 0.0))
     rows, squares = residuals.fitted.shape[1], found.variance * found.spare
-    scatter = Scatter(rows, squares, found.spare, found.levels, found.pure_error)
-    return Evidence(residuals, 0, found, deleted, scatter, known_variance, least_variance=least)
+    totals = Totals(rows, squares, found.spare, found.levels, found.pure_error)
+    return Evidence(residuals, 0, found, deleted, totals, known_variance, least_variance=least)
 
 
 def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) -> Finding | None:
@@ -96,30 +97,33 @@ def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) ->
     least = _ROUNDING_VARIANCE * float(np.delete(squared_steps, evidence.outliers()).mean())
     if evidence.measures.outliers or evidence.known_variance:
         again = evidence_of(own, evidence.known_variance, least)
-        evidence = again._replace(
-            scatter=evidence.scatter, chance_on_noise=evidence.chance_on_noise
-        )
+        evidence = again._replace(totals=evidence.totals, chance_on_noise=evidence.chance_on_noise)
     return _cause(evidence._replace(least_variance=least), allowed)
 
 
 def _cause(evidence: Evidence, allowed: Allowances) -> Finding | None:
-    """Each cause makes those after it appear, so the first that is found is the one."""
+    """Each cause makes those after it appear, so the first that is found is the one: outliers that
+    stand apart, no effect, a misfit, unequal scatter, and other outliers."""
     found = evidence.measures
     if allowed.outliers or not found.outliers or not _outliers_matter(found):
-        return _no_effect(evidence) or _misfit(evidence, allowed) or _spread(found, allowed)
-    rest = evidence.without_outliers()
+        finding = _no_effect(evidence) or _misfit(evidence, allowed)
+        if finding is None:
+            return _spread(found, allowed)
+        return _unless_from_spread(finding, evidence, found, allowed)
+
     outliers = findings.Outliers(evidence.outliers(), found.outlier_size)
-    if found.outlier_gap > (_GAP_WHERE_NOISY if _lie_at_noisy_end(evidence, rest) else _GAP):
+    if found.outlier_gap > _WIDE_GAP:
         return outliers
-    if no_effect := _no_effect(evidence):
-        return no_effect
-    has_shape = _shape(found, Allowances()) is not None
-    if (has_shape or _excess(rest)) and (misfit := _misfit(evidence, allowed)):
-        return misfit
-    if found.spread_log_p < LOG_LEVEL or rest.measures.spread_log_p < LOG_LEVEL:
-        clearest = min(found, rest.measures, key=lambda own: own.spread_log_p)
+    rest = evidence.without_outliers()
+    clearest = min(found, rest.measures, key=lambda own: own.spread_log_p)
+    if found.outlier_gap > _GAP:
+        return _unless_from_spread(outliers, evidence, rest.measures, allowed)
+    finding = _no_effect(evidence)
+    if finding is None and (_shape(found, Allowances()) or _excess(rest)):
+        finding = _misfit(evidence, allowed)
+    if finding is None and clearest.spread_log_p < LOG_LEVEL:
         return _spread(clearest, allowed)
-    return outliers
+    return _unless_from_spread(finding or outliers, evidence, clearest, allowed)
 
 
 def _outliers_matter(found: Measures) -> bool:
@@ -127,14 +131,22 @@ def _outliers_matter(found: Measures) -> bool:
     return swells or found.outlier_shift > LEAST_SHIFT
 
 
-def _lie_at_noisy_end(evidence: Evidence, rest: Evidence) -> bool:
-    """Whether the other rows' scatter is unequal, and the outliers are all in its noisy half."""
-    found, own = rest.measures, evidence.residuals.of_fit(evidence.index)
-    if not found.spread_log_p < _LOG_SUPPORT:
-        return False
-    places = own.fitted[0] if found.spread_axis < 0 else own.x[0, :, int(found.spread_axis)]
-    are_high = places[evidence.outliers()] > np.median(places)
-    return bool((are_high == (found.spread_ratio > 1)).all())
+def _unless_from_spread(
+    finding: Finding, evidence: Evidence, spread: Measures, allowed: Allowances
+) -> Finding | None:
+    """Noisy rows look like outliers, bends and missed means. So where the scatter seems unequal, a
+    finding stands only if it is still there once that is evened out."""
+    if allowed.counts or not spread.spread_log_p < _LOG_SUPPORT:
+        return finding
+    if isinstance(finding, findings.NoEffect | findings.ExcessOverSigma):
+        return finding
+    own, axis = evidence.residuals.of_fit(evidence.index), int(spread.spread_axis)
+    if isinstance(finding, findings.Outliers):
+        if evidence_of(evened(own, axis, finding.rows), None).measures.outliers:
+            return finding
+    elif _misfit(evidence_of(evened(own, axis, np.empty(0, np.int64)), None), allowed):
+        return finding
+    return None if allowed.unequal_variance else findings.Spread(spread.spread_ratio, axis)
 
 
 def _no_effect(evidence: Evidence) -> Finding | None:
@@ -154,29 +166,26 @@ def _misfit(evidence: Evidence, allowed: Allowances) -> Finding | None:
 
 def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
     """Whether the residuals far exceed the known noise, or the scatter of replicates."""
-    scatter, known = evidence.scatter, evidence.known_variance
-    if not scatter.spare >= 1:
+    totals, known = evidence.totals, evidence.known_variance
+    if not totals.spare >= 1:
         return None
     if known is not None:
-        squares = min(scatter.squares, evidence.deviance)
-        if not squares > _LEAST_EXCESS * known * scatter.spare:
+        squares = min(totals.squares, evidence.deviance)
+        if not squares > _LEAST_EXCESS * known * totals.spare:
             return None
         chi_square = squares / known if known else math.inf
-        p_value = special.chdtrc(scatter.spare, chi_square)
+        p_value = special.chdtrc(totals.spare, chi_square)
         if p_value < (_SUPPORT_LEVEL if has_shape else LEVEL):
-            return findings.ExcessOverSigma(chi_square, scatter.spare, has_shape)
+            return findings.ExcessOverSigma(chi_square, totals.spare, has_shape)
         return None
-    if not (test := scatter.lack_of_fit(evidence.least_variance)):
+    if not (test := totals.lack_of_fit(evidence.least_variance)):
         return None
     f, between, within = test
-    excess = (f * between + within) / scatter.spare
+    excess = (f * between + within) / totals.spare
     if not (has_shape or excess > _LEAST_EXCESS):
         return None
     p_value = float(special.fdtrc(between, within, f))
-    # Where a few x hold most of the scatter, the test has fewer degrees of freedom than it counts.
-    share = evidence.measures.evenness if evidence.measures.spread_log_p < _LOG_SUPPORT else 1.0
-    wary = special.fdtrc(max(between * share, 1), within * share, f) if share < 1 else p_value
-    if wary < (_SUPPORT_LEVEL if has_shape else LEVEL):
+    if p_value < (_SUPPORT_LEVEL if has_shape else LEVEL):
         return findings.ExcessOverReplicates(math.sqrt(excess), p_value)
     return None
 
