@@ -39,11 +39,9 @@ def is_stackable(estimate: Estimate) -> bool:
 
 
 def examine(estimates: Sequence[Estimate]) -> list[Examined]:
-    """For one small fit, or for several of one shape that are `is_stackable`."""
+    """For small fits of one shape that are `is_stackable`."""
     first = estimates[0]
     blocks = [_all_rows(estimate) for estimate in estimates]
-    if not is_stackable(first):
-        return [_examine_alone(first, blocks[0])]
     allowed, residuals = allowances(first.problem.spec), residuals_of(estimates, blocks, True)
     measures, deleted = measure(residuals)
     examined = []
@@ -58,8 +56,9 @@ def examine(estimates: Sequence[Estimate]) -> list[Examined]:
     return examined
 
 
-def _examine_alone(estimate: Estimate, block: Block) -> Examined:
-    allowed = allowances(estimate.problem.spec)
+def examine_alone(estimate: Estimate) -> Examined:
+    """For any small fit."""
+    block, allowed = _all_rows(estimate), allowances(estimate.problem.spec)
     evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
     if finding and is_wide(estimate, len(block.y)):
         finding = look_at(estimate, block, allowed, True)[1]

@@ -14,9 +14,16 @@ from fitd.inference.checks.examination import Examined, allowances, is_judged, l
 from fitd.inference.checks.findings import Correlation, Finding, Outliers
 from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_wide
+from fitd.inference.checks.measures import LOG_LEVEL
 from fitd.inference.checks.projection import EXACT_ROW
 from fitd.inference.checks.replicates import pure_error
-from fitd.inference.checks.verdict import LEAST_SHIFT, LEAST_SWELLING, Allowances, Evidence
+from fitd.inference.checks.verdict import (
+    LEAST_SHIFT,
+    LEAST_SWELLING,
+    WIDE_GAP,
+    Allowances,
+    Evidence,
+)
 from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.estimate import Estimate
@@ -108,6 +115,9 @@ def _outliers(
     rows = join([far.block, excerpt.sample.take(others)])
     evidence, finding = look_at(estimate, rows, allowed, True)
     if not isinstance(finding, Outliers):
+        return None
+    # The furthest of many rows lie far beyond a sample's, wherever the scatter is unequal.
+    if screened.measures.spread_log_p < LOG_LEVEL and not evidence.measures.outlier_gap > WIDE_GAP:
         return None
     named = finding.rows[finding.rows < len(far.indexes)]
     are_some = len(named) == _FAR_ROWS

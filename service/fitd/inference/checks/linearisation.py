@@ -10,6 +10,7 @@ from fitd.inference.checks.measures import Residuals
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.estimate import Estimate
+from fitd.problem.frame import frame_for
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import kernel, read
 
@@ -46,8 +47,9 @@ def residuals_of(
     spent = 0.0
     if not with_jacobian:
         spent = first.information.effective_parameters * x.shape[1] / first.problem.data.rows.count
-    elif not is_plain(first):
-        free = first.information.unit_root.T @ columns[0, :-1]
+    elif first.problem.spec.fixed_count and (frame := frame_for(first.problem)):
+        # One on a bound stays in: what it would mend is the matter of `at_bound`.
+        free = frame.directions[:, frame.movable].T @ columns[0, :-1]
         columns = np.vstack([free, columns[0, -1]])[None]
     are_counts = isinstance(first.problem.spec.loss, Likelihood)
     return Residuals(x, fitted, weights, columns, spent, are_counts)
@@ -58,10 +60,10 @@ def _stack(arrays: list[Floats]) -> Floats:
 
 
 def is_plain(estimate: Estimate) -> bool:
-    """Whether every column of its Jacobian is free and independent, in the formula's own units."""
+    """Whether it has no fixed parameter, and no program of its own for other units."""
     model = estimate.problem.model
     has_units = isinstance(model, CurveModel) and any(model.formula.exponents)
-    return estimate.information.rank == len(estimate.values) and not has_units
+    return not (has_units or estimate.problem.spec.fixed_count)
 
 
 def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, Floats]:

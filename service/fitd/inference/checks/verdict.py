@@ -20,7 +20,7 @@ _LEAST_EXCESS = 1.5
 LEAST_SWELLING, LEAST_SHIFT = 1.25, 2.0
 #: Outliers stand apart if they are this many times further out than the next row.
 #: A missed peak or a long tail has no such gap, and unequal scatter has none as wide as the second.
-_GAP, _WIDE_GAP = 2.5, 8.0
+_GAP, WIDE_GAP = 2.5, 8.0
 #: Where something is surely wrong, a test at this level is enough to say what.
 _SUPPORT_LEVEL = 0.05
 _LOG_SUPPORT = math.log(_SUPPORT_LEVEL)
@@ -112,7 +112,7 @@ def _cause(evidence: Evidence, allowed: Allowances) -> Finding | None:
         return _unless_from_spread(finding, evidence, found, allowed)
 
     outliers = findings.Outliers(evidence.outliers(), found.outlier_size)
-    if found.outlier_gap > _WIDE_GAP:
+    if found.outlier_gap > WIDE_GAP:
         return outliers
     rest = evidence.without_outliers()
     clearest = min(found, rest.measures, key=lambda own: own.spread_log_p)
