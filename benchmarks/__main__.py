@@ -9,7 +9,17 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, command, curves, growth, linear, served, source
+from benchmarks import (
+    accuracy,
+    command,
+    curves,
+    growth,
+    linear,
+    penalties,
+    served,
+    small_curves,
+    source,
+)
 from benchmarks.clients import RefusedError
 from benchmarks.r_peers import r_versions
 from benchmarks.race import AbsentError, DisagreementError, Run
@@ -26,12 +36,14 @@ ROWS = {
     "l1": linear.l1,
     "minimax": linear.minimax,
     "huber": linear.huber,
-    "ridge": linear.ridge,
-    "lasso": linear.lasso,
+    "ridge": penalties.ridge,
+    "lasso": penalties.lasso,
     "curve": served.curve,
     "peak": curves.peak,
     "search": curves.search,
     "batch": served.batch,
+    "compiled": small_curves.compiled,
+    "call": small_curves.call,
     "upload": served.upload,
     "csv": command.csv,
     "source": source.source,

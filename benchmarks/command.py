@@ -27,11 +27,19 @@ table.insert(0, "intercept", 1.0)
 fit = OLS(y, table).fit()
 print([fit.params.tolist(), fit.bse.tolist()])
 """
+_POLARS_SCRIPT = """
+import sys
+import numpy, polars
+table = polars.read_csv(sys.argv[1])
+design = table.select(polars.lit(1.0), polars.exclude("y")).to_numpy()
+print([numpy.linalg.lstsq(design, table["y"].to_numpy())[0].tolist()])
+"""
 
 
 def _same_fit(ours, theirs):
     parameters = orjson.loads(ours)["parameters"].values()
-    for key, values in zip(("value", "standard_error"), orjson.loads(theirs), strict=True):
+    # Not every peer gives standard errors.
+    for key, values in zip(("value", "standard_error"), orjson.loads(theirs), strict=False):
         agree([parameter[key] for parameter in parameters], values, 1e-9)
 
 
@@ -39,13 +47,16 @@ def csv(run):
     x, y = plane(run.random(), run.size(1_000_000), 10)
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         pyarrow.csv.write_csv(as_table(x, y), file.name)
-        script = partial(output_of, "-c", _SCRIPT, file.name)
-        peers = [
-            Side(named("pandas and statsmodels", n), partial(script, env=blas_environment(n)))
-            for n in BLAS_THREADS
-        ]
         ours = partial(output_of, "-m", "fitd", "fit", file.name, "--json")
-        yield race(f"{shape(x)} as CSV", 3, ours, peers, _same_fit, seconds=5)
+        for name, text, target in (
+            ("pandas and statsmodels", _SCRIPT, 2),
+            ("Polars and lstsq", _POLARS_SCRIPT, 1),
+        ):
+            script = partial(output_of, "-c", text, file.name)
+            peers = [
+                Side(named(name, n), partial(script, env=blas_environment(n))) for n in BLAS_THREADS
+            ]
+            yield race(f"{shape(x)} as CSV", target, ours, peers, _same_fit, seconds=5)
 
 
 def _until_ready():
@@ -66,7 +77,9 @@ def startup(_):
     heading("Start-up", "Work", "Time", "Target", "Result")
     _report("Every worker is ready", statistics.median(_until_ready() for _ in range(3)), 3)
     fit = ("-m", "fitd", "fit", SOURCE.parent / "examples" / "calibration.csv")
-    _report("`fitd fit` on a small file", statistics.median(_to_run(*fit) for _ in range(5)), 1.5)
+    _report("`fitd fit` on a small file", statistics.median(_to_run(*fit) for _ in range(5)), 1)
     with tempfile.TemporaryDirectory() as cache:
         cold = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        _report("One-off compilation", _to_run("-c", "import fitd.http.app", env=cold), 30)
+        _report("The first line fit after installing", _to_run(*fit, env=cold), 15)
+        everything = _to_run("-c", "import fitd.http.app", env=cold)
+        line("Compiling the rest, for the service", cost(everything), "", "")

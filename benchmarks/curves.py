@@ -39,7 +39,7 @@ def peak(run):
     exact = partial(fit, jac=_gaussian_jacobian, col_deriv=True)
     yield race(
         f"{len(x):,}-point gaussian",
-        3,
+        5,
         in_process(x, y, model="gaussian"),
         threaded({"curve_fit": fit, "curve_fit with Jacobian": exact}),
         lambda reply, theirs: agree(reply["coefficients"], theirs[0], 1e-5, truth),

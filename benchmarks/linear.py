@@ -6,13 +6,11 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import statsmodels.api as sm
-from sklearn.linear_model import LassoCV, LinearRegression, RidgeCV
-from sklearn.model_selection import PredefinedSplit
+from sklearn.linear_model import LinearRegression
 
 from benchmarks.r_peers import r_sides
 from benchmarks.race import Side, agree, in_process, race, threaded
 from benchmarks.samples import plane, with_ones
-from fitd.selection.folds import fold_of
 
 
 def shape(x):
@@ -50,9 +48,14 @@ def l2(run):
 
 
 def descent(run):
-    x, y = plane(run.random(), run.size(100_000), 10, units=False)
+    yield _descent(run, run.size(100_000), 10, steps=1000, target=50)
+    yield _descent(run, max(run.size(20), 5), 2, steps=10_000, target=10)
+
+
+def _descent(run, rows, columns, steps, target):
+    x, y = plane(run.random(), rows, columns, units=False)
     # At this rate the last step still moves, so equal answers mean equal paths.
-    design, rate, steps = with_ones(x), 0.005 / len(y), 1000
+    design, rate = with_ones(x), 5 / steps / len(y)
 
     def loop():
         theta = np.zeros(design.shape[1])
@@ -63,11 +66,11 @@ def descent(run):
     method = {"learning_rate": rate, "max_iterations": steps, "tolerance": 0}
     ours = in_process(x, y, method={"type": "gradient_descent", **method})
     peers = threaded({"NumPy loop": loop})
-    yield race(f"{shape(x)}, 1,000 steps", 50, ours, peers, same_plane(design, y, 1e-10))
+    return race(f"{shape(x)}, {steps:,} steps", target, ours, peers, same_plane(design, y, 1e-10))
 
 
 def l1(run):
-    for rows, target in ((100_000, 2), (1_000_000, 3)):
+    for rows in (100_000, 1_000_000):
         x, y = plane(run.random(), run.size(rows), 10, outliers=0.05)
         design = with_ones(x)
         # Without preprocessing, quantreg is several times slower on more rows than this.
@@ -76,7 +79,7 @@ def l1(run):
         methods = {f"quantreg {name}": f"rq.fit.{name}(x, y, 0.5)$coefficients" for name in names}
         with r_sides("quantreg", design, y, methods) as peers:
             ours = in_process(x, y, loss="l1")
-            yield race(shape(x), target, ours, peers, _same_norm(design, y, 1))
+            yield race(shape(x), 8, ours, peers, _same_norm(design, y, 1))
 
 
 def highs_minimax(design, y):
@@ -96,7 +99,7 @@ def minimax(run):
     x, y = plane(run.random(), run.size(100_000), 10)
     design = with_ones(x)
     peers = [Side("HiGHS dual simplex", partial(highs_minimax, design, y))]
-    yield race(shape(x), 50, in_process(x, y, loss="linf"), peers, _same_norm(design, y, np.inf))
+    yield race(shape(x), 150, in_process(x, y, loss="linf"), peers, _same_norm(design, y, np.inf))
 
 
 def huber(run):
@@ -106,43 +109,4 @@ def huber(run):
     rlm = {"statsmodels RLM": lambda: sm.RLM(y, design).fit(conv="coefs", tol=1e-4).params}
     with r_sides("MASS", design, y, {"R rlm": "rlm(x, y)$coefficients"}) as peers:
         ours, check = in_process(x, y, loss="huber"), same_plane(design, y, 1e-3)
-        yield race(f"{shape(x)}, 5% outliers", 5, ours, peers + threaded(rlm), check)
-
-
-def _penalised(run, penalty, estimators):
-    """`estimators(grid, rows)` gives the peers by name, for fitd's own grid of λ."""
-    x, y = plane(run.random(), run.size(20_000), 100, used=0.2)
-    ours = in_process(x, y, penalty=penalty)
-    grid = np.array([trial["lambda"] for trial in ours()["selection"]["candidates"]])
-
-    def standardised(estimator):
-        mean, spread = x.mean(axis=0), x.std(axis=0)
-        slopes = estimator.fit((x - mean) / spread, y).coef_ / spread
-        return np.append(estimator.intercept_ - mean @ slopes, slopes)
-
-    peers = {name: partial(standardised, one) for name, one in estimators(grid, len(y)).items()}
-    work, design = f"{shape(x)}, {len(grid)} values of λ", with_ones(x)
-    # LassoCV is timed at its default tolerance, which leaves it about 1e-3 short of its own answer.
-    judge = next(iter(estimators(grid, len(y)).values()))
-    is_iterative = hasattr(judge, "tol")
-    converged = standardised(judge.set_params(tol=1e-9) if is_iterative else judge)
-    same_plane(design, y, 1e-6)(ours(), converged)
-    return race(
-        work, 2, ours, threaded(peers), same_plane(design, y, 1e-2 if is_iterative else 1e-6)
-    )
-
-
-def ridge(run):
-    def estimators(grid, _):
-        return {f"RidgeCV {mode}": RidgeCV(grid, gcv_mode=mode) for mode in ("auto", "svd")}
-
-    yield _penalised(run, "ridge", estimators)
-
-
-def lasso(run):
-    def estimators(grid, rows):
-        folds = PredefinedSplit(fold_of(0, rows, 10, 0))
-        shared = {"alphas": grid / (2 * rows), "cv": folds, "precompute": True, "copy_X": False}
-        return {"LassoCV": LassoCV(**shared), "LassoCV in 2 jobs": LassoCV(**shared, n_jobs=2)}
-
-    yield _penalised(run, "lasso", estimators)
+        yield race(f"{shape(x)}, 5% outliers", 6, ours, peers + threaded(rlm), check)

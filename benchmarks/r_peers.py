@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.race import BLAS_THREADS, AbsentError, Side, blas_environment, named
 
-_ABSENT = "R: apt-get install r-cran-quantreg r-cran-mass libopenblas0-pthread"
+_ABSENT = "R: apt-get install r-cran-{quantreg,mass,glmnet,mgcv} libopenblas0-pthread"
 
 
 def r_versions():

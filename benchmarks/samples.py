@@ -52,6 +52,13 @@ def dose_responses(random, curves, points=24):
     return x, y, truth.T
 
 
+def four_pl_jacobian(x, bottom, top, ec50, hill):
+    logarithm = np.log(ec50 / x)
+    share = 1 / (1 + np.exp(hill * logarithm))
+    slope = (bottom - top) * share * (1 - share)
+    return np.array([1 - share, share, slope * (hill / ec50), slope * logarithm])
+
+
 def good_start(random, truth):
     """Within a tenth of each true value."""
     return truth * random.uniform(0.9, 1.1, np.shape(truth))

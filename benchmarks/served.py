@@ -23,7 +23,7 @@ from benchmarks.clients import (
 )
 from benchmarks.linear import shape
 from benchmarks.race import BLAS_THREADS, AbsentError, Result, Side, agree, named, race
-from benchmarks.samples import as_table, dose_responses, good_start, plane
+from benchmarks.samples import as_table, dose_responses, four_pl_jacobian, good_start, plane
 from benchmarks.stock import four_pl
 from benchmarks.stress_load import memory
 from fitd.runtime.errors import TooLargeError
@@ -129,8 +129,8 @@ def json(run):
         ours = _added_memory(fitd, "/v1/fit", body)
         theirs, peer = min((_added_memory(s, "/plane", body), name) for name, s in stocks.items())
         post = poster(fitd, "/v1/fit", body)
-        yield race(shape(x), 5, post, _stock_sides(stocks, body), _same_reply)
-    yield Result("Its added memory", ours, theirs, peer, 2, "bytes")
+        yield race(shape(x), 10, post, _stock_sides(stocks, body), _same_reply)
+    yield Result("Its added memory", ours, theirs, peer, 3, "bytes")
 
 
 def upload(run):
@@ -139,14 +139,7 @@ def upload(run):
     x, y = plane(run.random(), run.size(1_000_000), 10)
     with _services() as (fitd, stocks):
         ours, peers = uploader(fitd, as_table(x, y)), _stock_sides(stocks, dumps({"x": x, "y": y}))
-        yield race(f"{shape(x)} as Arrow", 25, ours, peers, _same_reply)
-
-
-def _four_pl_jacobian(x, bottom, top, ec50, hill):
-    logarithm = np.log(ec50 / x)
-    share = 1 / (1 + np.exp(hill * logarithm))
-    slope = (bottom - top) * share * (1 - share)
-    return np.array([1 - share, share, slope * (hill / ec50), slope * logarithm])
+        yield race(f"{shape(x)} as Arrow", 40, ours, peers, _same_reply)
 
 
 def batch(run):
@@ -167,7 +160,7 @@ def batch(run):
         agree(ours, theirs, 1e-3)
 
     # Matrices this small never reach a second BLAS thread.
-    exact = partial(loop, jac=_four_pl_jacobian, col_deriv=True)
+    exact = partial(loop, jac=four_pl_jacobian, col_deriv=True)
     peers = [Side("curve_fit loop", loop), Side("curve_fit loop with Jacobian", exact)]
     with fitd_service() as fitd:
         post = poster(fitd, "/v1/fit/batch", body)

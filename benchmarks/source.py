@@ -82,9 +82,9 @@ def source(run):
             for n in BLAS_THREADS
         ]
         yield race(
-            f"{rows:,} × 10 as Parquet", 2, partial(output_of, *_fit(path)), peers, _same_fit
+            f"{rows:,} × 10 as Parquet", 3, partial(output_of, *_fit(path)), peers, _same_fit
         )
-        yield Result("Its peak memory", _peak_memory(_fit(path)), 2**30, "The limit", 1, "bytes")
+        yield Result("Its peak memory", _peak_memory(_fit(path)), 2**29, "The limit", 1, "bytes")
 
 
 def cluster(run):
