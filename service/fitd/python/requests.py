@@ -113,7 +113,8 @@ def _named(x: Any, options: Mapping[str, Any]) -> Any:
     name = arrays.name_of(x)
     if name is None or arrays.columns_of(x) is not None:
         return x
-    known = {name, *(options.get("parameters") or ())}
+    rules = options.get("parameters")
+    known = {name, *rules} if isinstance(rules, Mapping) else {name}
     used = {word for formula in _formulas(options) for word in parse(formula, known).names}
     return x if "x" in used or ("X" in used and name not in used) else {name: x}
 

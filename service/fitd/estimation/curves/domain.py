@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitd.data.observations import row_error
-from fitd.data.rows import STACK_ROWS
+from fitd.data.rows import STACK_ROWS, Block
 from fitd.estimation.curves.landscape import Proposals
 from fitd.estimation.curves.stacks import stack_of
 from fitd.models.curves.model import CurveModel, as_curve
@@ -13,6 +13,8 @@ from fitd.runtime.errors import FitError
 
 #: Enough candidates to have tried every mix of a few parameters' signs, at several sizes.
 _CANDIDATES = 200
+#: They are all tried on at most so many failing rows, which keeps the refusal of large data quick.
+_MOST_SUSPECTS = 20_000
 
 
 def domain_error(problem: Problem, params: Floats, from_starts: bool) -> FitError:
@@ -26,14 +28,15 @@ def domain_error(problem: Problem, params: Floats, from_starts: bool) -> FitErro
     bad, column, is_hopeless = None, 0, not from_starts
     if whole is not None:
         params = np.nan_to_num(params, nan=1.0)
-        candidates = np.vstack([params, _candidates(problem)])
-        hopeless = np.arange(len(whole.y))
+        sample = problem.data.rows.sample(STACK_ROWS)
+        candidates = np.vstack([params, _candidates(problem, sample)])
+        best = min(candidates, key=lambda own: len(_failing(model, sample.x, own)))
+        hopeless = _failing(model, whole.x, best)[:_MOST_SUSPECTS]
         for candidate in candidates:
             hopeless = hopeless[_failing(model, whole.x[hopeless], candidate)]
         is_hopeless = len(hopeless) > 0
         if is_hopeless or not from_starts:
-            sample = problem.data.rows.sample(STACK_ROWS)
-            params = min(candidates, key=lambda own: len(_failing(model, sample.x, own)))
+            params = best
         failing = _failing(model, whole.x, params)
         bad = np.zeros(len(whole.y), bool)
         bad[hopeless if is_hopeless else failing] = True
@@ -47,9 +50,9 @@ def domain_error(problem: Problem, params: Floats, from_starts: bool) -> FitErro
     return row_error(problem.data, bad, fault, remedy, column=column)
 
 
-def _candidates(problem: Problem) -> Floats:
+def _candidates(problem: Problem, sample: Block) -> Floats:
     model = as_curve(problem.model)
-    stack = stack_of([problem], [problem.data.rows.sample(STACK_ROWS)])
+    stack = stack_of([problem], [sample])
     proposals = Proposals(model.formula, model.named, stack, is_constrained=True)
     return proposals.draw(np.zeros(1, int), _CANDIDATES, turn=1)[0]
 

@@ -1,4 +1,8 @@
-"""The named curves. Each is a formula, a rule for starts and a canonical form."""
+"""The named curves. Each is a formula, a rule for candidate starts and a canonical form.
+
+A rule turns draws u in [0, 1) into candidates, through the methods of `InitialGuess`. Where the
+usual values take up only part of a method's range, the rule narrows the draws to that part.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,6 +15,21 @@ import numpy as np
 from fitd.models.curves.guesses import InitialGuess
 from fitd.runtime.arrays import Floats
 
+#: Of `exponent`: a Hill slope changes the power by e^2.7 to e^28 across the data.
+_HILL_SLOPES = (0.25, 0.85)
+#: Of `rate`: from a growth of e^3.5 across the data to a decay of e^−35.
+_DAMPING_RATES = (0.3, 0.9)
+#: Of `width`: an S-curve narrower than the gaps between points is a step, with no slope to follow.
+_LOGISTIC_WIDTHS, _GOMPERTZ_WIDTHS = (0.0, 0.7), (0.0, 0.8)
+#: Of `dose`: data often stop short of saturation, so km reaches well beyond them.
+_HALF_SATURATIONS = (-0.1, 1.3)
+#: Of `exponent`, for either sign: from well below its range, for a nearly flat power law.
+_POWERS = (-0.4, 0.9)
+#: Keeps two rates apart where their draws are equal, since equal rates are a single term.
+_RATE_OFFSET = 0.03
+#: An asymmetry goes from 1 over this to this.
+_LARGEST_ASYMMETRY = 4.0
+
 
 @dataclass(frozen=True)
 class NamedCurve:
@@ -22,7 +41,8 @@ class NamedCurve:
     starts: Callable[[InitialGuess, Floats], Mapping[str, Floats]]
     #: The same curve with its parameters' usual signs and order.
     canonical: Callable[..., tuple[float, ...]] | None = None
-    #: How many candidates the first, quick attempt compares.
+    #: How many candidates the first, quick attempt compares: more where there are more minima.
+    #: With 0 there is no such attempt, for a curve with rival minima that fit almost alike.
     tries: int = 8
     #: Scales, whose intervals are taken on the log scale.
     positive: tuple[str, ...] = ()
@@ -31,6 +51,7 @@ class NamedCurve:
     #: The rates of exponentials, which decide whether x needs another origin.
     rates: tuple[str, ...] = ()
     domain: Literal["any", "non-negative", "positive"] = "any"
+    #: Whether it is usually drawn on a logarithmic x axis.
     log_x: bool = False
 
     @cached_property
@@ -38,11 +59,18 @@ class NamedCurve:
         return tuple(self.parameters.split())
 
 
+def _within(u: Floats, part: tuple[float, float]) -> Floats:
+    """The draws, spread over this part of a method's range."""
+    low, high = part
+    return low + (high - low) * u
+
+
 def _sign(u: Floats) -> Floats:
     return np.where(u < 0.5, -1.0, 1.0)
 
 
 def _wave(a: float, omega: float, phi: float) -> tuple[float, float, float]:
+    """The same a·sin(omega·x + phi), with a > 0, omega > 0 and −π < phi ≤ π."""
     if omega < 0:
         a, omega, phi = -a, -omega, -phi
     phi = math.remainder(phi + math.pi * (a < 0), math.tau)
@@ -55,7 +83,8 @@ def _sine_starts(data: InitialGuess, u: Floats) -> Mapping[str, Floats]:
 
 
 def _damped_sine_starts(data: InitialGuess, u: Floats) -> Mapping[str, Floats]:
-    omega, k = data.frequency(u[0]), data.rate(0.3 + 0.6 * u[1])
+    omega = data.frequency(u[0])
+    k = data.rate(_within(u[1], _DAMPING_RATES))
     return {"k": k, "omega": omega, "phi": data.phase(omega, k)}
 
 
@@ -76,7 +105,7 @@ NAMED_CURVES = {
         "a1*exp(b1*x)+a2*exp(b2*x)",
         "a1 b1 a2 b2",
         "The sum of two exponentials, with b1 < b2.",
-        lambda data, u: {"b1": data.rate(u[0]), "b2": data.rate(u[1] - 0.03)},
+        lambda data, u: {"b1": data.rate(u[0]), "b2": data.rate(u[1] - _RATE_OFFSET)},
         lambda a1, b1, a2, b2: (a1, b1, a2, b2) if b1 < b2 else (a2, b2, a1, b1),
         tries=24,
         rates=("b1", "b2"),
@@ -85,7 +114,7 @@ NAMED_CURVES = {
         "a*x**b",
         "a b",
         "A power law. x = 0 is allowed where b > 0.",
-        lambda data, u: {"b": data.exponent(np.abs(2.6 * u[0] - 1.3) - 0.4) * _sign(u[0])},
+        lambda data, u: {"b": data.exponent(_within(np.abs(2 * u[0] - 1), _POWERS)) * _sign(u[0])},
         domain="non-negative",
     ),
     "logarithmic": NamedCurve(
@@ -120,7 +149,10 @@ NAMED_CURVES = {
         "a/(1+exp(-k*(x-x0)))+c",
         "a k x0 c",
         "A symmetric S-curve, with a > 0. It falls where k < 0.",
-        lambda data, u: {"x0": data.position(u[0]), "k": 2 / data.width(0.7 * u[1])},
+        lambda data, u: {
+            "x0": data.position(u[0]),
+            "k": 2 / data.width(_within(u[1], _LOGISTIC_WIDTHS)),
+        },
         lambda a, k, x0, c: (a, k, x0, c) if a >= 0 else (-a, -k, x0, c + a),
         midpoint="x0",
     ),
@@ -128,7 +160,10 @@ NAMED_CURVES = {
         "a*exp(-exp(-k*(x-x0)))",
         "a k x0",
         "An asymmetric S-curve between 0 and a.",
-        lambda data, u: {"x0": data.position(u[0]), "k": _sign(u[2]) / data.width(0.8 * u[1])},
+        lambda data, u: {
+            "x0": data.position(u[0]),
+            "k": _sign(u[2]) / data.width(_within(u[1], _GOMPERTZ_WIDTHS)),
+        },
         tries=16,
         midpoint="x0",
     ),
@@ -136,7 +171,10 @@ NAMED_CURVES = {
         "bottom+(top-bottom)/(1+(ec50/x)**hill)",
         "bottom top ec50 hill",
         "Dose and response, with top ≥ bottom. It falls where hill < 0. x = 0 is allowed.",
-        lambda data, u: {"ec50": data.dose(u[0]), "hill": data.exponent(0.25 + 0.6 * u[1])},
+        lambda data, u: {
+            "ec50": data.dose(u[0]),
+            "hill": data.exponent(_within(u[1], _HILL_SLOPES)),
+        },
         lambda low, high, ec50, hill: (
             (low, high, ec50, hill) if high >= low else (high, low, ec50, -hill)
         ),
@@ -152,8 +190,8 @@ NAMED_CURVES = {
         "Dose and response, with asymmetry s. x = 0 is allowed.",
         lambda data, u: {
             "c": data.dose(u[0]),
-            "hill": data.exponent(0.25 + 0.6 * u[1]) * _sign(u[2]),
-            "s": 16 ** (u[3] - 0.5),
+            "hill": data.exponent(_within(u[1], _HILL_SLOPES)) * _sign(u[2]),
+            "s": _LARGEST_ASYMMETRY ** (2 * u[3] - 1),
         },
         tries=0,
         positive=("c", "s"),
@@ -165,7 +203,7 @@ NAMED_CURVES = {
         "vmax*x/(km+x)",
         "vmax km",
         "Saturation, which is half complete at x = km.",
-        lambda data, u: {"km": data.dose(1.4 * u[0] - 0.1)},
+        lambda data, u: {"km": data.dose(_within(u[0], _HALF_SATURATIONS))},
         tries=5,
         positive=("km",),
         midpoint="km",
