@@ -73,6 +73,15 @@ def test_a_break_beyond_the_data_is_doubted(client, text):
     assert "rank_deficient" in codes(fit(client, X, 2 * X + X**2 / 100, model=text))
 
 
+def test_readings_are_read_off_a_curve_with_a_flat_stretch_and_a_step(client):
+    y = 1 + np.maximum(X - 2.5, 0) + 3 * (X > 6.5)
+    readings = {"y": [1.0001, 4, 6.5, 9]}
+    text = "a + b*max(x-k, 0) + where(x < 6.5, 0, c)"
+    found = fit(client, X, y, model=text, predict=readings)["predictions"]
+    assert found["status"] == ["inside", "inside", "unreachable", "inside"]
+    assert np.concatenate(found["x"]) == pytest.approx([2.5001, 5.5, 7.5])
+
+
 def test_the_domain_holds_on_the_rows_that_a_sample_leaves_out(client):
     x = np.linspace(0, 1, 20_000)
     y = np.sqrt(np.maximum(x - 0.01, 0))

@@ -35,6 +35,10 @@ _FIRST_REACH = 0.01
 _NEAR_GROWTH, _FAR_GROWTH = 1.7, 8.0
 #: The root finder's own tolerance is four roundings of x.
 _END_ROUNDINGS = 8
+#: A step shows this many roundings of x to either side, which is well beyond that tolerance.
+_BESIDE_ROUNDINGS = 1_000
+#: It is higher than this share of the curve's size, which no rounding of a formula reaches.
+_JUMP_SHARE = 1e-6
 
 Status = Literal["inside", "below", "above", "unreachable", "missing"]
 
@@ -151,8 +155,19 @@ def _solutions(curve: StoredCurve, table: Table, readings: Floats) -> tuple[Ints
 def _solve_in_cells(curve: StoredCurve, table: Table, cells: Ints, readings: Floats) -> Floats:
     low, high = table.x[cells], table.x[cells + 1]
     x = _roots(lambda x, reading: curve.values(x) - reading, low, high, readings)
+    x[_is_jump(curve, x, readings)] = math.nan
     x = np.where(table.values[cells + 1] == readings, high, x)
     return np.where(table.values[cells] == readings, low, x)
+
+
+def _is_jump(curve: StoredCurve, x: Floats, readings: Floats) -> Flags:
+    """Whether each root is a step, at which the curve passes over its reading. The curve then
+    misses the reading by more than it changes on either side."""
+    offsets = np.array([[-2.0], [-1.0], [0.0], [1.0], [2.0]]) * _BESIDE_ROUNDINGS
+    far_left, left, at, right, far_right = curve.values(x + offsets * np.spacing(np.abs(x)))
+    change = np.abs(left - far_left) + np.abs(far_right - right)
+    rounding = _JUMP_SHARE * np.abs(curve.values(np.array([curve.low, curve.high]))).max()
+    return np.abs(at - readings) > change + np.fmax(rounding, _JUMP_SHARE * np.abs(readings))
 
 
 class _PredictionBand:

@@ -134,5 +134,8 @@ def _without_ripples(curve: StoredCurve, table: Table) -> Table:
     ripple = _RIPPLE * np.fmax(np.abs(values), np.fmax.reduce(within, initial=0.0))
     is_level = np.abs(np.diff(values, prepend=math.nan)) <= ripple
     ends_a_run = np.isnan(np.append(values[1:], math.nan))
-    kept = ~is_level | ends_a_run
+    # Where the curve leaves a flat stretch, as at a kink, the next cell has to start from there.
+    first_of_stretch = np.maximum.accumulate(np.where(is_level, 0, np.arange(len(x))))
+    leaves_a_flat = ~np.append(is_level[1:], True) & (values == values[first_of_stretch])
+    kept = ~is_level | ends_a_run | leaves_a_flat
     return Table(x[kept], values[kept])
