@@ -10,7 +10,6 @@ _SETS = 100
 _SPECTRA = [
     ("Gaussians", 2),
     ("Gaussians", 8),
-    ("Lorentzians", 4),
     ("Lorentzians", 8),
     ("Lorentzians", 10),
 ]

@@ -91,8 +91,8 @@ class Multistart(Record, frozen=True):
 
     def locate(self) -> StackFit:
         """Each fit's minimum."""
-        found = self.without_search()
-        doubtful = self.in_doubt(found) if found else range(len(self.stack.y))
+        found = self._without_search()
+        doubtful = self._in_doubt(found) if found else range(len(self.stack.y))
         if found and not doubtful:
             return found
         fits = np.array(doubtful)
@@ -102,7 +102,7 @@ class Multistart(Record, frozen=True):
             best = part._unmirrored(self.named, best)
         return self._finish(found.minima.replacing(fits, best) if found else best)
 
-    def without_search(self) -> StackFit | None:
+    def _without_search(self) -> StackFit | None:
         """From the caller's starts, or for a named curve from the best of a few candidates."""
         formula, named, stack = self.formula, self.named, self.stack
         if (start := self._given_start()) is not None:
@@ -135,7 +135,7 @@ class Multistart(Record, frozen=True):
             return start[0, 0]
         return self.canonical(self._search(tolerance=_ROUGH_START_TOLERANCE))[0]
 
-    def in_doubt(self, found: StackFit) -> list[int]:
+    def _in_doubt(self, found: StackFit) -> list[int]:
         """The fits that need the search after all. A close, sharply determined one leaves no room
         for a better one elsewhere."""
         nonlinear = self.formula.nonlinear
