@@ -8,7 +8,7 @@ from fitd.data.rows import Rows
 from fitd.estimation.curves import local
 from fitd.estimation.curves.least_squares import fit_curves
 from fitd.estimation.curves.robust_start import check_not_captured
-from fitd.estimation.linear.inner import LinearSteps, least_squares_start
+from fitd.estimation.linear.inner import LinearSteps, SplineSteps, least_squares_start
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline, one_by_one
@@ -45,10 +45,13 @@ def _accept_curve(start: Estimate, params: Floats) -> Floats:
 
 
 _LINEAR = Family(one_by_one(least_squares_start), LinearSteps, lambda _, params: params)
+_SPLINES = _LINEAR._replace(steps=SplineSteps)
 _CURVES = Family(fit_curves, local.CurveSteps, _accept_curve)
 
 
 def family_of(problem: Problem) -> Family:
+    if problem.spec.model.is_smoother:
+        return _SPLINES
     return _LINEAR if problem.model.is_linear else _CURVES
 
 

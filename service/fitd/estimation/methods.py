@@ -14,6 +14,7 @@ from fitd.estimation.m_estimates import MEstimation
 from fitd.estimation.noise import NoiseEstimation
 from fitd.estimation.piecewise import LinearProgramming
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.piecewise import MaximumError
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, one_by_one
 from fitd.problem.spec import FitSpec
@@ -136,6 +137,8 @@ def check(spec: FitSpec, limits: Limits) -> None:
     spec.model.check(limits)
     if not spec.model.is_linear:
         _refuse_linear_options(spec)
+    if spec.model.is_smoother:
+        _refuse_for_spline(spec)
     if spec.penalty or spec.method.name:
         form = formulate(spec, spec.model.may_be_line)
         # The data may yet turn least squares into a fit whose noise follows the curve.
@@ -166,3 +169,25 @@ def _refuse_linear_options(spec: FitSpec) -> None:
         raise refusal("method.batch_size", "Leave it out.")
     if spec.method.initial == "random" and not spec.method.learning_rate:
         raise refusal("method.initial", "Give a learning_rate, or starts.")
+
+
+def _refuse_for_spline(spec: FitSpec) -> None:
+    unnamed = "since the number of its coefficients follows from the smoothing"
+    refusals = (
+        ("penalty", spec.penalty, 'takes no penalty but its own. Set "smoothing" in the model'),
+        ("parameters", spec.parameters, f'takes no parameters, {unnamed}. Try "monotone"'),
+        ("derived", spec.derived, f'has no derived quantities, {unnamed}. Use "predict"'),
+        (
+            "loss",
+            isinstance(spec.loss, MaximumError),
+            "weighs its roughness against a sum over the rows, which linf is not. Use l2 or l1",
+        ),
+        (
+            "method",
+            spec.method.name == "gradient_descent",
+            "is too ill-conditioned for gradient_descent. Use auto",
+        ),
+    )
+    for key, is_given, fault in refusals:
+        if is_given:
+            raise FitError(f"A spline {fault}.", f"/{key}", "not for a spline")

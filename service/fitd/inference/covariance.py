@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fitd.data.rows import Block
+from fitd.estimation.pseudo_data import information_of, pseudo_data, robust_noise
 from fitd.inference.autocorrelation import serial_noise
 from fitd.inference.sandwich import kernel_sandwich
 from fitd.inference.student import NO_FREEDOM
@@ -20,13 +21,16 @@ from fitd.objectives.piecewise import Quantile
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import standard_errors
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Floats, lengths
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import by_householder, cholesky
 
 #: A row whose leverage is this close to 1 decides a parameter alone, so its residual is rounding.
 _EXACT_ROW = 1e-10
+#: A spline that nearly passes through its rows has next to no degrees of freedom, though its bends
+#: still show how uncertain it is between them. Student's t then takes this many.
+_LEAST_FREEDOM = 2.0
 
 
 class Covariance(Record, frozen=True):
@@ -127,6 +131,28 @@ class Kernel(CovarianceEstimator):
         return _from_root(estimate, root, scale / math.sqrt(data.survey.weight / data.rows.count))
 
 
+class Posterior(CovarianceEstimator):
+    """For a spline: s² (XᵀWX + λS)⁻¹, which takes its penalty as a prior. So the bands allow for
+    what smoothing hides, and cover at their level on average along the curve (Wahba, 1983).
+
+    A monotone spline gets the free one's, since its level stretches are no better known.
+    """
+
+    def covariance(self, estimate: Estimate) -> Covariance:
+        problem, information = estimate.problem, estimate.information
+        noise, degrees_of_freedom = _noise(estimate)
+        if math.isnan(noise):
+            return _unknown(estimate, noise, degrees_of_freedom)
+        pseudo = pseudo_data(estimate, problem.spec.loss)
+        if estimate.active:
+            information = information_of(estimate, pseudo, {})
+        root = information.unit_root * (pseudo.deviation or noise)
+        if pseudo.deviation and degrees_of_freedom < math.inf:
+            noise = robust_noise(estimate)
+        errors = lengths(root) / problem.data.y_scale
+        return Covariance(root, errors.tolist(), noise, max(degrees_of_freedom, _LEAST_FREEDOM))
+
+
 class Unknown(CovarianceEstimator):
     """For a loss, such as the minimax, that a few rows decide."""
 
@@ -151,9 +177,14 @@ _SANDWICHES: dict[str, CovarianceEstimator] = {"hc3": HC3(), "ar1": AR1()}
 def estimator_for(spec: FitSpec) -> CovarianceEstimator:
     """The estimator that a spec asks for, or a refusal if it does not suit the loss."""
     name = spec.standard_errors
+    if name not in _SANDWICHES and spec.model.is_smoother:
+        return Posterior()
     if name not in _SANDWICHES:
         return next(usual for kind, usual in _USUAL.items() if isinstance(spec.loss, kind))
-    if not isinstance(spec.loss, SquaredError):
+    if spec.model.is_smoother:
+        fault = "do not exist for a spline, whose bands allow for its smoothing"
+        remedy = 'Leave out "standard_errors".'
+    elif not isinstance(spec.loss, SquaredError):
         fault = f"are for the l2 loss, and {spec.loss.name} has errors of its own"
         remedy = 'Leave out "standard_errors", or use l2.'
     elif spec.is_penalised:

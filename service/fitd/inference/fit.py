@@ -17,6 +17,7 @@ from fitd.inference.predictions import Predictions
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import Scatter
 from fitd.inference.statistics import Statistics
+from fitd.models.linear.model import reported
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.definition import Problem
@@ -60,7 +61,7 @@ class Fit(Record, frozen=True):
         problem, history = self.problem, np.array(self.estimate.solution.history, float)
         if problem.constraints is not None and not isinstance(problem.spec.loss, MEstimator):
             # Solvers leave out the lasso's share of fixed parameters, which never changes.
-            lower, upper, _, lasso = problem.constraints
+            lower, upper, _, lasso, _ = problem.constraints
             history += lasso[lower == upper] @ np.abs(lower[lower == upper])
         chosen = np.linspace(0, len(history) - 1, min(len(history), _LONGEST_HISTORY))
         root_unit = problem.spec.loss.root_unit(problem.data)
@@ -90,7 +91,7 @@ class Fit(Record, frozen=True):
         known = np.isfinite(self.covariance.standard_errors)
         if root is None:
             return np.full((len(known), len(known)), math.nan)
-        rows = np.ldexp(model.transform @ root, np.array(model.exponents)[:, None])
+        rows = np.ldexp(reported(model, model.transform @ root), np.array(model.exponents)[:, None])
         return np.where(np.outer(known, known), rows @ rows.T, math.nan)
 
     @np.errstate(all="ignore")

@@ -94,7 +94,7 @@ def statistics_of(estimate: Estimate) -> Statistics:
         "aic": misfit + 2 * estimated,
         "bic": misfit + math.log(count) * estimated,
     }
-    if model.is_linear and not model.has_intercept:
+    if model.is_linear and not (model.has_intercept or problem.spec.model.is_smoother):
         total = sums.variation + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
         statistics["uncentered_r_squared"] = 1 - squares / total if total else math.nan
     if isinstance(problem.spec.loss, MEstimator):

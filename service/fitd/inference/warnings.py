@@ -75,7 +75,7 @@ def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
 
 
 def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
-    if not estimate.active:
+    if not estimate.active or estimate.problem.spec.model.is_monotone:
         return None
     names, (lower, upper) = estimate.problem.model.names, estimate.problem.bounds()
     pressed = [

@@ -86,8 +86,8 @@ class Model(Protocol):
     def design(self, block: Block, params: Floats) -> Floats:
         """√w · [Jacobian; the block's y as it is], shaped (params + 1, rows)."""
 
-    def equation(self, params: Floats, values: list[float]) -> str:
-        """The fitted curve in the formula syntax."""
+    def equation(self, params: Floats, values: list[float]) -> str | None:
+        """The fitted curve in the formula syntax, if it has a formula."""
 
     def values_lose_curve(self, values: list[float]) -> bool:
         """Whether the caller's parameters, rounded to doubles, no longer give the fitted curve."""
@@ -114,6 +114,8 @@ class ModelSpec(ABC):
 
     #: Whether its models are linear in their parameters.
     is_linear: ClassVar[bool]
+    #: Whether it penalises its own roughness, and so has coefficients that mean little singly.
+    is_smoother: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -124,6 +126,11 @@ class ModelSpec(ABC):
     def is_settled(self) -> bool:
         """Whether nothing is left to an automatic choice."""
         return True
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether it is held to rise only, or to fall only."""
+        return False
 
     @property
     def may_be_line(self) -> bool:

@@ -85,6 +85,16 @@ def _first_warnings(results: Sequence[Mapping[str, Any]]) -> Iterable[str]:
     return first.values()
 
 
+def curve_text(fit: Mapping[str, Any]) -> str:
+    """The equation, or for a spline what there is to say in its place."""
+    if "knots" not in fit:
+        return str(fit["equation"])
+    statistics = fit["statistics"]
+    effective = statistics["n"] - statistics["degrees_of_freedom"]
+    knots = len(set(fit["knots"]))
+    return f"a cubic spline on {knots} knots, as flexible as {effective:.1f} parameters"
+
+
 def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[float]) -> str:
     level = f"{100 * confidence:g}%"
     parameters = [["Parameter", "Value", "Std. error", f"{level} low", f"{level} high", "p"]]
@@ -106,13 +116,13 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[
         **{_TESTS[name]: _test(test) for name, test in fit.get("tests", {}).items()},
         "Method": method,
         "Chosen": _listing(
-            {key: fit.get("selection", {}).get(key) for key in ("degree", "lambda")}
+            {key: fit.get("selection", {}).get(key) for key in ("degree", "lambda", "smoothing")}
         ),
         "x measured from": _number(fit["x_origin"], 17) if "x_origin" in fit else "",
     }
     sections = [
-        f"{y_name} = {fit['equation']}",
-        _table(parameters),
+        f"{y_name} = {curve_text(fit)}",
+        "" if "knots" in fit else _table(parameters),
         "\n".join(f"{label:<16}{text}" for label, text in facts.items() if text),
         _predictions(fit["predictions"], level, readings) if "predictions" in fit else "",
         "\n".join(f"Warning ({item['code']}): {item['message']}" for item in fit["warnings"]),

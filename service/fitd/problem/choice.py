@@ -31,8 +31,11 @@ class Trial(_Strength):
     """The polynomial's degree."""
     count: NotRequired[int]
     """The number of peaks."""
+    smoothing: NotRequired[float]
+    """The spline's λ."""
     score: float | None
-    """The mean loss on rows that were left out, or for peaks on all rows. Lower is better."""
+    """The mean loss on rows that were left out, or for peaks on all rows. For a spline, −2 log
+    likelihood above the best. Lower is better."""
 
 
 @described
@@ -43,11 +46,13 @@ class Selection(_Strength):
     """The polynomial's degree."""
     count: NotRequired[int]
     """The number of peaks."""
+    smoothing: NotRequired[float]
+    """The spline's λ."""
     standardize: NotRequired[bool]
     """Whether λ applies to the coefficients of unit-variance columns."""
     l1_ratio: NotRequired[float]
     """The elastic net's ρ in y's own units, which goes with this λ."""
     criterion: str
-    """`leave_one_out` or `k_fold`; for peaks, `significance`."""
+    """`leave_one_out` or `k_fold`; for peaks, `significance`; for a spline, `reml`."""
     candidates: list[Trial]
     """What was tried."""

@@ -9,6 +9,7 @@ import numpy as np
 from fitd.data.observations import Observations
 from fitd.models.linear.model import as_linear
 from fitd.models.linear.polynomial import Polynomial
+from fitd.models.linear.spline import Spline, SplineSpec
 from fitd.models.model import Model
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import FitSpec
@@ -19,6 +20,9 @@ from fitd.runtime.errors import FitError, pointer_to, quoted
 _HUGE_COEFFICIENT = 1e100
 #: Penalties this heavy already hold a parameter at zero, and heavier ones could overflow.
 _HEAVIEST_RIDGE, _HEAVIEST_LASSO = 1e140, 1e100
+#: With √λ at this multiple of √(Σ w · range³), a spline is a line to 12 digits. A heavier penalty
+#: would only drown that line in its rounding.
+_STIFFEST_SPLINE = 1e5
 #: Keeps an infinite size from meeting a share of zero.
 _LARGEST_SIZE = 1e300
 #: How far the raw powers may cancel under a penalty. The lasso, the piecewise losses and the search
@@ -37,13 +41,14 @@ ActiveSet = Mapping[int, float]
 class Constraints(NamedTuple):
     """On the scaled parameters b: lower ≤ b ≤ upper, and a penalty ‖ridge · b‖² + lasso · |b|.
 
-    A fixed parameter has equal bounds.
+    A fixed parameter has equal bounds. A spline's penalty is ‖roughness @ b‖².
     """
 
     lower: Floats
     upper: Floats
     ridge: Floats
     lasso: Floats
+    roughness: Floats | None = None
 
     @classmethod
     def none(cls, size: int) -> "Constraints":
@@ -56,8 +61,20 @@ class Constraints(NamedTuple):
         return self._replace(lower=lower, upper=upper)
 
     def penalty(self, scaled: Floats) -> float:
-        shrunk = self.ridge * scaled
+        shrunk = self.squared_terms(scaled)
         return float(shrunk @ shrunk + self.lasso @ abs(scaled))
+
+    def squared_terms(self, scaled: Floats) -> Floats:
+        """The terms whose squares are penalised. `scaled` is a vector, or columns of them."""
+        if self.roughness is not None:
+            return self.roughness @ scaled
+        return (scaled.T * self.ridge).T[self.ridge > 0]
+
+    def half_gradient(self, scaled: Floats) -> Floats:
+        """Of the penalty."""
+        if self.roughness is not None:
+            return self.roughness @ scaled @ self.roughness
+        return self.ridge * (self.ridge * scaled) + self.lasso * np.sign(scaled) / 2
 
 
 def constrain(
@@ -66,6 +83,8 @@ def constrain(
     """The spec's constraints, if it has any. `sizes` are `penalty_sizes`, if those are known."""
     if not spec.is_constrained:
         return None
+    if isinstance(model, Spline):
+        return _of_spline(spec, data, model)
     lower, upper = rule_values(spec, model, "min", -np.inf), rule_values(spec, model, "max", np.inf)
     if spec.penalty is None or not spec.penalty.strength:
         return Constraints(lower, upper, np.zeros(len(lower)), np.zeros(len(lower)))
@@ -79,6 +98,20 @@ def constrain(
     return Constraints(
         lower, upper, np.minimum(ridge, _HEAVIEST_RIDGE), np.minimum(lasso, _HEAVIEST_LASSO)
     )
+
+
+def _of_spline(spec: FitSpec, data: Observations, model: Spline) -> Constraints:
+    assert isinstance(spec.model, SplineSpec) and spec.model.smoothing is not None
+    root_strength = math.sqrt(spec.model.smoothing) / smoothing_unit(spec, data)
+    straight = math.sqrt(data.survey.weight) * (model.knots[-1] - model.knots[0]) ** 1.5
+    roughness = model.roughness(min(root_strength, _STIFFEST_SPLINE * straight))
+    none = np.zeros(len(model.names))
+    return Constraints(*model.bounds(), none, none, roughness)
+
+
+def smoothing_unit(spec: FitSpec, data: Observations) -> float:
+    """The square root of what a spline's λ of 1, for scaled y and weights, is to the caller."""
+    return spec.loss.root_unit(data) * data.y_scale
 
 
 def penalty_sizes(spec: FitSpec, data: Observations, model: Model, standardize: bool) -> Floats:

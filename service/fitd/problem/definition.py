@@ -7,6 +7,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Rows
+from fitd.models.linear.model import reported
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, constrain
@@ -75,6 +76,7 @@ class Problem(Record, frozen=True):
         if self.constraints is not None:
             scaled = np.clip(scaled, self.constraints.lower, self.constraints.upper)
             scaled[list(active)] = list(active.values())
+            scaled = reported(self.model, scaled)
         return in_callers_units(scaled.tolist(), self.model.exponents)
 
 

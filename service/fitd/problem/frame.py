@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     lower: Floats
     upper: Floats
     lasso: Floats
-    #: How the ridge terms, ridge · scaled parameters, change with the coordinates.
+    #: How the penalty's squared terms change with the coordinates.
     ridge: Floats
     #: How much of each coordinate's column is only the rounding of x.
     rounding: Floats
@@ -45,7 +45,7 @@ class Frame(NamedTuple):
         if constraints is None:
             constraints = Constraints.none(size)
             transform = transform if pin is not None else np.eye(size)
-        lower, upper, ridge, lasso = constraints
+        lower, upper, ridge, lasso, _ = constraints
         if not np.isfinite(transform).all():
             raise FitError(
                 "The raw coefficients of this polynomial overflow, so they cannot be constrained "
@@ -77,7 +77,7 @@ class Frame(NamedTuple):
             by_coordinate(lower, -np.inf),
             by_coordinate(upper, np.inf),
             by_coordinate(lasso, 0.0),
-            (ridge[:, None] * response)[ridge > 0],
+            constraints.squared_terms(response),
             model.rounding @ abs(directions),
         )
 
@@ -98,9 +98,9 @@ class Frame(NamedTuple):
 
     def with_ridge(self, rows: Floats, scaled: Floats) -> Floats:
         """Rows of [Jacobian | residual] at the present point, in changes of the coordinates."""
-        ridge = self.constraints.ridge
+        terms = self.constraints.squared_terms(scaled)
         data = np.column_stack([rows[:, :-1] @ self.directions, rows[:, -1]])
-        return np.vstack([data, np.column_stack([self.ridge, -(ridge * scaled)[ridge > 0]])])
+        return np.vstack([data, np.column_stack([self.ridge, -terms])])
 
     def reduce(self, rows: Floats, scaled: Floats) -> LeastSquares:
         """The least-squares problem in the coordinates that are not fixed."""

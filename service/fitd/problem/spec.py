@@ -100,16 +100,20 @@ class FitSpec(Record, frozen=True):
 
     @property
     def is_penalised(self) -> bool:
-        return self.penalty is not None and self.penalty.strength != 0
+        return self.model.is_smoother if self.penalty is None else self.penalty.strength != 0
 
     @property
     def l1_ratio(self) -> float | None:
         """The lasso's share of the penalty, or `None` if there is no penalty."""
-        return self.penalty.l1_ratio if self.penalty and self.is_penalised else None
+        if not self.is_penalised:
+            return None
+        return self.penalty.l1_ratio if self.penalty else 0.0
 
     @property
     def has_bounds(self) -> bool:
-        return bool(self.parameters) and any(rule.is_bounded for rule in self.parameters.values())
+        if not self.parameters:
+            return self.model.is_monotone
+        return any(rule.is_bounded for rule in self.parameters.values())
 
     @property
     def fixed_count(self) -> int:

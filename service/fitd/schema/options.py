@@ -9,6 +9,7 @@ from fitd.estimation.methods import METHODS
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
 from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.models.linear.spline import Monotone, SplineSpec
 from fitd.models.peaks.shapes import SHAPES
 from fitd.models.peaks.spec import MAX_BACKGROUND, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
@@ -158,6 +159,20 @@ class PeaksModel(Strict):
         count = None if self.count == "auto" else self.count
         sign = 1.0 if self.direction == "up" else -1.0
         return PeaksSpec(SHAPES[self.shape], count, self.background, sign)
+
+
+class SplineModel(Strict):
+    """A smooth curve of one column that has no formula: a penalised cubic spline."""
+
+    type: Literal["spline"]
+    """The kind of model."""
+    smoothing: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    """The λ of Σ w r² + λ∫f″², or "auto" to choose it from the data. A larger one is smoother."""
+    monotone: Monotone | None = None
+    """Whether the curve may only rise, or only fall."""
+
+    def to_spec(self) -> SplineSpec:
+        return SplineSpec(None if self.smoothing == "auto" else self.smoothing, self.monotone)
 
 
 class NormLoss(Strict):
@@ -332,13 +347,14 @@ class ParameterOptions(Strict):
 
 
 if TYPE_CHECKING:
-    Model = LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel
+    Model = LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel | SplineModel
     Loss = NormLoss | QuantileLoss | RobustLoss | CountLoss
     Penalty = PlainPenalty | ElasticNetPenalty
     Method = DirectMethod | IterativeMethod | GradientDescentMethod
 else:
     Model = _tagged(
-        LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel, takes_formula=True
+        LinearModel | PolynomialModel | FormulaModel | NamedModel | PeaksModel | SplineModel,
+        takes_formula=True,
     )
     Loss = _tagged(NormLoss | QuantileLoss | RobustLoss | CountLoss)
     Penalty = _tagged(PlainPenalty | ElasticNetPenalty)

@@ -11,6 +11,7 @@ from fitd.inference.notice import Notice
 from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
 from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
+from fitd.models.linear.spline import Spline
 from fitd.problem.choice import Selection
 from fitd.runtime.shapes import Table, Values, described
 from fitd.schema.columns import ColumnsUsed
@@ -39,8 +40,10 @@ class FitReply(TypedDict):
     """The method that ran."""
     objective: float | None
     """Loss plus penalty at the fit."""
-    equation: str
-    """The fitted curve in the formula syntax."""
+    equation: str | None
+    """The fitted curve in the formula syntax. A spline has none."""
+    knots: NotRequired[list[float]]
+    """A spline's. Within the data, it is SciPy's `BSpline(knots, coefficients, 3)`."""
     parameters: dict[str, Parameter]
     """By name, in the order of `coefficients`."""
     derived: NotRequired[dict[str, Derived]]
@@ -92,6 +95,8 @@ def fit_reply(fit: Fit) -> FitReply:
         "tests": fit.tests,
         "warnings": fit.warnings,
     }
+    if estimate.problem.spec.model.is_smoother:
+        reply["knots"] = cast(Spline, model).knots.tolist()
     if fit.alternatives:
         reply["alternatives"] = fit.alternatives
     if fit.derived:

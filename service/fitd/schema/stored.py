@@ -12,6 +12,7 @@ from fitd.inference.scatter import Scatter
 from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import FormulaCurve
 from fitd.models.linear.polynomial import PolynomialCurve
+from fitd.models.linear.spline import SplineCurve
 from fitd.models.model import FittedCurve, check_size
 from fitd.objectives.likelihoods import LIKELIHOODS
 from fitd.objectives.weight_rule import WeightRule
@@ -20,6 +21,7 @@ from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, pointer_to
 from fitd.runtime.shapes import described
+from fitd.solvers.linear.bsplines import DEGREE, with_ends
 
 Shape = TypeVar("Shape")
 
@@ -78,6 +80,8 @@ class FittedModel(TypedDict):
     """The columns of `x`."""
     terms: NotRequired[_Items[Term]]
     """The terms of a linear or polynomial model, in centred and scaled form."""
+    knots: NotRequired[_Items[float]]
+    """The knots of a cubic spline, with each end four times over."""
     formula: NotRequired[str]
     """The formula of a curve."""
     parameters: NotRequired[_Items[str]]
@@ -87,7 +91,7 @@ class FittedModel(TypedDict):
     lowest_dose: NotRequired[float]
     """For doses with a blank: the smallest above zero, at which their range starts."""
     values: _Items[float]
-    """The coefficients of `terms`, or the values of `parameters`."""
+    """The coefficients of `terms` or of the B-splines on `knots`, or the values of `parameters`."""
     covariance_root: _Items[_Items[float]] | None
     """A matrix K for which K Kᵀ is the covariance of `values`."""
     noise: float | None
@@ -132,6 +136,8 @@ def store(predictor: Predictor) -> FittedModel:
                     links.tolist(), affine.tolist(), strict=True
                 )
             ]
+        case SplineCurve(knots):
+            stored["knots"] = knots.tolist()
         case FormulaCurve(formula, _, x_origin):
             stored["formula"], stored["parameters"] = formula.text, list(formula.names)
             stored["x_origin"] = x_origin
@@ -192,6 +198,8 @@ def _curve(
         links = np.array([(term["parent"], term["column"]) for term in stored["terms"]], np.int64)
         affine = np.array([(term["scale"], term["shift"]) for term in stored["terms"]], np.float64)
         return PolynomialCurve(links, affine, values)
+    if "knots" in stored:
+        return SplineCurve(_knots(stored), values)
     if len(stored["formula"]) > limits.max_formula_length + _NAMES_IN_CURVE * len(names[0]):
         raise _damaged("formula", "is too long")
     try:
@@ -199,6 +207,16 @@ def _curve(
     except FitError as error:
         raise _damaged("formula", f"cannot be read: {error.detail.rstrip('.')}") from None
     return FormulaCurve(formula, values, stored.get("x_origin", 0.0))
+
+
+def _knots(stored: FittedModel) -> Floats:
+    knots = np.array(stored["knots"], np.float64)
+    breaks = knots[DEGREE:-DEGREE]
+    if len(stored["columns"]) > 1:
+        raise _damaged("columns", "has more than the one column of a spline")
+    if not (len(breaks) > 1 and (np.diff(breaks) > 0).all() and (with_ends(breaks) == knots).all()):
+        raise _damaged("knots", "does not ascend, with each end four times over")
+    return knots
 
 
 def _damaged(key: str, fault: str) -> FitError:
@@ -217,10 +235,13 @@ def _check(stored: FittedModel) -> None:
         len(columns) == 1 and 0 < dose <= columns[0]["max"]
     ):
         raise _damaged("lowest_dose", "is not above 0 and within the one column's range")
-    if ("terms" in stored) == ("formula" in stored):
-        raise _damaged("terms", "or formula is needed, but not both")
-    if not size or size != len(stored.get("terms", stored.get("parameters", ()))):
-        raise _damaged("values", "does not match the terms or parameters")
+    if ("terms" in stored) + ("knots" in stored) + ("formula" in stored) != 1:
+        raise _damaged("terms", "or knots or formula is needed, but only one of them")
+    expected = len(stored.get("terms", stored.get("parameters", ())))
+    if "knots" in stored:
+        expected = len(stored["knots"]) - DEGREE - 1
+    if not size or size != expected:
+        raise _damaged("values", "does not match the terms, knots or parameters")
     for index, term in enumerate(stored.get("terms", ())):
         if not (-1 <= term["parent"] < index and -1 <= term["column"] < len(columns)):
             raise _damaged("terms", "refers to a later term or to no column")

@@ -1,7 +1,8 @@
 """Linear least squares without iteration: reduce the rows to a triangle, and invert that."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fitd.data.rows import Rows
 from fitd.estimation.linear.refinement import FactorSolution, conclude
 from fitd.models.factoring import condition_limit, is_well_conditioned
 from fitd.models.linear.model import LinearModel, as_linear
+from fitd.models.linear.spline import Spline
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem, in_callers_units
 from fitd.problem.estimate import Estimate
@@ -17,7 +19,7 @@ from fitd.problem.information import Information, Invert, invert_free, standard_
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
-from fitd.solvers.linalg import factors
+from fitd.solvers.linalg import bands, factors
 from fitd.solvers.linalg.direct import solve_svd, solve_triangular
 from fitd.solvers.solution import Solution
 
@@ -29,7 +31,8 @@ _ANY_CONDITION = 1e300
 
 class DirectMethod(Record, frozen=True):
     name: str
-    factorise: factors.Factorise
+    #: Takes the rows, and a function that gives a block's columns or its band.
+    factorise: Callable[[Rows, Any], Floats]
     invert: Invert
 
     @property
@@ -43,6 +46,8 @@ QR = DirectMethod("qr", factors.by_householder, solve_triangular)
 SVD = DirectMethod("svd", factors.by_householder, solve_svd)
 #: What is tried in turn, if no method was named and the fastest proves inaccurate.
 FALLBACKS = (QR, SVD)
+#: The same for a spline, whose rows are so short that rotating them is the fastest way as well.
+BANDED = tuple(method._replace(factorise=bands.by_rotations) for method in FALLBACKS)
 
 
 def fit_directly(method: DirectMethod, problem: Problem) -> Estimate:
@@ -56,6 +61,10 @@ def fit_by_first_of(methods: Sequence[DirectMethod], problem: Problem) -> Estima
     is_plain = frame is None and methods[0].squares_condition
     if is_plain and (estimate := _in_one_call(problem, model, methods[0])):
         return estimate
+    if problem.spec.model.is_smoother and len(methods) > 1:
+        assert isinstance(model, Spline)
+        found = solve(problem, frame, BANDED, rows, model.band_at_origin, model.origin())
+        return conclude(problem, found, refine=True)
     normal = model.factor_at_origin(rows) if model.is_factored else None
     if normal is not None and not is_well_conditioned(model, rows.count, normal):
         normal = None
@@ -68,7 +77,7 @@ def solve(
     frame: Frame | None,
     methods: Sequence[DirectMethod],
     rows: Rows,
-    columns: factors.Columns,
+    columns: factors.Columns | bands.BandOf,
     params: Floats,
     normal: Floats | None = None,
 ) -> FactorSolution:

@@ -5,12 +5,14 @@ import numpy as np
 from fitd.data.rows import Rows
 from fitd.estimation.linear import direct, iterative
 from fitd.models.factoring import best_factor
-from fitd.models.model import tangent_rows
+from fitd.models.linear.spline import Spline
+from fitd.models.model import tangent_rows, with_residuals
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.frame import frame_for
 from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.bands import by_rotations
 from fitd.solvers.linear.coordinate_descent import solve_coordinate_descent
 from fitd.solvers.lp.piecewise import after_step, weighted_columns
 
@@ -63,4 +65,28 @@ class LinearSteps:
             found = direct.solve(
                 problem, frame, _DIRECT_METHODS, residuals, weighted_columns, params
             )
+        return found.solution.params, found.active
+
+
+class SplineSteps:
+    """The same for a spline. Its columns are nearly all zeros, so they are never laid out."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert isinstance(problem.model, Spline)
+        self._problem, self._frame = problem.without_limits(), frame_for(problem)
+        self._spline = problem.model
+
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        return self._problem.data.rows.derive(with_residuals, self._spline, params)
+
+    def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        return self.improve(rows.view(with_residuals, self._spline, params), params)
+
+    def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        problem, frame, band = self._problem, self._frame, self._spline.band
+        if _needs_iteration(problem):
+            factor = by_rotations(residuals, band)
+            found = iterative.solve(problem, frame, solve_coordinate_descent, factor, params)
+        else:
+            found = direct.solve(problem, frame, direct.BANDED, residuals, band, params)
         return found.solution.params, found.active

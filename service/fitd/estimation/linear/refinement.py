@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from fitd.data.rows import Block
 from fitd.data.survey import Sums, merge_sums
 from fitd.models.linear.model import LinearModel
@@ -71,8 +69,7 @@ def _penalty_gradient(problem: Problem, params: Floats) -> Floats | float:
     if problem.constraints is None:
         return 0.0
     scaled = problem.model.scaled(params)
-    ridge, lasso = problem.constraints.ridge, problem.constraints.lasso
-    return (ridge * (ridge * scaled) + lasso * np.sign(scaled) / 2) @ problem.model.transform
+    return problem.constraints.half_gradient(scaled) @ problem.model.transform
 
 
 def _measure(

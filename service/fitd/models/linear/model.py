@@ -64,6 +64,11 @@ class LinearModel(Model, ABC):
         """What turns each scaled parameter but the intercept into the coefficient of its column at
         unit variance."""
 
+    def reported(self, scaled: Floats) -> Floats:
+        """The caller's coefficients in scaled units, from scaled parameters along the first axis.
+        They differ only where the bounds act on combinations of the coefficients."""
+        return scaled
+
     def solve_small(self, block: Block) -> SmallFit | None:
         """Plain least squares in one compiled call, if the basis has one and that is enough."""
         return None
@@ -99,6 +104,11 @@ class LinearModel(Model, ABC):
 
     def curve_covariance_root(self, root: Floats) -> Floats:
         return root / self.y_scale
+
+
+def reported(model: Model, scaled: Floats) -> Floats:
+    """`LinearModel.reported`, for any model."""
+    return model.reported(scaled) if isinstance(model, LinearModel) else scaled
 
 
 def as_linear(model: Model) -> LinearModel:

@@ -1,0 +1,197 @@
+"""A cubic spline of one column, whose roughness ∫f″² is penalised."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Block, Rows
+from fitd.models.linear.model import LinearModel
+from fitd.models.model import ModelSpec
+from fitd.runtime.arrays import EPSILON, Floats, Ints
+from fitd.runtime.budget import Limits
+from fitd.runtime.record import Record
+from fitd.solvers.linalg import bands
+from fitd.solvers.linear import bsplines
+
+Monotone = Literal["increasing", "decreasing"]
+
+#: The most coefficients that a spline has. A fit's summary costs their cube.
+MOST_COEFFICIENTS = 500
+#: A row touches only four coefficients, so blocks may be as tall as for a model of this width.
+_BLOCK_WIDTH = 32
+#: How much a bend at an end weighs, beside a row there. The minimum has none, so this changes
+#: nothing but to keep the two outermost coefficients determined as λ goes to 0.
+_END_WEIGHT = 1e-5
+
+
+@dataclass(frozen=True)
+class SplineSpec(ModelSpec):
+    """A smoothing of `None` asks for a choice. The knots are always chosen, to suit that λ."""
+
+    is_linear = True
+    is_smoother = True
+
+    smoothing: float | None = None
+    monotone: Monotone | None = None
+    knots: Floats | None = field(default=None, compare=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.monotone} spline" if self.monotone else "spline"
+
+    @property
+    def is_settled(self) -> bool:
+        return self.knots is not None
+
+    @property
+    def is_monotone(self) -> bool:
+        return self.monotone is not None
+
+    def check(self, limits: Limits) -> None:
+        """Any smoothing can suit some data."""
+
+    def width(self, columns: int) -> int:
+        return _BLOCK_WIDTH
+
+    def build(self, data: Observations, limits: Limits) -> "Spline":
+        assert self.knots is not None
+        return Spline(data, self.knots, self.monotone)
+
+
+class SplineCurve(Record, frozen=True):
+    """Σ values[k] · B-spline k, and beyond the knots the tangent at their end."""
+
+    knots: Floats
+    values: Floats
+    is_periodic: bool = False
+    has_free_power: bool = False
+
+    def evaluate(self, x: Floats, with_jacobian: bool) -> tuple[Floats, Floats]:
+        cells, blends = bsplines.locate(self.knots, x[:, 0])
+        params, zeros = np.array([self.values, 0 * self.values]), np.zeros(len(x))
+        curve = 0.0 - bsplines.residuals(cells, blends, params, zeros, zeros, 0.0, 0.0)[0]
+        return curve, _dense(cells, blends, len(self.values)) if with_jacobian else blends[:0]
+
+
+class Spline(LinearModel):
+    """Its params multiply B-splines. Its scaled parameters are the first of those and then their
+    increments, since the curve is monotone if the increments have one sign."""
+
+    names: tuple[str, ...] = ()
+    has_intercept = False
+    exponents: tuple[int, ...] = ()
+
+    def __init__(self, data: Observations, knots: Floats, monotone: Monotone | None = None) -> None:
+        size = len(knots) - bsplines.DEGREE - 1
+        self.knots, self.monotone, self.names = knots, monotone, _NAMES[:size]
+        self.y_scale, self._y_mean = data.y_scale, data.survey.y_mean
+        self._typical_weight = data.survey.weight / data.rows.count
+        self.exponents = (1 - math.frexp(data.y_scale)[1],) * size
+
+    @property
+    def transform(self) -> Floats:
+        return np.eye(len(self.names)) - np.eye(len(self.names), k=-1)
+
+    @property
+    def rounding(self) -> Floats:
+        return np.zeros(len(self.names))
+
+    def scaled(self, params: Floats) -> Floats:
+        increments = params.copy()
+        increments[:, 1:] -= params[:, :-1]
+        return np.add(increments[0], increments[1])
+
+    def reported(self, scaled: Floats) -> Floats:
+        return scaled.cumsum(axis=0)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The lower and upper bounds of the scaled parameters."""
+        lower, upper = np.full(len(self.names), -np.inf), np.full(len(self.names), np.inf)
+        if self.monotone:
+            (lower if self.monotone == "increasing" else upper)[1:] = 0.0
+        return lower, upper
+
+    def roughness(self, root_strength: float) -> Floats:
+        """A matrix P with ‖P · scaled‖² = λ ∫f″², given √λ for the scaled y and weights."""
+        at_knots, rows = bsplines.curvatures(self.knots)
+        size, breaks = len(self.names), self.knots[bsplines.DEGREE : -bsplines.DEGREE]
+        matrix = np.zeros((size, size))
+        matrix[:-2, 1:] = bands.spread(rows * root_strength, size - 1)
+        end_weight = _END_WEIGHT * math.sqrt(self._typical_weight)
+        matrix[-2, 1:3] = end_weight * (breaks[1] - breaks[0]) ** 2 * at_knots[0]
+        matrix[-1, -2:] = end_weight * (breaks[-1] - breaks[-2]) ** 2 * at_knots[-1]
+        return matrix
+
+    def roughness_band(self) -> Floats:
+        """Rows on the params whose squares sum to ∫f″², laid out as a `Band`'s."""
+        rows = bsplines.curvatures(self.knots)[1]
+        band = np.zeros((len(self.names), bands.ROW_LENGTH))
+        band[:-2, bands.WEIGHT] = 1.0
+        band[:-2, 2 : bands.TARGET] = rows
+        band[:-2, 1 : bands.TARGET - 1] -= rows
+        return band
+
+    def origin(self) -> Floats:
+        params = np.zeros((2, len(self.names)))
+        params[0] = self._y_mean * self.y_scale
+        return params
+
+    def band(self, block: Block) -> bands.Band:
+        """The band of √w · [basis | the block's y as it is]."""
+        located = bsplines.locate(self.knots, block.x[:, 0])
+        return bands.Band(*bands.reduce_rows(*located, block.y, block.weights, len(self.names)))
+
+    def band_at_origin(self, block: Block) -> bands.Band:
+        return self.band(self._at_origin(block))
+
+    def factor_at_origin(self, rows: Rows) -> Floats:
+        return bands.by_rotations(rows, self.band_at_origin)
+
+    def columns_at_origin(self, block: Block) -> Floats:
+        return self.design(self._at_origin(block), self.origin())
+
+    def design(self, block: Block, params: Floats) -> Floats:
+        (cells, blends), roots = bsplines.locate(self.knots, block.x[:, 0]), np.sqrt(block.weights)
+        columns = _dense(cells, blends * roots, len(self.names) + 1)
+        columns[-1] = block.y * roots
+        return columns
+
+    def exact_pass(
+        self, block: Block, params: Floats, with_gradient: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        located = bsplines.locate(self.knots, block.x[:, 0])
+        return bsplines.residuals(
+            *located, params, block.y, block.weights, self.y_scale, self._y_mean
+        )
+
+    def standardised_sizes(self, data: Observations) -> Floats:
+        raise NotImplementedError("A spline takes no penalty but its own.")
+
+    def fitted_curve(self, params: Floats) -> SplineCurve:
+        """Increments that are only rounding become zero. They could turn a monotone curve back,
+        and would tilt a level end."""
+        scaled = np.clip(self.scaled(params), *self.bounds())
+        scaled[1:][np.abs(scaled[1:]) <= 4 * EPSILON * np.abs(params[0, 1:])] = 0.0
+        return SplineCurve(self.knots, self.reported(scaled) / self.y_scale)
+
+    def values_lose_curve(self, values: list[float]) -> bool:
+        return False
+
+    def equation(self, params: Floats, values: list[float]) -> None:
+        return None
+
+    def _at_origin(self, block: Block) -> Block:
+        return block._replace(y=block.y * self.y_scale - self._y_mean * self.y_scale)
+
+
+_NAMES = tuple(f"c{k}" for k in range(MOST_COEFFICIENTS))
+
+
+def _dense(cells: Ints, blends: Floats, size: int) -> Floats:
+    """All the B-splines at each row, shaped (size, rows)."""
+    matrix = np.zeros((size, len(cells)))
+    matrix[cells + np.arange(len(blends))[:, None], np.arange(len(cells))] = blends
+    return matrix

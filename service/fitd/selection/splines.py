@@ -1,0 +1,149 @@
+"""Choosing a spline's smoothing, and the knots that it needs.
+
+Least squares chooses λ in one step. Any other loss does so on the pseudo-data of a trial fit, in
+turns, until λ settles. The knots depend only on the data and on λ, so a λ that is sent back gives
+the same fit.
+"""
+
+import math
+from dataclasses import replace
+
+from fitd.data.observations import Observations
+from fitd.estimation import methods
+from fitd.estimation.pseudo_data import PseudoData, information_of, pseudo_data
+from fitd.models.linear import knots
+from fitd.models.linear.spline import MOST_COEFFICIENTS, Spline, SplineSpec
+from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.loss import Loss
+from fitd.objectives.m_estimators import Huber, MEstimator
+from fitd.objectives.piecewise import Quantile
+from fitd.problem.choice import Selection
+from fitd.problem.constraints import smoothing_unit
+from fitd.problem.definition import Problem, pose
+from fitd.problem.estimate import Estimate
+from fitd.problem.noise import noise_model
+from fitd.problem.spec import FitSpec, MethodChoice
+from fitd.runtime.arrays import TINY
+from fitd.runtime.budget import Budget
+from fitd.selection.grids import Scores
+from fitd.selection.reml import Smoother
+from fitd.solvers.linear.bsplines import with_ends
+
+#: Turns end when λ changes by less than this factor, which is a tenth in the bandwidth.
+_SETTLED, _MOST_TURNS = 1.5, 10
+#: A trial fit's pseudo-data need only a few digits.
+_TRIAL_METHOD = MethodChoice(max_iterations=50, tolerance=1e-3)
+#: The fewest coefficients that are worth a spline, whatever the limit on terms is.
+_FEWEST_COEFFICIENTS = 12
+
+
+def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
+    """The fit with the given smoothing, or with the one that REML chooses."""
+    spline = spec.model
+    assert isinstance(spline, SplineSpec)
+    search = _Search(spec, data, budget)
+    smoothing, selection = spline.smoothing, None
+    if smoothing is None:
+        strength, scores = search.choose()
+        smoothing = search.in_callers_units(strength)
+        selection = _selection(smoothing, scores, smoothing / strength)
+    found = methods.solve(search.pose(spec, smoothing))
+    if not isinstance(spec.loss, SquaredError):
+        information = information_of(found, pseudo_data(found, spec.loss), found.active)
+        found = found._replace(information=information)
+    return found._replace(selection=selection)
+
+
+class _Search:
+    """A strength is a λ in scaled units."""
+
+    def __init__(self, spec: FitSpec, data: Observations, budget: Budget) -> None:
+        self.spec, self.data, self.budget = spec, data, budget
+        most = max(min(MOST_COEFFICIENTS, budget.limits.max_terms), _FEWEST_COEFFICIENTS)
+        self.fine = Spline(data, with_ends(knots.fine_breaks(data, most - 2)))
+        self.noise = noise_model(spec.loss, data)
+        self.first = Smoother(self.fine, (self.noise.for_start(data) if self.noise else data).rows)
+        #: A quantile's λ is in other units than that of least squares. A robust fit relates them.
+        self.pilot: Estimate | None = None
+        self.curvature = 1.0
+        if isinstance(spec.loss, Quantile):
+            robust = _Search(spec._replace(loss=Huber(Huber.usual_tuning)), data, budget)
+            self.pilot = robust.trial(robust.choose()[0])
+            self.curvature = pseudo_data(self.pilot, spec.loss).curvature
+
+    def choose(self) -> tuple[float, Scores]:
+        """The strength, and the criterion by the strengths of the last search."""
+        if self.pilot:
+            return self._settle(*self._on_pseudo_data(self.pilot))
+        strength, scores = self.first.choose(self._known_variance())
+        if self.noise or self.spec.loss.resists_outliers:
+            return self._settle(strength, scores)
+        return strength, scores
+
+    def _settle(self, strength: float, scores: Scores) -> tuple[float, Scores]:
+        for _ in range(_MOST_TURNS):
+            self.budget.deadline.check()
+            before = strength
+            strength, scores = self._on_pseudo_data(self.trial(strength))
+            if before / _SETTLED < strength < before * _SETTLED:
+                break
+        return strength, scores
+
+    def _on_pseudo_data(self, near: Estimate) -> tuple[float, Scores]:
+        pseudo = pseudo_data(near, _for_trials(self.spec.loss))
+        strength, scores = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
+        by_strength = {tried * pseudo.curvature: score for tried, score in scores.items()}
+        return strength * pseudo.curvature, by_strength
+
+    def _known_variance(self) -> float | None:
+        loss, data = self.spec.loss, self.data
+        is_known = data.weights.are_absolute and isinstance(loss, SquaredError)
+        return 1 / data.unit / data.unit if is_known or isinstance(loss, Likelihood) else None
+
+    def trial(self, strength: float) -> Estimate:
+        """A rough fit. The caller's method and its limits are for the final fit alone, and so is
+        a bound on the slope, whose misfit would pass for noise."""
+        spec = FitSpec(SplineSpec(), _for_trials(self.spec.loss), method=_TRIAL_METHOD)
+        found = methods.solve(self.pose(spec, self.in_callers_units(strength)))
+        if not isinstance(spec.loss, Quantile):
+            return found
+        # Its least-squares start had a λ in the wrong units, and so the wrong flexibility.
+        pseudo = PseudoData(self.data.rows, self.curvature)
+        return found._replace(information=information_of(found, pseudo, {}))
+
+    def in_callers_units(self, strength: float) -> float:
+        unit = smoothing_unit(self.spec, self.data)
+        smoothing = strength * unit * unit
+        if not TINY < smoothing < math.inf:
+            raise knots.overflow()
+        return smoothing
+
+    def pose(self, spec: FitSpec, smoothing: float) -> Problem:
+        """The problem with this smoothing, on the knots that it needs."""
+        assert isinstance(spec.model, SplineSpec)
+        unit = smoothing_unit(spec, self.data)
+        strength = smoothing / unit / unit / self.curvature
+        breaks = knots.thinned(self.first.breaks, self.first.weights, strength)
+        settled = replace(spec.model, smoothing=smoothing, knots=with_ends(breaks))
+        return pose(spec._replace(model=settled), self.data, self.budget)
+
+
+def _for_trials(loss: Loss) -> Loss:
+    """A loss that gives outliers no pull would never see a feature that a first, stiff fit has
+    missed. So Huber's stands in for it."""
+    if isinstance(loss, MEstimator) and not isinstance(loss, Huber):
+        return Huber(Huber.usual_tuning, loss.scale)
+    return loss
+
+
+def _selection(smoothing: float, scores: Scores, unit: float) -> Selection:
+    lowest = min(scores.values())
+    return {
+        "smoothing": smoothing,
+        "criterion": "reml",
+        "candidates": [
+            {"smoothing": strength * unit, "score": scores[strength] - lowest}
+            for strength in sorted(scores, reverse=True)
+        ],
+    }
