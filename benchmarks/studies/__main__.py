@@ -6,11 +6,18 @@ import warnings
 
 from benchmarks.studies.coverage import coverage
 from benchmarks.studies.hard_formulas import hard_formulas
+from benchmarks.studies.profiles import profiles
 from benchmarks.studies.sines import sines
 from benchmarks.studies.starts import starts
 
 #: Each takes a seed, prints a table, and gives whether it met its target.
-STUDIES = {"starts": starts, "hard_formulas": hard_formulas, "coverage": coverage, "sines": sines}
+STUDIES = {
+    "starts": starts,
+    "hard_formulas": hard_formulas,
+    "coverage": coverage,
+    "profiles": profiles,
+    "sines": sines,
+}
 
 parser = argparse.ArgumentParser("python -m benchmarks.studies", description=__doc__)
 parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of: {' '.join(STUDIES)}")

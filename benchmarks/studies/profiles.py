@@ -1,4 +1,4 @@
-"""How near the default intervals come to the profile's, and how often that takes a profile."""
+"""How near the default intervals come to the profile's."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def misses(found, profile):
 
 
 def profiles(seed):
-    heading("Default intervals", "Curve", "Noise", "Wald's miss", "Profiled", "Default misses")
+    heading("Default intervals", "Curve", "Noise", "Wald's miss", "Changed", "Default misses")
     met = True
     for name, (x, truth, derived) in PROBLEMS.items():
         curve, random = FUNCTIONS[name](x, *truth), np.random.default_rng(seed)
@@ -59,10 +59,10 @@ def profiles(seed):
                 intervals(x, readings, model=name, derived=derived, intervals=kind)
                 for kind in ("wald", "auto", "profile")
             )
-            profiled = (auto != wald)[:, : len(truth)].any(axis=(1, 2))
+            changed = (auto != wald)[:, : len(truth)].any(axis=(1, 2))
             missed = misses(auto, profile).mean()
             met &= bool(missed <= 0.005)
-            shares = misses(wald, profile).mean(), profiled.mean(), missed
+            shares = misses(wald, profile).mean(), changed.mean(), missed
             line(f"`{name}`", f"{noise:.0%}", *(f"{share:.1%}" for share in shares))
     print(f"\nThe default misses at most 0.5% in each: {verdict(met)}.")
     return met

@@ -12,6 +12,7 @@ from fitd.inference.parameters import (
     Tables,
     replace_interval,
     stop_at_bounds,
+    stretch_interval,
     wald_derived,
     wald_parameters,
 )
@@ -20,8 +21,9 @@ from fitd.inference.profile.linear import LinearSurface
 from fitd.inference.profile.noise import NoiseSurface
 from fitd.inference.profile.screen import (
     Parabolas,
-    doubtful_parameters,
-    doubtful_quantity,
+    are_slight,
+    parameter_stretches,
+    quantity_stretches,
     stacked_roots,
 )
 from fitd.inference.profile.surface import Surface
@@ -193,10 +195,10 @@ class _Profiler:
 
     def run(self) -> None:
         is_automatic = self._spec.intervals == "auto"
-        due = self._doubtful() if is_automatic else self._all()
-        fits = np.flatnonzero(due.any(axis=1)).tolist()
-        if not fits:
+        due = self._screen() if is_automatic else self._all()
+        if due is None or not due.any():
             return
+        fits = np.flatnonzero(due.any(axis=1)).tolist()
         if is_automatic and self._estimates[0].problem.free_parameters > MOST_AUTOMATIC_PARAMETERS:
             self._leave(fits, f"a model of over {MOST_AUTOMATIC_PARAMETERS} parameters")
             return
@@ -213,18 +215,37 @@ class _Profiler:
         due[:, 0] = not self._is_parabola
         return due
 
-    def _doubtful(self) -> Flags:
-        surface, wald, due = self._surface, self._wald, self._all()
-        if not self._is_parabola:
-            due[:, 0] = doubtful_parameters(surface, wald)
-            fixed = self._spec.fixed_count
+    def _screen(self) -> Flags | None:
+        """Stretch the intervals that are a little off, and give what must be traced.
+
+        If one parameter's interval is off, so is the parabola, and none is taken on trust.
+        """
+        surface, wald, fixed = self._surface, self._wald, self._spec.fixed_count
+        if self._is_parabola:
+            stretches = np.ones((*wald.values.shape, 2))
+        else:
+            stretches = parameter_stretches(surface, wald)
             for k, estimate in enumerate(self._estimates):
                 # The parabola knows nothing of a parameter on its bound, or unidentified.
                 if len(estimate.active) > fixed or estimate.information.unidentified:
-                    due[k, 0] = True
+                    stretches[k] = math.nan
+        is_off = ~are_slight(stretches)
+        if not (self._derived or is_off.any()):
+            return None
+        due = self._all()
+        due[:, 0] = np.isnan(stretches).any(axis=(1, 2))
+        self._stretch(is_off & ~due[:, 0], stretches)
         for k, quantity in enumerate(self._derived, 1):
-            due[:, k] = due[:, 0] | doubtful_quantity(surface, wald, quantity)
+            due[:, k] = is_off | ~are_slight(quantity_stretches(surface, wald, quantity))
         return due
+
+    def _stretch(self, chosen: Flags, stretches: Floats) -> None:
+        confidence = self._spec.confidence
+        for fit, own in zip(chosen.nonzero()[0].tolist(), stretches[chosen].tolist(), strict=True):
+            member = self._members[fit]
+            degrees = member.covariance.degrees_of_freedom
+            for entry, factors in zip(member.tables.parameters.values(), own, strict=True):
+                stretch_interval(entry, factors, degrees, confidence)
 
     def _leave(self, fits: Sequence[int], subject: str) -> None:
         message = (
@@ -258,11 +279,8 @@ class _Profiler:
         for (fit, index), ends in zip(chosen, found, strict=True):
             member = self._members[fit]
             degrees = member.covariance.degrees_of_freedom
-            entry = (
-                member.tables.parameters.get(names[index]) or member.tables.derived[names[index]]
-            )
-            value = entry["value"] or 0.0
-            replace_interval(entry, value, ends, degrees, self._spec.confidence)
+            entry = member.tables.entry(names[index])
+            replace_interval(entry, ends, degrees, self._spec.confidence)
 
     def _lone_steps(self, fit: int) -> Floats | None:
         """The change in each parameter that would end its interval, if the others were held. `None`

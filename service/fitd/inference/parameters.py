@@ -55,6 +55,9 @@ class Tables(Record, frozen=True):
     #: Of the intervals.
     warnings: list[Notice]
 
+    def entry(self, name: str) -> Parameter | Derived:
+        return self.parameters.get(name) or self.derived[name]
+
 
 class End(NamedTuple):
     """Of an interval."""
@@ -63,7 +66,7 @@ class End(NamedTuple):
     value: float
     #: The t statistic of that value, as a share of the critical one: 1, but less at a bound or at
     #: an open end.
-    height: float
+    height: float = 1.0
 
 
 def wald_parameters(
@@ -173,31 +176,38 @@ def stop_at_bounds(estimate: Estimate, covariance: Covariance, tables: Tables) -
             assert end is not None
             cut = end if bound is None else nearer(end, bound)
             ends.append(End(cut, 1.0 if cut == end else (cut - value) / (end - value)))
-        replace_interval(entry, value, ends, covariance.degrees_of_freedom, spec.confidence)
+        replace_interval(entry, ends, covariance.degrees_of_freedom, spec.confidence)
+
+
+def stretch_interval(
+    entry: Parameter,
+    stretches: Sequence[float],
+    degrees_of_freedom: float,
+    confidence: float,
+) -> None:
+    """Multiply the distances of the low and the high end from the estimate by these."""
+    if entry["interval"] is None:
+        return
+    value, (low, high) = entry["value"], entry["interval"]
+    assert low is not None and high is not None
+    ends = End(value + stretches[0] * (low - value)), End(value + stretches[1] * (high - value))
+    replace_interval(entry, ends, degrees_of_freedom, confidence)
 
 
 def replace_interval(
-    entry: Uncertainty,
-    value: float,
-    ends: Sequence[End],
-    degrees_of_freedom: float,
-    confidence: float,
+    entry: Parameter | Derived, ends: Sequence[End], degrees_of_freedom: float, confidence: float
 ) -> None:
     """Give a quantity these ends, and a p-value that agrees with them on zero.
 
     Wald's p-value stands if it does. Otherwise zero's t statistic is read from the line between the
     estimate and the end on its side. There is none if only a bound keeps zero out.
     """
-    low, high = ends
-    entry["interval"] = [low.value, high.value]
-
-    def agrees(p_value: float) -> bool:
-        return (p_value >= 1 - confidence) == (low.value <= 0 <= high.value)
-
-    if entry["p_value"] is None or agrees(entry["p_value"]):
+    (low, high), value, p_value = ends, entry["value"], entry["p_value"]
+    entry["interval"], holds_zero = [low.value, high.value], low.value <= 0 <= high.value
+    if value is None or p_value is None or (p_value >= 1 - confidence) == holds_zero:
         return
     end = low if value > 0 else high
     share = 1.0 if math.isinf(end.value) or end.value == value else value / (value - end.value)
     statistic = critical_value(degrees_of_freedom, confidence) * end.height * share
     p_value = float(two_sided_p_values(statistic, degrees_of_freedom))
-    entry["p_value"] = p_value if agrees(p_value) else None
+    entry["p_value"] = p_value if (p_value >= 1 - confidence) == holds_zero else None

@@ -30,6 +30,9 @@ _TANGENT_SQUARES, _ALONG_TANGENT, _SQUARES, _ALONG_RESIDUALS = -4, -3, -2, -1
 _FURTHER_SUMS = 4
 #: A sample stands for all the rows if it puts each |Jδ|² right to within this factor.
 _FAIR_SAMPLE = 2.0
+#: Where the refit moves the curve further than the step did, first order can show that the rise is
+#: near the parabola's, but cannot measure a departure larger than this.
+_UNSURE_BEYOND = 0.13
 
 
 @kernel(PROGRAM, read(3), read(2), read(2), read(1), read(2), read(3), reorder=True)
@@ -96,7 +99,7 @@ def departure_sums(
 @kernel(read(3), read(3), read(2), brief=True)
 def heights_from(sums: Floats, unit_roots: Floats, lengths: Floats) -> Floats:
     """√rise for each step, whose |Jδ| on all the rows is in `lengths`. It is NaN where the sums are
-    of a sample that does not stand for them."""
+    of a sample that does not stand for them, or where first order is not enough."""
     fits, count = lengths.shape
     _, size, rank = unit_roots.shape
     heights = np.zeros((fits, count))
@@ -105,14 +108,17 @@ def heights_from(sums: Floats, unit_roots: Floats, lengths: Floats) -> Floats:
             own, length = sums[fit, step], lengths[fit, step]
             if length == 0:
                 continue
-            across = own[_SQUARES]
+            taken_up = 0.0
             for j in range(rank):
                 coordinate = 0.0
                 for k in range(size):
                     coordinate += unit_roots[fit, k, j] * own[k]
-                across -= coordinate * coordinate
-            along = length + own[_ALONG_TANGENT] / length
-            rise = along * along + across - 2 * own[_ALONG_RESIDUALS]
+                taken_up += coordinate * coordinate
+            shift = own[_ALONG_TANGENT] / length
+            along = length + shift
+            height = math.sqrt(along**2 + own[_SQUARES] - taken_up - 2 * own[_ALONG_RESIDUALS])
             is_fair = 1 / _FAIR_SAMPLE < own[_TANGENT_SQUARES] / length**2 < _FAIR_SAMPLE
-            heights[fit, step] = math.sqrt(rise) if is_fair and along > 0 else math.nan
+            is_short_refit = taken_up - shift**2 <= length**2
+            is_sure = is_short_refit or abs(height / length - 1) <= _UNSURE_BEYOND
+            heights[fit, step] = height if is_fair and is_sure and along > 0 else math.nan
     return heights

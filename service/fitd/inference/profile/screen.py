@@ -1,6 +1,9 @@
-"""Which fits need profiles: those whose objective rises amiss at one of Wald's ends.
+"""How far off Wald's intervals are, by how far the objective has risen at their ends.
 
-Each step goes to an end along the covariance's column, as the profile of a linear model does.
+Each step goes to an end along the covariance's column, as the profile of a linear model does. The
+answer is a stretch: what the end's distance from the estimate must be multiplied by, to reach the
+profile's end. It is NaN where only the profile itself can tell. The thresholds were set with
+benchmarks/studies/profiles.py, so that an end is within a tenth of the profile interval's width.
 """
 
 import math
@@ -14,9 +17,13 @@ from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import BOOL, kernel, read
 from fitd.runtime.record import Record
 
-#: How far one of Wald's ends may seem to be off, as a share of its distance from the estimate. A
-#: fifth is allowed, and the rest is room for the screen's own error: see benchmarks/studies/.
-_ALLOWED = 0.15
+#: Wald's end stands if √rise there, as a share of what ends an interval, lies between these.
+_LEAST_NEAR, _MOST_NEAR = 0.87, 1.17
+#: Between these, that one height places the end well enough.
+_LEAST_MILD, _MOST_MILD = 0.75, 1.4
+#: A profile that is too low at Wald's end goes on flattening, and one too high on steepening. So the
+#: stretch is the height to this power, and not to −1.
+_STRETCH_POWER = -1.25
 #: A sample's estimate of √rise is rougher, so it must come this near.
 _ALLOWED_ON_SAMPLE = 0.05
 _SIDES = np.array([-1.0, 1.0])
@@ -53,16 +60,16 @@ def is_near_parabola(heights: Floats, lengths: Floats) -> bool:
     return bool((np.abs(heights - lengths) <= _ALLOWED_ON_SAMPLE * lengths).all())
 
 
-def doubtful_parameters(surface: Surface, wald: Parabolas) -> Flags:
-    """For each fit, whether any parameter's interval may be misleading. Then all are profiled,
-    since one that looks right alone often is not."""
+def parameter_stretches(surface: Surface, wald: Parabolas) -> Floats:
+    """(fits, parameters, [low, high])."""
     steps, lengths = _steps_to_ends(wald.values, wald.unit_roots, wald.reach, wald.is_scale)
-    doubtful = _any_off(surface.heights(steps, lengths), lengths, wald.reach)
-    return doubtful if wald.bounds is None else doubtful | _leave_bounds(wald, steps).any(axis=1)
+    stretches = _stretches(surface.heights(steps, lengths), lengths, wald.reach)
+    return _within_bounds(wald, steps, stretches).reshape(len(steps), -1, 2)
 
 
-def doubtful_quantity(surface: Surface, wald: Parabolas, quantity: Quantity) -> Flags:
-    """For each fit, whether a derived quantity's interval may be misleading."""
+def quantity_stretches(surface: Surface, wald: Parabolas, quantity: Quantity) -> Floats:
+    """(fits, [low, high]), for a derived quantity. They show whether an end is off, but are too
+    rough to place it."""
     fits, size = wald.values.shape
     slopes = (quantity.gradient_at(wald.values)[:, None] @ wald.unit_roots)[:, 0]
     unit_errors = np.hypot.reduce(slopes, axis=1, initial=0.0)
@@ -75,15 +82,26 @@ def doubtful_quantity(surface: Surface, wald: Parabolas, quantity: Quantity) -> 
     # Where the gradient has turned, the same rise would take the quantity further another way.
     turned = _SIDES[:, None] * (quantity.gradient_at(ends).reshape(fits, 2, size) @ wald.unit_roots)
     moves += reach * (np.hypot.reduce(turned, axis=2, initial=0.0) - (turned * directions).sum(2))
-    ratios = moves / (surface.heights(steps, reach) * unit_errors[:, None])
-    doubtful = ~(np.abs(ratios - 1) <= _ALLOWED)
-    return (doubtful if wald.bounds is None else doubtful | _leave_bounds(wald, steps)).any(axis=1)
+    # In proportion, this is the height at which the quantity has moved as far as Wald's end.
+    heights = surface.heights(steps, reach) * reach * unit_errors[:, None] / moves
+    return _within_bounds(wald, steps, _stretches(heights, reach, wald.reach))
 
 
-def _leave_bounds(wald: Parabolas, steps: Floats) -> Flags:
-    assert wald.bounds is not None
-    ends = wald.values[:, None] + steps
-    return ((ends < wald.bounds[:, :1]) | (ends > wald.bounds[:, 1:])).any(axis=2)
+def are_slight(stretches: Floats) -> Flags:
+    """For each fit, whether all these ends of Wald's may stand."""
+    is_slight = (stretches >= _MOST_NEAR**_STRETCH_POWER) & (
+        stretches <= _LEAST_NEAR**_STRETCH_POWER
+    )
+    return is_slight.reshape(len(stretches), -1).all(axis=1)
+
+
+def _within_bounds(wald: Parabolas, steps: Floats, stretches: Floats) -> Floats:
+    """A bound on the way bends the profile."""
+    if wald.bounds is None:
+        return stretches
+    ends = wald.values[:, None] + steps * np.fmax(stretches, 1.0)[:, :, None]
+    leave = ((ends < wald.bounds[:, :1]) | (ends > wald.bounds[:, 1:])).any(axis=2)
+    return np.where(leave, math.nan, stretches)
 
 
 @kernel(read(2), read(3), read(1), read(1, BOOL), brief=True)
@@ -119,10 +137,13 @@ def _steps_to_ends(
 
 
 @kernel(read(2), read(2), read(1), brief=True)
-def _any_off(heights: Floats, lengths: Floats, reach: Floats) -> Flags:
-    off = np.zeros(len(reach), np.bool_)
-    for fit in range(len(reach)):
-        for step in range(heights.shape[1]):
-            is_near = abs(reach[fit] / heights[fit, step] - 1) <= _ALLOWED
-            off[fit] |= lengths[fit, step] != 0 and not is_near
-    return off
+def _stretches(heights: Floats, lengths: Floats, reach: Floats) -> Floats:
+    fits, count = lengths.shape
+    stretches = np.ones((fits, count))
+    for fit in range(fits):
+        for step in range(count):
+            if lengths[fit, step] != 0:
+                height = heights[fit, step] / reach[fit]
+                is_mild = _LEAST_MILD <= height <= _MOST_MILD
+                stretches[fit, step] = height**_STRETCH_POWER if is_mild else math.nan
+    return stretches
