@@ -4,7 +4,7 @@ import argparse
 import sys
 import warnings
 
-from benchmarks.studies.coverage import coverage
+from benchmarks.studies.coverage import coverage, hard_coverage
 from benchmarks.studies.hard_formulas import hard_formulas
 from benchmarks.studies.profiles import profiles
 from benchmarks.studies.sines import sines
@@ -15,6 +15,7 @@ STUDIES = {
     "starts": starts,
     "hard_formulas": hard_formulas,
     "coverage": coverage,
+    "hard_coverage": hard_coverage,
     "profiles": profiles,
     "sines": sines,
 }

@@ -19,7 +19,7 @@ from fitd.data.intake import rule_of
 from fitd.data.observations import Observations, observe
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
-from fitd.inference.derived import with_known_names
+from fitd.inference.derived import refuse_if_none_fits, with_known_names
 from fitd.inference.fit import Fit
 from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import pose
@@ -83,6 +83,8 @@ def fit_many(
             results[index] = result
 
     parallel_map(fit_lot, _lots(spec, datasets))
+    if spec.derived:
+        refuse_if_none_fits(results)
     return results
 
 

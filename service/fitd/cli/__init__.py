@@ -87,6 +87,15 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add("--method", metavar="NAME", help="auto (default), qr, svd, gradient_descent, ...")
     add("--missing", choices=["error", "drop"], help="for rows with empty cells (default: error)")
+    add(
+        "--derived",
+        action="append",
+        default=[],
+        metavar="NAME=FORMULA",
+        help="a formula of the parameters, such as 'half_life=log(2)/k'; repeatable",
+    )
+    add("--intervals", choices=["auto", "profile", "wald"], help="(default: auto)")
+    add("--standard-errors", choices=["classical", "hc3", "ar1"], help="(default: classical)")
     add("--readings", nargs="+", type=_reading, metavar="Y", help="read their x off the curve")
     add("--options", metavar="JSON", help="the rest of a fit request")
 

@@ -23,7 +23,7 @@ from fitd.plots.query import PlotQuery
 from fitd.presentation.report import report
 from fitd.presentation.results import as_csv
 from fitd.runtime.budget import Budget, Deadline, Limits
-from fitd.runtime.errors import FitError
+from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.threads import use_threads
 from fitd.runtime.wording import advise_flags
 from fitd.schema.json.decode import decode
@@ -137,7 +137,9 @@ def _content(path: str) -> bytes | mmap.mmap:
 
 def _options(arguments: Namespace) -> dict[str, Any]:
     """The flags and --options as one document."""
-    flags = {key: getattr(arguments, key) for key in ("model", "loss", "method", "missing")}
+    plain = ("model", "loss", "method", "missing", "intervals", "standard_errors")
+    flags = {key: getattr(arguments, key) for key in plain}
+    flags["derived"] = _named_formulas(arguments.derived) or None
     if arguments.degree is not None:
         flags["model"] = {"type": "polynomial", "degree": arguments.degree}
     if arguments.formula is not None:
@@ -151,6 +153,18 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     for key in flags.keys() & document.keys():
         raise FitError(f'"{key}" is given by a flag and in --options. Give it once.')
     return document | flags
+
+
+def _named_formulas(pairs: list[str]) -> dict[str, str]:
+    formulas: dict[str, str] = {}
+    for pair in pairs:
+        name, _, formula = (part.strip() for part in pair.partition("="))
+        if not (name and formula):
+            raise FitError(f"--derived {quoted(pair)} should be NAME=FORMULA.")
+        if name in formulas:
+            raise FitError(f"--derived names {quoted(name)} twice. Give it once.")
+        formulas[name] = formula
+    return formulas
 
 
 def _print(job: Job | SourceJob, reply: Any, arguments: Namespace) -> int:

@@ -50,6 +50,16 @@ FIT: Examples = {
             "method": "levenberg_marquardt",
         },
     ),
+    "derived": (
+        "derived: a half-life, with a profile interval",
+        {
+            **_DECAY,
+            "model": "exponential",
+            "derived": {"half_life": "-log(2)/b"},
+            "intervals": "profile",
+        },
+    ),
+    "hc3": ("hc3: errors that allow for unequal scatter", {**_LINE, "standard_errors": "hc3"}),
     "coordinate_descent": (
         "coordinate_descent: the lasso",
         {**_PLANE, "penalty": {"type": "lasso", "lambda": 100}, "method": "coordinate_descent"},

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -69,6 +70,15 @@ def with_known_names(problem: Problem) -> Problem:
     return problem
 
 
+def refuse_if_none_fits(results: Sequence[object]) -> None:
+    """A formula that suits no member of a batch is a fault of the request."""
+    errors = [own for own in results if isinstance(own, FitError)]
+    if len(errors) == len(results):
+        for error in errors:
+            if (error.pointer or "").startswith("/derived/"):
+                raise error
+
+
 @contextlib.contextmanager
 def _refused_as(name: str) -> Iterator[None]:
     try:
@@ -132,7 +142,8 @@ def _spelling(tokens: Sequence[Token]) -> tuple[str, ...]:
 def _compound_names(parameters: Sequence[str]) -> dict[tuple[str, ...], str]:
     """A polynomial's parameters that read as arithmetic, such as x^2, by their tokens."""
     compound = (name for name in parameters if "^" in name or "*" in name)
-    return {_spelling(tokenize(name, ())): name for name in compound}
+    parts = {name: re.split(r"([*^])", name) for name in compound}
+    return {tuple(part.replace("^", "**") for part in own): name for name, own in parts.items()}
 
 
 def _check_unambiguous(text: str, compound: Mapping[tuple[str, ...], str]) -> None:
@@ -140,7 +151,7 @@ def _check_unambiguous(text: str, compound: Mapping[tuple[str, ...], str]) -> No
     if not compound:
         return
     spelling = _spelling(tokenize(text, ()))
-    for length in sorted({len(own) for own in compound if len(own) > 1}, reverse=True):
+    for length in sorted({len(own) for own in compound}, reverse=True):
         for first in range(len(spelling)):
             if name := compound.get(spelling[first : first + length]):
                 raise FitError(

@@ -98,11 +98,10 @@ def curve_text(fit: Mapping[str, Any]) -> str:
 def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[float]) -> str:
     level = f"{100 * confidence:g}%"
     parameters = [["Parameter", "Value", "Std. error", f"{level} low", f"{level} high", "p"]]
-    for name, found in fit["parameters"].items():
-        error, p_value = found["standard_error"], found["p_value"]
-        digits = _digits(found["value"], error)
-        value, low, high = (_number(n, digits) for n in (found["value"], *_pair(found["interval"])))
-        parameters.append([name, value, _number(error, 4), low, high, _number(p_value, 2)])
+    parameters += [_estimate(name, found) for name, found in fit["parameters"].items()]
+    if fit.get("derived"):
+        parameters.append(["Derived", *[""] * (len(parameters[0]) - 1)])
+        parameters += [_estimate(name, found) for name, found in fit["derived"].items()]
 
     statistics, method = fit["statistics"], fit["method"]
     if fit["iterations"]:
@@ -136,6 +135,15 @@ def _test(test: Mapping[str, Any]) -> str:
     name = f"{'F' if len(degrees) > 1 else 'χ²'}({', '.join(_number(n, 10) for n in degrees)})"
     statistic = math.inf if test["statistic"] is None else test["statistic"]
     return f"{name} = {statistic:.4g}, p = {_number(test['p_value'], 2)}"
+
+
+def _estimate(name: str, found: Mapping[str, Any]) -> list[str]:
+    error = found["standard_error"]
+    digits = _digits(found["value"], error)
+    value, *ends = (_number(n, digits) for n in (found["value"], *_pair(found["interval"])))
+    if found["interval"] is not None:
+        ends = ["open" if end == "-" else end for end in ends]
+    return [name, value, _number(error, 4), *ends, _number(found["p_value"], 2)]
 
 
 def ranking_report(reply: Mapping[str, Any]) -> str:
@@ -203,7 +211,7 @@ def _listing(numbers: Mapping[str, float | None]) -> str:
 
 
 def _table(rows: list[list[str]]) -> str:
-    return "\n".join(_lines(rows))
+    return "\n".join(line.rstrip() for line in _lines(rows))
 
 
 def _lines(rows: list[list[str]]) -> list[str]:

@@ -39,14 +39,15 @@ export function showFit(fit, confidence) {
     "warning",
     fit.warnings.map(({ code, message }) => ({ message, place: WARNING_PLACES[code] ?? "model" })),
   );
+  const quantities = { ...fit.parameters, ...fit.derived };
   fill(
     $("parameters"),
     ["Name", "Value", "Standard error", `${format(100 * (confidence ?? 0.95), 10)}% interval`, "p"],
-    Object.entries(fit.parameters).map(([name, { value, standard_error, interval, p_value }]) => [
+    Object.entries(quantities).map(([name, { value, standard_error, interval, p_value }]) => [
       name,
       format(value, 6),
       format(standard_error, 3),
-      interval ? interval.map((end) => format(end)).join(" to ") : "–",
+      interval ? interval.map((end) => (end === null ? "open" : format(end))).join(" to ") : "–",
       format(p_value, 2),
     ]),
   );

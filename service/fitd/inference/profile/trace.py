@@ -18,7 +18,7 @@ from fitd.runtime.arrays import Floats, Ints
 #: short by about 1% of a step, and the valley is no narrower than it need be.
 _STIFFNESS = 10.0
 #: A shorter step than this share of the target would make its rounding count as a rise.
-_SHORTEST_STEP = 1e-7
+_SHORTEST_STEP = 1e-12
 #: Where the error is far larger than the value, the parabola says nothing. So the first step is at
 #: most this many times the value, or the step that would do with the other parameters held.
 _LONGEST_FIRST_STEP = 10.0
