@@ -20,7 +20,7 @@ from fitd.runtime.record import Record
 #: Wald's end stands if √rise there, as a share of what ends an interval, lies between these.
 _LEAST_NEAR, _MOST_NEAR = 0.87, 1.17
 #: Between these, that one height places the end well enough.
-_LEAST_MILD, _MOST_MILD = 0.75, 1.4
+_LEAST_MILD, _MOST_MILD = 0.78, 1.4
 #: A profile that is too low at Wald's end goes on flattening, and one too high on steepening. So
 #: the stretch is the height to this power, and not to −1.
 _STRETCH_POWER = -1.25
