@@ -10,7 +10,7 @@ from fitd.data.rows import Block
 from fitd.inference.checks.effect import chance_on_noise
 from fitd.inference.checks.findings import Finding
 from fitd.inference.checks.hypotheses import Totals
-from fitd.inference.checks.linearisation import is_plain, is_wide, residuals_of
+from fitd.inference.checks.linearisation import is_wide, residuals_of
 from fitd.inference.checks.measures import measure
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
 from fitd.objectives.likelihoods import Likelihood
@@ -35,7 +35,7 @@ def is_stackable(estimate: Estimate) -> bool:
     """Whether it can be measured together with others of its shape."""
     spec, rows = estimate.problem.spec, estimate.problem.data.rows.count
     is_whole = not (spec.loss.resists_outliers or spec.is_penalised or is_wide(estimate, rows))
-    return is_whole and is_plain(estimate)
+    return is_whole and not spec.fixed_count
 
 
 def examine(estimates: Sequence[Estimate]) -> list[Examined]:
@@ -105,7 +105,10 @@ def allowances(spec: FitSpec) -> Allowances:
         return Allowances(outliers=True, unequal_variance=True, counts=True)
     # A quantile's sandwich holds under unequal scatter, as hc3 does.
     is_sandwich = spec.standard_errors == "hc3" or isinstance(spec.loss, PiecewiseLinear)
-    return Allowances(spec.loss.resists_outliers, is_sandwich, spec.standard_errors == "ar1")
+    has_no_errors = spec.is_penalised
+    return Allowances(
+        spec.loss.resists_outliers, is_sandwich or has_no_errors, spec.standard_errors == "ar1"
+    )
 
 
 def is_judged(estimate: Estimate) -> bool:

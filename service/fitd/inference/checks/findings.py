@@ -39,7 +39,8 @@ class Outliers(Finding, frozen=True):
         is_one = len(self.rows) == 1
         lie, them, pull = ("lies", "it", "pulls") if is_one else ("lie up to", "them", "pull")
         remedy = f"Check {them}, and correct or remove {them}"
-        if problem.spec.standard_errors == "classical":
+        # Noise that follows the curve, and the sandwiches, are for least squares alone.
+        if problem.spec.standard_errors == "classical" and problem.data.original is None:
             remedy += f", or set {option('loss', 'bisquare')}"
         return (
             f"{self._names(problem.data)} {lie} {_figure(self.size)} standard deviations from the "
@@ -90,6 +91,8 @@ class ExcessOverSigma(Finding, frozen=True):
                 "Change the model, or, if the counts vary by more than chance, estimate their "
                 f"noise: use l2{shares} with {option('weights', rule)}."
             )
+        elif problem.data.original is not None:
+            noise, remedy = "sigma with x_sigma", "Check them both, or change the model."
         if self.has_shape:
             remedy = f"They also follow a pattern that the model lacks. {_other_model(problem)}."
         return (
@@ -122,7 +125,7 @@ class Bend(Finding, frozen=True):
 
     def message(self, problem: Problem) -> str:
         return (
-            f"The residuals bend along {_axis(problem, self.axis)}: a smooth curve explains "
+            f"The residuals follow a smooth curve along {_axis(problem, self.axis)}, which holds "
             f"{self.share:.0%} of their squares, so the model lacks a shape. "
             f"{_other_model(problem)}."
         )
@@ -176,6 +179,8 @@ def _other_model(problem: Problem) -> str:
         return "Weaken the penalty or choose another model"
     if problem.spec.is_constrained:
         return "Check the bounds and fixed values, or choose another model"
+    if problem.model.is_linear and not problem.model.has_intercept:
+        return "Allow an intercept, or choose another model"
     if problem.model.is_linear:
         return "Choose a curve or a polynomial of higher degree"
     return "Choose another curve"

@@ -28,7 +28,7 @@ def is_wide(estimate: Estimate, rows: int) -> bool:
 def residuals_of(
     estimates: Sequence[Estimate], blocks: Sequence[Block], with_jacobian: bool
 ) -> Residuals:
-    """For blocks of one shape. If there are several, the fits must all be `is_plain`.
+    """For blocks of one shape. Several fits must share their formula, and have nothing fixed.
 
     Without the Jacobian, the terms are a constant and the fitted values. That also suits a
     penalty, whose shrinkage they take up.
@@ -57,13 +57,6 @@ def residuals_of(
 
 def _stack(arrays: list[Floats]) -> Floats:
     return np.array(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0][None])
-
-
-def is_plain(estimate: Estimate) -> bool:
-    """Whether it has no fixed parameter, and no program of its own for other units."""
-    model = estimate.problem.model
-    has_units = isinstance(model, CurveModel) and any(model.formula.exponents)
-    return not (has_units or estimate.problem.spec.fixed_count)
 
 
 def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, Floats]:

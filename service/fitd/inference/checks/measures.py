@@ -9,7 +9,7 @@ from fitd.inference.checks.deletion import delete_in_turn
 from fitd.inference.checks.projection import EXACT_ROW, dot, extend, project_out
 from fitd.inference.checks.replicates import group
 from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.jit import BOOL, FLOAT, inner, kernel, read
+from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read
 from fitd.runtime.record import Record
 
 #: The level of each test. Some seven tests then raise fewer than 1% of false alarms together.
@@ -91,7 +91,10 @@ def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[list[Mea
 
     No row is an outlier that lies within noise of `least_variance`.
     """
-    arrays = residuals.x, residuals.fitted, residuals.weights, residuals.columns
+    x, fitted = residuals.x, residuals.fitted
+    # NumPy sorts several times as fast as a kernel could.
+    x_orders = np.ascontiguousarray(x.transpose(0, 2, 1)[:, :MOST_COLUMNS].argsort())
+    arrays = x, x_orders, fitted, fitted.argsort(), residuals.weights, residuals.columns
     figures, deleted = _measure(*arrays, residuals.spent, residuals.are_skewed, least_variance)
     return [Measures(*own) for own in figures.tolist()], deleted
 
@@ -109,9 +112,15 @@ def _correlation(
 
 @inner(inline=True)
 def _fill_axes(
-    x: Floats, fitted: Floats, axes: Floats, orders: Ints, ranks: Floats
+    x: Floats,
+    x_orders: Ints,
+    fitted: Floats,
+    order: Ints,
+    axes: Floats,
+    orders: Ints,
+    ranks: Floats,
 ) -> tuple[int, int]:
-    """Fill in the first columns, and last the fitted values. `orders` has a row more, to work in.
+    """Fill in the first columns, and last the fitted values.
 
     Gives how many axes are worth looking along, and the number of places on the first.
     """
@@ -119,18 +128,20 @@ def _fill_axes(
     for axis in range(len(axes)):
         for i in range(len(fitted)):
             axes[axis, i] = fitted[i] if axis == last else x[i, axis]
+            orders[axis, i] = order[i] if axis == last else x_orders[axis, i]
         if axis == last == 1 and patterns.is_monotone(fitted, orders[0]):
             return 1, places
-        patterns.fill_order(axes[axis], orders[axis], orders[last + 1])
         count = patterns.fill_ranks(axes[axis], orders[axis], ranks[axis])
         places = places or count
     return len(axes), places
 
 
-@kernel(read(3), read(2), read(2), read(3), FLOAT, BOOL, FLOAT)
+@kernel(read(3), read(3, INT), read(2), read(2, INT), read(2), read(3), FLOAT, BOOL, FLOAT)
 def _measure(
     x: Floats,
+    x_orders: Ints,
     fitted: Floats,
+    fitted_orders: Ints,
     weights: Floats,
     columns: Floats,
     spent: float,
@@ -138,12 +149,12 @@ def _measure(
     least_variance: float,
 ) -> tuple[Floats, Ints]:
     fits, terms, rows = len(columns), columns.shape[1] - 1, columns.shape[2]
-    last_axis, is_series = min(x.shape[2], MOST_COLUMNS), x.shape[2] == 1
+    last_axis, is_series = x_orders.shape[1], x.shape[2] == 1
     figures, deleted = np.zeros((fits, _FIGURES)), np.zeros((fits, rows), np.int64)
     basis, copy = np.zeros((terms + 3, rows)), np.zeros((terms, rows))
     axes, ranks = np.zeros((last_axis + 1, rows)), np.zeros((last_axis + 1, rows))
     orders, work, own = (
-        np.zeros((last_axis + 2, rows), np.int64),
+        np.zeros((last_axis + 1, rows), np.int64),
         np.zeros((3, rows)),
         np.zeros((5, rows)),
     )
@@ -174,7 +185,9 @@ def _measure(
             copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
         )
 
-        axis_count, places = _fill_axes(x[fit], fitted[fit], axes, orders, ranks)
+        axis_count, places = _fill_axes(
+            x[fit], x_orders[fit], fitted[fit], fitted_orders[fit], axes, orders, ranks
+        )
         levels, pure_error = rows, 0.0
         if places < rows:
             for i in range(rows):

@@ -32,29 +32,6 @@ def is_monotone(places: Floats, order: Ints) -> bool:
 
 
 @inner()
-def fill_order(places: Floats, order: Ints, work: Ints) -> None:
-    """A merge sort. Numba's own would double the time that the checks take to compile."""
-    rows, is_sorted = len(order), True
-    for i in range(rows):
-        order[i] = i
-        is_sorted &= places[i] >= places[max(i - 1, 0)]
-    width = rows if is_sorted else 1
-    while width < rows:
-        for first in range(0, rows, 2 * width):
-            middle, end = min(first + width, rows), min(first + 2 * width, rows)
-            left, right, k = first, middle, first
-            while left < middle and right < end:
-                takes_right = places[order[right]] < places[order[left]]
-                work[k] = order[right if takes_right else left]
-                left, right, k = left + 1 - takes_right, right + takes_right, k + 1
-            for i in range(end - k):
-                work[k + i] = order[(left if left < middle else right) + i]
-        for i in range(rows):
-            order[i] = work[i]
-        width *= 2
-
-
-@inner()
 def fill_ranks(places: Floats, order: Ints, ranks: Floats) -> int:
     """Each row's rank, from −1 to 1, which ties share. Gives the number of places."""
     rows, first, count, step = len(order), 0, 0, 1 / len(order)
