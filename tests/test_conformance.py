@@ -16,6 +16,7 @@ SUITES = [
     "formulas",
     "faults",
     "files",
+    "inference",
     "noise",
 ]
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 import warnings
 
+from benchmarks.studies.checks import checks
 from benchmarks.studies.coverage import coverage, hard_coverage
 from benchmarks.studies.hard_formulas import hard_formulas
 from benchmarks.studies.profiles import profiles
@@ -17,6 +18,7 @@ STUDIES = {
     "coverage": coverage,
     "hard_coverage": hard_coverage,
     "profiles": profiles,
+    "checks": checks,
     "sines": sines,
 }
 

@@ -182,6 +182,12 @@ def test_a_wild_x_is_an_outlier_though_the_line_passes_through_it(client, rows):
     assert warning["message"].startswith("Row 60 ")
 
 
+def test_a_narrow_peak_that_the_model_lacks_is_a_shape(client):
+    x = span(4_000)
+    y = x + 20 * np.exp(-(((x - 3) / 0.015) ** 2)) + noise(4_000)
+    assert codes(fit(client, x, y)) == ["correlated_residuals"]
+
+
 def test_a_far_row_that_moves_nothing_is_no_warning(client):
     x = span(30_000)
     assert codes(fit(client, x, spoiled(x + noise(30_000), 11, 30))) == []

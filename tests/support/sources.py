@@ -98,6 +98,9 @@ def assert_agree(found, expected):
     """To ten digits. A coefficient near zero is judged against its standard error."""
     assert found["converged"] == expected["converged"]
     assert found["warnings"] == expected["warnings"]
+    assert found["tests"].keys() == expected["tests"].keys()
+    for name, test in expected["tests"].items():
+        assert found["tests"][name]["statistic"] == pytest.approx(test["statistic"], rel=1e-6)
     assert found["statistics"] == pytest.approx(expected["statistics"], rel=1e-10, abs=0)
     assert found["objective"] == pytest.approx(expected["objective"], rel=1e-10, abs=0)
     assert found["residual_norms"] == pytest.approx(expected["residual_norms"], rel=1e-10, abs=0)

@@ -73,8 +73,11 @@ def look_at(
     totals: Totals | None = None,
 ) -> tuple[Evidence, Finding | None]:
     """Measure and judge one fit on some rows. `totals` is that of all its rows, if it has more."""
-    spec = estimate.problem.spec
-    residuals = residuals_of([estimate], [block], with_jacobian and not spec.is_penalised)
+    spec, rows = estimate.problem.spec, len(block.y)
+    # Fitted to a sample, so many terms would leave little of its residuals.
+    is_too_wide = rows < min(2 * len(estimate.values), estimate.problem.data.rows.count)
+    with_jacobian = with_jacobian and not (spec.is_penalised or is_too_wide)
+    residuals = residuals_of([estimate], [block], with_jacobian)
     if spec.loss.resists_outliers:
         weighted = residuals.columns[0, -1]
         sizes = np.abs(weighted - np.median(weighted))

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from fitd.data.observations import Observations
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.definition import Problem
@@ -43,18 +42,21 @@ class Outliers(Finding, frozen=True):
         if problem.spec.standard_errors == "classical" and problem.data.original is None:
             remedy += f", or set {option('loss', 'bisquare')}"
         return (
-            f"{self._names(problem.data)} {lie} {_figure(self.size)} standard deviations from the "
+            f"{self._names(problem)} {lie} {_figure(self.size)} standard deviations from the "
             f"other rows' curve, and {pull} the fit. {remedy}."
         )
 
-    def _names(self, data: Observations) -> str:
+    def _names(self, problem: Problem) -> str:
+        data = problem.data
         named = np.sort(self.rows[:_MOST_NAMED])
         rows = (named if data.kept is None else data.kept[named]).tolist()
         others = len(self.rows) - len(rows)
         more = " and others" if self.are_some else f" and {others} more" if others else ""
         if data.sent is not None and data.sent.place is not None:
             return _in_file([data.sent.place("y", row, 0) for row in rows]) + more
-        among = "" if data.sent is not None else " among those used"
+        # A source does not record which of its rows did not count.
+        may_skip = data.dropped or data.weights.kind == "weights" or problem.spec.x_range
+        among = " among those used" if data.sent is None and may_skip else ""
         numbers = ", ".join(map(str, rows))
         return f"Row{'s' * (len(rows) > 1)} {numbers}{more} (counting from 0{among})"
 

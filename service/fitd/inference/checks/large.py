@@ -36,8 +36,9 @@ _FAR_ROWS = 32
 _FEWEST_NEIGHBOURS = 100
 #: x repeats if an excerpt has at most this share of distinct values.
 _DISTINCT = 0.9
-#: So few rows are soon grouped, whatever the excerpt shows.
-_ALWAYS_GROUPED = 4_096
+#: So few rows are soon gone through: for replicates always, and for all else where the sample
+#: seems to lack something.
+_FEW_ROWS = 8_192
 
 
 class _FarRows(Record, frozen=True):
@@ -71,6 +72,10 @@ def examine_large(estimate: Estimate) -> Examined:
     if totals.lack_of_fit() or (finding and not with_jacobian):
         evidence, finding = look_at(estimate, sample, allowed, True, totals)
     is_suspect = not allowed.outliers and _may_have_outliers(estimate, evidence, finding)
+    if is_suspect and data.rows.count <= _FEW_ROWS:  # A narrow peak would pass for outliers.
+        return totals, look_at(estimate, data.rows.sample(data.rows.count), allowed, True, totals)[
+            1
+        ]
     if is_suspect and (outliers := _outliers(estimate, excerpt, evidence, totals, allowed)):
         return totals, outliers
     if isinstance(finding, Outliers):  # They matter in the sample, but not among all the rows.
@@ -86,7 +91,7 @@ def _has_replicates(estimate: Estimate, looks: list[Evidence]) -> bool:
     spec, data = estimate.problem.spec, estimate.problem.data
     if not isinstance(spec.loss, SquaredError) or spec.is_penalised or data.weights.are_absolute:
         return False
-    if data.rows.count <= _ALWAYS_GROUPED:
+    if data.rows.count <= _FEW_ROWS:
         return True
     return any(0 < own.measures.levels <= _DISTINCT * own.residuals.x.shape[1] for own in looks)
 
@@ -148,5 +153,5 @@ def _far_rows(block: Block, model: Model, params: Floats, unit_root: Floats) -> 
 
 
 def _merge_far_rows(a: _FarRows, b: _FarRows) -> _FarRows:
-    arrays = (a.indexes, b.indexes), (a.falls, b.falls), (a.rest, b.rest)
-    return _FarRows(join([a.block, b.block]), *map(np.concatenate, arrays)).furthest()
+    arrays = np.append(a.indexes, b.indexes), np.append(a.falls, b.falls), np.append(a.rest, b.rest)
+    return _FarRows(join([a.block, b.block]), *arrays).furthest()

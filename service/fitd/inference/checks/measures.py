@@ -161,7 +161,7 @@ def _measure(
     residuals, rest, roots, sizes, pooled = own[0], own[1], own[2], own[3], own[4]
     for fit in range(fits):
         # The residuals of least squares on the tangent model, and 1 − leverage.
-        size = np.int64(0)
+        size = int(np.int64(0))  # From a literal, Numba would compile each helper twice.
         for k in range(terms):
             for i in range(rows):
                 basis[size, i] = columns[fit, k, i]

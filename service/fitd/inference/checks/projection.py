@@ -10,8 +10,9 @@ from fitd.runtime.jit import inner
 
 #: A vector that keeps less than this share of its squares outside a basis lies within it.
 _DEPENDENT = 1e-18
-#: A row whose leverage is this close to 1 decides a parameter alone, and cannot be judged.
-EXACT_ROW = 1e-9
+#: A row whose leverage is this close to 1 decides a parameter alone, and cannot be judged. It
+#: is some hundreds of roundings, so that a row whose x is far beyond the others still can be.
+EXACT_ROW = 1e-13
 
 
 @inner(reorder=True)
