@@ -152,3 +152,13 @@ def test_long_work_shows_progress_and_stops_at_ctrl_c():
         assert process.wait(10) == 130
     assert b"Traceback" not in os.read(screen, 10_000)
     os.close(screen)
+
+
+def test_derived_quantities_and_open_ends_are_shown():
+    given = "t,v\n0,9.6\n1,7.9\n2,4.1\n3,4.4\n4,2.2\n6,1.9\n"
+    flags = ["--formula=a*exp(-k*t)+c", "--derived", "half life = log(2)/k"]
+    assert re.search(
+        r"\nhalf life +1.88\d+ +0.92\d+ +0.55\d+ +open", fitd("fit", "-", *flags, given=given)[1]
+    )
+    assert "half life_low" in fitd("fit", "-", *flags, "--csv=-", given=given)[1]
+    assert "NAME=FORMULA" in fitd("fit", "-", "--derived=k", given=given)[2]

@@ -123,6 +123,15 @@ def test_a_straight_rise_has_no_upper_limit(client):
     assert found["vmax"]["p_value"] < 0.05
 
 
+@pytest.mark.parametrize("bend", [0.01, -0.01])
+def test_an_amplitude_is_not_followed_through_zero_to_the_other_branch(client, bend):
+    y = 2 * X - bend * X**2 + np.resize([0.6, -0.6], 8)
+    found = fit(client, X, y, model=RISE)["parameters"]["a"]
+    near, far = sorted(ends(found), key=abs)
+    assert np.isinf(far)
+    assert 0 < near / found["value"] < 1
+
+
 @pytest.mark.parametrize("model", ["linear", "b0 + b1*x1 + b2*x2"])
 @pytest.mark.parametrize("errors_away", [0.5, -0.5])
 def test_a_bound_shapes_every_interval(client, model, errors_away):

@@ -281,3 +281,10 @@ def test_the_command_line_takes_a_folder_or_a_glob(shared, client, path):
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == answer(from_source(client, path, {"x": "t", "y": "plane"}))
+
+
+def test_ar1_needs_a_source_in_order(shared):
+    columns, options = {"x": ["u"], "y": "plane"}, {"standard_errors": "ar1"}
+    response = from_source(shared[1], "ragged", columns, options)
+    assert response.status_code == 422
+    assert 'in order of "u"' in response.json()["detail"]

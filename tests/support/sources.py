@@ -41,6 +41,12 @@ FITS = {
     "quantile": (_PLANE | {"sigma": "s"}, {"loss": {"type": "quantile", "tau": 0.8}}),
     "ties": ({"x": ["step"], "y": "count"}, {"loss": "huber"}),
     "formula": ({"x": ["t", "u"], "y": "decay", "sigma": "s"}, {"model": _FORMULA}),
+    "hc3": (_PLANE | {"weights": "w"}, {"standard_errors": "hc3", "derived": {"ratio": "t/u"}}),
+    "ar1": (_CURVE, {"model": "exponential", "standard_errors": "ar1"}),
+    "profile": (
+        _CURVE,
+        {"model": "exponential", "intervals": "profile", "derived": {"area": "-a/b"}},
+    ),
     "sine": ({"x": ["t"], "y": "wave"}, {"model": "sine"}),
 }
 
@@ -104,8 +110,10 @@ def assert_agree(found, expected):
     assert found["statistics"] == pytest.approx(expected["statistics"], rel=1e-10, abs=0)
     assert found["objective"] == pytest.approx(expected["objective"], rel=1e-10, abs=0)
     assert found["residual_norms"] == pytest.approx(expected["residual_norms"], rel=1e-10, abs=0)
-    for name, parameter in expected["parameters"].items():
-        own, error = found["parameters"][name], parameter["standard_error"]
+    quantities = found["parameters"] | found.get("derived", {})
+    for name, parameter in (expected["parameters"] | expected.get("derived", {})).items():
+        own, error = quantities[name], parameter["standard_error"]
+        assert own["interval"] == pytest.approx(parameter["interval"], 1e-9, 1e-4 * (error or 0))
         assert own["value"] == pytest.approx(parameter["value"], 1e-10, 1e-10 * (error or 0))
         assert own["standard_error"] == (error and pytest.approx(error, rel=1e-9, abs=0))
 

@@ -319,8 +319,10 @@ class _Profiler:
 
     def _zero(self, fit: int, index: int) -> Zero:
         model = self._model
-        if index >= len(model.names) or not isinstance(model, CurveModel):
+        if not isinstance(model, CurveModel):
             return Zero.ORDINARY
+        if index >= len(model.names):
+            return Zero.VISITED
         if self._wald.is_scale[index] and self._wald.values[fit, index] > 0:
             return Zero.UNREACHABLE
-        return Zero.ORDINARY if model.formula.linear[index] else Zero.GUARDED
+        return Zero.VISITED if model.formula.linear[index] else Zero.GUARDED

@@ -22,7 +22,12 @@ _LARGEST_EXPONENT = 709.0
 _CANCELLED = 1e-6
 
 
-class Uncertainty(TypedDict):
+@described
+class Parameter(TypedDict):
+    """One fitted parameter."""
+
+    value: float
+    """The estimate."""
     standard_error: float | None
     """Null for `linf`, for penalised fits, and where it is fixed, on a bound or not identified."""
     interval: list[float | None] | None
@@ -32,19 +37,17 @@ class Uncertainty(TypedDict):
 
 
 @described
-class Parameter(Uncertainty):
-    """One fitted parameter."""
-
-    value: float
-    """The estimate."""
-
-
-@described
-class Derived(Uncertainty):
+class Derived(TypedDict):
     """A formula of the parameters."""
 
     value: float | None
     """At the fit. Null if that is outside the formula's domain."""
+    standard_error: float | None
+    """By the delta method. Null where the parameters have none that bear on it."""
+    interval: list[float | None] | None
+    """[low, high], found as a parameter's is."""
+    p_value: float | None
+    """Two-sided, against a true value of zero."""
 
 
 class Tables(Record, frozen=True):

@@ -119,7 +119,7 @@ class _Reporting(Strict):
     standard_errors: StandardErrors = "classical"
     """`hc3` allows for unequal scatter, and `ar1` for noise that is correlated from each row to the
     next along x. The coefficients do not change."""
-    derived: Formulas | None = Field(None, examples=[{"half_life": "log(2)/k"}])
+    derived: Formulas | None = Field(default=None, examples=[{"half_life": "log(2)/k"}])
     """Named formulas of the parameters, to be given with errors and intervals. A name such as x^2
     goes in backticks."""
     predict: Points | None = None

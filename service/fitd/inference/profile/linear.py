@@ -1,5 +1,6 @@
 """The objective of a linear model. It is its own parabola, so no refit needs the rows."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,7 +60,7 @@ def _residuals(estimate: Estimate) -> Floats:
     problem, design = estimate.problem, estimate.information.design
     if not (estimate.active and problem.spec.has_bounds):
         return np.zeros(len(design))
-    pull = problem.data.rows.reduce(_pull, np.add, problem.model, estimate.params)
+    pull = problem.data.rows.reduce(_pull, operator.add, problem.model, estimate.params)
     norms = lengths(design.T).clip(TINY)
     return np.linalg.lstsq(finite((design / norms).T), pull / norms, rcond=None)[0]
 

@@ -36,6 +36,9 @@ class Zero(Enum):
 
     #: A value like any other.
     ORDINARY = auto()
+    #: Where a term vanishes. Beyond it may lie another branch that fits well, so a walk looks there
+    #: before it crosses.
+    VISITED = auto()
     #: Where the curve may degenerate, or have its mirror image beyond. It is crossed with care.
     GUARDED = auto()
     #: The limit of a positive scale, which is never reached.
@@ -98,6 +101,8 @@ class Walk:
             self._history.append(point)
         is_inside = point.height < 1
         if is_inside:
+            if self._aim == 0 and self._zero is Zero.VISITED:
+                self._zero = Zero.ORDINARY
             self._inside.append(point)
             self._streak = max(self._streak, 0) + 1
             if self._outside and self._outside.place <= max(point.place, self._aim):
@@ -161,7 +166,9 @@ class Walk:
     def _guard(self) -> float:
         """The furthest that the next step may go towards zero."""
         inner = self._inside[-1].place
-        return inner / _SHRINKAGE if inner < 0 and self._zero is not Zero.ORDINARY else math.inf
+        if inner >= 0 or self._zero is Zero.ORDINARY:
+            return math.inf
+        return 0.0 if self._zero is Zero.VISITED else inner / _SHRINKAGE
 
     def _is_level(self) -> bool:
         """Whether the last step gained next to nothing, and no more than the one before."""
