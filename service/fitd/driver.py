@@ -88,6 +88,13 @@ def fit_many(
     return results
 
 
+@np.errstate(all="ignore")
+def parameter_names(spec: FitSpec, data: Dataset, budget: Budget) -> list[str]:
+    """Of a model whose size is stated."""
+    spec.model.check(budget.limits)
+    return list(spec.model.build(observed(spec, budget, data), budget.limits).names)
+
+
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
     """The rows that count, in blocks of a size that suits the spec's model."""
     return observe(data, spec.intake, spec.model.width(len(data.x.names)), budget.deadline)

@@ -23,7 +23,7 @@ def rows_of(content, delimiter=","):
 @pytest.mark.parametrize(("decimal", "delimiter"), [(".", ","), (",", ";")])
 def test_every_digit_survives(client, decimal, delimiter):
     reply = batch(client, ["温度"])
-    good, bad = rows_of(as_csv(reply, decimal), delimiter)
+    good, bad = rows_of(as_csv(reply, 0.95, decimal), delimiter)
     slope = reply["results"][0]["fit"]["parameters"]["x"]
     cells = [good[name] for name in ("x", "x_standard_error", "x_low", "x_high")]
     assert all(decimal in cell for cell in cells)
@@ -39,7 +39,7 @@ def test_every_digit_survives(client, decimal, delimiter):
 def test_names_stay_text(client):
     changed = ["=1+1", " @SUM(A1)", "-A1", "+1", "007", "1E5", "1.10"]
     kept = ["A1", "0.5", "-2.5", -3, 'a, "b"']
-    ids = [row["id"] for row in rows_of(as_csv(batch(client, [*changed, *kept, "a;=1+1"])))]
+    ids = [row["id"] for row in rows_of(as_csv(batch(client, [*changed, *kept, "a;=1+1"]), 0.95))]
     assert ids == [*(f"'{name}" for name in changed), *map(str, kept), "a;'=1+1", "short"]
 
 

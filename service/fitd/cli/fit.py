@@ -170,9 +170,11 @@ def _named_formulas(pairs: list[str]) -> dict[str, str]:
 def _print(job: Job | SourceJob, reply: Any, arguments: Namespace) -> int:
     """Gives the exit status, by which a script can tell that a batch is incomplete."""
     if arguments.csv not in (None, "-"):
-        Path(arguments.csv).write_bytes(as_csv(reply, arguments.csv_decimal or "."))
+        Path(arguments.csv).write_bytes(
+            as_csv(reply, job.spec.confidence, arguments.csv_decimal or ".")
+        )
     if arguments.csv == "-":
-        output = as_csv(reply, arguments.csv_decimal or ".")
+        output = as_csv(reply, job.spec.confidence, arguments.csv_decimal or ".")
         output = printable(output.decode().replace("\r\n", "\n")).encode()
     elif arguments.json:
         flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE

@@ -252,4 +252,4 @@ def _refuse_gaps(data: Dataset, gaps: Flags, drop_missing: bool) -> None:
     remedy = f"Set {option('missing', 'drop')} to skip such rows."
     error = cell_error(data, field, row, column, fault, remedy)
     error.message = "missing value"
-    raise error
+    raise error.with_remedy({"missing": "drop"})

@@ -11,7 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from typing_extensions import TypedDict
 
 from fitd import __version__, operations
-from fitd.http import page, plot, resources, routes, sources, uploads
+from fitd.http import page, plot, resources, routes, sources, upload_views, uploads
 from fitd.http.access import AccessMiddleware
 from fitd.http.admission import Capacity
 from fitd.http.endpoint import SECURITY, Endpoint, refusals
@@ -31,7 +31,10 @@ ENDPOINTS: list[Endpoint] = [
     uploads.fit_file,
     sources.fit_source,
     uploads.read_table,
+    upload_views.fitted_file,
+    upload_views.name_parameters,
     routes.compare,
+    upload_views.compare_file,
     routes.predict,
     plot.plot,
     plot.plot_batch,

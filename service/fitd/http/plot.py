@@ -6,7 +6,7 @@ from fitd.estimation.cost import Cost
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
-from fitd.http.uploads import FORM, FileForm, job_cost, uploaded_job
+from fitd.http.uploads import FORM, FileForm, MemberQuery, job_cost, uploaded_job
 from fitd.jobs.tables import Job
 from fitd.plots.query import DEFAULT_WIDTH, PlotQuery
 from fitd.schema.requests import BatchRequest, FitRequest
@@ -48,12 +48,19 @@ def plot_batch(request: BatchRequest, call: Call) -> Work[Reply]:
     return (yield from _draw(job, call.query(PlotQuery), call))
 
 
-@endpoint("/v1/plot/file", takes=FileForm, gives=_PICTURES, media_type=FORM, query=PlotQuery)
+class FilePlotQuery(MemberQuery, PlotQuery):
+    pass
+
+
+@endpoint("/v1/plot/file", takes=FileForm, gives=_PICTURES, media_type=FORM, query=FilePlotQuery)
 def plot_file(body: bytearray, call: Call) -> Work[Reply]:
     """Draw the fit or the batch that `/v1/fit/file` makes of the same form."""
-    query, reading = call.query(PlotQuery), uploaded_job(body, call)
+    query, reading = call.query(FilePlotQuery), uploaded_job(body, call)
     del body
-    return (yield from _draw((yield from reading), query, call))
+    job = yield from reading
+    if query.member is not None:
+        job = job._replace(data=job.dataset(query.member))
+    return (yield from _draw(job, query, call))
 
 
 def _draw(job: Job, query: PlotQuery, call: Call) -> Work[Reply]:

@@ -37,7 +37,9 @@ class ResultsQuery(Strict):
         """What to do with each fit of a batch, as soon as it is made."""
         return packed if self.format == "json" else lambda fit: fit
 
-    def answer(self, reply: Any) -> Any:
+    def answer(self, reply: Any, spec: Any) -> Any:
         if self.format == "json":
             return reply
-        return Reply([as_csv(reply, self.csv_decimal or ".")], f"{CSV}; charset=utf-8")
+        return Reply(
+            [as_csv(reply, spec.confidence, self.csv_decimal or ".")], f"{CSV}; charset=utf-8"
+        )

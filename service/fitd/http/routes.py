@@ -34,6 +34,14 @@ def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
     return Cost(seconds, size)
 
 
+def compare_cost(candidates: Sequence[tuple[object, FitSpec]], data: Dataset) -> Cost:
+    specs = [spec for _, spec in candidates]
+    costs = [expected_cost(spec, *data.x.values.shape) for spec in specs]
+    # They are fitted in turn, so only what they add to the reply adds up.
+    size = (sum if specs[0].include or specs[0].predict else max)(cost.bytes for cost in costs)
+    return Cost(sum(cost.seconds for cost in costs), BASE_BYTES + size)
+
+
 @endpoint("/v1/fit", takes=FitRequest, gives=FitReply, examples=examples.FIT)
 def fit(request: FitRequest, call: Call) -> Work[FitReply]:
     """Fit one model to one data set.
@@ -62,18 +70,14 @@ def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     query = call.query(ResultsQuery)
     query.check(spec)
     yield batch_cost(spec, [data for _, data in members])
-    return query.answer(operations.fit_batch(spec, members, call.budget, query.pack))
+    return query.answer(operations.fit_batch(spec, members, call.budget, query.pack), spec)
 
 
 @endpoint("/v1/compare", takes=CompareRequest, gives=CompareReply, examples=examples.COMPARE)
 def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
     """Rank several models on one data set by AICc."""
     candidates, data = request.to_candidates(), request.to_dataset()
-    costs = [expected_cost(spec, *data.x.values.shape) for _, spec in candidates]
-    # They are fitted in turn, so only what they add to the reply adds up.
-    size = (sum if request.include or request.predict else max)(cost.bytes for cost in costs)
-    size += BASE_BYTES
-    yield Cost(sum(cost.seconds for cost in costs), size)
+    yield compare_cost(candidates, data)
     return operations.compare(candidates, data, call.budget)
 
 

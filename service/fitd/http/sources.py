@@ -78,7 +78,7 @@ def fit_source(request: SourceRequest, call: Call) -> Work[Any]:
     for result in reply.get("results", ()):
         for fault in result.get("error", {}).get("errors", ()):
             fault["pointer"] = _place_in_request(fault["pointer"])
-    return query.answer(reply)
+    return query.answer(reply, spec)
 
 
 def _place_in_request(pointer: str) -> str:

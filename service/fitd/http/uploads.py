@@ -1,5 +1,6 @@
 """The endpoints that take a file."""
 
+from functools import partial
 from typing import Annotated, Any, TypeVar, get_origin
 
 from pydantic import ConfigDict, Field, WithJsonSchema
@@ -13,13 +14,14 @@ from fitd.http.results import CSV, ResultsQuery
 from fitd.http.routes import batch_cost
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job, value_count
+from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
 from fitd.schema.json.decode import Scanned
 from fitd.schema.options import Strict
-from fitd.schema.requests import TableOptions
+from fitd.schema.requests import TableCompareOptions, TableOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.schema.validation import validate
-from fitd.tables.choice import Wanted
+from fitd.tables.choice import Choice, Wanted
 from fitd.tables.columns import is_text
 from fitd.tables.formats import read_file
 from fitd.tables.limits import FileLimits
@@ -68,7 +70,16 @@ class FileForm(SpellingFields, _Layout, ColumnFields, _File):
     """The rest of a fit request as JSON, such as `{"model": "four_pl"}`."""
 
 
+class MemberQuery(Strict):
+    # Everything in a query is text.
+    model_config = ConfigDict(strict=False)
+
+    member: int | None = Field(None, ge=0, le=_MOST_ROWS)
+    """Where groups or several `y` make a batch: the one data set to take, by its index from 0."""
+
+
 Form = TypeVar("Form", TableForm, FileForm)
+Options = TypeVar("Options", TableOptions, TableCompareOptions)
 
 
 @endpoint(
@@ -86,16 +97,14 @@ def fit_file(body: bytearray, call: Call) -> Work[Any]:
     job = yield from reading
     query.check(job.spec)
     yield job_cost(job)
-    return query.answer(job.run(call.budget, query.pack))
+    return query.answer(job.run(call.budget, query.pack), job.spec)
 
 
 @endpoint("/v1/table", takes=TableForm, gives=TableReply, media_type=FORM)
 def read_table(body: bytearray, call: Call) -> Work[TableReply]:
     """The columns of an uploaded table, as a fit would read them."""
     form = _form(TableForm, body, call)
-    content = yield from _read(form, call, [])
-    if not isinstance(content, Table):
-        raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
+    content = _only_table((yield from _read(form, call, [])))
     cell_bytes = sum(200 if is_text(cells.type) else 50 for cells in content.cells)
     yield Cost(1e-8 * cell_bytes * len(content.rows), cell_bytes * len(content.rows))
     return list_table(content, form.values)
@@ -103,23 +112,51 @@ def read_table(body: bytearray, call: Call) -> Work[TableReply]:
 
 def uploaded_job(body: bytearray, call: Call) -> Work[Job]:
     """The data and the options in a `FileForm`. The body and the cells are freed when it ends."""
-
-    def decode(text: bytes, subject: str) -> Any:
-        return Scanned(text, call.settings.max_values, call.budget.limits, subject).parse()
-
-    form, limits = _form(FileForm, body, call), call.budget.limits
-    wanted = Wanted.of(form)
-    document = {} if form.options is None else decode_options(bytes(form.options), decode)
-    spec = validate(TableOptions, default_options(wanted) | document).to_spec()
-    content = yield from _read(form, call, form.group_by)
+    content, wanted, document, options = yield from _open(body, call, TableOptions)
     if not isinstance(content, Table):
-        return request_job(content, decode, wanted, document)
-    choice = choose_columns(content, wanted, spec, limits)
+        return request_job(content, partial(_decode, call), wanted, document)
+    spec = options.to_spec()
+    choice = yield from _choose(content, wanted, spec, call)
+    return table_job(content, choice, spec, call.budget.limits)
+
+
+def uploaded_table(
+    body: bytearray, call: Call, model: type[Options]
+) -> Work[tuple[Table, Choice, Options]]:
+    """The table in a `FileForm`, the columns that are chosen, and its options as a `model`."""
+    content, wanted, _, options = yield from _open(body, call, model)
+    table = _only_table(content)
+    return table, (yield from _choose(table, wanted, options.to_spec(), call)), options
+
+
+def _open(
+    body: bytearray, call: Call, model: type[Options]
+) -> Work[tuple[Table | bytes, Wanted, dict[str, Any], Options]]:
+    """The file's content, the columns wanted, and the options both as sent and as a `model`."""
+    form = _form(FileForm, body, call)
+    wanted, text = Wanted.of(form), form.options
+    document = {} if text is None else decode_options(bytes(text), partial(_decode, call))
+    options = validate(model, default_options(wanted) | document)
+    return (yield from _read(form, call, form.group_by)), wanted, document, options
+
+
+def _decode(call: Call, text: bytes, subject: str) -> Any:
+    return Scanned(text, call.settings.max_values, call.budget.limits, subject).parse()
+
+
+def _only_table(content: Table | bytes) -> Table:
+    if not isinstance(content, Table):
+        raise FitError("The file is JSON, not a table. Send it to /v1/fit.", "/file")
+    return content
+
+
+def _choose(table: Table, wanted: Wanted, spec: FitSpec, call: Call) -> Work[Choice]:
+    choice = choose_columns(table, wanted, spec, call.budget.limits)
     if len(choice.y) > 1:
         # Each value is held twice while the rows are sorted by group.
-        size = 16 * value_count(content, choice) + sum(cells.nbytes for cells in content.cells)
+        size = 16 * value_count(table, choice) + sum(cells.nbytes for cells in table.cells)
         yield Cost(1e-9 * size, size)
-    return table_job(content, choice, spec, limits)
+    return choice
 
 
 def job_cost(job: Job) -> Cost:

@@ -1,7 +1,10 @@
 """A warning, as a reply gives it."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
+from fitd.runtime.errors import Remedy
 from fitd.runtime.shapes import described
 
 
@@ -16,3 +19,12 @@ class Notice(TypedDict):
     `correlated_residuals`, `unequal_variance`, `outliers` or `no_effect`."""
     message: str
     """The parameter or column concerned, and the remedy."""
+    remedy: NotRequired[Remedy]
+    """Where options are a remedy: those to merge into the request (RFC 7396)."""
+
+
+def notice(code: str, message: str, remedy: Remedy | None) -> Notice:
+    warning = Notice(code=code, message=message)
+    if remedy:
+        warning["remedy"] = remedy
+    return warning

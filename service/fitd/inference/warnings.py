@@ -6,10 +6,11 @@ from fitd.estimation import methods
 from fitd.inference.checks.findings import Finding
 from fitd.inference.covariance import Covariance
 from fitd.inference.identifiability import poorly_determined
-from fitd.inference.notice import Notice
+from fitd.inference.notice import Notice, notice
 from fitd.models.curves.model import CurveModel
 from fitd.problem.estimate import Estimate
-from fitd.runtime.errors import listed
+from fitd.problem.spec import MethodChoice
+from fitd.runtime.errors import Remedy, listed
 from fitd.solvers.solution import Stop
 
 Rule = Callable[[Estimate, Covariance], str | None]
@@ -139,15 +140,38 @@ RULES: dict[str, Rule] = {
 }
 
 
+def _own_method(estimate: Estimate) -> Remedy | None:
+    return None if estimate.problem.spec.method == MethodChoice() else {"method": "auto"}
+
+
+def _without_pressed_bounds(estimate: Estimate) -> Remedy | None:
+    """Only the caller's bounds can be lifted, and not the model's own."""
+    names, rules = estimate.problem.model.names, estimate.problem.spec.parameters
+    lifted = {
+        names[k]: {"min" if value == rule.min else "max": None}
+        for k, value in sorted(estimate.active.items())
+        if (rule := rules.get(names[k])) and rule.is_bounded and value in (rule.min, rule.max)
+    }
+    return {"parameters": lifted} if lifted else None
+
+
+#: By code, the options that lift a warning, where there are such.
+REMEDIES: dict[str, Callable[[Estimate], Remedy | None]] = {
+    "not_converged": _own_method,
+    "at_bound": _without_pressed_bounds,
+}
+
+
 def warnings_for(
     estimate: Estimate, covariance: Covariance, finding: Finding | None
 ) -> list[Notice]:
     """Those of the rules, and then what the checks of the residuals found."""
     warnings: list[Notice] = [
-        {"code": code, "message": message}
+        notice(code, message, REMEDIES[code](estimate) if code in REMEDIES else None)
         for code, rule in RULES.items()
         if (message := rule(estimate, covariance))
     ]
     if finding is not None:
-        warnings.append({"code": finding.code, "message": finding.message(estimate.problem)})
+        problem = estimate.problem
+        warnings.append(notice(finding.code, finding.message(problem), finding.remedy(problem)))
     return warnings

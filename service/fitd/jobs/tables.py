@@ -51,6 +51,27 @@ class Job(Record, frozen=True):
         ]
         return self._with_columns(operations.batch_reply(replies)), fits
 
+    def dataset(self, member: int | None) -> Dataset:
+        """The one data set, or a batch's by its index."""
+        sets = [self.data] if isinstance(self.data, Dataset) else [data for _, data in self.data]
+        if (member is None and len(sets) > 1) or (member or 0) >= len(sets):
+            raise FitError(
+                f'Choose one data set with "member" in the query, from 0 to {len(sets) - 1}.',
+                "/member",
+            )
+        data = sets[member or 0]
+        if isinstance(data, FitError):
+            raise data
+        return data
+
+    def parameter_names(self, budget: Budget) -> list[str] | None:
+        """`None` if the fit chooses how many there are. A batch's data sets have the same."""
+        if not self.spec.model.is_settled:
+            return None
+        members = enumerate(self.data if isinstance(self.data, list) else ())
+        first = next((index for index, (_, data) in members if isinstance(data, Dataset)), 0)
+        return driver.parameter_names(self.spec, self.dataset(first), budget)
+
     def _with_columns(self, reply: Any) -> Any:
         return reply if self.columns is None else {"columns": self.columns, **reply}
 
@@ -97,5 +118,5 @@ def without_group(where: str, may_drop: bool) -> Notice:
     """Rows that are in no group follow `missing`."""
     if not may_drop:
         remedy = f"Give each row its group, or set {option('missing', 'drop')} to skip such rows."
-        raise FitError(f"{where} {remedy}", "/group_by")
+        raise FitError(f"{where} {remedy}", "/group_by").with_remedy({"missing": "drop"})
     return Notice(code="rows_dropped", message=f"{where} Those rows were left out.")

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 #: A number, a name or a message. None is a value that does not exist.
@@ -20,12 +20,14 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
-def results_table(reply: Mapping[str, Any], with_joint: bool = False) -> ResultsTable:
+def results_table(
+    reply: Mapping[str, Any], with_joint: bool = False, confidence: float | None = None
+) -> ResultsTable:
     """The table of a batch's reply, or the one row of a fit's.
 
     Its columns are `id`; each parameter's and derived quantity's value, standard error and
     interval; the norms and statistics; `warnings` and `error`. `with_joint` adds a last row for
-    the joint fit of data sets that share parameters.
+    the joint fit of data sets that share parameters, and `confidence` a column with that level.
     """
     results = batch_results(reply, with_joint)
     facts = [_facts(result.get("fit")) for result in results]
@@ -33,6 +35,8 @@ def results_table(reply: Mapping[str, Any], with_joint: bool = False) -> Results
 
     ids: ResultsTable = {"id": [result["id"] for result in results]}
     rest: ResultsTable = {key: [own.get(key) for own in facts] for key in keys_of(facts)}
+    if confidence is not None:
+        rest["confidence"] = [confidence] * len(results)
     rest["warnings"] = [" ".join(warning_codes(result.get("fit"))) for result in results]
     rest["error"] = [result["error"]["detail"] if "error" in result else "" for result in results]
 
@@ -103,13 +107,18 @@ def _finite(number: float | None) -> float | None:
     return number if isinstance(number, int) else float(number)
 
 
-def as_csv(reply: Mapping[str, Any], decimal: Literal[".", ","] = ".") -> bytes:
-    """A reply's table for a spreadsheet. Decimal commas go with semicolons between the cells."""
-    table = results_table(reply, with_joint=True)
+def as_csv(reply: Mapping[str, Any], confidence: float, decimal: Literal[".", ","] = ".") -> bytes:
+    """A reply's table for a spreadsheet, with the level of its intervals."""
+    table = results_table(reply, with_joint=True, confidence=confidence)
+    return table_as_csv([*table.items()], decimal)
+
+
+def table_as_csv(columns: Sequence[tuple[str, list[Cell]]], decimal: Literal[".", ","]) -> bytes:
+    """Headings and their cells. Decimal commas go with semicolons between the cells."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter="," if decimal == "." else ";")
-    writer.writerow(map(_as_text, table))
-    for row in zip(*table.values(), strict=True):
+    writer.writerow(_as_text(heading) for heading, _ in columns)
+    for row in zip(*(cells for _, cells in columns), strict=True):
         writer.writerow(_written(cell, decimal) for cell in row)
     content = text.getvalue()
     # Excel takes a file for UTF-8 only if it begins with a byte order mark.

@@ -8,4 +8,4 @@ def error_from(problem: Reply) -> FitError:
     fault: Reply = next(iter(problem.get("errors", ())), {})
     error = FitError(problem["detail"], fault.get("pointer"), fault.get("message"))
     error.code = problem["code"]
-    return error
+    return error.with_remedy(problem.get("remedy"))

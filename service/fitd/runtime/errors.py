@@ -1,6 +1,10 @@
 """Every way in which a request can be refused."""
 
 from collections.abc import Iterable
+from typing import Any, Self, TypeAlias
+
+#: Options that a program can merge into its request, as a JSON merge patch (RFC 7396).
+Remedy: TypeAlias = dict[str, Any]
 
 
 class FitError(Exception):
@@ -11,6 +15,7 @@ class FitError(Exception):
     """
 
     code = "invalid_request"
+    remedy: Remedy | None = None
 
     def __init__(self, detail: str, pointer: str | None = None, message: str | None = None):
         super().__init__(detail, pointer, message)
@@ -20,6 +25,11 @@ class FitError(Exception):
 
     def __str__(self) -> str:
         return self.detail
+
+    def with_remedy(self, remedy: Remedy | None) -> Self:
+        """This error, with the options that its `detail` advises."""
+        self.remedy = remedy
+        return self
 
 
 class MalformedError(FitError):

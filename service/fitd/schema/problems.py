@@ -45,6 +45,8 @@ class Problem(TypedDict):
     """The place and the remedy, for people."""
     errors: NotRequired[list[Fault]]
     """Where in the request the fault is."""
+    remedy: NotRequired[errors.Remedy]
+    """The options that `detail` advises, to merge into the request (RFC 7396)."""
 
 
 def problem(status: int, code: str, detail: str) -> Problem:
@@ -56,6 +58,8 @@ def problem_for(error: FitError) -> Problem:
     document = problem(_STATUSES.get(type(error), 422), error.code, error.detail)
     if error.pointer is not None:
         document["errors"] = [{"pointer": _clip(error.pointer), "message": _clip(error.message)}]
+    if error.remedy:
+        document["remedy"] = error.remedy
     return document
 
 

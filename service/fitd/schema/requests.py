@@ -155,9 +155,7 @@ class FitOptions(_Reporting, Candidate):
         )
 
 
-class TableOptions(FitOptions):
-    """The options of a fit to a file or a source, whose rows may have their noise in common."""
-
+class _CommonNoise(Strict):
     weights: str | None = None
     """A formula of the columns, `y` and `fitted`, in place of a column of weights."""
     sigma: float | None = None
@@ -167,14 +165,21 @@ class TableOptions(FitOptions):
     trials: float | None = None
     """The binomial trials of every row, in place of a column."""
 
-    def to_spec(self) -> FitSpec:
+    def with_noise(self, spec: FitSpec) -> FitSpec:
         given = {name: getattr(self, name) for name in _ROLE_NAMES}
         for_all_rows = {
             name: WeightRule(value) if isinstance(value, str) else float(value)
             for name, value in given.items()
             if value is not None
         }
-        return super().to_spec()._replace(for_all_rows=for_all_rows)
+        return spec._replace(for_all_rows=for_all_rows)
+
+
+class TableOptions(_CommonNoise, FitOptions):
+    """The options of a fit to a file or a source, whose rows may have their noise in common."""
+
+    def to_spec(self) -> FitSpec:
+        return self.with_noise(super().to_spec())
 
 
 class FitRequest(FitOptions, Data):
@@ -244,17 +249,15 @@ class BatchRequest(FitOptions):
         return members
 
 
-class CompareRequest(_Reporting, Data):
-    """One data set and several models, each fitted by least squares."""
-
+class _Comparing(_Reporting):
     candidates: (
         Annotated[list[Candidate], Field(min_length=1, max_length=100, fail_fast=True)] | None
     ) = None
     """By default, low-degree polynomials and every named curve."""
 
-    def to_candidates(self) -> list[tuple[dict[str, Any], FitSpec]]:
+    def for_columns(self, count: int) -> list[tuple[dict[str, Any], FitSpec]]:
         """Each one's model as a fit request takes it, and its spec."""
-        defaults = _POLYNOMIALS + list(NAMED_CURVES) * (len(self.x.names) == 1)
+        defaults = _POLYNOMIALS + list(NAMED_CURVES) * (count == 1)
         shared = {name: getattr(self, name) for name in _Reporting.model_fields}
         return [
             (
@@ -263,6 +266,21 @@ class CompareRequest(_Reporting, Data):
             )
             for each in self.candidates or [Candidate(model=model) for model in defaults]
         ]
+
+
+class CompareRequest(_Comparing, Data):
+    """One data set and several models, each fitted by least squares."""
+
+    def to_candidates(self) -> list[tuple[dict[str, Any], FitSpec]]:
+        return self.for_columns(len(self.x.names))
+
+
+class TableCompareOptions(_CommonNoise, _Comparing):
+    """The options of a comparison on a file."""
+
+    def to_spec(self) -> FitSpec:
+        """What the candidates have in common, which decides how the table is read."""
+        return self.with_noise(FitSpec(drop_missing=self.missing == "drop"))
 
 
 class PredictRequest(Points):

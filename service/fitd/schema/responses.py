@@ -72,6 +72,18 @@ class CompareReply(TypedDict):
     """Best first."""
     failed: list[Failed]
     """The candidates that gave no fit."""
+    columns: NotRequired[ColumnsUsed]
+    """For a table, what each of its columns was taken for."""
+    ids: NotRequired[list[str | int | None]]
+    """For a table of several data sets, the id of each, in the order that `member` counts them."""
+
+
+@described
+class ParametersReply(TypedDict):
+    """What a model would fit."""
+
+    parameters: list[str] | None
+    """In the order of `coefficients`. Null if the fit chooses the degree or the number of terms."""
 
 
 @described

@@ -1,7 +1,5 @@
 """A table's chosen columns as one data set, or as one for each y and each group."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +19,27 @@ from fitd.tables.spelling import UNCALCULATED, uncalculated
 from fitd.tables.table import RowNames, Table, place_of
 
 Member = tuple[Label | None, Dataset | FitError]
+
+
+class Places(NamedTuple):
+    """Where a data set's readings stand in their table.
+
+    It keeps only the rows' numbers, so that the table's cells can be freed before the fit.
+    """
+
+    names: RowNames
+    choice: Choice
+    readings: range | Ints
+
+    def cell(self, reading: int) -> tuple[int, int]:
+        """The index of a reading's row in the table, and of its column in `choice.y`."""
+        return divmod(int(self.readings[reading]), len(self.choice.y))
+
+    def __call__(self, field: str, reading: int, column: int) -> str:
+        (row, replicate), choice = self.cell(reading), self.choice
+        if field == "x":
+            return place_of(self.names, row, choice.x[column].name)
+        return place_of(self.names, row, choice.roles.get(field, choice.y)[replicate].name)
 
 
 class _Numbers(NamedTuple):
@@ -101,7 +120,7 @@ def _whole(table: Table, choice: Choice, x: Columns, read_x: list[_Numbers]) -> 
     x, fields, read = _read_fields(table, choice, x)
     for numbers in (*read_x, *read):
         _refuse_bad(table, numbers)
-    data = Dataset(x, **fields, place=_place(table.rows, choice, range(len(x.values))))
+    data = Dataset(x, **fields, place=Places(table.rows, choice, range(len(x.values))))
     return data._replace(**choice.for_all_rows)
 
 
@@ -127,7 +146,7 @@ def _split(
         return Dataset(
             x._replace(values=sorted_x[rows]),
             **{field: values[rows] for field, values in sorted_fields.items()},
-            place=_place(table.rows, choice, order[rows]),
+            place=Places(table.rows, choice, order[rows]),
         )._replace(**choice.for_all_rows)
 
     by_first_row = sorted(range(len(groups.labels)), key=lambda code: order[bounds[code]])
@@ -226,17 +245,3 @@ def _bad_cell(table: Table, numbers: _Numbers, row: int) -> FitError:
         f"{place} holds {quoted(text)}, which is {remedy}."
         + (f" If the row is no reading, give {bounds}." if table.origin else "")
     )
-
-
-def _place(names: RowNames, choice: Choice, rows: range | Ints) -> Callable[[str, int, int], str]:
-    # It keeps only the rows' numbers, so that the table's cells can be freed before the fit.
-    return functools.partial(_place_of_reading, names, choice, rows)
-
-
-def _place_of_reading(
-    names: RowNames, choice: Choice, rows: range | Ints, field: str, reading: int, column: int
-) -> str:
-    row, replicate = divmod(int(rows[reading]), len(choice.y))
-    if field == "x":
-        return place_of(names, row, choice.x[column].name)
-    return place_of(names, row, choice.roles.get(field, choice.y)[replicate].name)

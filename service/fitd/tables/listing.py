@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired
 
 import numpy as np
+import pyarrow as pa
 from typing_extensions import TypedDict
 
 from fitd.data.dataset import MAX_NAME_LENGTH
@@ -19,6 +20,8 @@ from fitd.tables.table import Table
 _LONGEST_TEXT = 100
 #: Enough to show how a file was read, and to scroll a little.
 PREVIEW_ROWS = 100
+#: With fewer rows for each label, a column names the rows more than it groups them.
+_ROWS_PER_GROUP = 4
 
 
 @described
@@ -37,6 +40,8 @@ class TableColumn(TypedDict):
     """Whether it is never a default: a workbook hides it, or it is the time of a date beside it."""
     default: Literal["x", "y"] | None
     """What a fit takes it for, if no column is named."""
+    may_group: bool
+    """Whether it looks like a `group_by`: text with no gaps, and 4 rows or more for each label."""
     preview: list[str | None]
     """Its first 100 cells as text, whether or not they can be fitted."""
     values: NotRequired[list[float | str | None]]
@@ -117,6 +122,7 @@ def _column(table: Table, finder: Finder, position: int, with_values: bool) -> T
         kind=column.kind,
         hidden=position in table.header.hidden,
         default=None,
+        may_group=column.kind == "text" and _may_group(table, position),
         preview=[_short(cell) for cell in table.cells[position][:PREVIEW_ROWS]],
     )
     if column.kind != "text" and (error := _error(table, pick)):
@@ -124,6 +130,32 @@ def _column(table: Table, finder: Finder, position: int, with_values: bool) -> T
     elif with_values:
         listed["values"] = _values(table, position)
     return listed
+
+
+def whole_columns(table: Table) -> list[tuple[str, list[Any]]]:
+    """Each column's heading and cells, uncut: as they were read or, failing that, as text."""
+    finder, columns = Finder(table.header), []
+    for position, heading in enumerate(table.header.names):
+        if position in table.header.blank:
+            continue
+        cells: Any
+        if table.kind(position) == "text" or _error(table, finder.pick(position)):
+            cells = [label(cell) or None for cell in table.cells[position]]
+        else:
+            cells = np.asarray(_values(table, position), object).tolist()
+        columns.append((heading, cells))
+    return columns
+
+
+def _may_group(table: Table, position: int) -> bool:
+    cells = table.cells[position]
+    if pa.types.is_nested(cells.type):
+        return False
+    labels, codes = distinct(cells)
+    if not 2 <= len(labels) <= len(cells) / _ROWS_PER_GROUP:
+        return False
+    # Notes are text too, but leave rows empty.
+    return bool(codes.min() >= 0) and all(map(label, labels))
 
 
 def _error(table: Table, pick: Pick) -> str | None:

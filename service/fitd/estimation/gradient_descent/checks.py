@@ -67,18 +67,21 @@ def or_better_rate(descend: Callable[[Problem], Estimate], problem: Problem) -> 
         return descend(problem)
     except DivergenceError as error:
         limit = error.stable_rate
-    advice = f"{_advice(descend, problem, limit)}, and the method finds its own."
+    advice, rate = _advice(descend, problem, limit)
+    advice += ", and the method finds its own."
     if problem.model.is_linear:  # A curve's limit moves with its parameters.
         advice += f" Rates are stable below {limit:.6g}."
     raise FitError(
         f"Gradient descent diverges at this learning_rate. {advice}",
         "/method/learning_rate",
         "diverges",
-    )
+    ).with_remedy({"method": {"learning_rate": rate}})
 
 
-def _advice(descend: Callable[[Problem], Estimate], problem: Problem, limit: float) -> str:
-    """A rate is named only once it has been tried, with the caller's own start and limits."""
+def _advice(
+    descend: Callable[[Problem], Estimate], problem: Problem, limit: float
+) -> tuple[str, float | None]:
+    """The words, and any rate that they name. It has been tried, with the caller's own options."""
     spec = problem.spec
     rate = _STABLE_SHARE * min(limit, spec.method.learning_rate or limit)
     for _ in range(_RATE_TRIALS):
@@ -92,9 +95,9 @@ def _advice(descend: Callable[[Problem], Estimate], problem: Problem, limit: flo
             rate = min(_STABLE_SHARE * error.stable_rate, rate / 2)
             continue
         if found.solution.stop == Stop.CONVERGED:
-            return f"It converges at {rate}. Use that, or leave it out"
+            return f"It converges at {rate}. Use that, or leave it out", rate
         return (
             "Even the largest stable rate does not converge here, with this start and these "
             "limits. Leave it out"
-        )
-    return "No smaller rate was found that is stable. Leave it out"
+        ), None
+    return "No smaller rate was found that is stable. Leave it out", None

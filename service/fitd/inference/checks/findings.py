@@ -8,7 +8,7 @@ from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.definition import Problem
 from fitd.runtime.arrays import Ints
-from fitd.runtime.errors import quoted
+from fitd.runtime.errors import Remedy, quoted
 from fitd.runtime.record import Record
 from fitd.runtime.wording import option
 
@@ -22,6 +22,10 @@ class Finding(Record, frozen=True):
     def message(self, problem: Problem) -> str:
         """What was seen, with its figure, and what to do."""
         raise NotImplementedError
+
+    def remedy(self, problem: Problem) -> Remedy | None:
+        """The options that the message advises, if it advises any."""
+        return None
 
 
 class Outliers(Finding, frozen=True):
@@ -45,6 +49,9 @@ class Outliers(Finding, frozen=True):
             f"{self._names(problem)} {lie} {_figure(self.size)} standard deviations from the "
             f"other rows' curve, and {pull} the fit. {remedy}."
         )
+
+    def remedy(self, problem: Problem) -> Remedy | None:
+        return {"loss": "bisquare"} if problem.spec.standard_errors == "classical" else None
 
     def _names(self, problem: Problem) -> str:
         data = problem.data
@@ -103,6 +110,11 @@ class ExcessOverSigma(Finding, frozen=True):
             f"so the intervals are too narrow. {remedy}"
         )
 
+    def remedy(self, problem: Problem) -> Remedy | None:
+        loss = problem.spec.loss
+        is_poisson = isinstance(loss, Likelihood) and loss.highest_mean > 1
+        return {"loss": "l2", "weights": "1/fitted"} if is_poisson and not self.has_shape else None
+
 
 class ExcessOverReplicates(Finding, frozen=True):
     code = "lack_of_fit"
@@ -149,6 +161,9 @@ class Correlation(Finding, frozen=True):
             f"{self.correlation:.2f}), so the fit is less certain than it seems. {remedy}."
         )
 
+    def remedy(self, problem: Problem) -> Remedy | None:
+        return {"standard_errors": "ar1"} if _takes_sandwich(problem) else None
+
 
 class Spread(Finding, frozen=True):
     code = "unequal_variance"
@@ -169,6 +184,10 @@ class Spread(Finding, frozen=True):
             f"{noisy} third of {_axis(problem, self.axis)} as in the {quiet}, so the intervals may "
             f"be wrong. {remedy}."
         )
+
+    def remedy(self, problem: Problem) -> Remedy | None:
+        is_open = _takes_sandwich(problem) and problem.spec.standard_errors == "classical"
+        return {"standard_errors": "hc3"} if is_open else None
 
 
 def _takes_sandwich(problem: Problem) -> bool:
