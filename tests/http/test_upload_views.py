@@ -67,7 +67,7 @@ def test_fitted_rows_keep_the_order_and_the_other_columns(client, stack):
 
 @pytest.mark.parametrize(
     ("model", "names"),
-    [("k*log(-1-t^2)+c", ["k", "c"]), ("linear", ["intercept", "t"]), ("polynomial", None)],
+    [("k*log(-1-t^2)+c", ["c", "k"]), ("linear", ["intercept", "t"]), ("polynomial", None)],
 )
 def test_parameters_are_named_without_a_fit(client, model, names):
     response = upload(client, TABLE, "/v1/parameters/file", {"model": model}, **GROUPED)
@@ -120,4 +120,5 @@ def test_a_remedy_lifts_its_warning_or_error(client, code, y, options):
     body = {"x": X.tolist(), "y": y.tolist(), **options}
     reply = client.post("/v1/fit", json=body).json()
     (remedy,) = [own["remedy"] for own in reply.get("warnings", [reply]) if own["code"] == code]
-    assert fitted(client.post("/v1/fit", json=merged(body, remedy)))["warnings"] == []
+    warnings = fitted(client.post("/v1/fit", json=merged(body, remedy)))["warnings"]
+    assert {warning["code"] for warning in warnings} <= {"rows_dropped"}

@@ -1,7 +1,5 @@
 """The endpoints that answer other questions about the form of `/v1/fit/file`."""
 
-from typing import Any
-
 from pydantic import ConfigDict
 
 from fitd import operations
@@ -47,10 +45,11 @@ def compare_file(body: bytearray, call: Call) -> Work[CompareReply]:
     data = job.dataset(query.member)
     candidates = options.for_columns(len(data.x.names))
     yield compare_cost(candidates, data)
-    reply: Any = {"columns": job.columns, **operations.compare(candidates, data, call.budget)}
+    reply = operations.compare(candidates, data, call.budget)
+    reply["columns"] = job.columns or {}
     if isinstance(job.data, list):
         reply["ids"] = [name for name, _ in job.data]
-    return reply  # type: ignore[no-any-return]
+    return reply
 
 
 @endpoint("/v1/parameters/file", takes=FileForm, gives=ParametersReply, media_type=FORM)

@@ -146,12 +146,13 @@ def _own_method(estimate: Estimate) -> Remedy | None:
 
 def _without_pressed_bounds(estimate: Estimate) -> Remedy | None:
     """Only the caller's bounds can be lifted, and not the model's own."""
-    names, rules = estimate.problem.model.names, estimate.problem.spec.parameters
-    lifted = {
-        names[k]: {"min" if value == rule.min else "max": None}
-        for k, value in sorted(estimate.active.items())
-        if (rule := rules.get(names[k])) and rule.is_bounded and value in (rule.min, rule.max)
-    }
+    problem, lifted = estimate.problem, {}
+    lower, _ = problem.bounds()
+    for k, value in sorted(estimate.active.items()):
+        name, side = problem.model.names[k], "min" if value == lower[k] else "max"
+        rule = problem.spec.parameters.get(name)
+        if rule and rule.is_bounded and getattr(rule, side) is not None:
+            lifted[name] = {side: None}
     return {"parameters": lifted} if lifted else None
 
 

@@ -9,6 +9,7 @@ from fitd.data.dataset import Columns, Dataset
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, OutOfTimeError, TooLargeError, quoted
+from fitd.runtime.record import Record
 from fitd.runtime.threads import parallel_map
 from fitd.runtime.wording import form_field
 from fitd.tables.choice import Choice
@@ -21,7 +22,7 @@ from fitd.tables.table import RowNames, Table, place_of
 Member = tuple[Label | None, Dataset | FitError]
 
 
-class Places(NamedTuple):
+class Places(Record, frozen=True):
     """Where a data set's readings stand in their table.
 
     It keeps only the rows' numbers, so that the table's cells can be freed before the fit.

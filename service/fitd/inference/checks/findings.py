@@ -42,8 +42,7 @@ class Outliers(Finding, frozen=True):
         is_one = len(self.rows) == 1
         lie, them, pull = ("lies", "it", "pulls") if is_one else ("lie up to", "them", "pull")
         remedy = f"Check {them}, and correct or remove {them}"
-        # Noise that follows the curve, and the sandwiches, are for least squares alone.
-        if problem.spec.standard_errors == "classical" and problem.data.original is None:
+        if self.remedy(problem):
             remedy += f", or set {option('loss', 'bisquare')}"
         return (
             f"{self._names(problem)} {lie} {_figure(self.size)} standard deviations from the "
@@ -51,7 +50,9 @@ class Outliers(Finding, frozen=True):
         )
 
     def remedy(self, problem: Problem) -> Remedy | None:
-        return {"loss": "bisquare"} if problem.spec.standard_errors == "classical" else None
+        # Noise that follows the curve, and the sandwiches, are for least squares alone.
+        is_open = problem.spec.standard_errors == "classical" and problem.data.original is None
+        return {"loss": "bisquare"} if is_open else None
 
     def _names(self, problem: Problem) -> str:
         data = problem.data
@@ -176,7 +177,7 @@ class Spread(Finding, frozen=True):
         noisy, quiet = ("highest", "lowest") if self.ratio > 1 else ("lowest", "highest")
         weights = problem.data.weights
         remedy = f"Correct the {weights.kind}" if weights.are_given else "Send weights or sigma"
-        if _takes_sandwich(problem) and problem.spec.standard_errors == "classical":
+        if self.remedy(problem):
             remedy += f", or set {option('standard_errors', 'hc3')}"
         times = _figure(max(self.ratio, 1 / self.ratio) if self.ratio else np.inf)
         return (
