@@ -19,12 +19,17 @@ from fitd.data.intake import rule_of
 from fitd.data.observations import Observations, observe
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
+from fitd.estimation.joint.solving import check_joint, solve_jointly
 from fitd.inference.derived import refuse_if_none_fits, with_known_names
 from fitd.inference.fit import Fit
+from fitd.inference.joint.formulas import sort_formulas
+from fitd.inference.joint.summary import JointFit, check_joint_formulas, summarise_jointly
 from fitd.inference.summary import check_requested, summarise
-from fitd.problem.definition import pose
+from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
+from fitd.problem.joint import Id, member_error, pose_jointly, with_one_spec
 from fitd.problem.memory import SMALL_CELLS
+from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
 from fitd.runtime.budget import Budget
@@ -48,6 +53,13 @@ _PYTHON_CELLS = 8 * STACK_ROWS
 @np.errstate(all="ignore")
 def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
     """`Observations` are for rows that are not in memory, or that are checked already."""
+    if spec.shared is not None:
+        raise FitError(
+            '"shared" is for several data sets, and this is one. Name a column to group by, or '
+            "several y; or leave it out.",
+            "/shared",
+            "needs several data sets",
+        )
     methods.check(spec, budget.limits)
     check_requested(spec, budget.limits)
     observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
@@ -86,6 +98,38 @@ def fit_many(
     if spec.derived:
         refuse_if_none_fits(results)
     return results
+
+
+@np.errstate(all="ignore")
+def fit_jointly(
+    spec: FitSpec, members: Sequence[tuple[Id, Dataset | FitError]], budget: Budget
+) -> JointFit:
+    """One fit to data sets that share the parameters in `spec.shared`. A bad one refuses it."""
+    check_joint(spec)
+    methods.check(spec, budget.limits)
+    check_requested(spec, budget.limits)
+    ids, datasets = [name for name, _ in members], [data for _, data in members]
+    posed = attempt_each(
+        lambda data: pose(spec, observed(spec, budget, data), budget), datasets, budget.deadline
+    )
+    problems = []
+    for index, found in enumerate(posed):
+        if isinstance(found, FitError):
+            raise member_error(ids, index, found, datasets[index])
+        problems.append(found)
+    return only([attempt(_fit_jointly, ids, problems, budget)])
+
+
+def _fit_jointly(ids: Sequence[Id], members: Sequence[Problem], budget: Budget) -> JointFit:
+    spec, names = members[0].spec, members[0].model.names
+    formulas = sort_formulas(spec, ids, names)
+    # Profiles hold the caller's parameters, which a polynomial's centred basis does not show.
+    is_bent = spec.has_bounds or noise_model(spec.loss, members[0].data)
+    raw = range(len(names)) if is_bent else formulas.used
+    problem = pose_jointly(ids, with_one_spec(members, formulas.each), raw)
+    with_known_names(problem.first)
+    check_joint_formulas(problem, formulas)
+    return summarise_jointly(budget, solve_jointly(problem), formulas)
 
 
 @np.errstate(all="ignore")

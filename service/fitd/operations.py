@@ -11,6 +11,7 @@ from fitd.data.dataset import Dataset
 from fitd.data.observations import Observations
 from fitd.estimation.methods import METHODS
 from fitd.inference.fit import Fit
+from fitd.inference.joint.summary import JointFit
 from fitd.inference.predictions import answer
 from fitd.inference.statistics import corrected_aic
 from fitd.models.curves.named import NAMED_CURVES
@@ -20,7 +21,7 @@ from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.threads import parallel_map
 from fitd.schema.problems import problem_for
-from fitd.schema.replies import FitReply, fit_reply
+from fitd.schema.replies import FitReply, fit_reply, joint_reply
 from fitd.schema.responses import BatchReply, BatchResult, CompareReply, ModelsReply, PredictReply
 from fitd.schema.stored import restore
 
@@ -41,7 +42,7 @@ def fit_batch(
     pack: Callable[[FitReply], Any] = lambda reply: reply,
 ) -> BatchReply:
     """`pack` is given each fit's reply as soon as it is made, and may encode it."""
-    return batch_reply(fit_members(spec, members, budget, lambda fit: pack(fit_reply(fit))))
+    return batch_reply(*fit_members(spec, members, budget, lambda fit: pack(fit_reply(fit))))
 
 
 def fit_members(
@@ -49,26 +50,34 @@ def fit_members(
     members: Sequence[tuple[str | int | None, Dataset | FitError]],
     budget: Budget,
     keep: Callable[[Fit], Kept],
-) -> list[tuple[str | int | None, Kept | FitError]]:
-    """Each member's id, with what `keep` makes of its fit or with its error."""
+) -> tuple[list[tuple[str | int | None, Kept | FitError]], JointFit | None]:
+    """Each member's id, with what `keep` makes of its fit or with its error; and the joint fit, if
+    they share parameters."""
     if len(members) > budget.limits.max_datasets:
         raise TooLargeError(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
-    datasets = [data for _, data in members]
-    fits = driver.fit_many(spec, datasets, budget, keep)
-    return [(name, found) for (name, _), found in zip(members, fits, strict=True)]
+    if spec.shared is None:
+        joint, fits = None, driver.fit_many(spec, [data for _, data in members], budget, keep)
+    else:
+        joint = driver.fit_jointly(spec, members, budget)
+        fits = list(map(keep, joint.members))
+    return [(name, found) for (name, _), found in zip(members, fits, strict=True)], joint
 
 
-def batch_reply(replies: Sequence[tuple[str | int | None, FitReply | FitError]]) -> BatchReply:
+def batch_reply(
+    replies: Sequence[tuple[str | int | None, FitReply | FitError]], joint: JointFit | None
+) -> BatchReply:
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
         else {"id": name, "fit": found}
         for name, found in replies
     ]
-    return {"results": results}
+    if joint is None:
+        return {"results": results}
+    return {"results": results, "joint": joint_reply(joint)}
 
 
 def compare(

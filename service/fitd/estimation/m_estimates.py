@@ -32,7 +32,7 @@ _NO_WEIGHT = 1e-200
 
 class MEstimation(FromLeastSquares):
     def refit(self, start: Estimate) -> Estimate:
-        problem, weighting = start.problem, _RobustWeighting(start)
+        problem, weighting = start.problem, RobustWeighting(start)
         params, active = start.params, start.active
         if (wild := small_samples.outlying_row(start)) is not None:
             residuals = weighting.steps.residuals(params, 0.0)
@@ -51,7 +51,7 @@ def weighted_rows(estimate: Estimate) -> Rows:
     return problem.data.rows.derive(_with_robust_weights, problem.model, estimate.params, *rule)
 
 
-class _RobustWeighting(Weighting):
+class RobustWeighting(Weighting):
     #: The rows at the present params, with their residuals for y.
     residuals: Rows
 

@@ -71,14 +71,14 @@ class HC3(CovarianceEstimator):
         if not spare_rows > NO_FREEDOM:
             return _unknown(estimate, noise, spare_rows)
         columns = functools.partial(
-            _jackknife_steps,
+            jackknife_steps,
             model=problem.model,
             params=estimate.params,
             unit_root=unit_root,
             noise=noise,
         )
         root = unit_root @ by_householder(problem.data.rows, columns).T
-        return _with_root(estimate, root, noise, spare_rows)
+        return with_root(estimate, root, noise, spare_rows)
 
 
 class AR1(CovarianceEstimator):
@@ -98,7 +98,7 @@ class AR1(CovarianceEstimator):
             noise = math.sqrt(estimate.sums.weighted_squares / share_left)
         root = estimate.information.unit_root @ cholesky(serial.meat).T * noise
         degrees_of_freedom = min(serial.effective_rows(data.rows.count), spare_rows)
-        return _with_root(estimate, root, noise, degrees_of_freedom)
+        return with_root(estimate, root, noise, degrees_of_freedom)
 
 
 class Asymptotic(CovarianceEstimator):
@@ -108,15 +108,22 @@ class Asymptotic(CovarianceEstimator):
     """
 
     def covariance(self, estimate: Estimate) -> Covariance:
+        root = estimate.information.unit_root * self.factors(estimate)[0]
+        return _from_root(estimate, root, estimate.scale)
+
+    def factors(self, estimate: Estimate) -> tuple[float, float]:
+        """What multiplies the errors for unit noise; and the dispersion Σ (s ψ)² / (n − p) /
+        mean(ψ′), which is the expected fall in the loss for each needless parameter."""
         data, information = estimate.problem.data, estimate.information
         sizes = estimate.residual_rows().view(residual_sizes, data.weights.are_given)
         sums = sizes.reduce(_psi_sums, operator.add, estimate.problem.spec.loss, estimate.scale)
         count, rank = data.rows.count, information.rank
         psi_squares, mean_slope, mean_square_slope = sums[0], sums[1] / count, sums[2] / count
         kappa = 1 + rank * (mean_square_slope - mean_slope**2) / ((count - 1) * mean_slope**2)
-        factor = np.sqrt(psi_squares / (count - rank)) * kappa / mean_slope
-        root = information.unit_root * factor if mean_slope > 0 else None
-        return _from_root(estimate, root, estimate.scale)
+        if not mean_slope > 0:
+            return math.nan, math.nan
+        variance = psi_squares / (count - rank)
+        return float(np.sqrt(variance) * kappa / mean_slope), float(variance / mean_slope)
 
 
 class Kernel(CovarianceEstimator):
@@ -214,10 +221,10 @@ def _from_root(estimate: Estimate, root: Floats | None, robust_noise: float) -> 
     noise, degrees_of_freedom = _noise(estimate)
     if NO_FREEDOM < degrees_of_freedom < math.inf:
         noise = robust_noise
-    return _with_root(estimate, root, noise, degrees_of_freedom)
+    return with_root(estimate, root, noise, degrees_of_freedom)
 
 
-def _with_root(
+def with_root(
     estimate: Estimate, root: Floats | None, noise: float, degrees_of_freedom: float
 ) -> Covariance:
     is_penalised = estimate.problem.spec.is_penalised
@@ -230,7 +237,7 @@ def _with_root(
     return Covariance(root, errors, noise, degrees_of_freedom)
 
 
-def _jackknife_steps(
+def jackknife_steps(
     block: Block, model: Model, params: Floats, unit_root: Floats, noise: float
 ) -> Floats:
     """How far leaving out each row would move the fit, along the columns of `unit_root`.

@@ -91,8 +91,13 @@ class _Member(Record, frozen=True):
     tables: Tables
 
 
-def tables_for(estimates: Sequence[Estimate], covariances: Sequence[Covariance]) -> list[Tables]:
-    """For estimates that share their loss, and what is asked of them."""
+def tables_for(
+    estimates: Sequence[Estimate],
+    covariances: Sequence[Covariance],
+    surface_of: Callable[[Sequence[Estimate]], Surface] | None = None,
+) -> list[Tables]:
+    """For estimates that share their loss, and what is asked of them. A joint fit's estimates have
+    an objective of another kind, which `surface_of` gives."""
     tables = wald_parameters(estimates, covariances)
     spec, model = estimates[0].problem.spec, estimates[0].problem.model
     is_parabola = model.is_linear and type(spec.loss) is SquaredError and not spec.has_bounds
@@ -112,7 +117,7 @@ def tables_for(estimates: Sequence[Estimate], covariances: Sequence[Covariance])
         if derived:
             _add_derived(members, derived)
         if wants_profiles and (able := [own for own in members if _has_profile(own)]):
-            _Profiler(able, derived, is_parabola).run()
+            _Profiler(able, derived, is_parabola, surface_of or SURFACES[type(spec.loss)]).run()
     return tables
 
 
@@ -167,13 +172,17 @@ class _Profiler:
     """Puts profile intervals in the tables of some fits of one model, wherever they are due."""
 
     def __init__(
-        self, members: Sequence[_Member], derived: Sequence[Quantity], is_parabola: bool
+        self,
+        members: Sequence[_Member],
+        derived: Sequence[Quantity],
+        is_parabola: bool,
+        surface_of: Callable[[Sequence[Estimate]], Surface],
     ) -> None:
         self._members, self._derived, self._is_parabola = members, derived, is_parabola
         self._estimates = [member.estimate for member in members]
         problem = self._estimates[0].problem
         self._spec, self._model = problem.spec, problem.model
-        self._surface = SURFACES[type(self._spec.loss)](self._estimates)
+        self._surface = surface_of(self._estimates)
         self._wald = self._parabolas()
 
     def _parabolas(self) -> Parabolas:
@@ -308,7 +317,9 @@ class _Profiler:
             for index, name in enumerate(self._model.names)
             if index not in lost and not (name in rules and rules[name].is_fixed)
         ]
-        chosen = free.copy() if due[0] else []
+        # A member's shared parameters are profiled once, for the whole joint fit.
+        shared = self._spec.shared or ()
+        chosen = [k for k in free if due[0] and self._model.names[k] not in shared]
         for k, quantity in enumerate(self._derived):
             entry = tables.derived[quantity.name]
             on_bounds = not set(quantity.used).isdisjoint(set(free) & set(estimate.active))
@@ -319,10 +330,10 @@ class _Profiler:
 
     def _zero(self, fit: int, index: int) -> Zero:
         model = self._model
-        if not isinstance(model, CurveModel):
+        if not model.nonlinear:
             return Zero.ORDINARY
         if index >= len(model.names):
             return Zero.VISITED
         if self._wald.is_scale[index] and self._wald.values[fit, index] > 0:
             return Zero.UNREACHABLE
-        return Zero.VISITED if model.formula.linear[index] else Zero.GUARDED
+        return Zero.GUARDED if model.names[index] in model.nonlinear else Zero.VISITED

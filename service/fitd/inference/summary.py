@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from fitd.inference.ambiguity import with_alternatives
 from fitd.inference.checks import check_all
-from fitd.inference.covariance import estimator_for
+from fitd.inference.covariance import Covariance, estimator_for
 from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
 from fitd.inference.intervals import check_intervals, tables_for
+from fitd.inference.parameters import Tables
 from fitd.inference.predictions import answer
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
@@ -29,11 +30,20 @@ def check_requested(spec: FitSpec, limits: Limits) -> None:
 def summarise(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
     """The fits of estimates that share their loss, and what is asked of them."""
     for estimate in estimates:
-        _check_values(estimate)
-    spec = estimates[0].problem.spec
-    estimator = estimator_for(spec)
+        check_values(estimate)
+    estimator = estimator_for(estimates[0].problem.spec)
     covariances = [estimator.covariance(estimate) for estimate in estimates]
-    tables = tables_for(estimates, covariances)
+    return fits_from(budget, estimates, covariances, tables_for(estimates, covariances))
+
+
+def fits_from(
+    budget: Budget,
+    estimates: Sequence[Estimate],
+    covariances: Sequence[Covariance],
+    tables: Sequence[Tables],
+) -> list[Fit]:
+    """The rest of that step, for estimates whose errors and intervals are known."""
+    spec = estimates[0].problem.spec
     fits = [
         Fit(
             estimate,
@@ -52,7 +62,7 @@ def summarise(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
     return [_with_predictions(fit, budget) for fit in fits] if spec.predict else fits
 
 
-def _check_values(estimate: Estimate) -> None:
+def check_values(estimate: Estimate) -> None:
     if not all(map(math.isfinite, estimate.values)):
         raise FitError(
             "A coefficient overflows a double. Use other units for x or y, measure x from a point "

@@ -59,9 +59,9 @@ def _rank_deficient(estimate: Estimate, _: Covariance) -> str | None:
     )
 
 
-def _no_degrees_of_freedom(estimate: Estimate, _: Covariance) -> str | None:
+def _no_degrees_of_freedom(estimate: Estimate, covariance: Covariance) -> str | None:
     data = estimate.problem.data
-    if estimate.degrees_of_freedom > 0 or data.weights.are_absolute:
+    if covariance.degrees_of_freedom > 0 or data.weights.are_absolute:
         return None
     return (
         f"The model has as many parameters as there are rows ({data.rows.count}), so errors and "

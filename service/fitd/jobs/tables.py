@@ -44,12 +44,12 @@ class Job(Record, frozen=True):
         if isinstance(self.data, Dataset):
             fit = driver.fit_one(self.spec, self.data, budget)
             return self._with_columns(fit_reply(fit)), fit
-        fits = operations.fit_members(self.spec, self.data, budget, lambda fit: fit)
+        fits, joint = operations.fit_members(self.spec, self.data, budget, lambda fit: fit)
         replies = [
             (name, with_notice(fit_reply(found), self.notice) if isinstance(found, Fit) else found)
             for name, found in fits
         ]
-        return self._with_columns(operations.batch_reply(replies)), fits
+        return self._with_columns(operations.batch_reply(replies, joint)), fits
 
     def dataset(self, member: int | None) -> Dataset:
         """The one data set, or a batch's by its index."""

@@ -56,6 +56,10 @@ class Model(Protocol):
         """The names of its scales, whose Wald intervals are taken on the log scale."""
 
     @property
+    def nonlinear(self) -> tuple[str, ...]:
+        """The names of those that do not enter linearly."""
+
+    @property
     def x_origin(self) -> float:
         """The value from which the caller's parameters measure x."""
 

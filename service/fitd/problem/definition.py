@@ -120,7 +120,8 @@ def _check_names(spec: FitSpec, model: Model) -> None:
 
 def _check_enough_rows(spec: FitSpec, rows: int, parameters: int) -> None:
     free = parameters - spec.fixed_count
-    if rows < free and not spec.is_penalised:
+    # The members of a joint fit need enough rows only between them.
+    if rows < free and not spec.is_penalised and spec.shared is None:
         raise FitError(
             f"The model has {free} parameters to fit, but there {'is' if rows == 1 else 'are'} "
             f"only {rows} usable row{'' if rows == 1 else 's'}. Send more rows, choose a simpler "

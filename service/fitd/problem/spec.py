@@ -82,6 +82,8 @@ class FitSpec(Record, frozen=True):
     x_range: tuple[float, float] | None = None
     #: For a table: by the name of a role, a number or a rule that stands in for its column.
     for_all_rows: Mapping[str, float | Rule] = {}
+    #: The names of the parameters that a batch's members share, if they are one joint fit.
+    shared: tuple[str, ...] | None = None
 
     @property
     def intake(self) -> Intake:

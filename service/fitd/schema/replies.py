@@ -4,9 +4,10 @@ from typing import Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from fitd.inference.checks.hypotheses import Tests
+from fitd.inference.checks.hypotheses import HypothesisTest, Tests
 from fitd.inference.diagnostics import Diagnostics
 from fitd.inference.fit import Fit
+from fitd.inference.joint.summary import JointFit
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import Derived, Parameter
 from fitd.inference.predictions import Predictions
@@ -76,6 +77,49 @@ class FitReply(TypedDict):
     """The objective by iteration, thinned to 1,000 entries."""
     fitted_model: NotRequired[FittedModel]
     """Store this to use the fit later at `/v1/predict`."""
+
+
+@described
+class JointReply(TypedDict):
+    """The one fit of data sets that share parameters."""
+
+    parameters: dict[str, Parameter]
+    """The shared ones by name, and the others as `ec50[A]`, where A is the data set's `id`."""
+    derived: dict[str, Derived]
+    """The formulas that name a data set, or only shared parameters."""
+    tests: dict[str, HypothesisTest]
+    """For each shared parameter: F, or χ² under `sigma` and for counts, of giving each data set its
+    own. A small p-value says that they differ."""
+    objective: float | None
+    """The loss of all the rows."""
+    statistics: Statistics
+    """Of all the rows."""
+    residual_norms: ResidualNorms
+    """The sizes of y − model, over all the rows."""
+    iterations: int
+    """The steps of the shared parameters, or of `irls`."""
+    converged: bool
+    """Whether the minimum was reached, for every data set."""
+    stop_reason: StopReason
+    """Why the method stopped."""
+    warnings: list[Notice]
+    """Reasons to doubt the joint fit. Each data set has its own besides."""
+
+
+def joint_reply(joint: JointFit) -> JointReply:
+    fit, solution = joint.whole, joint.whole.estimate.solution
+    return {
+        "parameters": fit.parameters,
+        "derived": dict(fit.derived),
+        "tests": joint.tests,
+        "objective": fit.objective(),
+        "statistics": fit.statistics,
+        "residual_norms": residual_norms(fit.estimate),
+        "iterations": solution.iterations,
+        "converged": solution.stop <= Stop.CONVERGED,
+        "stop_reason": _STOP_REASONS[solution.stop],
+        "warnings": fit.warnings,
+    }
 
 
 def fit_reply(fit: Fit) -> FitReply:

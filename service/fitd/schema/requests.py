@@ -155,6 +155,16 @@ class FitOptions(_Reporting, Candidate):
         )
 
 
+class _BatchOptions(FitOptions):
+    shared: Annotated[list[str], Field(max_length=2_000, fail_fast=True)] | None = None
+    """Makes the data sets one fit, in which these parameters have one value for all. An empty list
+    shares only the variance of the noise."""
+
+    def to_spec(self) -> FitSpec:
+        shared = None if self.shared is None else tuple(self.shared)
+        return super().to_spec()._replace(shared=shared)
+
+
 class _CommonNoise(Strict):
     weights: str | None = None
     """A formula of the columns, `y` and `fitted`, in place of a column of weights."""
@@ -175,7 +185,7 @@ class _CommonNoise(Strict):
         return spec._replace(for_all_rows=for_all_rows)
 
 
-class TableOptions(_CommonNoise, FitOptions):
+class TableOptions(_CommonNoise, _BatchOptions):
     """The options of a fit to a file or a source, whose rows may have their noise in common."""
 
     def to_spec(self) -> FitSpec:
@@ -222,7 +232,7 @@ def _member_or_error(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         return (name if usable else None), explain(error, value)
 
 
-class BatchRequest(FitOptions):
+class BatchRequest(_BatchOptions):
     """One model and many data sets."""
 
     x: Explanatory | None = None

@@ -9,7 +9,7 @@ from fitd.inference.predictions import Answers
 from fitd.runtime.shapes import described
 from fitd.schema.columns import ColumnsUsed
 from fitd.schema.problems import Problem
-from fitd.schema.replies import FitReply
+from fitd.schema.replies import FitReply, JointReply
 
 __all__ = ["BatchReply", "CompareReply", "FitReply", "ModelsReply", "PredictReply"]
 
@@ -32,6 +32,8 @@ class BatchReply(TypedDict):
 
     results: list[BatchResult]
     """In the order sent."""
+    joint: NotRequired[JointReply]
+    """With `shared`, the one fit of them all."""
     columns: NotRequired[ColumnsUsed]
     """For a table, what each of its columns was taken for."""
 

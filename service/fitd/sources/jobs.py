@@ -98,6 +98,12 @@ def source_job(
             'include "fitted_model" and use it to predict.',
             "/options/include",
         )
+    if spec.shared is not None:
+        raise FitError(
+            "Data sets that share parameters must all be in memory. Send one file of their rows in "
+            'place of a source, or leave out "shared".',
+            "/options/shared",
+        )
     if spec.method.batch_size is not None:
         raise FitError(
             "Mini-batches need all the rows in memory. Leave out batch_size for a source.",

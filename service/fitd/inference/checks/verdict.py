@@ -15,7 +15,7 @@ from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.record import Record
 
 #: The residuals' variance must be this many times the noise's. Errors are then a fifth too small.
-_LEAST_EXCESS = 1.5
+LEAST_EXCESS = 1.5
 #: Outliers matter if they swell the variance by this factor, or move the fit by this many errors.
 LEAST_SWELLING, LEAST_SHIFT = 1.25, 2.0
 #: Outliers stand apart if they are this many times further out than the next row.
@@ -171,7 +171,7 @@ def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
         return None
     if known is not None:
         squares = min(totals.squares, evidence.deviance)
-        if not squares > _LEAST_EXCESS * known * totals.spare:
+        if not squares > LEAST_EXCESS * known * totals.spare:
             return None
         chi_square = squares / known if known else math.inf
         p_value = special.chdtrc(totals.spare, chi_square)
@@ -182,7 +182,7 @@ def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
         return None
     f, between, within = test
     excess = (f * between + within) / totals.spare
-    if not (has_shape or excess > _LEAST_EXCESS):
+    if not (has_shape or excess > LEAST_EXCESS):
         return None
     p_value = float(special.fdtrc(between, within, f))
     if p_value < (_SUPPORT_LEVEL if has_shape else LEVEL):

@@ -74,6 +74,10 @@ class CurveModel(Record, frozen=True):
         return self.named.positive if self.named else ()
 
     @property
+    def nonlinear(self) -> tuple[str, ...]:
+        return tuple(self.names[k] for k in self.formula.nonlinear)
+
+    @property
     def transform(self) -> Floats:
         return np.eye(len(self.names))
 

@@ -35,6 +35,7 @@ class LinearModel(Model, ABC):
 
     is_linear = True
     positive = ()
+    nonlinear = ()
     x_origin = 0.0
 
     y_scale: float

@@ -1,0 +1,187 @@
+"""A joint minimum as each member sees it: an `Estimate` with the joint fit's information."""
+
+import numpy as np
+
+from fitd.data.rows import HeldRows
+from fitd.data.survey import Sums
+from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.noise import held_estimate
+from fitd.models.model import linearised
+from fitd.objectives.m_estimators import MEstimator, residual_sizes
+from fitd.problem.estimate import Estimate
+from fitd.problem.information import Information, allow_for_boundaries, assess
+from fitd.problem.noise import noise_model
+from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
+from fitd.solvers.linalg.factors import squared, triangle
+from fitd.solvers.nonlinear.arrow import eliminate
+from fitd.solvers.solution import Stop
+
+#: As for a single curve, a derivative gathers the rounding of a whole formula.
+_FORMULA_ROUNDING = 10
+
+
+class JointInformation:
+    """The inverse of the joint JᵀWJ, by blocks. It is in the variables and the joint units.
+
+    The covariance for unit noise is K Kᵀ. Member m's rows of K are `roots[m]`, whose own columns
+    belong to that member alone, and whose shared columns are common to all.
+    """
+
+    def __init__(self, minimum: JointMinimum) -> None:
+        problem, table = minimum.problem, minimum.table
+        arrow, is_shared = problem.arrow(minimum.held), problem.variables.is_shared
+        self.factors = np.nan_to_num(arrow.factors(table), posinf=0.0, neginf=0.0)
+        self.are_free = arrow.are_free(table)
+        elimination = eliminate(self.factors, self.are_free & ~is_shared)
+        directions, removed = elimination.directions(), elimination.removed
+
+        shared = np.flatnonzero(self.are_free[0] & is_shared)
+        #: (members, variables): the length of each column.
+        self.norms = np.linalg.norm(self.factors[:, :, :-1], axis=1)
+        self.roots = directions * removed[:, None]
+        #: (members, variables): the columns of `roots` that are not zero.
+        self.columns = removed.copy()
+        self.rank = int(removed.sum())
+        #: (members, variables, directions): those that the data cannot see, or zeros.
+        self.unseen = directions * (self.are_free & ~is_shared & ~removed)[:, None]
+        if not len(shared):
+            return
+        tolerance = _FORMULA_ROUNDING * rank_tolerance(len(minimum.held.y), len(is_shared))
+        rounding = tolerance * np.linalg.norm(self.norms[:, shared], axis=0)
+        inverse = solve_any_rank(elimination.merged(shared), rounding, tolerance)
+        seen, unseen = np.split(shared, [inverse.root.shape[1]])
+        self.roots[:, :, seen] = directions[:, :, shared] @ inverse.root
+        self.columns[:, seen] = True
+        self.rank += len(seen)
+        if inverse.null is not None:
+            self.unseen[:, :, unseen] = directions[:, :, shared] @ inverse.null
+
+
+def unit_ratios(minimum: JointMinimum) -> Floats:
+    """What a weighted residual of 1 in the joint units is in each member's."""
+    return minimum.problem.data.unit / np.array([own.data.unit for own in minimum.problem.members])
+
+
+def member_roots(minimum: JointMinimum, information: JointInformation) -> Floats:
+    """Each member's rows of K, in its own params and units."""
+    bases, roots = minimum.problem.variables.bases, information.roots
+    return (roots if bases is None else bases @ roots) / unit_ratios(minimum)[:, None, None]
+
+
+def member_estimates(minimum: JointMinimum, information: JointInformation) -> list[Estimate]:
+    """A member's effective parameters are the sum of its rows' leverages, so that the members'
+    degrees of freedom add up to the joint fit's."""
+    problem, table, variables = minimum.problem, minimum.table, minimum.problem.variables
+    ratios, roots = unit_ratios(minimum), member_roots(minimum, information)
+    factors = information.factors * ratios[:, None, None]
+    leverages = ((information.factors[:, :, :-1] @ information.roots) ** 2).sum(axis=(1, 2))
+    unit_errors = np.linalg.norm(information.roots, axis=2)
+    conditions = (unit_errors * information.norms).max(axis=1).clip(1.0).tolist()
+    unit_errors = np.ldexp(unit_errors / ratios[:, None], variables.exponents).tolist()
+    values = np.ldexp(table, variables.exponents).tolist()
+    is_plain = information.columns.all(axis=1) & (variables.bases is None)
+    stops = np.maximum(minimum.stops, minimum.solution.stop).tolist()
+    history, size = np.array(minimum.solution.history), table.shape[1]
+
+    estimates = []
+    rows = zip(problem.members, _sums(minimum), leverages.round(9).tolist(), strict=True)
+    for k, (member, sums, effective) in enumerate(rows):
+        solution = minimum.solution._replace(
+            params=problem.params(k, table[k]),
+            stop=Stop(stops[k]),
+            history=history * ratios[k] ** 2 if len(history) else (),
+        )
+        own = Information(factors[k], roots[k], unit_errors[k], size, effective, conditions[k])
+        estimate = Estimate(
+            member, solution, values[k], {}, sums, own, sums.weighted_squares, minimum.method
+        )
+        if minimum.noise is not None:
+            estimate = _with_held_rows(estimate)
+        elif isinstance(member.spec.loss, MEstimator):
+            estimate = _with_scale(estimate, member.spec.loss, minimum.scale * ratios[k])
+        estimates.append(estimate if is_plain[k] else _assessed(estimate, minimum, information, k))
+    return estimates
+
+
+def joint_sums(minimum: JointMinimum) -> Sums:
+    """Of all the rows, with the variation about their one mean."""
+    problem, data = minimum.problem, minimum.data
+    residuals, weighted = _residuals(minimum)
+    sizes = np.abs(residuals) * data.y_scale
+    variation = ((minimum.held.y - data.survey.y_mean) * data.y_scale) ** 2 @ minimum.held.weights
+    if minimum.noise is not None:
+        variation = minimum.noise.variation(problem.data, data)
+    totals = sizes.sum(), sizes @ sizes, weighted @ weighted, variation, sizes.max()
+    return Sums(*map(float, totals))
+
+
+def _residuals(minimum: JointMinimum) -> tuple[Floats, Floats]:
+    """y − model in the caller's units; and √w r of the held rows, in the joint units."""
+    problem, whole, held = minimum.problem, minimum.problem.whole, minimum.held
+    residuals = own = minimum.held_residuals
+    if minimum.noise is not None:
+        residuals = whole.y - problem.at(whole.x, minimum.table)
+    return residuals, own * problem.data.y_scale * np.sqrt(held.weights)
+
+
+def _sums(minimum: JointMinimum) -> list[Sums]:
+    """Each member's, in its own units."""
+    problem, held, ratios = minimum.problem, minimum.held, unit_ratios(minimum)
+    residuals, weighted = _residuals(minimum)
+    y_scales = np.array([member.data.y_scale for member in problem.members])
+    sizes = np.abs(residuals) * y_scales[problem.owners]
+    means = np.array([member.data.survey.y_mean for member in problem.members])
+    deviations = (held.y - means[problem.owners]) * problem.data.y_scale
+    columns = (
+        problem.totals(sizes),
+        problem.totals(sizes**2),
+        problem.totals(weighted**2) * ratios**2,
+        problem.totals(deviations**2 * held.weights) * ratios**2,
+        np.maximum.reduceat(sizes, problem.edges[:-1]),
+    )
+    return list(map(Sums, *(column.tolist() for column in columns)))
+
+
+def _with_held_rows(estimate: Estimate) -> Estimate:
+    """With the last weights of its noise model, and that model's objective."""
+    problem = estimate.problem
+    noise = noise_model(problem.spec.loss, problem.data)
+    assert noise is not None
+    located = noise.observed_rows(problem.data).derive(noise.locate, problem.model, estimate.params)
+    held = held_estimate(problem, noise, located, estimate.solution, {})
+    return held._replace(
+        values=estimate.values, active={}, information=estimate.information, method=estimate.method
+    )
+
+
+def _with_scale(estimate: Estimate, loss: MEstimator, scale: float) -> Estimate:
+    rows = estimate.residual_rows()
+    residuals = rows.sample(rows.count)
+    sizes = residual_sizes(residuals, estimate.problem.data.weights.are_given)
+    kept = HeldRows([residuals], rows.count, estimate.problem.control.deadline)
+    return estimate._replace(
+        scale=scale, objective=loss.of_sizes(sizes, scale), kept_residuals=kept
+    )
+
+
+def _assessed(
+    estimate: Estimate, minimum: JointMinimum, joint: JointInformation, k: int
+) -> Estimate:
+    """For a polynomial, whose variables are not its params; or where some are not free or seen."""
+    problem, plain, variables = estimate.problem, estimate.information, minimum.problem.variables
+    model, params, factor = problem.model, estimate.params, plain.factor
+    unseen = joint.unseen[k][:, joint.unseen[k].any(axis=0)]
+    if variables.bases is not None:
+        assert problem.data.whole is not None
+        factor = squared(triangle(linearised(problem.data.whole, model, params).T))
+        unseen = variables.bases[k] @ unseen
+    scaled = np.ldexp(minimum.table[k], variables.exponents - model.exponents).tolist()
+    active = {index: scaled[index] for index in np.flatnonzero(~joint.are_free[k]).tolist()}
+    root, null = plain.unit_root[:, joint.columns[k]], unseen if unseen.size else None
+    found = assess(problem, factor, Inverse(params, root, plain.condition, null), active)
+    found = found._replace(effective_parameters=plain.effective_parameters)
+    # Every member gives a shared parameter the very same digits.
+    values = np.where(variables.is_parameter, estimate.values, problem.values_at(params, active))
+    information = allow_for_boundaries(problem, found, params)
+    return estimate._replace(values=values.tolist(), active=active, information=information)

@@ -1,0 +1,168 @@
+"""Joint fits under the one IRLS loop. To a weighting, the joined rows are one data set, and the
+table of variables is one vector of params."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from fitd.data.rows import Block, Rows, join
+from fitd.data.survey import Sums
+from fitd.estimation.irls import Weighting
+from fitd.estimation.m_estimates import RobustWeighting
+from fitd.estimation.noise import NoiseWeighting
+from fitd.models.model import Model, with_residuals
+from fitd.objectives.errors_in_x import ErrorsInX
+from fitd.objectives.noise import NoiseModel
+from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate
+from fitd.problem.information import Information
+from fitd.problem.joint import JointProblem, free_parameters
+from fitd.problem.noise import noise_model
+from fitd.runtime.arrays import TINY, Flags, Floats
+from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.arrow import rounding_of
+from fitd.solvers.solution import Control, Solution
+
+#: The weights change at the next step, so each needs only the way towards its minimum.
+_STEP_ITERATIONS, _STEP_TOLERANCE = 30, 1e-3
+
+
+class JoinedModel:
+    """As much of a `Model` as the weightings use. Its blocks must hold all the problem's rows."""
+
+    is_linear = False
+
+    def __init__(self, problem: JointProblem) -> None:
+        self.problem = problem
+
+    @property
+    def names(self) -> range:
+        """Only their number matters here."""
+        return range(free_parameters(self.problem))
+
+    def table(self, params: Floats) -> Floats:
+        return params.reshape(len(self.problem.members), -1)
+
+    def at(self, x: Floats, params: Floats) -> Floats:
+        return self.problem.at(x, self.table(params))
+
+    def residuals(self, block: Block, params: Floats) -> Floats:
+        return (block.y - self.at(block.x, params)) * self.problem.data.y_scale
+
+    def moved(self, params: Floats, step: Floats) -> Floats:
+        """Within the bounds, and with no rounding between the members' shared values."""
+        variables, table = self.problem.variables, self.table(params + step)
+        table[:, variables.is_shared] = table[0, variables.is_shared]
+        return np.clip(table, *variables.bounds).ravel()
+
+
+class JointSteps:
+    """The `Steps` of IRLS. With `held`, those values and the shared ones stay where they are."""
+
+    def __init__(self, model: JoinedModel, held: Flags | None) -> None:
+        self._model, self._problem, self._held = model, model.problem, held
+        deadline = model.problem.first.control.deadline
+        self._control = Control(deadline, _STEP_ITERATIONS, _STEP_TOLERANCE)
+
+    def residuals(self, params: Floats, scale: float) -> Rows:
+        return self._problem.data.rows.derive(with_residuals, self._model, params)
+
+    def improve(self, residuals: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        weights = residuals.sample(residuals.count).weights
+        weighted = self._problem.whole._replace(weights=weights)
+        return self.towards(self._problem.as_rows(weighted), params)
+
+    def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        arrow, starts = self._problem.arrow(rows.sample(rows.count)), self._model.table(params)
+        if self._held is None:
+            return arrow.minimise(starts[:, None], self._control)[1].table.ravel(), {}
+        return arrow.settle(starts[:, None], self._control, self._held).table.ravel(), {}
+
+
+class _Joint(Weighting):
+    """What differs where the Jacobian is an arrow: each member has a factor of its own."""
+
+    def join(self, model: JoinedModel, factors: Floats, held: Flags | None) -> None:
+        self._model, self._factors = model, factors
+        self.steps = JointSteps(model, held)
+
+    def effect(self, step: Floats) -> Floats:
+        return np.einsum("mrk,mk->mr", self._factors[:, :, :-1], self._model.table(step)).ravel()
+
+    def rounding(self, params: Floats) -> float:
+        return rounding_of(self._factors, self._model.table(params)) + TINY**0.5
+
+
+class JointNoiseWeighting(_Joint, NoiseWeighting):
+    pass
+
+
+class JointRobustWeighting(_Joint, RobustWeighting):
+    pass
+
+
+@dataclass(frozen=True)
+class _ErrorsInXByMember(ErrorsInX):
+    """Each row's nearest point is on its own member's curve."""
+
+    def locate(self, block: Block, model: Model, params: Floats) -> Block:
+        joined = cast(JoinedModel, model)
+        problem, table, parts = joined.problem, joined.table(params), []
+        for k, member in enumerate(problem.members):
+            own = problem.part(block, k), member.model, problem.params(k, table[k])
+            parts.append(super().locate(*own))
+        return join(parts)
+
+
+def joint_noise(problem: JointProblem) -> NoiseModel | None:
+    """How the noise of the joined rows depends on the curves, if it does."""
+    noise = noise_model(problem.first.spec.loss, problem.data)
+    return _ErrorsInXByMember(**vars(noise)) if isinstance(noise, ErrorsInX) else noise
+
+
+def locate(problem: JointProblem, noise: NoiseModel, table: Floats) -> Block:
+    """All the rows, as the noise model locates them at this table."""
+    rows = noise.observed_rows(problem.data)
+    return noise.locate(rows.sample(rows.count), cast(Model, JoinedModel(problem)), table.ravel())
+
+
+def weighting_for(
+    problem: JointProblem,
+    table: Floats,
+    factors: Floats,
+    noise: NoiseModel | None,
+    held: Flags | None = None,
+) -> JointNoiseWeighting | JointRobustWeighting:
+    """From a least-squares start with these factors: under the noise model, or else the loss."""
+    model, first = JoinedModel(problem), problem.first
+    spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
+    joined = Problem(spec, problem.data, cast(Model, model), None, first.control)
+    squares, nothing = float((factors[:, :, -1] ** 2).sum()), np.empty((0, 1))
+    sums, information = (
+        Sums(0.0, 0.0, squares, 0.0, 0.0),
+        Information(nothing, nothing, [], 0, 0, 0),
+    )
+    start = Estimate(joined, Solution(table.ravel()), [], {}, sums, information, squares)
+    weighting: JointNoiseWeighting | JointRobustWeighting
+    if noise is None:
+        weighting = JointRobustWeighting(start)
+    else:
+        weighting = JointNoiseWeighting(joined, start)
+        weighting.noise = noise
+    weighting.join(model, factors, held)
+    return weighting
+
+
+def check_domain(problem: JointProblem, noise: NoiseModel, located: Block) -> None:
+    """Refuse a fit that has ended outside the noise model's domain, by its member and its row."""
+    try:
+        noise.check(problem.data, problem.as_rows(located))
+    except FitError:
+        for k, member in enumerate(problem.members):
+            try:
+                noise.check(member.data, problem.as_rows(problem.part(located, k)))
+            except FitError as error:
+                raise problem.refusal(k, error) from None
+        raise

@@ -1,0 +1,196 @@
+"""From the members' problems to the joint minimum, and to others near it."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.data.observations import Observations
+from fitd.data.rows import Block
+from fitd.estimation.curves.symmetry import usual_form
+from fitd.estimation.irls import iterate
+from fitd.estimation.joint.reweighting import (
+    JointRobustWeighting,
+    check_domain,
+    joint_noise,
+    weighting_for,
+)
+from fitd.estimation.joint.start import JointSearch, fit_apart
+from fitd.estimation.noise import held_data
+from fitd.formula.structure import structure_of
+from fitd.models.curves.model import CurveModel
+from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.objectives.m_estimators import NORMAL_MEDIAN
+from fitd.objectives.noise import NoiseModel
+from fitd.objectives.piecewise import PiecewiseLinear
+from fitd.problem.joint import JointProblem
+from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.errors import FitError, NumericalError, listed
+from fitd.runtime.record import Record
+from fitd.solvers.solution import Control, Solution, Stop
+
+_LEAST_SQUARES, _REWEIGHTED = "levenberg_marquardt", "irls"
+#: A robust start leaves out rows that lie this many robust deviations from their member's own fit.
+_WILD = 10.0
+
+
+class JointMinimum(Record, frozen=True, dict=True):
+    #: With the rows as they were observed.
+    problem: JointProblem
+    #: Its params are the table.
+    solution: Solution
+    #: Each member's own `Stop`.
+    stops: Ints
+    #: The loss, in the joint units.
+    objective: float
+    #: The rows on which least squares gives the errors: with the last weights of any noise model.
+    data: Observations
+    method: str = _LEAST_SQUARES
+    noise: NoiseModel | None = None
+    #: An M-estimator's scale of the residuals.
+    scale: float = math.nan
+    #: The table of the members' own fits, with NaN where there is none.
+    apart: Floats | None = None
+
+    @property
+    def table(self) -> Floats:
+        return self.solution.params
+
+    @property
+    def held(self) -> Block:
+        assert self.data.whole is not None
+        return self.data.whole
+
+    @functools.cached_property
+    def held_residuals(self) -> Floats:
+        """y − model on those rows, in the caller's units."""
+        return self.held.y - self.problem.at(self.held.x, self.table)
+
+
+def check_joint(spec: FitSpec) -> None:
+    """Refuse what no data could make into a joint fit."""
+
+    def refusal(field: str, fault: str, remedy: str) -> FitError:
+        detail = f'Data sets that share parameters {fault}. {remedy}, or leave out "shared".'
+        return FitError(detail, f"/{field}", 'not together with "shared"')
+
+    if spec.model.is_linear and not isinstance(spec.model, PolynomialSpec):
+        raise refusal("model", f"cannot take a {spec.model.label}", "Choose a curve or polynomial")
+    if not spec.model.is_settled:
+        raise refusal("model", "need a model of a stated size", "Give its degree or its count")
+    if spec.is_penalised:
+        fault = "take no penalty, which would spoil the tests of sharing"
+        raise refusal("penalty", fault, "Leave it out")
+    if isinstance(spec.loss, PiecewiseLinear):
+        fault = f"cannot take the {spec.loss.name} loss"
+        raise refusal("loss", fault, "Use l2, huber, bisquare, poisson or binomial")
+    if spec.method.name not in (None, _LEAST_SQUARES, _REWEIGHTED):
+        raise refusal("method", f"are not fitted by {spec.method.name}", "Use auto")
+    if spec.standard_errors == "ar1":
+        raise refusal("standard_errors", 'have no "ar1" errors', 'Use "classical" or "hc3"')
+
+
+def solve_jointly(problem: JointProblem) -> JointMinimum:
+    """The lowest minimum, with no need of a start."""
+    spec, control = problem.first.spec, problem.first.control
+    noise = joint_noise(problem)
+    is_reweighted = noise is not None or spec.loss.resists_outliers
+    _check_solvable(problem, _REWEIGHTED if is_reweighted else _LEAST_SQUARES)
+    block = problem.whole if noise is None else noise.for_start(problem.data).whole
+    assert block is not None
+    apart, size = None, len(problem.variables.is_shared)
+    if problem.variables.bases is None:
+        problem, apart = fit_apart(problem)
+        if spec.loss.resists_outliers:
+            block = _without_wild_rows(problem, apart)
+        start = JointSearch(problem, block, apart).run()
+    else:
+        start = np.zeros((len(problem.members), size))
+
+    if is_reweighted:
+        start = problem.arrow(block).minimise(start[:, None], Control(control.deadline))[1].table
+        found = reweighted_minimum(problem, start, block, noise and noise.relaxed(), control)
+    else:
+        found = least_squares_minimum(problem, problem.data, start[:, None], control)
+    if not math.isfinite(found.objective):
+        raise NumericalError
+    solution = found.solution._replace(params=_canonical(problem, found.table))
+    if solution.stop in (Stop.CONVERGED, Stop.STALLED) and control.deadline.expired():
+        solution = solution._replace(stop=Stop.TIME_LIMIT)  # The search may have been cut short.
+    return found._replace(solution=solution, apart=apart)
+
+
+def least_squares_minimum(
+    problem: JointProblem, data: Observations, starts: Floats, control: Control
+) -> JointMinimum:
+    """Of these rows, from each member's best start (members, starts, variables)."""
+    assert data.whole is not None
+    solution, settled = problem.arrow(data.whole).minimise(starts, control)
+    solution = solution._replace(params=settled.table)
+    return JointMinimum(problem, solution, settled.stops, float(settled.costs.sum()), data)
+
+
+def reweighted_minimum(
+    problem: JointProblem, start: Floats, block: Block, noise: NoiseModel | None, control: Control
+) -> JointMinimum:
+    """By IRLS from a table, under the noise model or else the robust loss. `block` has about the
+    weights that hold there."""
+    weighting = weighting_for(problem, start, problem.arrow(block).factors(start), noise)
+    solution, _ = iterate(weighting, start.ravel(), {}, control)
+    objective = weighting.objective(solution.params, {})
+    solution = solution._replace(params=solution.params.reshape(start.shape))
+    stops = np.full(len(start), Stop.CONVERGED.value)
+    found = JointMinimum(problem, solution, stops, objective, problem.data, _REWEIGHTED)
+    if isinstance(weighting, JointRobustWeighting):
+        return found._replace(scale=weighting.scale)
+    check_domain(problem, weighting.noise, weighting.rows.sample(problem.data.rows.count))
+    data = held_data(problem.data, weighting.noise, weighting.rows)
+    return found._replace(data=data, noise=weighting.noise)
+
+
+def _check_solvable(problem: JointProblem, method: str) -> None:
+    spec, model = problem.first.spec, problem.first.model
+    if spec.method.name not in (None, method):
+        reason = f"{spec.method.name} does not solve this joint fit."
+        raise FitError(f"{reason} Use auto or {method}.", "/method", reason)
+    if isinstance(model, CurveModel) and (steps := _free_steps(problem, model)):
+        raise FitError(
+            f"The place of a step, as {listed(steps)} is, has no slope for a joint fit to follow. "
+            "Fix it, leave it out of shared, or smooth the step, as with tanh.",
+            "/shared",
+            "places a step",
+        )
+
+
+def _free_steps(problem: JointProblem, model: CurveModel) -> Sequence[str]:
+    (lower, upper), is_shared = problem.variables.bounds, problem.variables.is_shared
+    places = {step.parameter for step in structure_of(model.formula).steps}
+    return [model.names[k] for k in sorted(places) if is_shared[k] and lower[k] < upper[k]]
+
+
+def _without_wild_rows(problem: JointProblem, apart: Floats) -> Block:
+    """The members' own fits have resisted such rows, which would drag least squares far away."""
+    whole = problem.whole
+    sizes = np.abs(whole.y - problem.at(whole.x, apart)) * np.sqrt(whole.weights)
+    known = sizes[np.isfinite(sizes)]
+    spent = problem.first.free_parameters * np.isfinite(apart[:, 0]).sum()
+    if len(known) <= spent:
+        return whole
+    scale = np.median(np.sort(known)[spent:]) / NORMAL_MEDIAN
+    return whole._replace(weights=np.where(sizes > _WILD * scale, TINY, whole.weights))
+
+
+def _canonical(problem: JointProblem, table: Floats) -> Floats:
+    """A named curve's usual signs and order, as far as the shared values still agree."""
+    model, variables = problem.first.model, problem.variables
+    if not (isinstance(model, CurveModel) and model.named):
+        return table
+    constraints = np.vstack([variables.bounds, np.zeros(table.shape[1])])
+    usual = usual_form(model.named, table, constraints[None])
+    shared = usual[:, variables.is_shared]
+    if (shared == shared[0]).all():
+        return usual
+    keeps_shared = (shared == table[0, variables.is_shared]).all(axis=1)
+    return np.where(keeps_shared[:, None], usual, table)

@@ -1,0 +1,86 @@
+"""The joint fit's covariance, as each member and as a section has it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitd.estimation.joint.members import JointInformation, member_roots, unit_ratios
+from fitd.estimation.joint.solving import JointMinimum
+from fitd.inference.covariance import Asymptotic, Classical, Covariance, jackknife_steps, with_root
+from fitd.inference.joint.section import Section
+from fitd.objectives.m_estimators import MEstimator
+from fitd.problem.estimate import Estimate
+from fitd.runtime.arrays import Flags, Floats
+from fitd.solvers.linalg.factors import cholesky
+
+
+def joint_covariances(
+    minimum: JointMinimum,
+    information: JointInformation,
+    members: Sequence[Estimate],
+    section: Section,
+    whole: Estimate,
+) -> tuple[list[Covariance], Covariance]:
+    """Those of the members' estimates, and that of the section's, `whole`."""
+    spec, ratios = whole.problem.spec, unit_ratios(minimum).tolist()
+    if isinstance(spec.loss, MEstimator):
+        joint, deviation = Asymptotic().covariance(whole), Asymptotic().factors(whole)[0]
+    else:
+        joint = Classical().covariance(whole)
+        deviation = joint.noise
+    if spec.standard_errors == "hc3":
+        if whole.degrees_of_freedom > 0:
+            return _sandwiches(minimum, information, members, section, whole, joint.noise)
+        joint, deviation = with_root(whole, None, joint.noise, 0.0), math.nan
+    is_known = joint.root is not None and math.isfinite(deviation)
+    covariances = [
+        Covariance(
+            own.information.unit_root * (deviation * ratio) if is_known else None,
+            [error * deviation * ratio for error in own.information.unit_errors],
+            joint.noise * ratio,
+            joint.degrees_of_freedom,
+        )
+        for own, ratio in zip(members, ratios, strict=True)
+    ]
+    return covariances, joint
+
+
+def _sandwiches(
+    minimum: JointMinimum,
+    information: JointInformation,
+    members: Sequence[Estimate],
+    section: Section,
+    whole: Estimate,
+    noise: float,
+) -> tuple[list[Covariance], Covariance]:
+    """HC3. Along the columns of K, its meat is an arrow too: only the shared corner is a sum over
+    all the members."""
+    is_shared, degrees = minimum.problem.variables.is_shared, float(whole.degrees_of_freedom)
+    roots, ratios = member_roots(minimum, information), unit_ratios(minimum)
+    meats = np.empty(roots.shape)
+    for k, own in enumerate(members):
+        assert own.problem.data.whole is not None
+        arguments = own.problem.model, own.params, roots[k], noise * ratios[k]
+        steps = jackknife_steps(own.problem.data.whole, *arguments) / ratios[k]
+        meats[k] = steps @ steps.T
+    meats = np.where(np.outer(is_shared, is_shared), meats.sum(axis=0), meats)
+
+    covariances = [
+        with_root(own, root @ cholesky(meat).T * ratio, noise * ratio, degrees)
+        for own, root, meat, ratio in zip(members, roots, meats, ratios.tolist(), strict=True)
+    ]
+    root = whole.information.unit_root @ cholesky(_section_meat(meats, section, is_shared)).T
+    return covariances, with_root(whole, root, noise, degrees)
+
+
+def _section_meat(meats: Floats, section: Section, is_shared: Flags) -> Floats:
+    """Along the columns of `Section.root`."""
+    own, shared = np.flatnonzero(~is_shared), np.flatnonzero(is_shared)
+    size = len(section.named) * len(own) + len(shared)
+    meat, last = np.zeros((size, size)), np.arange(size - len(shared), size)
+    meat[np.ix_(last, last)] = meats[0][np.ix_(shared, shared)]
+    for place, member in enumerate(section.named):
+        columns = [*(place * len(own) + np.arange(len(own))), *last]
+        meat[np.ix_(columns, columns)] = meats[member][np.ix_([*own, *shared], [*own, *shared])]
+    return meat

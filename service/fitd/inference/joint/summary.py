@@ -1,0 +1,106 @@
+"""From a joint minimum to each member's `Fit`, and to what holds for them all."""
+
+from collections.abc import Mapping, Sequence
+
+from fitd.estimation.joint.members import JointInformation, member_estimates
+from fitd.estimation.joint.solving import JointMinimum
+from fitd.inference.checks.hypotheses import HypothesisTest
+from fitd.inference.derived import compile_quantities
+from fitd.inference.fit import Fit
+from fitd.inference.intervals import tables_for
+from fitd.inference.joint.covariances import joint_covariances
+from fitd.inference.joint.formulas import Formulas
+from fitd.inference.joint.profiles import JointSurfaces
+from fitd.inference.joint.section import Section, section_estimate
+from fitd.inference.joint.sharing import sharing_tests
+from fitd.inference.joint.warnings import joint_warnings
+from fitd.inference.parameters import Parameter, Tables
+from fitd.inference.statistics import statistics_of
+from fitd.inference.summary import check_values, fits_from
+from fitd.problem.joint import JointProblem, own_name
+from fitd.runtime.budget import Budget
+from fitd.runtime.record import Record
+
+
+class JointFit(Record, frozen=True):
+    members: list[Fit]
+    #: Of a section's estimate, with every member's parameters, and the joint `derived`.
+    whole: Fit
+    #: For each shared parameter.
+    tests: dict[str, HypothesisTest]
+
+
+def check_joint_formulas(problem: JointProblem, formulas: Formulas) -> None:
+    """Refuse a formula that names no parameter before the fit, which may be long."""
+    names = (*problem.first.model.names, *Section.of(problem, formulas.places).names(problem))
+    compile_quantities(tuple(formulas.joint.items()), tuple(dict.fromkeys(names)))
+
+
+def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas) -> JointFit:
+    problem, information = minimum.problem, JointInformation(minimum)
+    estimates = member_estimates(minimum, information)
+    for estimate in estimates:
+        check_values(estimate)
+    section = Section.of(problem, formulas.places)
+    whole = section_estimate(minimum, information, estimates, section, formulas.joint)
+    covariances, covariance = joint_covariances(minimum, information, estimates, section, whole)
+    tests = sharing_tests(minimum, whole)
+
+    surfaces = JointSurfaces(minimum, information, estimates, section)
+    joint = Tables({}, {}, [])
+    if whole.values or formulas.joint:
+        (joint,) = tables_for([whole], [covariance], surfaces.of_section)
+    tables = tables_for(estimates, covariances, surfaces.of_members)
+    shared = {name: joint.parameters[name] for name in _shared_names(problem)}
+    for own in tables:
+        own.parameters.update(shared)
+        for name in formulas.joint:
+            own.derived.pop(name, None)
+    fits = fits_from(budget, estimates, covariances, tables)
+    if shared:
+        fits = _as_members(fits, list(shared))
+
+    warnings = joint_warnings(whole, covariance, problem.ids, fits)
+    codes = {warning["code"] for warning in warnings}
+    warnings += [warning for warning in joint.warnings if warning["code"] not in codes]
+    parameters, statistics = _all_parameters(problem, shared, fits), statistics_of(whole)
+    summary = Fit(whole, covariance, parameters, statistics, {}, warnings, derived=joint.derived)
+    return JointFit(fits, summary, tests)
+
+
+def _shared_names(problem: JointProblem) -> list[str]:
+    flags = zip(problem.first.model.names, problem.variables.is_shared, strict=True)
+    return [name for name, is_shared in flags if is_shared]
+
+
+def _all_parameters(
+    problem: JointProblem, shared: Mapping[str, Parameter], fits: Sequence[Fit]
+) -> dict[str, Parameter]:
+    """The shared ones, and then each other one for every member."""
+    own = [name for name in problem.first.model.names if name not in shared]
+    members = list(zip(problem.ids, fits, strict=True))
+    return {
+        **shared,
+        **{own_name(name, key): fit.parameters[name] for name in own for key, fit in members},
+    }
+
+
+def _as_members(fits: list[Fit], shared: list[str]) -> list[Fit]:
+    """Without what holds only for a fit that stands alone. A member cannot become a constant by
+    itself, and other shared values fit as well only if they do so for every member."""
+    for fit in fits:
+        fit.tests.pop("against_constant", None)
+    if not any(fit.alternatives for fit in fits):
+        return fits
+
+    def key(values: Mapping[str, float]) -> tuple[str, ...]:
+        return tuple(f"{values[name]:.6g}" for name in shared)
+
+    common = set.intersection(*({key(own) for own in fit.alternatives or ()} for fit in fits))
+    common.add(key({name: fits[0].parameters[name]["value"] for name in shared}))
+    members = []
+    for fit in fits:
+        kept = [own for own in fit.alternatives or () if key(own) in common]
+        warnings = [own for own in fit.warnings if kept or own["code"] != "ambiguous"]
+        members.append(fit._replace(alternatives=kept, warnings=warnings))
+    return members

@@ -1,0 +1,100 @@
+"""The reasons to doubt a joint fit as a whole."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from fitd.inference.checks.examination import is_judged
+from fitd.inference.checks.findings import ExcessOverSigma
+from fitd.inference.checks.measures import LEVEL
+from fitd.inference.checks.verdict import LEAST_EXCESS
+from fitd.inference.covariance import Covariance
+from fitd.inference.fit import Fit
+from fitd.inference.notice import Notice
+from fitd.inference.warnings import warnings_for
+from fitd.objectives.least_squares import SquaredError
+from fitd.problem.estimate import Estimate
+from fitd.problem.joint import Id
+from fitd.runtime.errors import listed, quoted
+from fitd.runtime.wording import option
+
+#: Noise alone raises each of these in about `LEVEL` of fits. Among many members some will have one,
+#: so the joint fit has it only if the chance of so many is below `_TOO_MANY`.
+_BY_CHANCE = ("outliers", "lack_of_fit", "correlated_residuals", "unequal_variance")
+_TOO_MANY = 0.005
+#: These are a member's own affair.
+_OWN = ("no_effect", "constant_response")
+#: Bartlett's statistic, for each degree of freedom, of two members whose scatters differ 1.5-fold:
+#: the same effect that counts within one fit.
+_UNEQUAL = 0.08
+#: A member with fewer degrees of freedom says too little of its scatter.
+_LEAST_FREEDOM = 2
+_MOST_NAMED = 5
+
+
+def joint_warnings(
+    whole: Estimate, covariance: Covariance, ids: Sequence[Id], fits: Sequence[Fit]
+) -> list[Notice]:
+    """Those of a section's estimate; one for each kind that members have; and what only the rows
+    of all the members show."""
+    messages = {own["code"]: own["message"] for own in warnings_for(whole, covariance, None)}
+    having: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, fit in zip(ids, fits, strict=True):
+        for warning in fit.warnings:
+            having[warning["code"]][str(name)] = warning["message"]
+    for code, members in having.items():
+        chance = special.bdtrc(len(members) - 1, len(fits), LEVEL)
+        if code in _OWN or (code in _BY_CHANCE and chance > _TOO_MANY):
+            continue
+        if code not in messages or (code == "not_converged" and len(members) < len(fits)):
+            (first, message), *others = members.items()
+            also = f" (and in {listed([name for name, _ in others], _MOST_NAMED)})" * bool(others)
+            messages[code] = f"In data set {quoted(first)}{also}: {message}"
+    if is_judged(whole) and messages.keys().isdisjoint(_BY_CHANCE):
+        if excess := _excess(whole):
+            messages["lack_of_fit"] = excess
+        elif unequal := _unequal_members(whole, ids, fits):
+            messages["unequal_variance"] = unequal
+    return [Notice(code=code, message=message) for code, message in messages.items()]
+
+
+def _excess(whole: Estimate) -> str | None:
+    """An excess over the known noise that is too slight to show in any one member."""
+    data, spare = whole.problem.data, whole.degrees_of_freedom
+    if not data.weights.are_absolute or whole.problem.spec.loss.resists_outliers or spare < 1:
+        return None
+    chi_square = min(whole.sums.weighted_squares, whole.objective) * data.unit * data.unit
+    if chi_square <= LEAST_EXCESS * spare or special.chdtrc(spare, chi_square) >= LEVEL:
+        return None
+    return ExcessOverSigma(chi_square, spare, False).message(whole.problem)
+
+
+def _unequal_members(whole: Estimate, ids: Sequence[Id], fits: Sequence[Fit]) -> str | None:
+    """Bartlett's test of the one variance that the members are taken to have."""
+    spec, data = whole.problem.spec, whole.problem.data
+    is_pooled = isinstance(spec.loss, SquaredError) and not data.weights.are_absolute
+    if not is_pooled or spec.standard_errors != "classical":
+        return None
+    judged = {
+        str(name): fit.estimate
+        for name, fit in zip(ids, fits, strict=True)
+        if fit.estimate.degrees_of_freedom >= _LEAST_FREEDOM and is_judged(fit.estimate)
+    }
+    if len(judged) < 2:
+        return None
+    degrees = np.array([own.degrees_of_freedom for own in judged.values()], float)
+    units = np.array([own.problem.data.unit for own in judged.values()]) / data.unit
+    variances = [own.sums.weighted_squares for own in judged.values()] * units**2 / degrees
+    total, added = degrees.sum(), len(judged) - 1
+    statistic = total * np.log(degrees @ variances / total) - degrees @ np.log(variances)
+    statistic /= 1 + ((1 / degrees).sum() - 1 / total) / (3 * added)
+    if not (statistic - added > _UNEQUAL * total and special.chdtrc(added, statistic) < LEVEL):
+        return None
+    noisy, quiet = (quoted(list(judged)[k]) for k in (variances.argmax(), variances.argmin()))
+    return (
+        f"The scatter is {np.sqrt(variances.max() / variances.min()):.3g} times as large in data "
+        f"set {noisy} as in {quiet}, but a joint fit has one variance, so the intervals may be "
+        f"wrong. Send weights or sigma, or set {option('standard_errors', 'hc3')}."
+    )
