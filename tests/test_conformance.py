@@ -18,6 +18,7 @@ SUITES = [
     "files",
     "inference",
     "noise",
+    "groups",
 ]
 
 pytestmark = pytest.mark.skipif(

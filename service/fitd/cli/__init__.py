@@ -17,6 +17,7 @@ examples:
   fitd fit data.csv                                  the last column against the others
   fitd fit data.xlsx --x Time --y Signal --degree 2  a parabola
   fitd fit assay.csv --model four_pl --group-by Compound
+  fitd fit assay.csv --model four_pl --group-by Compound --shared bottom top
   fitd fit plate.xlsx --x Dose --y '*' --model four_pl --csv ec50.csv --plot curves.png
   fitd fit logger.dat --header-row 2 --first-row 5 --missing-values=-9999 --missing drop
   fitd fit decay.tsv --formula "a*exp(-k*time)+c" --plot decay.png
@@ -96,6 +97,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add("--intervals", choices=["auto", "profile", "wald"], help="(default: auto)")
     add("--standard-errors", choices=["classical", "hc3", "ar1"], help="(default: classical)")
+    add(
+        "--shared",
+        nargs="*",
+        action="extend",
+        metavar="NAME",
+        help="one fit to all the data sets, with these parameters in common",
+    )
     add("--readings", nargs="+", type=_reading, metavar="Y", help="read their x off the curve")
     add("--options", metavar="JSON", help="the rest of a fit request")
 

@@ -71,6 +71,8 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
         seconds = searched * width * (2e-6 if has_guesses else 2e-5 * width) + 3e-8 * rows * width
     if not isinstance(spec.loss, SquaredError):
         seconds = 20 * seconds + 2e-3
+    if spec.shared is not None:  # It is fitted alone, jointly, and again for each test.
+        seconds = (3 + len(spec.shared)) * seconds + 5e-3
     if spec.chooses_strength:
         seconds = 20 * seconds + 0.05
     if spec.method.name and BY_NAME[spec.method.name].iterative:
@@ -82,6 +84,7 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
     if not spec.model.is_settled:  # It seldom grows far, and claims more if it does.
         width = min(width, 4 * (columns + 2))
     numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
+    numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.
     numbers += _DEGREE_NUMBERS * (not spec.model.is_settled)
     numbers += _STRENGTH_NUMBERS * spec.chooses_strength
     if include := spec.include:

@@ -127,6 +127,19 @@ BATCH: Examples = {
             ],
         },
     ),
+    "shared_parameters": (
+        "Relative potency, from two curves between the same plateaus",
+        {
+            "model": "four_pl",
+            "shared": ["bottom", "top"],
+            "derived": {"potency": "ec50[B]/ec50[A]"},
+            "x": _DOSES,
+            "datasets": [
+                {"id": "A", "y": _RESPONSES},
+                {"id": "B", "y": [3.9, 4.2, 6.1, 9.2, 20.5, 44.0, 75.9, 91.7, 97.8]},
+            ],
+        },
+    ),
     "own_x": ("Lines of different lengths", {"datasets": [_LINE, _OUTLIER]}),
 }
 

@@ -64,7 +64,8 @@ def fit(request: FitRequest, call: Call) -> Work[FitReply]:
 def fit_batch(request: BatchRequest, call: Call) -> Work[BatchReply]:
     """Fit one model to many data sets.
 
-    A bad data set gets an `error` in place of its `fit`, and affects no other.
+    A bad data set gets an `error` in place of its `fit`, and affects no other. With `shared`, the
+    data sets are one fit, which a bad one refuses.
     """
     members, spec = request.to_members(), request.to_spec()
     query = call.query(ResultsQuery)

@@ -60,10 +60,24 @@ def _batch(reply: Mapping[str, Any], confidence: float, readings: list[float]) -
     lines = (f"{line}  {note}".rstrip() for line, note in zip(_lines(rows), notes, strict=True))
     sections = ["\n".join(lines), "Each value is given ± its standard error."]
     level = f"{100 * confidence:g}%"
+    if "joint" in reply:
+        sections += _joint(fits[-1] or {}, level)
     for result, fit in zip(results, fits, strict=True):
         if fit and "predictions" in fit:
             sections.append(f"{result['id']}:\n{_predictions(fit['predictions'], level, readings)}")
     return "\n\n".join([*sections, *_first_warnings(results)]) + "\n"
+
+
+def _joint(joint: Mapping[str, Any], level: str) -> list[str]:
+    """What the data sets have in common, with intervals; and the tests of that."""
+    rows = [_estimate(name, found) for name, found in quantities(joint).items()]
+    table = _table([["Joint", "Value", "Std. error", f"{level} low", f"{level} high", "p"], *rows])
+    tests = [
+        f"Does {name} differ between the data sets? "
+        + (_test(test) if _number(test["p_value"]) != "-" else "It cannot be tested.")
+        for name, test in joint["tests"].items()
+    ]
+    return [table] * bool(rows) + ["\n".join(tests)] * bool(tests)
 
 
 def _with_error(found: Mapping[str, Any] | None) -> str:

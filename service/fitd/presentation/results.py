@@ -62,7 +62,7 @@ def batch_results(reply: Mapping[str, Any], with_joint: bool) -> list[Mapping[st
         # A parameter such as ec50[A] already stands in its member's row.
         joint, plain = reply["joint"], quantities(results[0].get("fit"))
         shared = {name: found for name, found in joint["parameters"].items() if name in plain}
-        results.append({"id": JOINT_ID, "fit": {**joint, "parameters": shared}})
+        results.append({"id": JOINT_ID, "fit": {**joint, "parameters": shared, "is_joint": True}})
     return results
 
 
@@ -97,6 +97,10 @@ def _facts(fit: Mapping[str, Any] | None) -> dict[str, Cell]:
         **fit["statistics"],
         "iterations": fit["iterations"],
     }
+    if fit.get("is_joint"):
+        numbers |= {
+            f"differs_p_value[{name}]": own["p_value"] for name, own in fit["tests"].items()
+        }
     facts: dict[str, Cell] = {key: _finite(number) for key, number in numbers.items()}
     return facts | {"converged": bool(fit["converged"])}
 

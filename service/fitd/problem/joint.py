@@ -238,6 +238,7 @@ def member_error(ids: Sequence[Id], index: int, error: FitError, sent: object) -
     error.detail = f"In data set {quoted(str(ids[index]))}: {error.detail}"
     if not (isinstance(sent, Dataset) and sent.place) and pointer != "/range":
         error.pointer = pointer_to("datasets", index) + (pointer or "")
+    error.args = error.detail, error.pointer, error.message
     return error
 
 

@@ -18,11 +18,20 @@ _BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 4, 2, 12
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
 #: Values for each row, such as residuals and weights, where the loss is not least squares.
 _ROW_VALUES = 6
+#: A joint fit holds all its rows at once: so many values for each, and copies of its design. It
+#: also keeps every member's records to the end.
+_JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 
 
 def model_bytes(width: int) -> float:
     """To build a model of this many columns: its change of basis, in double-double."""
     return _DOUBLE * 2 * width**2
+
+
+def joint_bytes(members: int, rows: int, width: int) -> float:
+    """To solve and summarise data sets that share parameters, with so many rows between them."""
+    cells = rows * (_JOINED_VALUES + _JOINED_COPIES * width) + _FACTOR_COPIES * members * width**2
+    return _DOUBLE * cells + _MEMBER_BYTES * members
 
 
 def working_bytes(spec: FitSpec, rows: int, width: int) -> float:
