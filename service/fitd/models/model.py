@@ -109,8 +109,8 @@ class OwnBounds(NamedTuple):
     possible: tuple[float, float]
     #: These hold unless the caller's rule says otherwise.
     usual: tuple[float, float]
-    #: Ends the refusal of a value that is not possible.
-    remedy: str = ""
+    #: What a refusal says of a value that is not possible, after the parameter's name.
+    requirement: str = ""
 
 
 class ModelSpec(ABC):

@@ -24,11 +24,10 @@ def _joined(name: str, rule: ParameterRule | None, own: OwnBounds) -> ParameterR
     lowest = min(points if rule.max is None else [*points, rule.max], default=math.inf)
     highest = max(points if rule.min is None else [*points, rule.min], default=-math.inf)
     if lowest < least or highest > most:
-        limit = f"below {least:g}" if lowest < least else f"above {most:g}"
         raise FitError(
-            f"{quoted(name)} cannot be {limit}. Correct its rule in parameters.{own.remedy}",
+            f"{quoted(name)} {own.requirement}. Correct its rule in parameters.",
             pointer_to("parameters", name),
-            f"cannot be {limit}",
+            own.requirement,
         )
     low = (low if lowest > low else least) if rule.min is None else max(rule.min, least)
     high = (high if highest < high else most) if rule.max is None else min(rule.max, most)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from fitd.data.observations import Observations
 from fitd.estimation import methods
 from fitd.estimation.noise import with_start_weights
-from fitd.estimation.peaks.start import Finding, as_peaks, find, most_peaks, room_for, start_for
+from fitd.estimation.peaks.finding import Finding, find, most_peaks, room_for
+from fitd.estimation.peaks.start import started
 from fitd.models.peaks.spec import PeaksSpec
 from fitd.problem.choice import Selection, Trial
 from fitd.problem.definition import pose
@@ -41,17 +42,15 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
 
     problem = pose(with_count(count), data, budget)
     # With a stated count the search has less room, and goes another way if it needs more.
-    if min(finding.search.most_wanted, most) <= room_for(count, most):
-        problem = problem._replace(
-            model=as_peaks(problem)._replace(start=start_for(problem, finding))
-        )
+    if min(finding.search.most_wanted, most) <= room_for(problem):
+        problem = started(problem, finding)
     return methods.solve(problem)._replace(selection=selection)
 
 
 def _selection(finding: Finding, count: int, data: Observations) -> Selection:
     search = finding.search
     candidates: list[Trial] = [
-        {"count": tried, "score": cost / search.rows * data.unit * data.unit}
+        {"count": tried, "score": cost / len(search.fitter.spectrum.x) * data.unit * data.unit}
         for tried, cost in sorted(search.costs.items())
     ]
     return {"count": count, "criterion": "significance", "candidates": candidates}

@@ -22,6 +22,10 @@ _WINDOW_IN_WIDTHS, _CONTRAST_IN_HEIGHTS = 1.2, 0.6
 #: Contrasts are ranked less this many standard errors, so that noise in a narrow window does not
 #: beat a wider one.
 _CAUTION = 3.0
+#: A contrast of this many standard errors is surely more than noise.
+_CLEAR_ERRORS = 6.0
+#: A window is short if it holds at most this share of the rows.
+_SHORT = 0.05
 #: Fewer rows than this in a window are more likely a spike than a peak.
 _FEWEST_ROWS = 2
 
@@ -62,13 +66,13 @@ class Contrasts:
         totals = np.concatenate([[0.0], values.cumsum()])[self._edges]
         return totals[1:] - totals[:-1]
 
-    def clear(self, deviation: float, errors: float, most: int) -> Bumps:
-        """Those of so many standard errors, where a reading of weight 1 has this deviation.
+    def clear(self, deviation: float, most: int) -> Bumps:
+        """Those that noise cannot explain, where a reading of weight 1 has this deviation.
 
         The highest contrast comes first. That tells two neighbours apart, where one wide window
         over both would be the more significant.
         """
-        windows = np.flatnonzero(self._contrasts > errors * deviation * self._unit_errors)
+        windows = np.flatnonzero(self._contrasts > _CLEAR_ERRORS * deviation * self._unit_errors)
         ranks = self._contrasts[windows] - _CAUTION * deviation * self._unit_errors[windows]
         return self._apart(windows, ranks, most)
 
@@ -77,6 +81,13 @@ class Contrasts:
         ranks = self._contrasts / self._unit_errors
         windows = np.flatnonzero(ranks > ranks.max(initial=0.0) / 2)
         return self._apart(windows, ranks[windows], most)
+
+    def greatest(self, deviation: float) -> float:
+        """The highest significance of a window that is too short for the background to bend in. It
+        is never below that of a clear bump."""
+        is_short = self._edges[2] - self._edges[1] <= _SHORT * len(self._x)
+        errors = self._contrasts[is_short] / (deviation * self._unit_errors[is_short])
+        return float(errors.max(initial=_CLEAR_ERRORS))
 
     def _apart(self, windows: Ints, ranks: Floats, most: int) -> Bumps:
         """The best of these windows that do not overlap."""

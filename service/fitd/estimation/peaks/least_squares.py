@@ -8,7 +8,8 @@ from fitd.estimation.curves.landscape import holding, screen
 from fitd.estimation.curves.local import descend_from, final_estimate
 from fitd.estimation.curves.stacks import stack_of
 from fitd.estimation.peaks.spectrum import MOST_ROWS
-from fitd.estimation.peaks.start import as_peaks, start_for
+from fitd.estimation.peaks.start import started
+from fitd.models.peaks.model import as_peaks
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import ParameterRule
@@ -19,8 +20,9 @@ from fitd.solvers.solution import Solution
 def fit_peaks(finish: Callable[[Problem, Solution], Estimate] | None, problem: Problem) -> Estimate:
     """As `fit_curves`. Under a loss that resists outliers, the answer is the search's, which has
     left them out."""
-    model = as_peaks(problem)
-    start = _completed(problem, start_for(problem) if model.start is None else model.start)
+    if as_peaks(problem.model).start is None:
+        problem = started(problem)
+    start = _completed(problem)
     if finish:
         return finish(_starting_at(problem, start), Solution(start))
     if problem.spec.loss.resists_outliers:
@@ -28,14 +30,19 @@ def fit_peaks(finish: Callable[[Problem, Solution], Estimate] | None, problem: P
     return final_estimate(problem, descend_from(problem, problem.data.rows, start, problem.control))
 
 
-def _completed(problem: Problem, start: Floats) -> Floats:
-    """The start, with their best values for the heights and the terms that it leaves as NaN."""
+def _completed(problem: Problem) -> Floats:
+    """The model's start, with their best values for the heights and the terms that it leaves as NaN."""
+    model = as_peaks(problem.model)
+    start = model.start
+    assert start is not None
     known = np.flatnonzero(~np.isnan(start))
     if len(known) == len(start):
         return start
     stack = holding(stack_of([problem], [problem.data.rows.sample(MOST_ROWS)]), known, start[known])
-    formula, deadline = as_peaks(problem).formula, problem.control.deadline
-    return screen(formula, stack, np.nan_to_num(start)[None, None], deadline)[0][0, 0]
+    params, _ = screen(
+        model.formula, stack, np.nan_to_num(start)[None, None], problem.control.deadline
+    )
+    return params[0, 0]
 
 
 def _starting_at(problem: Problem, start: Floats) -> Problem:

@@ -8,7 +8,7 @@ from fitd.estimation.curves.pursuit import SPLIT_SHIFT, SPLIT_WIDTH
 from fitd.estimation.peaks.bumps import Bumps, Contrasts
 from fitd.estimation.peaks.trials import Fitter, Tangent, Trial
 from fitd.formula.program import evaluate
-from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
+from fitd.models.peaks.shapes import CENTRE, FWHM_IN_SIGMAS, HEIGHT, Shape, spectrum_formula
 from fitd.runtime.arrays import TINY, Floats
 
 #: Where a peak may hide another: its distance from the centre and its width, in the peak's widths.
@@ -17,7 +17,7 @@ _HIDING_PLACES = np.array([(-0.35, 0.7), (0.35, 0.7), (-0.9, 0.8), (0.9, 0.8), (
 #: A hidden peak starts with this share of the height of the one that hid it.
 _HIDDEN_SHARE = 0.25
 #: How many of the residuals' bumps are candidates.
-_BUMPS = 4
+_BUMPS = 5
 
 
 class Addition(NamedTuple):
@@ -30,12 +30,11 @@ class Addition(NamedTuple):
     host: int | None
 
 
-def additions(
-    fitter: Fitter, trial: Trial, tangent: Tangent, contrasts: Contrasts
-) -> list[Addition]:
+def additions(fitter: Fitter, trial: Trial, tangent: Tangent) -> list[Addition]:
     """The residuals' likeliest bumps, and the likeliest that each peak hides. Best first."""
     shape, peaks, places = fitter.shape, trial.peaks, len(_HIDING_PLACES)
-    bumps, widths = contrasts.likeliest(_BUMPS), shape.fwhm(peaks)[:, None]
+    bumps = Contrasts(fitter.spectrum, tangent.residuals).likeliest(_BUMPS)
+    widths = shape.fwhm(peaks)[:, None]
     hidden = Bumps(
         peaks[:, HEIGHT].repeat(places) * _HIDDEN_SHARE,
         (peaks[:, CENTRE, None] + widths * _HIDING_PLACES[:, 0]).ravel(),
@@ -89,8 +88,8 @@ def starts_without(shape: Shape, trial: Trial, index: int) -> list[Trial]:
     heir = merged.peaks[nearest]
     area = gone[HEIGHT] * width + heir[HEIGHT] * widths[nearest] + TINY
     share = gone[HEIGHT] * width / area
-    # The squared widths mix as variances do. A Gaussian's width is 2.35 deviations.
-    spread = share * (1 - share) * (2.35 * distances[nearest]) ** 2
+    # The squared widths mix as the variances of Gaussians do.
+    spread = share * (1 - share) * (FWHM_IN_SIGMAS * distances[nearest]) ** 2
     new_width = np.sqrt(share * width**2 + (1 - share) * widths[nearest] ** 2 + spread)
     heir[CENTRE] += share * (gone[CENTRE] - heir[CENTRE])
     heir[shape.width_columns] *= new_width / widths[nearest]

@@ -41,8 +41,14 @@ class Spectrum(Record, frozen=True):
             return self.least_variance
         variances = 1 / self.weights
         differences = self.y[2:] - 2 * self.y[1:-1] + self.y[:-2]
-        sizes = np.abs(differences) / np.sqrt(variances[2:] + 4 * variances[1:-1] + variances[:-2])
-        return max(_median(sizes) ** 2 / _NORMAL_MEDIAN**2, self.least_variance)
+        differences /= np.sqrt(variances[2:] + 4 * variances[1:-1] + variances[:-2])
+        return max(robust_variance(differences), self.least_variance)
+
+    def averaged(self, run: int) -> "Spectrum":
+        """With each run of so many rows made one."""
+        terms = self.weights, self.weights * self.x, self.weights * self.y
+        weights, x, y = np.add.reduceat(terms, np.arange(0, len(self.x), run), axis=1)
+        return self._replace(x=x / weights, y=y / weights, weights=weights)
 
     def running_median(self) -> Floats:
         padded = np.pad(self.y, _MEDIAN_ROWS // 2, "reflect")
@@ -51,14 +57,15 @@ class Spectrum(Record, frozen=True):
     def without_outliers(self, expected: Floats) -> "Spectrum":
         """With next to no weight for the rows that lie far from these values."""
         sizes = np.abs(self.y - expected) * np.sqrt(self.weights)
-        deviation = max(_median(sizes) / _NORMAL_MEDIAN, self.noise_variance() ** 0.5)
+        deviation = max(robust_variance(sizes), self.noise_variance()) ** 0.5
         shares = np.where(sizes > _WILD * deviation, _WILD_SHARE, 1.0)
         return self._replace(weights=self.weights * shares)
 
 
-def _median(values: Floats) -> float:
-    """The upper one, which takes a fifth of NumPy's time on a small array."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+def robust_variance(values: Floats) -> float:
+    """Of normal values around zero, from their median size."""
+    middle = len(values) // 2
+    return float(np.partition(np.abs(values), middle)[middle] / _NORMAL_MEDIAN) ** 2
 
 
 def spectrum_of(data: Observations, sign: float) -> Spectrum:
@@ -67,7 +74,7 @@ def spectrum_of(data: Observations, sign: float) -> Spectrum:
     middle, half_span, y_unit = low / 2 + high / 2, high / 2 - low / 2, sign / data.y_scale
     if data.rows.count > MOST_ROWS:
         sums = data.rows.reduce(_binned, np.add, middle, half_span, y_unit)
-        weights, x, y = sums[:, sums[0] > 0]
+        weights, x, y = sums.compress(sums[0] > 0, axis=1)
         x, y = x / weights, y / weights
     else:
         rows = data.rows.sample(data.rows.count)

@@ -5,85 +5,61 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitd.estimation.peaks.finding import Finding, find, room_for
 from fitd.estimation.peaks.search import Search
-from fitd.estimation.peaks.spectrum import Spectrum, spectrum_of
-from fitd.estimation.peaks.trials import Fitter, Trial
-from fitd.formula.names import MAX_PARAMETERS
-from fitd.models.peaks.model import PeakModel
+from fitd.estimation.peaks.spectrum import Spectrum
+from fitd.estimation.peaks.trials import Trial
+from fitd.models.peaks.model import PeakModel, as_peaks
 from fitd.models.peaks.shapes import CENTRE, HEIGHT
 from fitd.problem.constraints import rule_values
 from fitd.problem.definition import Problem
 from fitd.runtime.arrays import Floats
 
-_NO_WINDOWS = np.empty((2, 0))
-#: With a stated count, the search may hold twice as many peaks on its way, and this many more.
-_SPARE_PEAKS = 4
-#: Rows that are taken for outliers are judged anew by the fit, so many times.
-_CLEANINGS = 2
+#: On a background that is too plain, a peak may grow to this many times the width that it was found
+#: to have, and move by this share of that width.
+_WIDENING, _DRIFT = 1.5, 0.5
+#: Among peaks that lie equally near a place, the larger is taken. This is the weight of size.
+_SIZE_WEIGHT = 1e-3
 
 
-class Finding(NamedTuple):
-    """The significant peaks, and the search that found them."""
-
-    search: Search
-    trial: Trial
-
-
-def as_peaks(problem: Problem) -> PeakModel:
-    assert isinstance(problem.model, PeakModel)
-    return problem.model
-
-
-def room_for(count: int, most: int) -> int:
-    """How many peaks the search for so many may hold."""
-    return min(2 * count + _SPARE_PEAKS, most)
-
-
-def most_peaks(problem: Problem) -> int:
-    """As many as a formula may have, and as leave half of the rows to show the noise."""
-    model = as_peaks(problem)
-    room = min(problem.data.rows.count // 2, MAX_PARAMETERS) - model.background_terms
-    return max(room // len(model.shape.parameters), 1)
-
-
-def find(problem: Problem, most: int) -> Finding:
-    """Up to so many peaks, whatever the problem's own count and bounds are."""
-    model = as_peaks(problem)
-    whole = spectrum = spectrum_of(problem.data, model.sign)
-    resists_outliers = problem.spec.loss.resists_outliers
-    if resists_outliers:
-        spectrum = whole.without_outliers(whole.running_median())
-    search = Search(Fitter(spectrum, model.shape, problem.control.deadline, _NO_WINDOWS), most)
-    trial = search.significant(search.first_trial(model.background_terms))
-    for _ in range(_CLEANINGS if resists_outliers else 0):
-        search.fitter = search.fitter._replace(
-            spectrum=whole.without_outliers(search.fitter.curve(trial))
-        )
-        trial = search.significant(trial)
-    return Finding(search, trial)
-
-
-def start_for(problem: Problem, finding: Finding | None = None) -> Floats:
-    """With a start for every centre and width, there is no search."""
-    model, bounds = as_peaks(problem), problem.bounds()
+def started(problem: Problem, finding: Finding | None = None) -> Problem:
+    """The problem with a start in its model. Given every centre and width, there is no search, and
+    the start is NaN for the heights and terms that the caller has left out."""
+    model = as_peaks(problem.model)
     given = rule_values(problem.spec, model, "start", math.nan)
     is_missing = np.isnan(given)
     if not is_missing[model.formula.nonlinear].any():
-        return given
-    room = max(room_for(model.count, most_peaks(problem)), model.count)
-    search, trial = finding or find(problem, room)
-    search.most = room
-    spectrum = search.fitter.spectrum
+        return problem._replace(model=model._replace(start=given))
+
+    search, trial = finding or find(problem, room_for(problem))
+    search.most, spectrum = room_for(problem), search.fitter.spectrum
     places = _places(problem, spectrum, given)
     if places.slots:
         trial = _placed(search, trial, places, model.count)
     else:
         trial = search.with_count(trial, model.count)
-    if len(trial.background) != model.background_terms:
+    is_too_plain = len(trial.background) > model.background_terms
+    if is_too_plain:
         trial = search.fitter.fit([trial.with_terms(model.background_terms)], 0)
     params = _in_callers_units(model, spectrum, trial)
     model.peaks_in(params)[:] = _dealt(model.peaks_in(params), places.slots)
-    return np.where(is_missing, params, given).clip(*bounds)
+    model = model._replace(start=np.where(is_missing, params, given).clip(*problem.bounds()))
+    return _confined(problem, model) if is_too_plain else problem._replace(model=model)
+
+
+def _confined(problem: Problem, model: PeakModel) -> Problem:
+    """With each peak bounded near its start. Least squares would otherwise give up the least of
+    them, to make up what the background lacks."""
+    assert model.start is not None
+    (lower, upper), peaks = problem.bounds(), model.peaks_in(model.start)
+    widths, columns = model.shape.fwhm(peaks), model.shape.width_columns
+    lows, highs = model.peaks_in(lower), model.peaks_in(upper)
+    lows[:, CENTRE] = np.maximum(lows[:, CENTRE], peaks[:, CENTRE] - _DRIFT * widths)
+    highs[:, CENTRE] = np.minimum(highs[:, CENTRE], peaks[:, CENTRE] + _DRIFT * widths)
+    highs[:, columns] = np.minimum(highs[:, columns], _WIDENING * widths[:, None])
+    assert problem.constraints is not None
+    constraints = problem.constraints._replace(lower=lower, upper=upper)
+    return problem._replace(model=model, constraints=constraints)
 
 
 class _Places(NamedTuple):
@@ -96,7 +72,7 @@ class _Places(NamedTuple):
 
 
 def _places(problem: Problem, spectrum: Spectrum, given: Floats) -> _Places:
-    model = as_peaks(problem)
+    model = as_peaks(problem.model)
     starts = model.peaks_in(given)[:, CENTRE]
     bounds = np.array([model.peaks_in(own)[:, CENTRE] for own in problem.bounds()])
     windows = (np.where(np.isnan(starts), bounds, starts) - spectrum.middle) / spectrum.half_span
@@ -114,9 +90,10 @@ def _placed(search: Search, free: Trial, places: _Places, count: int) -> Trial:
     fitter, (low, high) = search.fitter, places.windows[:, :, None]
     centres, widths = free.peaks[:, CENTRE], fitter.shape.fwhm(free.peaks)
     misses = np.abs(centres - centres.clip(low, high)) / widths
-    # Within a window, the larger peaks come first.
     areas = free.peaks[:, HEIGHT] * widths
-    slots, taken = linear_sum_assignment(misses.clip(0, 1) - 1e-3 * areas / (areas.max() or 1.0))
+    slots, taken = linear_sum_assignment(
+        misses.clip(0, 1) - _SIZE_WEIGHT * areas / (areas.max() or 1.0)
+    )
     is_near = misses[slots, taken] < 1
     slots, taken = slots[is_near], taken[is_near]
 
@@ -125,7 +102,7 @@ def _placed(search: Search, free: Trial, places: _Places, count: int) -> Trial:
     peaks = fitter.shape.typical_peaks(np.zeros(len(middles)), middles, usual_widths)
     peaks[slots] = free.peaks[taken]
     start = Trial(peaks, free.background).adding(free.without(taken.tolist()).peaks)
-    search.fitter = fitter._replace(windows=places.windows)
+    search.use(fitter._replace(windows=places.windows))
     return search.with_count(search.followed(search.fitter.fit([start], 0)), count)
 
 

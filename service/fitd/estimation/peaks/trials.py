@@ -10,7 +10,7 @@ from fitd.estimation.peaks.spectrum import Spectrum
 from fitd.formula.binding import Formula
 from fitd.formula.program import evaluate
 from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
-from fitd.models.peaks.spec import CENTRE_MARGIN, WIDEST
+from fitd.models.peaks.spec import CENTRE_MARGIN, NARROWEST_IN_GAPS, WIDEST
 from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.budget import Deadline
 from fitd.runtime.record import Record
@@ -21,8 +21,8 @@ from fitd.solvers.solution import Control
 #: A trial has converged once a step would gain this many times the noise's variance, which changes
 #: no decision.
 _IDLE_GAIN = 0.02
-#: A trial's peak is at least this many gaps between rows wide, so that it is no single row's spike.
-_NARROWEST_IN_GAPS = 1.0
+#: The gap between rows is the mean of so many to either side, since x may repeat.
+_GAP_ROWS = 4
 #: Added to a Gram matrix of unit columns, so that coinciding peaks leave it an inverse.
 _RIDGE = 1e-11
 #: The span of a spectrum's x.
@@ -46,6 +46,11 @@ class Trial(Record, frozen=True):
     @property
     def params(self) -> Floats:
         return np.concatenate([self.peaks.ravel(), self.background])
+
+    def variance(self, spectrum: Spectrum) -> float:
+        """Of a reading of weight 1, if the trial has left only noise."""
+        freedom = max(len(spectrum.x) - self.peaks.size - len(self.background), 1)
+        return max(self.cost / freedom, spectrum.least_variance)
 
     def adding(self, peaks: Floats) -> "Trial":
         return Trial(np.concatenate([self.peaks, peaks]), self.background)
@@ -90,10 +95,9 @@ class Fitter(Record, frozen=True):
         reach = 1 + CENTRE_MARGIN * SPAN
         lower[:, CENTRE], upper[:, CENTRE] = -reach, reach
         lower[: self.placed, CENTRE], upper[: self.placed, CENTRE] = self.windows
-        # The gap is the mean of several, since x may repeat.
         rows = x.searchsorted(trial.peaks[:, CENTRE])
-        gaps = (x.take(rows + 4, mode="clip") - x.take(rows - 4, mode="clip")) / 8
-        narrowest = _NARROWEST_IN_GAPS * gaps + TINY
+        gaps = x.take(rows + _GAP_ROWS, mode="clip") - x.take(rows - _GAP_ROWS, mode="clip")
+        narrowest = NARROWEST_IN_GAPS * gaps / (2 * _GAP_ROWS) + TINY
         lower[:, shape.width_columns] = narrowest[:, None] * shape.least_widths
         upper[:, shape.width_columns] = WIDEST * SPAN
         return constraints
@@ -127,8 +131,6 @@ class Tangent:
         self.weighted_residuals = self.residuals * self._roots
         self._design = outputs[:-1]
         self._design *= self._roots
-        lower, upper, _ = fitter.bounds(trial)
-        self._design[(params <= lower) | (params >= upper)] = 0.0
 
     @functools.cached_property
     def _inverse(self) -> Floats:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fitd.models.curves.model import CurveModel
+from fitd.models.model import Model
 from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape
 from fitd.runtime.arrays import Floats
 
@@ -14,7 +15,7 @@ class PeakModel(CurveModel, frozen=True, kw_only=True):
     count: int
     #: The sign of the heights.
     sign: float
-    #: Params near the minimum, where choosing the count has found them already.
+    #: Params near the minimum, once the search has found them.
     start: Floats | None = None
 
     @property
@@ -48,3 +49,8 @@ class PeakModel(CurveModel, frozen=True, kw_only=True):
             self.peaks_in(alone)[np.arange(self.count) != index, HEIGHT] = 0.0
             curves[index] = self.at(x, alone)
         return curves
+
+
+def as_peaks(model: Model) -> PeakModel:
+    assert isinstance(model, PeakModel)
+    return model

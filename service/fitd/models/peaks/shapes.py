@@ -14,7 +14,7 @@ from fitd.runtime.arrays import Floats
 HEIGHT, CENTRE = 0, 1
 
 #: A Gaussian's full width at half maximum, in standard deviations.
-_FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
+FWHM_IN_SIGMAS = math.sqrt(8 * math.log(2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Shape:
 
 def _voigt_fwhm(sigma: Floats, gamma: Floats) -> Floats:
     """Olivero and Longbothum's (1977) approximation."""
-    return 1.0692 * gamma + np.hypot(0.9308 * gamma, _FWHM_IN_SIGMAS * sigma)
+    return 1.0692 * gamma + np.hypot(0.9308 * gamma, FWHM_IN_SIGMAS * sigma)
 
 
 _GAUSSIAN, _GAUSSIAN_AREA = "exp(-4*log(2)*({offset}/fwhm#)**2)", "sqrt(pi/log(2))/2"

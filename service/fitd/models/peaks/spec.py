@@ -13,6 +13,7 @@ from fitd.models.curves.spec import CurveSpec, check_one_column, check_units
 from fitd.models.model import OwnBounds, check_size
 from fitd.models.peaks.model import PeakModel
 from fitd.models.peaks.shapes import Shape, spectrum_formula
+from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError
 
@@ -22,8 +23,8 @@ MAX_BACKGROUND = 10
 CENTRE_MARGIN = 0.05
 #: A peak wider than this many spans of the data could not be told from the background.
 WIDEST = 1.0
-#: A peak narrower than this share of the gap between rows could hide between two of them.
-NARROWEST_IN_GAPS = 0.5
+#: A peak narrower than this many gaps between rows could hide between two of them.
+NARROWEST_IN_GAPS = 1.0
 #: How many rows show the smallest gap.
 _GAP_ROWS = 20_000
 #: The background's raw powers of x may be this many times larger than their sum. Ten digits are
@@ -104,14 +105,18 @@ class PeaksSpec(CurveSpec):
         span, margin = high - low, CENTRE_MARGIN * (high - low)
         sample = data.rows.sample(_GAP_ROWS).x[:, 0]
         gap = np.diff(np.unique(sample)).min(initial=span) * len(sample) / data.rows.count
-        narrowest = NARROWEST_IN_GAPS * float(gap) if len(self.shape.widths) == 1 else 0.0
         heights = (0.0, math.inf) if self.sign > 0 else (-math.inf, 0.0)
-        width = OwnBounds((0.0, math.inf), (narrowest, WIDEST * span))
+        width = OwnBounds((0.0, math.inf), (0.0, WIDEST * span), "cannot be negative")
+        if len(self.shape.widths) == 1:  # Of two widths, either may be zero.
+            usual = NARROWEST_IN_GAPS * float(gap), WIDEST * span
+            width = OwnBounds((TINY, math.inf), usual, "must be above 0")
         of_one = {
-            "height": OwnBounds(heights, heights, ' Change "direction" for the other sign.'),
+            "height": OwnBounds(heights, heights, 'must have the sign of "direction"'),
             "center": OwnBounds((-math.inf, math.inf), (low - margin, high + margin)),
             **dict.fromkeys(self.shape.widths, width),
-            **dict.fromkeys(self.shape.shares, OwnBounds((0.0, 1.0), (0.0, 1.0))),
+            **dict.fromkeys(
+                self.shape.shares, OwnBounds((0.0, 1.0), (0.0, 1.0), "must be from 0 to 1")
+            ),
         }
         numbers = range(1, (self.count or 0) + 1)
         return {f"{name}{number}": own for number in numbers for name, own in of_one.items()}
