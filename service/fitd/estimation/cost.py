@@ -9,6 +9,7 @@ from fitd.data.dataset import NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.methods import BY_NAME
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
+from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.record import Record
@@ -23,6 +24,8 @@ _DEGREE_NUMBERS, _STRENGTH_NUMBERS, _HISTORY_NUMBERS = 25, 200, 100
 _READING_BYTES = 600.0
 #: A row's checked copies and its weight, in doubles beside its x.
 _ROW_DOUBLES = 4
+#: Where the count of peaks is open, it is taken to be this.
+_USUAL_PEAKS = 16
 
 
 class Cost(Record, frozen=True):
@@ -53,6 +56,10 @@ def _width(spec: FitSpec, rows: int, columns: int) -> int:
         return len(model.curve.names) + 1
     if isinstance(model, FormulaSpec):  # A parameter takes some four characters.
         return min(100, len(model.text) // 4 + 2)
+    if isinstance(model, PeaksSpec):
+        return (
+            (model.count or _USUAL_PEAKS) * len(model.shape.parameters) + model.background_terms + 1
+        )
     if spec.is_penalised:
         return model.width(columns)
     return min(model.width(columns), rows + spec.fixed_count + 1)
@@ -65,6 +72,10 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
             seconds *= 20
         if spec.is_constrained:
             seconds = 3 * seconds + 2e-3
+    elif isinstance(spec.model, PeaksSpec):
+        # The search takes most of the time, and the rows beyond its own need only a few passes.
+        cells = (min(rows, MOST_ROWS) + 1_000 + rows / 100) * width
+        seconds = cells * (5e-7 if spec.model.shape.quicker is None else 1e-5)
     else:
         has_guesses = isinstance(spec.model, NamedSpec) and not spec.is_constrained
         searched = min(rows, STACK_ROWS) + 20
@@ -81,7 +92,9 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
 
 
 def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> float:
-    if not spec.model.is_settled:  # It seldom grows far, and claims more if it does.
+    if (
+        spec.model.is_linear and not spec.model.is_settled
+    ):  # It seldom grows far, and claims more if it does.
         width = min(width, 4 * (columns + 2))
     numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
     numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.

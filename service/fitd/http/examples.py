@@ -17,6 +17,14 @@ _WAVE = {
     "x": [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1],
     "y": [0.1, 0.5, 1.0, 0.9, 0.7, -0.1, -0.5, -1.0, -0.9, -0.7, 0.1],
 }
+#: Simulated: Gaussians at 12 and 21, on a sloping line.
+_SPECTRUM = {
+    "x": list(range(36)),
+    "y": [
+        *(1.1, 0.9, 1.1, 1.0, 1.2, 1.1, 1.1, 1.3, 1.7, 3.0, 5.3, 8.0, 9.2, 8.1, 5.3, 3.3, 2.3, 2.6),
+        *(3.4, 4.7, 6.0, 6.4, 6.1, 4.8, 3.3, 2.4, 1.7, 1.7, 1.5, 1.7, 1.5, 1.6, 1.7, 1.6, 1.8, 1.6),
+    ],
+}
 
 FIT: Examples = {
     "auto": ("auto: a straight line, with every default", _LINE),
@@ -100,6 +108,7 @@ FIT: Examples = {
         "A polynomial that chooses its degree",
         {**_WAVE, "model": {"type": "polynomial", "degree": "auto"}},
     ),
+    "peaks": ("A spectrum, whose peaks are found and counted", {**_SPECTRUM, "model": "peaks"}),
     "automatic_ridge": (
         "Degree 9, with a ridge that chooses its λ",
         {**_WAVE, "model": {"type": "polynomial", "degree": 9}, "penalty": "ridge"},

@@ -16,7 +16,7 @@ class Notice(TypedDict):
     """`rank_deficient`, `poorly_determined`, `ambiguous`, `no_degrees_of_freedom`,
     `constant_response`, `intervals_approximate`, `coefficients_imprecise`, `unused_column`,
     `not_converged`, `at_bound`, `rows_dropped`, `extrapolation`, `lack_of_fit`,
-    `correlated_residuals`, `unequal_variance`, `outliers` or `no_effect`."""
+    `correlated_residuals`, `unequal_variance`, `outliers`, `no_effect` or `doubtful_peaks`."""
     message: str
     """The parameter or column concerned, and the remedy."""
     remedy: NotRequired[Remedy]

@@ -7,6 +7,7 @@ from fitd.inference.checks.findings import Finding
 from fitd.inference.covariance import Covariance
 from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice, notice
+from fitd.inference.peaks import doubtful_peaks
 from fitd.models.curves.model import CurveModel
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import MethodChoice
@@ -136,6 +137,7 @@ RULES: dict[str, Rule] = {
     "rows_dropped": _rows_dropped,
     "unused_column": _unused_column,
     "poorly_determined": _poorly_determined,
+    "doubtful_peaks": lambda estimate, _: doubtful_peaks(estimate),
     "coefficients_imprecise": _coefficients_imprecise,
 }
 

@@ -18,6 +18,7 @@ from fitd.plots.scene import Scene, Series
 from fitd.runtime.arrays import Floats
 
 DATA, INK, OUTLIER, WARNING = "#2b5c9e", "#0f172a", "#d1362f", "#a15c00"
+PEAK = "#d97706"
 EDGE, RULE, TICK = "#94a3b8", "#e9edf2", "#475569"
 #: Markers beyond this many would make an SVG slow and heavy.
 MOST_MARKERS = 2_000

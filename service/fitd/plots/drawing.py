@@ -6,7 +6,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from fitd.plots import canvas
-from fitd.plots.canvas import DATA, INK, MOST_MARKERS, OUTLIER, WARNING
+from fitd.plots.canvas import DATA, INK, MOST_MARKERS, OUTLIER, PEAK, WARNING
 from fitd.plots.scales import Scale
 from fitd.plots.scene import Scene, Series
 from fitd.runtime.arrays import Floats
@@ -29,6 +29,7 @@ def _figure(scene: Scene, width: int) -> Figure:
     _data_and_outliers(below, series, residual_scale.position(series.residuals), "residuals")
     error_bars(above, series, scene.y_scale, DATA, "error-bars")
     curve(above, series, scene.y_scale, color=INK, label=series.curve.label, gid="curve")
+    peaks(above, series, scene.y_scale, PEAK, "peak")
     label = f"{100 * scene.confidence:g}% confidence"
     band(above, series, scene.y_scale, color=DATA, alpha=0.17, label=label, gid="band")
 
@@ -38,7 +39,7 @@ def _figure(scene: Scene, width: int) -> Figure:
         *above.get_legend_handles_labels(),
         loc="center left",
         bbox_to_anchor=(10 / width, 1 - 35 / height),
-        ncols=4,
+        ncols=5,
         frameon=False,
         borderaxespad=0,
         borderpad=0,
@@ -59,6 +60,14 @@ def error_bars(axes: Axes, series: Series, scale: Scale, colour: str, gid: str) 
 
 def curve(axes: Axes, series: Series, scale: Scale, **style: str) -> None:
     axes.plot(series.curve.x, _placed(axes, scale, series.curve.y), linewidth=1.4, **style)  # type: ignore[arg-type]
+
+
+def peaks(axes: Axes, series: Series, scale: Scale, colour: str, gid: str) -> None:
+    """Thin lines under the curve, of which the first speaks for all in a legend."""
+    for number, y in enumerate(series.peaks, 1):
+        label = "Peaks" if number == 1 else None
+        style = {"color": colour, "label": label, "gid": f"{gid}-{number}", "zorder": 1.9}
+        axes.plot(series.curve.x, _placed(axes, scale, y), linewidth=0.9, **style)  # type: ignore[arg-type]
 
 
 def band(axes: Axes, series: Series, scale: Scale, **style: object) -> None:

@@ -33,6 +33,7 @@ def _figure(scene: Scene, width: int) -> Figure:
         drawing.points(above, series.x, y, colour, marker, ms=size, gid=f"data-{index}")
         drawing.points(below, series.x, residuals, colour, marker, ms=size)
         drawing.curve(above, series, scene.y_scale, color=colour, gid=f"curve-{index}")
+        drawing.peaks(above, series, scene.y_scale, colour, f"peak-{index}")
 
     has_bands = any(series.curve.band is not None for series in scene.series)
     bands = f", with {100 * scene.confidence:g}% confidence bands" if has_bands else ""

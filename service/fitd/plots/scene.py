@@ -9,6 +9,7 @@ import numpy as np
 from fitd.data.dataset import Dataset
 from fitd.inference.checks.hypotheses import HypothesisTest
 from fitd.inference.fit import Fit
+from fitd.models.peaks.model import PeakModel
 from fitd.plots.query import PlotQuery
 from fitd.plots.scales import Scale, date_scale, dose_scale, linear_scale, log_scale
 from fitd.runtime.arrays import Flags, Floats
@@ -40,6 +41,8 @@ class Series(Record, frozen=True):
     residuals: Floats
     outliers: Flags
     curve: Trace
+    #: Each peak alone on the background, at the curve's x.
+    peaks: Sequence[Floats] = ()
 
 
 class Entry(NamedTuple):
@@ -168,7 +171,15 @@ def _series(fit: Fit, points: _Points, x_scale: Scale, curve: Trace) -> Series:
         residuals=points.residuals,
         outliers=np.array(fit.diagnostics()["outlier"], np.bool_)[points.rows],
         curve=curve,
+        peaks=_peaks(fit, x_scale.value(curve.x)),
     )
+
+
+def _peaks(fit: Fit, x: Floats) -> list[Floats]:
+    model = fit.problem.model
+    if not isinstance(model, PeakModel) or model.count == 1:
+        return []
+    return list(model.each_peak(x[:, None], fit.estimate.params))
 
 
 def _across(scale: Scale, x: Floats, count: int) -> tuple[Floats, Floats]:

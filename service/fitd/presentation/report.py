@@ -129,7 +129,10 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[
         **{_TESTS[name]: _test(test) for name, test in fit.get("tests", {}).items()},
         "Method": method,
         "Chosen": _listing(
-            {key: fit.get("selection", {}).get(key) for key in ("degree", "lambda", "smoothing")}
+            {
+                key: fit.get("selection", {}).get(key)
+                for key in ("degree", "count", "lambda", "smoothing")
+            }
         ),
         "x measured from": _number(fit["x_origin"], 17) if "x_origin" in fit else "",
     }

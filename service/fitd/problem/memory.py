@@ -4,6 +4,7 @@ The factors are upper bounds on the peaks that `python -m benchmarks.fuzz memory
 """
 
 from fitd.data.rows import BLOCK_CELLS
+from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.spec import FitSpec
 
@@ -21,6 +22,8 @@ _ROW_VALUES = 6
 #: A joint fit holds all its rows at once: so many values for each, and copies of its design. It
 #: also keeps every member's records to the end.
 _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
+#: Values for each row in the search for peaks: two of the widest Jacobians, and the windows' sums.
+_SEARCH_VALUES = 400
 
 
 def model_bytes(width: int) -> float:
@@ -42,6 +45,8 @@ def working_bytes(spec: FitSpec, rows: int, width: int) -> float:
     if spec.penalty and not spec.is_settled:
         factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
     cells += factors * width**2
+    if isinstance(spec.model, PeaksSpec):
+        cells += min(rows, MOST_ROWS) * _SEARCH_VALUES
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width)
     return _DOUBLE * cells

@@ -65,6 +65,7 @@ class Trial(View):
     """A candidate for an automatic choice. A lower score is better."""
 
     degree: int | None
+    count: int | None
     lambda_: float | None
     score: float | None
 

@@ -7,6 +7,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from fitd.formula.binding import bind
+from fitd.formula.names import MAX_PARAMETERS
+from fitd.formula.syntax import spell_name
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import Scatter
 from fitd.inference.student import NO_FREEDOM
@@ -25,8 +27,9 @@ from fitd.solvers.linear.bsplines import DEGREE, with_ends
 
 Shape = TypeVar("Shape")
 
-#: A named curve is stored with its column's name in place of x, at most this many times over.
-_NAMES_IN_CURVE = 6
+#: One of fitd's own curves is stored with its column's name in place of x: at most this many times
+#: over, or once for each parameter. A parameter of a sum of peaks takes up to so many characters.
+_NAMES_IN_CURVE, _CHARACTERS_PER_PARAMETER = 6, 50
 
 
 def _stored(shape: Shape) -> Shape:
@@ -200,7 +203,9 @@ def _curve(
         return PolynomialCurve(links, affine, values)
     if "knots" in stored:
         return SplineCurve(_knots(stored), values)
-    if len(stored["formula"]) > limits.max_formula_length + _NAMES_IN_CURVE * len(names[0]):
+    size = min(len(values), MAX_PARAMETERS)
+    longest = max(limits.max_formula_length, _CHARACTERS_PER_PARAMETER * size)
+    if len(stored["formula"]) > longest + max(_NAMES_IN_CURVE, size) * len(spell_name(names[0])):
         raise _damaged("formula", "is too long")
     try:
         formula = bind(stored["formula"], names, tuple(stored["parameters"]))

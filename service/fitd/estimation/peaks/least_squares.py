@@ -7,9 +7,9 @@ import numpy as np
 from fitd.estimation.curves.landscape import holding, screen
 from fitd.estimation.curves.local import descend_from, final_estimate
 from fitd.estimation.curves.stacks import stack_of
-from fitd.estimation.peaks.spectrum import MOST_ROWS
 from fitd.estimation.peaks.start import started
 from fitd.models.peaks.model import as_peaks
+from fitd.models.peaks.spec import MOST_ROWS
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import ParameterRule
@@ -31,7 +31,7 @@ def fit_peaks(finish: Callable[[Problem, Solution], Estimate] | None, problem: P
 
 
 def _completed(problem: Problem) -> Floats:
-    """The model's start, with their best values for the heights and the terms that it leaves as NaN."""
+    """The model's start, with their best values for the heights and terms that are NaN in it."""
     model = as_peaks(problem.model)
     start = model.start
     assert start is not None

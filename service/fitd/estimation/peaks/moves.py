@@ -18,6 +18,8 @@ _HIDING_PLACES = np.array([(-0.35, 0.7), (0.35, 0.7), (-0.9, 0.8), (0.9, 0.8), (
 _HIDDEN_SHARE = 0.25
 #: How many of the residuals' bumps are candidates.
 _BUMPS = 5
+#: The values of candidates that are held at once: a megabyte, which stays in the cache.
+_MOST_CELLS = 2**17
 
 
 class Addition(NamedTuple):
@@ -32,25 +34,31 @@ class Addition(NamedTuple):
 
 def additions(fitter: Fitter, trial: Trial, tangent: Tangent) -> list[Addition]:
     """The residuals' likeliest bumps, and the likeliest that each peak hides. Best first."""
-    shape, peaks, places = fitter.shape, trial.peaks, len(_HIDING_PLACES)
+    shape, x, places = fitter.shape, fitter.spectrum.x, len(_HIDING_PLACES)
     bumps = Contrasts(fitter.spectrum, tangent.residuals).likeliest(_BUMPS)
-    widths = shape.fwhm(peaks)[:, None]
-    hidden = Bumps(
-        peaks[:, HEIGHT].repeat(places) * _HIDDEN_SHARE,
-        (peaks[:, CENTRE, None] + widths * _HIDING_PLACES[:, 0]).ravel(),
-        (widths * _HIDING_PLACES[:, 1]).ravel(),
-    )
-    probes = Bumps(*map(np.concatenate, zip(hidden, bumps, strict=True)))
-    curves, size = _curves(shape.stand_in, fitter.spectrum.x, probes), len(hidden.heights)
-    gains = tangent.gains(curves)
-    even_splits = tangent.gains(curves[0:size:places] + curves[1:size:places])
-    gains[0:size:places] = np.maximum(gains[0:size:places], even_splits)
-
-    best = gains[:size].reshape(-1, places).argmax(axis=1) + np.arange(0, size, places)
-    candidates = shape.typical_peaks(*probes)
-    found = [Addition(gains[k], candidates[k], host) for host, k in enumerate(best.tolist())]
-    found += [Addition(gains[k], candidates[k], None) for k in range(size, len(gains))]
+    gains = tangent.gains(_curves(shape.stand_in, x, bumps))
+    found = [Addition(*own, None) for own in zip(gains, shape.typical_peaks(*bumps), strict=True)]
+    hosts_at_a_time = max(_MOST_CELLS // (places * len(x)), 1)
+    for first in range(0, trial.count, hosts_at_a_time):
+        hidden = _hidden_by(shape, trial.peaks[first : first + hosts_at_a_time])
+        curves = _curves(shape.stand_in, x, hidden)
+        gains = tangent.gains(curves).reshape(-1, places)
+        even_splits = tangent.gains(curves[0::places] + curves[1::places])
+        gains[:, 0] = np.maximum(gains[:, 0], even_splits)
+        peaks = shape.typical_peaks(*hidden).reshape(len(gains), places, -1)
+        for k, place in enumerate(gains.argmax(axis=1).tolist()):
+            found.append(Addition(gains[k, place], peaks[k, place], first + k))
     return sorted(found, key=lambda own: -own.gain)
+
+
+def _hidden_by(shape: Shape, hosts: Floats) -> Bumps:
+    """A bump in each hiding place of each of these peaks."""
+    widths, (distances, shares) = shape.fwhm(hosts)[:, None], _HIDING_PLACES.T
+    return Bumps(
+        hosts[:, HEIGHT].repeat(len(shares)) * _HIDDEN_SHARE,
+        (hosts[:, CENTRE, None] + widths * distances).ravel(),
+        (widths * shares).ravel(),
+    )
 
 
 def _curves(shape: Shape, x: Floats, bumps: Bumps) -> Floats:

@@ -5,11 +5,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block
+from fitd.models.peaks.spec import MOST_ROWS
 from fitd.runtime.arrays import Floats
 from fitd.runtime.record import Record
 
-#: More rows than this are averaged into so many bins of x.
-MOST_ROWS = 16_384
 #: The median of |z| for a standard normal z.
 _NORMAL_MEDIAN = 0.6745
 #: With y scaled to about 1, the search takes smaller residuals than this for rounding.

@@ -5,6 +5,7 @@ import { $, element } from "./dom.js";
 
 const hints = new Map([
   ["formula", "Column names are variables, in `backticks` unless plain words. Other names are parameters."],
+  ["peaks", "A spectrum: peaks of one shape on a background. They are found with no starts."],
   ["compare", "Polynomials and every named curve, by least squares, ranked by AICc."],
 ]);
 const methods = new Map();
@@ -165,6 +166,12 @@ function model() {
   const model = { type: $("model").value };
   if (model.type === "formula") model.formula = $("formula").value;
   if (model.type === "polynomial") model.degree = numberOrAuto("degree", "model");
+  if (model.type === "peaks") {
+    model.shape = $("shape").value;
+    model.direction = $("direction").value;
+    model.count = number("count", "model");
+    model.background = JSON.parse($("background").value);
+  }
   if (hasTerms() && !$("intercept").checked) model.intercept = false;
   return model;
 }

@@ -9,7 +9,9 @@ from fitd.formula.structure import is_periodic
 from fitd.inference.checks.constants import can_be_constant
 from fitd.inference.checks.hypotheses import f_ratio
 from fitd.inference.checks.measures import Residuals
+from fitd.inference.peaks import squares_without_peaks
 from fitd.models.curves.model import CurveModel
+from fitd.models.peaks.model import PeakModel
 from fitd.problem.estimate import Estimate
 
 #: A curve must beat noise at this level.
@@ -38,12 +40,16 @@ def chance_on_noise(
         seen, weighted = survey(kept), residuals.columns[index, -1]
         squares = float(weighted @ weighted)
         before = float(((kept.y - seen.y_mean) * data.y_scale) ** 2 @ kept.weights)
+    terms = 1
+    if isinstance(model, PeakModel) and model.background_terms > 1 and kept is None:
+        # A sloping background is no effect of the peaks.
+        before, terms = squares_without_peaks(estimate, model), model.background_terms
     if squares < (1 - _EVIDENT) * before:
         return None
     if not isinstance(model, CurveModel) or not model.formula.nonlinear:
         return None
-    rows, added = seen.size, estimate.flexibility - 1
-    if not can_be_constant(problem):  # Then it has no effect where it is zero.
+    rows, added = seen.size, estimate.flexibility - terms
+    if terms == 1 and not can_be_constant(problem):  # Then it has no effect where it is zero.
         added += 1
         before += seen.weight * (seen.y_mean * data.y_scale) ** 2
     spare = rows - estimate.flexibility
@@ -56,7 +62,11 @@ def chance_on_noise(
         p_value = special.fdtrc(added, spare, f_ratio(before, squares, added, spare))
     if p_value * rows <= _LEVEL:
         return None
-    is_searched = is_periodic(model.formula) or _turns(residuals.of_fit(index))
+    is_searched = (
+        isinstance(model, PeakModel)
+        or is_periodic(model.formula)
+        or _turns(residuals.of_fit(index))
+    )
     chance = float(p_value) * (rows if is_searched else _MONOTONE_TRIALS)
     return min(chance, 1.0) if chance > _LEVEL else None
 

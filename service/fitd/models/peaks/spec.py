@@ -25,8 +25,8 @@ CENTRE_MARGIN = 0.05
 WIDEST = 1.0
 #: A peak narrower than this many gaps between rows could hide between two of them.
 NARROWEST_IN_GAPS = 1.0
-#: How many rows show the smallest gap.
-_GAP_ROWS = 20_000
+#: The search sees at most so many rows, and averages more into so many bins of x.
+MOST_ROWS = 16_384
 #: The background's raw powers of x may be this many times larger than their sum. Ten digits are
 #: then left, and the solver does not take them for terms that fit rounding.
 _MOST_CANCELLATION = 1e6
@@ -103,7 +103,7 @@ class PeaksSpec(CurveSpec):
     def own_bounds(self, data: Observations) -> Mapping[str, OwnBounds]:
         low, high = data.survey.low[0], data.survey.high[0]
         span, margin = high - low, CENTRE_MARGIN * (high - low)
-        sample = data.rows.sample(_GAP_ROWS).x[:, 0]
+        sample = data.rows.sample(MOST_ROWS).x[:, 0]
         gap = np.diff(np.unique(sample)).min(initial=span) * len(sample) / data.rows.count
         heights = (0.0, math.inf) if self.sign > 0 else (-math.inf, 0.0)
         width = OwnBounds((0.0, math.inf), (0.0, WIDEST * span), "cannot be negative")
