@@ -188,6 +188,13 @@ def test_a_narrow_peak_that_the_model_lacks_is_a_shape(client):
     assert codes(fit(client, x, y)) == ["correlated_residuals"]
 
 
+def test_a_spline_is_checked_since_it_has_bands(client):
+    x = span(300)
+    y = 3 * np.sin(x) + x * noise(300) / 10
+    assert codes(fit(client, x, y, model="spline")) == ["unequal_variance"]
+    assert codes(fit(client, x, y, model="spline", weights=x**-2)) == []
+
+
 def test_a_far_row_that_moves_nothing_is_no_warning(client):
     x = span(30_000)
     assert codes(fit(client, x, spoiled(x + noise(30_000), 11, 30))) == []

@@ -108,7 +108,7 @@ def allowances(spec: FitSpec) -> Allowances:
         return Allowances(outliers=True, unequal_variance=True, counts=True)
     # A quantile's sandwich holds under unequal scatter, as hc3 does.
     is_sandwich = spec.standard_errors == "hc3" or isinstance(spec.loss, PiecewiseLinear)
-    has_no_errors = spec.is_penalised
+    has_no_errors = spec.is_penalised and not spec.model.is_smoother  # A spline has bands.
     return Allowances(
         spec.loss.resists_outliers, is_sandwich or has_no_errors, spec.standard_errors == "ar1"
     )

@@ -197,6 +197,8 @@ def _takes_sandwich(problem: Problem) -> bool:
 
 
 def _other_model(problem: Problem) -> str:
+    if problem.spec.model.is_smoother:
+        return "Lower the smoothing or leave it automatic, and check any monotone constraint"
     if problem.spec.is_penalised:
         return "Weaken the penalty or choose another model"
     if problem.spec.is_constrained:
