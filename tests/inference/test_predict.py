@@ -11,7 +11,11 @@ from tests.support.fits import answer, codes, fit, formula, polynomial, refusal
 
 X = np.linspace(0.5, 12, 30)
 NOISE = 0.01 * np.random.default_rng(0).standard_normal(30)
-STORED = json.loads((Path(__file__).parent / "stored" / "format-1.json").read_text("utf-8"))
+STORED = [
+    sample
+    for path in sorted((Path(__file__).parent / "stored").glob("format-*.json"))
+    for sample in json.loads(path.read_text("utf-8"))
+]
 
 
 def stored(client, x, y, **options):
@@ -46,7 +50,7 @@ def test_a_stored_fit_gives_the_fits_own_predictions(client, x, options):
 
 
 @pytest.mark.parametrize("sample", STORED)
-def test_format_1_still_opens(client, sample):
+def test_every_stored_format_still_opens(client, sample):
     reply = predict(client, sample["fitted_model"], x=sample["x"])
     for key, wanted in sample["predictions"].items():
         np.testing.assert_allclose(reply[key], wanted, rtol=1e-12)

@@ -47,6 +47,10 @@ FITS = {
         _CURVE,
         {"model": "exponential", "intervals": "profile", "derived": {"area": "-a/b"}},
     ),
+    "poisson": ({"x": ["t"], "y": "hits"}, {"model": "exponential", "loss": "poisson"}),
+    "binomial": ({"x": ["t"], "y": "dead", "trials": "n"}, {"loss": "binomial"}),
+    "x-sigma": (_CURVE | {"x_sigma": "jitter"}, {"model": "exponential", "sigma": 0.2}),
+    "rule": (_CURVE, {"model": "exponential", "weights": "1/fitted^2", "range": [1, 4]}),
     "sine": ({"x": ["t"], "y": "wave"}, {"model": "sine"}),
 }
 
@@ -68,6 +72,10 @@ def readings(count=6000):
         "step": np.floor(t),
         "count": np.floor(t) + np.round(noise),
         "wave": 2 * np.sin(9 * t + 1) + 0.1 * noise,
+        "hits": draw.poisson(1 + 8 * np.exp(-0.9 * t)).astype(float),
+        "n": 5.0 + index % 40,
+        "dead": draw.binomial(5 + index % 40, 0.1 + 0.15 * t).astype(float),
+        "jitter": draw.uniform(0.001, 0.01, count),
     }
 
 

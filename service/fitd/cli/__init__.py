@@ -3,6 +3,7 @@
 import argparse
 import functools
 import gc
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -104,6 +105,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="one fit to all the data sets, with these parameters in common",
     )
+    add("--range", nargs=2, type=_end, metavar=("LOW", "HIGH"), help="fit only these x")
     add("--readings", nargs="+", type=_reading, metavar="Y", help="read their x off the curve")
     add("--options", metavar="JSON", help="the rest of a fit request")
 
@@ -169,6 +171,14 @@ def _degree(text: str) -> int | str:
     if text != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError("should be a whole number, or auto")
     return text if text == "auto" else int(text)
+
+
+def _end(text: str) -> float | str | None:
+    """A number, inf for an open end, or else a date for the request to judge."""
+    try:
+        return None if math.isinf(float(text)) else float(text)
+    except ValueError:
+        return text
 
 
 def _reading(text: str) -> float | None:

@@ -137,7 +137,16 @@ def _content(path: str) -> bytes | mmap.mmap:
 
 def _options(arguments: Namespace) -> dict[str, Any]:
     """The flags and --options as one document."""
-    plain = ("model", "loss", "method", "missing", "intervals", "standard_errors", "shared")
+    plain = (
+        "range",
+        "model",
+        "loss",
+        "method",
+        "missing",
+        "intervals",
+        "standard_errors",
+        "shared",
+    )
     flags = {key: getattr(arguments, key) for key in plain}
     flags["derived"] = _named_formulas(arguments.derived) or None
     if arguments.degree is not None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, Protocol
 
+import numpy as np
+
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.runtime.record import Record
@@ -47,6 +49,12 @@ class Dataset(Record, frozen=True, gc=False):
     #: Words a cell's place for data that did not come as JSON, such as 'Row 7, column "Dose"'.
     #: It is given the field (x, y or a role), the row's index and the column's in `x`.
     place: Callable[[str, int, int], str] | None = None
+
+    @property
+    def may_be_reweighted(self) -> bool:
+        """Whether least squares on it may need iteration, for errors in x or weights by rule."""
+        is_listed = self.weights is None or isinstance(self.weights, np.ndarray)
+        return self.x_sigma is not None or not is_listed
 
 
 class NewNoise(Record, frozen=True):

@@ -5,12 +5,13 @@ fit keeps until its reply is sent. What solving takes is claimed later, once the
 known; see `problem/memory.py`.
 """
 
-from fitd.data.dataset import NewPoints, Readings
+from fitd.data.dataset import Dataset, NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.methods import BY_NAME
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
 from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.record import Record
 
@@ -26,6 +27,8 @@ _READING_BYTES = 600.0
 _ROW_DOUBLES = 4
 #: Where the count of peaks is open, it is taken to be this.
 _USUAL_PEAKS = 16
+#: Where the noise follows the curve, a fit also keeps its working rows and their residuals.
+_HELD_DOUBLES = 8
 
 
 class Cost(Record, frozen=True):
@@ -33,11 +36,19 @@ class Cost(Record, frozen=True):
     bytes: float
 
 
-def expected_cost(spec: FitSpec, rows: int, columns: int) -> Cost:
-    """For one data set, beyond holding the data as they were sent."""
+def dataset_cost(spec: FitSpec, data: Dataset) -> Cost:
+    return expected_cost(spec, *data.x.values.shape, data.may_be_reweighted)
+
+
+def expected_cost(spec: FitSpec, rows: int, columns: int, is_reweighted: bool = False) -> Cost:
+    """For one data set, beyond holding the data as they were sent. Those can make a fit one that
+    `is_reweighted`, whatever its loss."""
     width = _width(spec, rows, columns)
     points = len(spec.predict.x.values) if isinstance(spec.predict, NewPoints) else 0
-    seconds, size = _seconds(spec, rows, width, points), _bytes(spec, rows, columns, width, points)
+    seconds = _seconds(spec, rows, width, points, is_reweighted)
+    size = _bytes(spec, rows, columns, width, points)
+    if is_reweighted or isinstance(spec.loss, Likelihood):
+        size += 8.0 * rows * (_HELD_DOUBLES + columns)
     if not isinstance(spec.predict, Readings):
         return Cost(seconds, size)
     inversion = inversion_cost(len(spec.predict.y), width)
@@ -65,7 +76,7 @@ def _width(spec: FitSpec, rows: int, columns: int) -> int:
     return min(model.width(columns), rows + spec.fixed_count + 1)
 
 
-def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
+def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: bool) -> float:
     if spec.model.is_linear:
         seconds = 1e-4 + 1e-8 * rows * width + 2e-10 * (rows + 4 * width) * width**2
         if not spec.model.is_settled:
@@ -80,10 +91,12 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int) -> float:
         has_guesses = isinstance(spec.model, NamedSpec) and not spec.is_constrained
         searched = min(rows, STACK_ROWS) + 20
         seconds = searched * width * (2e-6 if has_guesses else 2e-5 * width) + 3e-8 * rows * width
-    if not isinstance(spec.loss, SquaredError):
+    if is_reweighted or not isinstance(spec.loss, SquaredError):
         seconds = 20 * seconds + 2e-3
     if spec.shared is not None:  # It is fitted alone, jointly, and again for each test.
         seconds = (3 + len(spec.shared)) * seconds + 5e-3
+    if is_reweighted or isinstance(spec.loss, Likelihood):  # Even a line then needs profiles.
+        seconds += 5e-3 * width
     if spec.chooses_strength:
         seconds = 20 * seconds + 0.05
     if spec.method.name and BY_NAME[spec.method.name].iterative:

@@ -35,8 +35,6 @@ class Weighting(ABC):
 
     #: A small matrix that stands for the weighted Jacobian at the start.
     design: Floats
-    #: Whether its weights are those of the true loss, and no longer of a gentler one.
-    is_final = True
     #: Whether several steps in a row have gained nothing.
     is_stagnant = False
 
@@ -64,6 +62,10 @@ class Weighting(ABC):
     def residual_length(self) -> float:
         """The length of the weighted residuals, beside which a step is long or short."""
 
+    def may_end(self) -> bool:
+        """Whether the present params could be the answer, if the next step is negligible."""
+        return True
+
     def effect(self, step: Floats) -> Floats:
         """A short vector that stands for how a step moves the weighted fit."""
         return self.design @ step
@@ -88,7 +90,7 @@ def iterate(
         length, residuals = _length(change), weighting.residual_length()
         rounding = _ROUNDINGS * weighting.rounding(params)
         negligible = control.tolerance_or(_TOLERANCE) * residuals + rounding
-        if weighting.is_final and length <= negligible:
+        if length <= negligible and weighting.may_end():
             stop = Stop.CONVERGED
         elif weighting.is_stagnant:
             is_close = length <= _LOOSE_TOLERANCE * residuals + rounding
@@ -113,7 +115,7 @@ def iterate(
             params, active = target, target_active
         else:
             active = dict(active.items() & target_active.items())
-            params = _halved(weighting, params, active, step, negligible / max(length, rounding))
+            params = _halved(weighting, params, active, step)
             accelerator = Anderson()
         weighting.weigh(params, length)
         if control.keep_history:
@@ -121,12 +123,10 @@ def iterate(
     return Solution(params, stop, iterations, history), active
 
 
-def _halved(
-    weighting: Weighting, params: Floats, active: ActiveSet, step: Floats, least_share: float
-) -> Floats:
+def _halved(weighting: Weighting, params: Floats, active: ActiveSet, step: Floats) -> Floats:
     """The params after the longest of a half, a quarter, … of the step that is admitted."""
     share = 0.5
-    while share > max(least_share, EPSILON):
+    while share > EPSILON:
         trial = weighting.moved(params, share * step)
         if weighting.admits(trial, active):
             return trial

@@ -45,8 +45,10 @@ class MEstimation(FromLeastSquares):
 
 
 def weighted_rows(estimate: Estimate) -> Rows:
-    """The problem's rows, with their weights in this M-estimate."""
+    """The problem's rows, with their last weights in this estimate by IRLS."""
     problem = estimate.problem
+    if not isinstance(problem.spec.loss, MEstimator):
+        return problem.data.rows
     rule = problem.spec.loss, problem.data.weights.are_given, estimate.scale
     return problem.data.rows.derive(_with_robust_weights, problem.model, estimate.params, *rule)
 

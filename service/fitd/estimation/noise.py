@@ -16,9 +16,11 @@ from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums, merge_sums, sums_of
 from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.irls import Weighting, iterate
+from fitd.estimation.m_estimates import MEstimation
 from fitd.models.factoring import best_factor
-from fitd.models.model import with_residuals
-from fitd.objectives.noise import NoiseModel, weighted_squares
+from fitd.models.model import Model, with_residuals
+from fitd.objectives.m_estimators import MEstimator
+from fitd.objectives.noise import NoiseModel, located, weighted_squares
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
@@ -27,7 +29,7 @@ from fitd.problem.information import assess, release_idle_bounds
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, NumericalError
-from fitd.solvers.solution import Solution
+from fitd.solvers.solution import Solution, Stop
 
 #: A step that changes the loss by less than this share has gained nothing.
 _NO_GAIN = 1e-12
@@ -37,17 +39,23 @@ _IDLE_STEPS = 10
 
 class NoiseEstimation(FromLeastSquares):
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
-        return super().__call__([with_start_weights(problem) for problem in problems])
+        results = super().__call__([with_start_weights(problem) for problem in problems])
+        for index, found in enumerate(results):
+            if _has_failed(found) and (second := _for_second_start(problems[index])):
+                (again,) = super().__call__([second])
+                results[index] = found if _has_failed(again) else again
+        return results
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
-        weighting = NoiseWeighting(problem, start)
+        is_robust = isinstance(problem.spec.loss, MEstimator)
+        weighting = (_RobustNoiseWeighting if is_robust else NoiseWeighting)(problem, start)
         solution, active = iterate(weighting, start.params, start.active, problem.control)
         weighting.noise.check(problem.data, weighting.rows)
         if not math.isfinite(weighting.value):
             raise NumericalError
         solution = solution._replace(params=family_of(problem).accept(start, solution.params))
-        return held_estimate(problem, weighting.noise, weighting.rows, solution, active)
+        return weighting.estimate(solution, active)
 
 
 def as_observed(problem: Problem) -> Problem:
@@ -68,10 +76,23 @@ def with_start_weights(problem: Problem) -> Problem:
     return problem._replace(data=noise.for_start(problem.data)) if noise else problem
 
 
+def _for_second_start(problem: Problem) -> Problem | None:
+    problem = as_observed(problem)
+    if problem.control.max_iterations is not None or problem.control.deadline.expired():
+        return None
+    data = _noise_of(problem).for_second_start(problem.data)
+    return None if data is None else problem._replace(data=data)
+
+
+def _has_failed(found: Estimate | FitError) -> bool:
+    return isinstance(found, FitError) or found.solution.stop > Stop.CONVERGED
+
+
 class NoiseWeighting(Weighting):
     """The weights of a `NoiseModel`. No step may raise its loss."""
 
-    #: The located rows at the present params, and the loss with the penalty there.
+    #: The present params, and the located rows and the loss with the penalty there.
+    params: Floats
     rows: Rows
     value: float = math.inf
 
@@ -84,7 +105,7 @@ class NoiseWeighting(Weighting):
         self.slack, self.idle_steps = 0.0, 0
 
     def weigh(self, params: Floats, step_length: float) -> None:
-        before = self.value
+        before, self.params = self.value, params
         if self.trial is not None and self.trial[0] is params:
             _, self.rows, self.value = self.trial
         else:
@@ -93,11 +114,10 @@ class NoiseWeighting(Weighting):
         if noise is not self.noise or math.isnan(self.value):
             self.noise = noise
             self.value = self._value(self.rows, params, {})
-        self.is_final = not noise.is_relaxed
         self.slack = _NO_GAIN * self.value + 4 * self.rounding(params) * math.sqrt(abs(self.value))
         is_idle = noise.is_minimised and abs(before - self.value) <= self.slack
         self.idle_steps = self.idle_steps + 1 if is_idle else 0
-        self.is_stagnant = self.is_final and self.idle_steps >= _IDLE_STEPS
+        self.is_stagnant = not noise.is_relaxed and self.idle_steps >= _IDLE_STEPS
 
     def improve(self, params: Floats) -> tuple[Floats, ActiveSet]:
         return self.steps.towards(self.rows.derive(self.noise.working), params)
@@ -108,7 +128,12 @@ class NoiseWeighting(Weighting):
         rows = self._located(params)
         value = self._value(rows, params, active)
         self.trial = params, rows, value
-        return value <= self.value + self.slack
+        if self.noise.is_minimised or value != self.value:
+            return value <= self.value + self.slack
+        return self._is_downhill(params, active)
+
+    def may_end(self) -> bool:
+        return not (self.noise.is_relaxed or self.rows.reduce(self.noise.is_outside, operator.or_))
 
     def moved(self, params: Floats, step: Floats) -> Floats:
         return self.problem.model.moved(params, step)
@@ -120,6 +145,19 @@ class NoiseWeighting(Weighting):
     def residual_length(self) -> float:
         return math.sqrt(self.start_squares)
 
+    def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
+        """At the solution where the rows were last weighed."""
+        return held_estimate(self.problem, self.noise, self.rows, solution, active)
+
+    def _is_downhill(self, params: Floats, active: ActiveSet) -> bool:
+        """By the stand-in for a loss that is not minimised."""
+        problem = self.problem
+        rise = self.rows.reduce(_rise, operator.add, self.noise, problem.model, params)
+        rise += problem.penalty_at(params, active) - problem.penalty_at(self.params, {})
+        return (
+            rise <= _NO_GAIN * self.start_squares + self.rounding(params) * self.residual_length()
+        )
+
     def _located(self, params: Floats) -> Rows:
         rows = self.noise.observed_rows(self.problem.data)
         return rows.derive(self.noise.locate, self.problem.model, params)
@@ -129,17 +167,42 @@ class NoiseWeighting(Weighting):
         return loss + self.problem.penalty_at(params, active) if self.noise.is_minimised else loss
 
 
-def held_data(data: Observations, noise: NoiseModel, located: Rows) -> Observations:
+class _RobustNoiseWeighting(NoiseWeighting):
+    """Each step is an M-estimate under the present weights, in place of least squares."""
+
+    def improve(self, params: Floats) -> tuple[Floats, ActiveSet]:
+        found = self._m_estimate(Solution(params, Stop.CONVERGED), {})
+        return found.params, found.active
+
+    def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
+        found = self._m_estimate(solution, active)
+        solution = solution._replace(
+            params=found.params, stop=max(solution.stop, found.solution.stop)
+        )
+        return found._replace(
+            solution=solution, problem=found.problem._replace(control=self.problem.control)
+        )
+
+    def _is_downhill(self, params: Floats, active: ActiveSet) -> bool:
+        """That stand-in counts the outliers in full."""
+        return True
+
+    def _m_estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
+        held = super().estimate(solution, active)
+        return MEstimation().refit(held._replace(problem=held.problem.without_limits()))
+
+
+def held_data(data: Observations, noise: NoiseModel, rows: Rows) -> Observations:
     """The data with the weights that the noise model gives these located rows."""
-    rows = located.derive(noise.held)
-    return data.with_rows(rows)._replace(weights=noise.held_weights(data.weights, rows))
+    held = rows.derive(noise.held)
+    return data.with_rows(held)._replace(weights=noise.held_weights(data.weights, held))
 
 
 def held_estimate(
-    observed: Problem, noise: NoiseModel, located: Rows, solution: Solution, active: ActiveSet
+    observed: Problem, noise: NoiseModel, rows: Rows, solution: Solution, active: ActiveSet
 ) -> Estimate:
-    """The estimate at a solution, at which the rows are `located`."""
-    data, model, params = held_data(observed.data, noise, located), observed.model, solution.params
+    """The estimate at a solution, at which `rows` are located."""
+    data, model, params = held_data(observed.data, noise, rows), observed.model, solution.params
     problem = observed._replace(data=data)
     residuals = data.rows.derive(with_residuals, model, params)
     factor = best_factor(model, residuals, functools.partial(model.design, params=params))
@@ -159,8 +222,14 @@ def held_estimate(
         active,
         sums,
         assess(problem, factor, inverse, active),
-        located.reduce(noise.objective, operator.add) + problem.penalty_at(params, active),
+        rows.reduce(noise.objective, operator.add) + problem.penalty_at(params, active),
         kept_residuals=residuals,
+    )
+
+
+def _rise(before: Block, noise: NoiseModel, model: Model, params: Floats) -> float:
+    return noise.rise(
+        before, located(before._replace(y=before.y[:, 0]), model.at(before.x, params))
     )
 
 

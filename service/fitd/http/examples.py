@@ -103,6 +103,39 @@ FIT: Examples = {
             "predict": {"y": [20, 65.5, 104, None]},
         },
     ),
+    "poisson": (
+        "Counts of decays, and their lifetime",
+        {
+            "x": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9],
+            "y": [52, 30, 22, 11, 9, 4, 4, 1, 0, 1],
+            "model": "n*exp(-x/tau)",
+            "loss": "poisson",
+        },
+    ),
+    "binomial": (
+        "Deaths out of twenty, and the dose that kills half",
+        {
+            "x": [1, 2, 4, 8, 16, 32],
+            "y": [1, 4, 9, 13, 18, 20],
+            "trials": 20,
+            "model": "1/(1+(ld50/x)^h)",
+            "loss": "binomial",
+        },
+    ),
+    "x_sigma": (
+        "Two methods that both have errors",
+        {**_LINE, "sigma": 0.7, "x_sigma": 0.4},
+    ),
+    "weights_by_rule": (
+        "Noise that grows with the signal, and a range of x",
+        {
+            **_DECAY,
+            "model": "exponential",
+            "weights": "1/fitted^2",
+            "range": [1, None],
+            "predict": {"x": [2.5]},
+        },
+    ),
     "quantile": ("The upper quartile", {**_LINE, "loss": {"type": "quantile", "tau": 0.75}}),
     "automatic_degree": (
         "A polynomial that chooses its degree",

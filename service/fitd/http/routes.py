@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fitd import operations
 from fitd.data.dataset import Dataset
-from fitd.estimation.cost import Cost, expected_cost, inversion_cost
+from fitd.estimation.cost import Cost, dataset_cost, expected_cost, inversion_cost
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.results import CSV, ResultsQuery
@@ -20,12 +20,18 @@ _ERROR_BYTES = 3000.0
 
 
 def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
-    cost = expected_cost(spec, *data.x.values.shape)
+    cost = dataset_cost(spec, data)
     return Cost(cost.seconds, BASE_BYTES + cost.bytes)
 
 
 def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
-    shapes = Counter([data.x.values.shape for data in datasets if isinstance(data, Dataset)])
+    shapes = Counter(
+        [
+            (*own.x.values.shape, own.may_be_reweighted)
+            for own in datasets
+            if isinstance(own, Dataset)
+        ]
+    )
     seconds, size = 0.0, BASE_BYTES + _ERROR_BYTES * (len(datasets) - shapes.total())
     for shape, count in shapes.items():
         cost = expected_cost(spec, *shape)
@@ -36,7 +42,7 @@ def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
 
 def compare_cost(candidates: Sequence[tuple[object, FitSpec]], data: Dataset) -> Cost:
     specs = [spec for _, spec in candidates]
-    costs = [expected_cost(spec, *data.x.values.shape) for spec in specs]
+    costs = [dataset_cost(spec, data) for spec in specs]
     # They are fitted in turn, so only what they add to the reply adds up.
     size = (sum if specs[0].include or specs[0].predict else max)(cost.bytes for cost in costs)
     return Cost(sum(cost.seconds for cost in costs), BASE_BYTES + size)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fitd.estimation import methods
 from fitd.inference.checks.findings import Finding
 from fitd.inference.covariance import Covariance
+from fitd.inference.edge import held_by_edge
 from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
@@ -78,7 +79,7 @@ def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
 
 def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
     if not estimate.active or estimate.problem.spec.model.is_monotone:
-        return None
+        return held_by_edge(estimate)
     names, (lower, upper) = estimate.problem.model.names, estimate.problem.bounds()
     pressed = [
         names[k]
@@ -86,7 +87,7 @@ def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
         if lower[k] < upper[k] and value in (lower[k], upper[k])
     ]
     if not pressed:
-        return None
+        return held_by_edge(estimate)
     return (
         f"The fit presses {listed(pressed)} against a bound, so it has no standard error. Widen "
         "the bound if it is not a hard limit."

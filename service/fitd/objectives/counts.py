@@ -22,6 +22,11 @@ from fitd.runtime.arrays import EPSILON, Flags, Floats
 _WIDEST_MARGIN, _SHRINKAGE = 0.1, 0.1
 #: The last margin: far above the curve's rounding, and far below what counts could show.
 WALL = 1e-12
+#: A step can only multiply a mean that is near zero, so a curve is slow to leave the wall. It
+#: leaves a margin of this width at once.
+_SOFT_MARGIN = 1e-3
+#: A row that expects fewer counts than this is at the edge.
+_NO_COUNT = 1e-4
 #: The wall is this many times steeper than the deviance before it, so that a curve which is
 #: pressed against it stays inside the domain.
 _STIFFNESS = 100.0
@@ -81,11 +86,23 @@ class CountingNoise(NoiseModel):
     def relaxed(self) -> NoiseModel:
         return replace(self, margin=_WIDEST_MARGIN / _SHRINKAGE)
 
+    def softened(self) -> NoiseModel:
+        return replace(self, margin=_SOFT_MARGIN)
+
+    def at_edge(self, block: Block) -> Flags:
+        (y, mean), highest = block.y.T, self.likelihood.highest_mean
+        reach = np.maximum(_NO_COUNT / (block.weights * self.root * self.root), 2 * self._reach)
+        return ((y == 0) & (mean < reach)) | ((y == highest) & (mean > highest - reach))
+
     def tightened(self, rows: Rows) -> NoiseModel:
         if not self.is_relaxed:
             return self
-        is_outside = rows.reduce(self._is_outside, operator.or_)
+        is_outside = rows.reduce(self.is_outside, operator.or_)
         return replace(self, margin=max(self.margin * _SHRINKAGE * is_outside, WALL))
+
+    def is_outside(self, block: Block) -> bool:
+        (y, mean), highest = block.y.T, self.likelihood.highest_mean
+        return bool((((mean <= 0) | (mean >= highest)) & (mean != y)).any())
 
     def check(self, data: Observations, rows: Rows) -> None:
         if not rows.reduce(self._any_impossible, operator.or_):
@@ -146,7 +163,3 @@ class CountingNoise(NoiseModel):
 
     def _any_impossible(self, block: Block) -> bool:
         return bool(self._impossible(block).any())
-
-    def _is_outside(self, block: Block) -> bool:
-        (y, mean), highest = block.y.T, self.likelihood.highest_mean
-        return bool((((mean <= 0) | (mean >= highest)) & (mean != y)).any())

@@ -6,15 +6,16 @@ one of plain least squares: at x + δ, with the reading y + f′δ and the effec
 σ² + f′²σₓ². These rows have χ² as their Σ w r², and give ODRPACK's steps and covariance.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.objectives.noise import Curve, NoiseModel, located, weighted_squares
-from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.arrays import EPSILON, Floats, Ints
+from fitd.runtime.jit import FLOAT, INT, kernel, read, write
 
 #: A row is done when its next step in δ is this share of σₓ. The error in χ² is its square.
 _TOLERANCE = 1e-7
@@ -23,6 +24,11 @@ _MAX_STEPS = 50
 #: The secant's curvature of a row's χ² is kept above this share of the tangent's, so that a step
 #: is never more than ten times the tangent's.
 _LEAST_CURVATURE = 0.1
+#: A rise in a row's χ² of this many roundings of the curve is none.
+_ROUNDINGS = 8
+#: The rows of the state: u = δ/σₓ; f there; the slope f′σₓ/σ; and the next step in u.
+_STATE = 4
+_SHIFT, _CURVE, _SLOPE, _STEP = range(_STATE)
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,10 @@ class ErrorsInX(NoiseModel):
 
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
         x, x_sigma = block.x.T
-        readings = _Readings(x, x_sigma, block.y, np.sqrt(block.weights) * self.root)
-        shift, curve, slope = _nearest_points(readings, model, params)
+        shift, curve, slope, _ = _nearest_points(block, self.root, model, params)
         tangent = Block(
             (x + shift * x_sigma)[:, None],
-            block.y + slope * shift / readings.precision,
+            block.y + slope * shift / (np.sqrt(block.weights) * self.root),
             block.weights / (1 + slope * slope),
             block.start,
         )
@@ -54,59 +59,70 @@ class ErrorsInX(NoiseModel):
         return block._replace(y=np.ascontiguousarray(block.y[:, 0]))
 
 
-class _Readings(NamedTuple):
-    x: Floats
-    x_sigma: Floats
-    y: Floats
-    #: 1/σ.
-    precision: Floats
-
-    def curve_at(self, shift: Floats, model: Curve, params: Floats) -> tuple[Floats, Floats]:
-        """f at x + shift · σₓ, and its slope f′σₓ/σ. One that is not finite counts as none, so a
-        row at the end of the domain, such as 0 under a square root, stays there."""
-        curve, slope = model.with_slope((self.x + shift * self.x_sigma)[:, None], params)
-        slope = slope * (self.x_sigma * self.precision)
-        slope[~np.isfinite(slope)] = 0.0
-        return curve, slope
-
-
-def _nearest_points(
-    readings: _Readings, model: Curve, params: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """For each row, the u = δ/σₓ that minimises e² + u², where e = (y − f)/σ; and `curve_at` there.
-
-    It is Newton's method, with f″ from the last two slopes. A step that raises χ² is halved.
-    """
-    shift = np.zeros(len(readings.y))
-    curve, slope = readings.curve_at(shift, model, params)
-    found = np.array([shift, curve, slope])
-    rows = np.arange(len(shift))
-    error = (readings.y - curve) * readings.precision
-    step = slope * error / (1 + slope * slope)
+def _nearest_points(block: Block, root: float, model: Curve, params: Floats) -> Floats:
+    """For each row, the u = δ/σₓ that minimises e² + u², where e = (y − f)/σ. Gives the state."""
+    count = len(block.y)
+    state, rows, trials = np.zeros((_STATE, count)), np.arange(count), block.x[:, 0].copy()
     for _ in range(_MAX_STEPS):
-        going = np.abs(step) > _TOLERANCE
-        if 2 * np.count_nonzero(going) <= len(rows):  # Set aside the rows that are done.
-            found[:, rows] = shift, curve, slope
-            if not going.any():
-                return found[0], found[1], found[2]
-            readings = _Readings(*(values[going] for values in readings))
-            rows, shift, curve = rows[going], shift[going], curve[going]
-            slope, error, step = slope[going], error[going], step[going]
-        trial = shift + step
-        new_curve, new_slope = readings.curve_at(trial, model, params)
-        new_error = (readings.y - new_curve) * readings.precision
-        rise = (new_error - error) * (new_error + error) + step * (trial + shift)
-        is_worse = ~(rise <= 8 * EPSILON * np.abs(error * curve * readings.precision))
+        curve, slope = model.with_slope(trials[:count, None], params)
+        count = newton_step(
+            block.x, block.y, block.weights, root, curve, slope, state, rows, trials
+        )
+        if not count:
+            break
+    return state
 
-        tangent_curvature = 1 + new_slope * new_slope
-        curvature = tangent_curvature - new_error * (new_slope - slope) / step
-        curvature = np.fmax(curvature, _LEAST_CURVATURE * tangent_curvature)
-        new_step = (new_slope * new_error - trial) / curvature
-        before = shift, curve, slope, error, step / 2
-        after = trial, new_curve, new_slope, new_error, new_step
-        if is_worse.any():
-            for old, new in zip(before, after, strict=True):
-                np.copyto(new, old, where=is_worse)
-        shift, curve, slope, error, step = after
-    found[:, rows] = shift, curve, slope
-    return found[0], found[1], found[2]
+
+@kernel(
+    read(2, layout="A"),
+    read(1),
+    read(1),
+    FLOAT,
+    read(1),
+    read(1),
+    write(2),
+    write(1, INT),
+    write(1),
+)
+def newton_step(
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    root: float,
+    curves: Floats,
+    slopes: Floats,
+    state: Floats,
+    rows: Ints,
+    trials: Floats,
+) -> int:
+    """Take f and f′ at the trials of the first `rows`, and name the next. Gives how many rows are
+    not yet done, which are moved to the front.
+
+    f″ comes from the last two slopes, and a step that raises χ² is halved. A slope that is not
+    finite counts as none, so a row at the end of the domain, such as 0 under a root, stays there.
+    """
+    going = 0
+    for k in range(len(curves)):
+        row = rows[k]
+        x_sigma, precision = x[row, 1], math.sqrt(weights[row]) * root
+        before, step = state[_SHIFT, row], state[_STEP, row]
+        shift, error = before + step, (y[row] - curves[k]) * precision
+        last_error = (y[row] - state[_CURVE, row]) * precision
+        rise = (error - last_error) * (error + last_error) + step * (shift + before)
+        rounding = _ROUNDINGS * EPSILON * abs(last_error * state[_CURVE, row] * precision)
+        if step == 0 or rise <= rounding:
+            slope = slopes[k] * x_sigma * precision
+            slope = slope if math.isfinite(slope) else 0.0
+            curvature = 1 + slope * slope
+            if step != 0:
+                bend = error * (slope - state[_SLOPE, row]) / step
+                curvature = max(curvature - bend, _LEAST_CURVATURE * curvature)
+            step = (slope * error - shift) / curvature
+            state[_SHIFT, row], state[_CURVE, row], state[_SLOPE, row] = shift, curves[k], slope
+        else:
+            shift, step = before, step / 2
+        state[_STEP, row] = step
+        if abs(step) > _TOLERANCE:
+            rows[going], trials[going] = row, x[row, 0] + (shift + step) * x_sigma
+            going += 1
+    return going

@@ -13,7 +13,7 @@ import numpy as np
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.data.weights import Weights
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Flags, Floats
 
 
 class Curve(Protocol):
@@ -31,6 +31,9 @@ class NoiseModel(ABC):
     #: Whether the fit is the minimum of `loss`. If not, it is only a fixed point of the weights.
     is_minimised: ClassVar[bool] = True
 
+    #: The fit multiplies y by this.
+    y_scale: float
+
     def observed_rows(self, data: Observations) -> Rows:
         """The rows that `locate` takes."""
         return data.rows
@@ -39,12 +42,20 @@ class NoiseModel(ABC):
         """The data, weighted for the least-squares fit from which the iteration starts."""
         return data
 
+    def for_second_start(self, data: Observations) -> Observations | None:
+        """The same under other weights, if there are any to try where the first start fails."""
+        return None
+
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
         return located(block, model.at(block.x, params))
 
     @abstractmethod
     def loss(self, block: Block) -> float:
         """In scaled units. No step may raise it, and it is infinite or NaN where none may go."""
+
+    def rise(self, before: Block, after: Block) -> float:
+        """Where no loss is minimised: a stand-in for its rise from one curve to another."""
+        return 0.0
 
     @abstractmethod
     def working(self, block: Block) -> Block:
@@ -75,9 +86,21 @@ class NoiseModel(ABC):
         """The noise model for a first step."""
         return self
 
+    def softened(self) -> "NoiseModel":
+        """One whose minimum lies near this one's, but on which the domain's edge has no hold."""
+        return self
+
+    def at_edge(self, block: Block) -> Flags:
+        """The rows at which the curve touches the edge of its domain."""
+        return np.zeros(len(block.y), bool)
+
     def tightened(self, rows: Rows) -> "NoiseModel":
         """The noise model for the next step, from the located rows."""
         return self
+
+    def is_outside(self, block: Block) -> bool:
+        """Whether the curve is outside the domain at some row."""
+        return False
 
     def check(self, data: Observations, rows: Rows) -> None:  # noqa: B027
         """Refuse a fit that has ended outside the domain, from its located rows."""

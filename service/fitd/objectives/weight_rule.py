@@ -17,14 +17,23 @@ from fitd.data.rows import Block, Rows
 from fitd.data.weights import Weights
 from fitd.formula.expression import Expression, compile_expression
 from fitd.formula.program import evaluate
-from fitd.objectives.noise import NoiseModel, weighted_squares
+from fitd.objectives.noise import NoiseModel, located, weighted_squares
 from fitd.runtime.arrays import Flags, Floats
-from fitd.runtime.errors import FitError
+from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 
 #: Room for a few columns with the longest names. Every member of a batch may have its own rule.
 MAX_RULE_LENGTH = 4_000
 _NO_PARAMETERS = np.empty(0)
+#: A row outside the rule's domain is this many times heavier than at its mirror image.
+_STIFFNESS = 100.0
+#: As shares of the largest y: a curve this near a reading has met it, since the iteration ends
+#: well within that; and no mirror image is nearer than the second, which is far above rounding.
+_MET, _NEAREST = 1e-7, 1e-12
+#: Under 1/fitted², no row then starts with more than some twenty times the weight of another.
+_SHRINKAGE = 0.1
+#: With this, a step is refused where the next would have to take back three quarters of it.
+_CAUTION = 0.25
 
 
 class WeightRule(Record, frozen=True):
@@ -64,7 +73,8 @@ def _further_words(names: tuple[str, ...]) -> list[str]:
 
 @dataclass(frozen=True)
 class WeightsFromFit(NoiseModel):
-    """A row that the rule gives no usable weight keeps the one that it started with."""
+    """Where the rule gives no usable weight, the curve is outside its domain. Such a row gets a
+    heavy one, which draws the curve back to its reading."""
 
     is_minimised = False
 
@@ -74,6 +84,10 @@ class WeightsFromFit(NoiseModel):
     root: float
     y_scale: float
 
+    def for_second_start(self, data: Observations) -> Observations:
+        middle = data.survey.y_low / 2 + data.survey.y_high / 2
+        return data.with_rows(data.rows.derive(self._with_start_weights, middle))
+
     def loss(self, block: Block) -> float:
         """Nothing falls at every step, but none may leave more rows without a weight."""
         if not np.isfinite(block.y[:, 1]).all():
@@ -82,8 +96,27 @@ class WeightsFromFit(NoiseModel):
 
     def working(self, block: Block) -> Block:
         weights = self._weights(block)
-        weights = np.where(_is_unusable(weights), block.weights, weights)
+        if _is_unusable(weights).any():
+            y, curve = block.y.T
+            distance = np.maximum(np.abs(y - curve), _NEAREST / self.y_scale)
+            # The curve's mirror image in the reading is on the side where the rule may hold.
+            mirrored = _STIFFNESS * self._weights(block, y + np.copysign(distance, y - curve))
+            mirrored = np.where(_is_unusable(mirrored), block.weights, mirrored)
+            weights = np.where(_is_unusable(weights), mirrored, weights)
         return block._replace(y=np.ascontiguousarray(block.y[:, 0]), weights=weights)
+
+    def rise(self, before: Block, after: Block) -> float:
+        """Of the quasi-deviance −2 ∫ w (y − μ) dμ, by the trapezoid rule. A share of the step's
+        square is added, so that a step which overshoots by nearly its own length is refused."""
+        (y, start), end = before.y.T * self.y_scale, after.y[:, 1] * self.y_scale
+        first, last, move = self.working(before).weights, self.working(after).weights, end - start
+        pulls = first * (y - start - _CAUTION * move) + last * (y - end)
+        return -float(pulls @ move)
+
+    def at_edge(self, block: Block) -> Flags:
+        """Rows whose reading has no weight of its own, such as 0, and which the curve has met."""
+        y, curve = block.y.T
+        return _is_unusable(self._weights(block, y)) & (np.abs(y - curve) * self.y_scale < _MET)
 
     def held_weights(self, weights: Weights, held: Rows) -> Weights:
         log_sum = held.reduce(_log_sum, operator.add) + 2 * held.count * math.log(self.root)
@@ -93,22 +126,39 @@ class WeightsFromFit(NoiseModel):
         return weighted_squares(self.working(block), block.y[:, 1], self.y_scale)
 
     def check(self, data: Observations, rows: Rows) -> None:
-        weights = rows.reduce(self._unusable_weight, operator.add)
-        if not weights:
+        if not rows.reduce(self._any_refused, operator.or_):
             return
-        bad = None if data.whole is None else _is_unusable(self._weights(rows.sample(rows.count)))
+        bad, fault = None, f"gets no usable weight from weights = {quoted(self.rule.text)}"
+        if data.whole is not None:
+            whole = rows.sample(rows.count)
+            bad = self._refused(whole)
+            fault = weight_fault(self.rule, self._weights(whole)[bad.argmax()])
         remedy = (
             "Remove the row, or change the formula so that it is positive at the fitted curve, as "
             "1/(fitted^2 + c) is for a small c."
         )
-        raise row_error(data, bad, weight_fault(self.rule, weights[0]), remedy)
+        raise row_error(data, bad, fault, remedy)
 
-    def _weights(self, block: Block) -> Floats:
-        return self.rule.at(self.names, block.x, *block.y.T) / self.root / self.root
+    def _with_start_weights(self, block: Block, middle: float) -> Block:
+        """Weights from y favour the readings that fell low, which on very noisy data misleads.
+        So y is drawn a little to its middle, and the weights' square roots are taken."""
+        weights = self._weights(located(block, block.y + _SHRINKAGE * (middle - block.y)))
+        return block._replace(
+            weights=np.sqrt(np.where(_is_unusable(weights), block.weights, weights))
+        )
 
-    def _unusable_weight(self, block: Block) -> list[float]:
+    def _weights(self, block: Block, fitted: Floats | None = None) -> Floats:
+        y, curve = block.y.T
+        weights = self.rule.at(self.names, block.x, y, curve if fitted is None else fitted)
+        return weights / self.root / self.root
+
+    def _refused(self, block: Block) -> Flags:
+        """A curve that has come to the edge from outside is as good as one from inside."""
         weights = self._weights(block)
-        return [float(weight) for weight in weights[_is_unusable(weights)][:1]]
+        return _is_unusable(weights) & ~(self.at_edge(block) & np.isfinite(weights))
+
+    def _any_refused(self, block: Block) -> bool:
+        return bool(self._refused(block).any())
 
 
 def _is_unusable(weights: Floats) -> Flags:

@@ -10,6 +10,7 @@ from fitd.data.rows import Rows
 from fitd.models.linear.model import reported
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
+from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, constrain
 from fitd.problem.memory import SMALL_CELLS, model_bytes, working_bytes
 from fitd.problem.own_bounds import with_own_bounds
@@ -93,7 +94,9 @@ def pose(spec: FitSpec, data: Observations, budget: Budget) -> Problem:
     _check_enough_rows(spec, data.rows.count, len(model.names))
     rows, width = data.rows.count, len(model.names) + 1
     if (rows + width) * width > SMALL_CELLS and data.whole is not None:
-        budget.memory.need(working_bytes(spec, rows, width))
+        has_noise_model = data.weights.follow_fit or data.with_x_sigma is not None
+        has_noise_model |= isinstance(spec.loss, Likelihood)
+        budget.memory.need(working_bytes(spec, rows, width, has_noise_model))
     method, keep_history = spec.method, "history" in spec.include
     control = Control(budget.deadline, method.max_iterations, method.tolerance, keep_history)
     return Problem(spec, data, model, constrain(spec, data, model), control)

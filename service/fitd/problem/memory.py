@@ -24,6 +24,9 @@ _ROW_VALUES = 6
 _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 #: Values for each row in the search for peaks: two of the widest Jacobians, and the windows' sums.
 _SEARCH_VALUES = 400
+#: Further values where the noise follows the curve: for the located rows of two trials and the
+#: working rows, and for each row of the blocks that are being located.
+_NOISE_VALUES, _NOISE_BLOCK_VALUES = 12, 12
 
 
 def model_bytes(width: int) -> float:
@@ -37,7 +40,7 @@ def joint_bytes(members: int, rows: int, width: int) -> float:
     return _DOUBLE * cells + _MEMBER_BYTES * members
 
 
-def working_bytes(spec: FitSpec, rows: int, width: int) -> float:
+def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = False) -> float:
     """To solve and summarise one problem with these rows in memory, and this many columns."""
     # A pass holds a block in each thread.
     cells = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
@@ -49,4 +52,6 @@ def working_bytes(spec: FitSpec, rows: int, width: int) -> float:
         cells += min(rows, MOST_ROWS) * _SEARCH_VALUES
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width)
+    if has_noise_model:
+        cells += rows * (_NOISE_VALUES + width) + _NOISE_BLOCK_VALUES * min(rows, BLOCK_CELLS)
     return _DOUBLE * cells

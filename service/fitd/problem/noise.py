@@ -6,6 +6,7 @@ from fitd.objectives.errors_in_x import ErrorsInX
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
+from fitd.objectives.m_estimators import MEstimator
 from fitd.objectives.noise import NoiseModel
 from fitd.objectives.weight_rule import WeightsFromFit
 from fitd.problem.definition import Problem
@@ -24,10 +25,10 @@ def noise_model(loss: Loss, data: Observations) -> NoiseModel | None:
             )
         return ErrorsInX(weights.root, data.y_scale)
     if weights.follow_fit and weights.rule:
-        if not isinstance(loss, SquaredError):
+        if not isinstance(loss, SquaredError | MEstimator):
             raise FitError(
-                f"weights that name fitted are for the l2 loss, not {loss.name}. Write them with y "
-                "or the columns, or use l2.",
+                f"weights that name fitted are for l2, huber and bisquare, not {loss.name}. Write "
+                "them with y or the columns, or change the loss.",
                 "/weights",
                 f"not under {loss.name}",
             )

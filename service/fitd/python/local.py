@@ -6,7 +6,7 @@ from typing import Any
 
 from fitd import driver, operations, plots
 from fitd.data.dataset import Dataset
-from fitd.estimation.cost import expected_cost
+from fitd.estimation.cost import dataset_cost
 from fitd.inference.fit import Fit
 from fitd.jobs.tables import Job
 from fitd.plots.query import PlotQuery
@@ -29,7 +29,7 @@ class _Solved:
             fit = driver.fit_one(spec, data, budget)
             return fit, fit_reply(fit)  # Its extras may take as long as the fit.
 
-        self._fit, self.reply = run(solve, expected_cost(spec, *data.x.values.shape).seconds)
+        self._fit, self.reply = run(solve, dataset_cost(spec, data).seconds)
 
     def fitted_model(self) -> Reply:
         return store(self._fit.predictor())

@@ -11,6 +11,7 @@ from fitd.models.linear.model import as_linear
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
+from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
 from fitd.runtime.threads import parallel_map
 from fitd.selection.folds import Folds
@@ -120,16 +121,17 @@ class Paths:
 
 
 def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores:
-    """Of the given λ, or along the path. A robust fit's weights are held at those of the fit with
+    """Of the given λ, or along the path. The weights of IRLS are held at those of the fit with
     the λ that is best so far, which starts from the largest."""
-    is_robust, strength = isinstance(problem.spec.loss, MEstimator), given or _OVERWHELMING_STRENGTH
+    loss, strength = problem.spec.loss, given or _OVERWHELMING_STRENGTH
+    is_reweighted = isinstance(loss, MEstimator) or noise_model(loss, problem.data) is not None
     # A ridge weighs the coefficients' squares, so it lets go of them over twice the decades.
     decades = _LASSO_DECADES if problem.spec.l1_ratio == 1 else 2 * _LASSO_DECADES
     if problem.data.rows.count < len(sizes):
         decades = _WIDE_DECADES
-    for _ in range(_REWEIGHTINGS if is_robust else 1):
+    for _ in range(_REWEIGHTINGS if is_reweighted else 1):
         rows = problem.data.rows
-        if is_robust:
+        if is_reweighted:
             rows = m_estimates.weighted_rows(methods.solve(trial(problem, strength, sizes)))
         paths = Paths(problem, sizes, rows)
         if given:

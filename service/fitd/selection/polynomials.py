@@ -21,6 +21,7 @@ from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
 from fitd.problem.frame import Frame
 from fitd.problem.information import invert_free
+from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
@@ -123,8 +124,9 @@ def _scores(problem: Problem, sizes: Floats) -> grids.Scores:
     """The scores of one degree by λ, in the cheapest way that the problem allows."""
     spec = problem.spec
     given = spec.penalty.strength if spec.penalty else 0.0
+    noise = noise_model(spec.loss, problem.data)
     is_plain_ridge = isinstance(spec.loss, SquaredError) and not (
-        spec.has_bounds or spec.fixed_count
+        spec.has_bounds or spec.fixed_count or noise
     )
     if isinstance(spec.loss, PiecewiseLinear):
         scorer = _piecewise_scorer(problem, sizes)
@@ -139,7 +141,8 @@ def _scores(problem: Problem, sizes: Floats) -> grids.Scores:
     if given is not None:
         return grids.scored(scorer, np.array([given]))
     control = Control(problem.control.deadline)
-    plain = methods.solve(Problem(FitSpec(spec.model), problem.data, problem.model, None, control))
+    unpenalised = FitSpec(spec.model, spec.loss) if noise else FitSpec(spec.model)
+    plain = methods.solve(Problem(unpenalised, problem.data, problem.model, None, control))
     return grids.search_by_halving(scorer, *refits.strength_range(problem, sizes, plain))
 
 

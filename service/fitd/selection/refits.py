@@ -1,6 +1,7 @@
 """Cross-validation by fitting again, for any model, loss and constraints."""
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -9,10 +10,12 @@ from fitd.data.rows import Block
 from fitd.models.model import Model, leverages
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.m_estimators import MEstimator
+from fitd.objectives.noise import NoiseModel, located
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import constrain
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
+from fitd.problem.noise import minimised_noise, noise_model
 from fitd.problem.spec import MethodChoice
 from fitd.runtime.arrays import Floats, lengths
 from fitd.selection.folds import Folds, leaves_one_out
@@ -47,6 +50,8 @@ def trial(problem: Problem, strength: float, sizes: Floats) -> Problem:
 def by_leverage(problem: Problem) -> bool:
     """Whether one fit shows the errors that each row would have if it were left out."""
     spec = problem.spec
+    if noise_model(spec.loss, problem.data):
+        return leaves_one_out(spec)
     is_exact = problem.model.is_linear and not spec.has_bounds
     is_near = problem.data.rows.count > _REFIT_EACH_ROW
     return leaves_one_out(spec) and (is_exact or is_near or not isinstance(spec.loss, SquaredError))
@@ -59,6 +64,30 @@ def _left_out(block: Block, model: Model, params: Floats, unit_root: Floats) -> 
     return block._replace(y=model.residuals(block, params) / rest)
 
 
+def _left_out_loss(
+    block: Block, noise: NoiseModel, model: Model, params: Floats, unit_root: Floats
+) -> float:
+    """The noise model's loss, where the curve at each row is as it would be without that row."""
+    here = noise.locate(block, model, params)
+    held = noise.held(here)
+    curve = held.y - _left_out(held, model, params, unit_root).y / noise.y_scale
+    curve = np.where(noise.at_edge(here), here.y[:, 1], curve)
+    return noise.objective(located(here._replace(y=held.y), curve))
+
+
+def _left_out_score(problem: Problem, found: Estimate) -> float:
+    held = found.problem.data
+    arguments = problem.model, found.params, found.information.unit_root
+    if noise := minimised_noise(found.problem):
+        rows = noise.observed_rows(problem.data)
+        return rows.reduce(_left_out_loss, operator.add, noise, *arguments)
+    yardstick = problem.spec.loss.yardstick
+    total = yardstick.total(held, held.rows.derive(_left_out, *arguments))
+    # Weights that follow the fit are brought to one geometric mean, lest small ones win.
+    excess = (held.weights.log_sum - problem.data.weights.log_sum) / held.rows.count
+    return total * math.exp(-excess * yardstick.power / 2)
+
+
 def leverage_scorer(
     problem: Problem, sizes: Floats, refit: Callable[[Problem], Estimate]
 ) -> Scorer:
@@ -66,10 +95,7 @@ def leverage_scorer(
 
     def score(strength: float) -> float:
         problem.control.deadline.check()
-        found = refit(trial(problem, strength, sizes))
-        unit_root = found.information.unit_root
-        errors = problem.data.rows.derive(_left_out, problem.model, found.params, unit_root)
-        return problem.spec.loss.yardstick.total(problem.data, errors)
+        return _left_out_score(problem, refit(trial(problem, strength, sizes)))
 
     return lambda strengths: np.array([score(strength) for strength in strengths.tolist()])
 

@@ -91,7 +91,9 @@ class CurveSteps:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._control = Control(problem.control.deadline, _STEP_ITERATIONS, _STEP_TOLERANCE)
+        # On many rows a trial costs a pass, as new weights do, and those gain more.
+        iterations = 1 if problem.data.rows.count > STACK_ROWS else _STEP_ITERATIONS
+        self._control = Control(problem.control.deadline, iterations, _STEP_TOLERANCE)
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         return self._problem.data.rows.derive(with_residuals, self._problem.model, params)

@@ -3,6 +3,7 @@ in x. Weights that only follow the fit are held, and so need nothing of this."""
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
 from fitd.inference.derived import Quantity
 from fitd.inference.profile.screen import is_near_parabola
-from fitd.inference.profile.surface import SerialSurface, Squares
+from fitd.inference.profile.surface import Holds, SerialSurface, Squares
 from fitd.models.model import Model, linearised
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
@@ -25,9 +26,33 @@ _FAIR_SAMPLE = 2.0
 
 
 class NoiseSurface(SerialSurface):
-    def __init__(self, estimates: Sequence[Estimate]) -> None:
+    def __init__(self, estimates: Sequence[Estimate], is_soft: bool = False) -> None:
         super().__init__(estimates[0].problem.control.deadline)
-        self._objectives = [_Objective(estimate) for estimate in estimates]
+        self._estimates = estimates
+        self._objectives = [_Objective(estimate, is_soft) for estimate in estimates]
+
+    @functools.cached_property
+    def _soft(self) -> "NoiseSurface":
+        return NoiseSurface(self._estimates, is_soft=True)
+
+    def refit(
+        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """A refit that ends at the edge of the domain may only have stuck there. So it is made
+        again, by way of a loss whose edge is soft."""
+        values, rises = super().refit(holds, derived, tolerance)
+        ends = zip(holds.fits.tolist(), values, strict=True)
+        stuck = np.flatnonzero([self._objectives[fit].touches_edge(own) for fit, own in ends])
+        if not len(stuck):
+            return values, rises
+        again = holds.take(stuck)
+        starts = SerialSurface.refit(self._soft, again, derived, tolerance)[0]
+        others, other_rises = super().refit(
+            again._replace(starts=starts[:, None]), derived, tolerance
+        )
+        is_lower = other_rises < rises[stuck]
+        values[stuck[is_lower]], rises[stuck[is_lower]] = others[is_lower], other_rises[is_lower]
+        return values, rises
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         parts = zip(self._objectives, steps, lengths, strict=True)
@@ -44,10 +69,11 @@ class NoiseSurface(SerialSurface):
 class _Objective:
     """One fit's loss, as a function of the changes in its scaled parameters."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, estimate: Estimate, is_soft: bool) -> None:
         problem, noise = estimate.problem, minimised_noise(estimate.problem)
         assert noise is not None and problem.data.original is not None
-        self.estimate, self.model, self.noise = estimate, problem.model, noise
+        self.estimate, self.model = estimate, problem.model
+        self.noise = noise.softened() if is_soft else noise
         self.rows = noise.observed_rows(problem.data.original)
         self.directions = np.linalg.inv(self.model.transform)
 
@@ -65,6 +91,11 @@ class _Objective:
             pull *= math.sqrt(max(loss, 0.0) / gain)
         factor[-1, -1] = np.sqrt(np.maximum(loss - gain, 0.0))
         return factor
+
+    def touches_edge(self, values: Floats) -> bool:
+        change = np.ldexp(values - self.estimate.values, np.negative(self.model.exponents))
+        arguments = self.noise, self.model, self._params(change)
+        return self.rows.reduce(_touches_edge, operator.or_, *arguments)
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         """As a `Surface`'s, for this fit."""
@@ -107,8 +138,11 @@ class _Objective:
         columns = np.linalg.qr(factor[:, :-1] @ basis @ across).Q
         return loss - float(((factor[:, -1] @ columns) ** 2).sum())
 
+    def _params(self, change: Floats) -> Floats:
+        return self.model.moved(self.estimate.params, self.directions @ change)
+
     def _measure(self, rows: Rows, change: Floats) -> tuple[Floats, float]:
-        params = self.model.moved(self.estimate.params, self.directions @ change)
+        params = self._params(change)
         factor, loss = rows.reduce(_of_block, _merge, self.noise, self.model, params)
         factor = squared(factor)
         factor[:, :-1] = factor[:, :-1] @ self.directions
@@ -120,6 +154,10 @@ def _of_block(
 ) -> tuple[Floats, float]:
     located = noise.locate(block, model, params)
     return triangle(linearised(noise.working(located), model, params).T), noise.loss(located)
+
+
+def _touches_edge(block: Block, noise: NoiseModel, model: Model, params: Floats) -> bool:
+    return bool(noise.at_edge(noise.locate(block, model, params)).any())
 
 
 def _merge(a: tuple[Floats, float], b: tuple[Floats, float]) -> tuple[Floats, float]:

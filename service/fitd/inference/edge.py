@@ -1,0 +1,46 @@
+"""Whether a fit is held by the edge of its noise's domain, as a bound would hold it."""
+
+import operator
+
+from fitd.data.rows import Block
+from fitd.models.model import Model, leverages
+from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.noise import NoiseModel
+from fitd.problem.estimate import Estimate
+from fitd.problem.noise import noise_model
+from fitd.runtime.arrays import Floats
+
+#: Rows that hold the curve have a leverage of 1 among them, and those in a mere tail have none.
+_HOLDING_LEVERAGE = 0.5
+
+
+def held_by_edge(estimate: Estimate) -> str | None:
+    """The warning's message, if it is due."""
+    problem, loss = estimate.problem, estimate.problem.spec.loss
+    observed = problem.data.original
+    if observed is None or observed.with_x_sigma is not None:
+        return None
+    noise = noise_model(loss, observed)
+    arguments = noise, problem.model, estimate.params, estimate.information.unit_root
+    if not observed.rows.reduce(_leverage_at_edge, operator.add, *arguments) > _HOLDING_LEVERAGE:
+        return None
+    if not isinstance(loss, Likelihood):
+        return (
+            "The fit presses the curve against a reading at which the weights become infinite, so "
+            "the standard errors are too small. Keep the weights finite, as 1/(fitted + c) does."
+        )
+    return (
+        f"The fit presses the {loss.mean_name} against {'0 or 1' if loss.takes_trials else '0'}, "
+        "so the standard errors are too small, though profile intervals hold. Fix any parameter "
+        "that is known to lie there, or choose a curve that cannot cross it."
+    )
+
+
+def _leverage_at_edge(
+    block: Block, noise: NoiseModel, model: Model, params: Floats, unit_root: Floats
+) -> float:
+    located = noise.locate(block, model, params)
+    at_edge = noise.at_edge(located)
+    if not at_edge.any():
+        return 0.0
+    return float(leverages(noise.held(located.take(at_edge)), model, params, unit_root).sum())

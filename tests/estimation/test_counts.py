@@ -1,0 +1,128 @@
+"""The Poisson and binomial losses, against SciPy's likelihoods."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from tests.support.fits import answer, codes, errors, fit, polynomial, refusal
+
+X = np.linspace(0, 10, 40)
+DOSES = np.array([1.0, 2, 4, 8, 16, 32])
+DEATHS = np.array([1, 4, 9, 13, 18, 20])
+LOGIT = {"model": "1/(1+(ld50/x)^h)", "loss": "binomial", "trials": 20}
+
+
+def counts(mean, seed=0):
+    return np.random.default_rng(seed).poisson(mean)
+
+
+def deviance(y, mean):
+    return 2 * (stats.poisson.logpmf(y, y) - stats.poisson.logpmf(y, mean)).sum()
+
+
+def test_a_poisson_fit_solves_the_score_equations_and_has_fishers_errors(client):
+    y = counts(20 * np.exp(-0.5 * X))
+    reply = fit(client, X, y, model="exp(a+b*x)", loss="poisson", include=["fitted"])
+    mean, design = np.array(reply["fitted"]), np.array([np.ones(40), X])
+    np.testing.assert_allclose(design @ (y - mean), 0, atol=1e-6)
+    covariance = np.linalg.inv(design * mean @ design.T)
+    assert errors(reply) == pytest.approx(np.sqrt(covariance.diagonal()), rel=1e-7)
+    assert reply["objective"] == pytest.approx(deviance(y, mean))
+    assert reply["statistics"]["aic"] == pytest.approx(4 - 2 * stats.poisson.logpmf(y, mean).sum())
+    assert reply["tests"]["chi_square"]["statistic"] == pytest.approx(
+        ((y - mean) ** 2 / mean).sum()
+    )
+    assert (reply["method"], reply["warnings"]) == ("irls", [])
+
+
+def test_a_binomial_fit_is_rs_glm(client):
+    reply = fit(client, np.log(DOSES), DEATHS, **LOGIT | {"model": "1/(1+exp(-a-b*x))"})
+    # glm(cbind(deaths, 20 - deaths) ~ log(dose), binomial), to convergence.
+    assert reply["coefficients"] == pytest.approx([-2.818555, 1.81628], rel=1e-6)
+    assert errors(reply) == pytest.approx([0.5479868, 0.3059458], rel=1e-6)
+    assert reply["objective"] == pytest.approx(1.88097, rel=1e-6)
+    assert reply["statistics"]["aic"] == pytest.approx(20.22795, rel=1e-6)
+
+
+def test_weights_repeat_rows(client):
+    y, repeats = counts(5 + X), 1 + np.arange(40) % 3
+    weighted = fit(client, X, y, loss="poisson", weights=repeats)
+    repeated = fit(client, X.repeat(repeats), y.repeat(repeats), loss="poisson")
+    assert weighted["coefficients"] == pytest.approx(repeated["coefficients"], rel=1e-7)
+    assert weighted["statistics"]["aic"] == pytest.approx(repeated["statistics"]["aic"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_line_rests_on_zero_where_it_would_cross_it(client, seed):
+    y = counts(np.maximum(X - 3, 0), seed)
+    reply = fit(client, X, y, loss="poisson", include=["fitted"])
+    assert reply["coefficients"] == pytest.approx([0, y.sum() / X.sum()], abs=1e-7)
+    assert min(reply["fitted"]) >= 0
+    assert reply["converged"]
+    assert "at_bound" in codes(reply)
+
+
+@pytest.mark.parametrize("mean", [3 + X, 0.05 + 0.5 * X], ids=["inside", "at-the-edge"])
+def test_a_profile_ends_where_the_deviance_has_risen_enough(client, mean):
+    y = counts(mean, 2)
+    reply = fit(client, X, y, loss="poisson", intervals="profile", derived={"twice": "2*x"})
+    ends = reply["parameters"]["x"]["interval"]
+    for slope in ends:
+        lowest = optimize.minimize_scalar(
+            lambda intercept, slope=slope: deviance(y, intercept + slope * X),
+            bounds=(0, 10),
+            options={"xatol": 1e-9},
+        )
+        assert lowest.fun - reply["objective"] == pytest.approx(stats.chi2.ppf(0.95, 1), abs=2e-3)
+    assert reply["derived"]["twice"]["interval"] == pytest.approx(2 * np.array(ends), rel=1e-3)
+
+
+def test_doses_that_separate_the_deaths_leave_the_slope_open(client):
+    reply = fit(client, DOSES, [0, 0, 0, 20, 20, 20], **LOGIT)
+    assert "poorly_determined" in codes(reply)
+    assert reply["parameters"]["h"]["interval"][1] is None
+
+
+def test_overdispersion_is_a_lack_of_fit_whose_remedy_works(client):
+    y = 9 * counts(20 + 3 * X)
+    assert codes(fit(client, X, y, loss="poisson")) == ["lack_of_fit"]
+    assert codes(fit(client, X, y, weights="1/fitted")) == []
+
+
+def test_the_degree_is_chosen_by_the_deviance(client):
+    y = counts(300 - 80 * X + 8 * X**2, 1)
+    reply = fit(client, X, y, model=polynomial("auto", max_degree=3), loss="poisson")
+    assert reply["selection"]["degree"] == 2
+    score = reply["selection"]["candidates"][1]["score"] * 40
+    assert reply["objective"] < score < reply["objective"] + 12
+
+
+def test_a_stored_model_gives_new_counts_their_own_noise(client):
+    model = fit(client, DOSES, DEATHS, **LOGIT, include=["fitted_model"])["fitted_model"]
+    for request, trials in (({}, 20), ({"trials": 80}, 80)):
+        bands = answer(client, "/v1/predict", fitted_model=model, x=[5, 30], **request)
+        share, curve, reading = bands["y"][0], bands["confidence"][0], bands["prediction"][0]
+        noise = stats.norm.ppf(0.975) * np.sqrt(share * (1 - share) / trials)
+        assert reading[1] - share == pytest.approx(np.hypot(curve[1] - share, noise))
+        assert bands["prediction"][1][1] == 1
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ({"y": [3, 2, -1, 1], "loss": "poisson"}, "y[2] is negative"),
+        ({"y": [3, 2, 5, 1], "loss": "binomial", "trials": 4}, "y[2] is above its trials"),
+        ({"y": [0, 1, 2, 1], "loss": "binomial"}, "there are no trials"),
+        ({"y": [0, 0.2, 0.7, 1], "loss": "binomial", "trials": 10}, "y[1] looks like a share"),
+        ({"loss": "binomial", "trials": [9, 9, 8.5, 9]}, "trials[2] is not a whole number"),
+        ({"loss": "binomial", "trials": 0}, "trials is not a whole number above 0"),
+        ({"trials": 9}, "binomial"),
+        ({"loss": "poisson", "sigma": 1}, "Leave out sigma"),
+        ({"loss": "poisson", "weights": "1/fitted"}, "not poisson"),
+        ({"loss": "poisson", "method": "qr"}, "irls"),
+        ({"loss": "poisson", "model": "a*x"}, "y[0] is impossible"),
+        ({"loss": "poisson", "predict": {"x": [1], "sigma": 1}}, "Leave out sigma"),
+    ],
+)
+def test_refusals(client, request_, words):
+    assert words in refusal(client, **{"x": [0, 1, 2, 3], "y": [1, 2, 4, 5], **request_})
