@@ -6,7 +6,7 @@ import fitd
 from benchmarks.tables import heading, line, verdict
 from tests.support.truths import FUNCTIONS
 
-_REPEATS = 1_000
+_REPEATS = 500
 _EVEN, _DOSES = np.linspace(0.5, 10, 12), np.geomspace(0.3, 300, 8)
 #: x, the true parameters, and derived quantities.
 PROBLEMS = {

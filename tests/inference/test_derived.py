@@ -105,3 +105,20 @@ def test_refusals_of_a_fit_and_of_a_whole_batch(client, derived, words):
     options = {"x": X, "model": polynomial(2), "derived": derived}
     assert words in refusal(client, y=DECAY, **options)
     assert words in refusal(client, "/v1/fit/batch", datasets=[{"y": DECAY}] * 2, **options)
+
+
+def test_noisy_ec90s_are_what_they_would_be_as_parameters(client):
+    """Their first steps overshoot, into refits that must not lead the next ones astray."""
+    doses = np.geomspace(0.3, 300, 8).repeat(3)
+    y = 5 + 100 / (1 + (10 / doses) ** 1.2) + 9.7 * np.random.default_rng(1).normal(size=(60, 24))
+    request = {"x": doses, "datasets": [{"y": own} for own in y], "intervals": "profile"}
+    derived, direct = (
+        answer(client, "/v1/fit/batch", **request, **options)["results"]
+        for options in (
+            {"model": "four_pl", "derived": {"q": "ec50*9^(1/hill)"}},
+            {"model": "bottom+(top-bottom)/(1+(q/x)^hill/9)", "parameters": {"hill": {"start": 1}}},
+        )
+    )
+    found = [own["fit"]["derived"]["q"]["interval"][0] for own in derived]
+    expected = [own["fit"]["parameters"]["q"]["interval"][0] for own in direct]
+    np.testing.assert_allclose(found, expected, 1e-4)

@@ -20,8 +20,11 @@ from fitd.inference.profile.curves import CurveSurface
 from fitd.inference.profile.linear import LinearSurface
 from fitd.inference.profile.noise import NoiseSurface
 from fitd.inference.profile.screen import (
+    MILD,
+    NEAR,
+    VERY_NEAR,
     Parabolas,
-    are_slight,
+    lie_in,
     parameter_stretches,
     quantity_stretches,
     stacked_roots,
@@ -219,9 +222,10 @@ class _Profiler:
             self._leave(fits, "a fit that has run out of time")
 
     def _all(self) -> Flags:
-        """(fits, [the parameters, then each derived quantity])."""
-        due = np.ones((len(self._members), 1 + len(self._derived)), bool)
-        due[:, 0] = not self._is_parabola
+        """(fits, quantities): the parameters, and then the derived ones."""
+        size = len(self._model.names)
+        due = np.ones((len(self._members), size + len(self._derived)), bool)
+        due[:, :size] = not self._is_parabola
         return due
 
     def _screen(self) -> Flags | None:
@@ -238,15 +242,16 @@ class _Profiler:
                 # The parabola knows nothing of a parameter on its bound, or unidentified.
                 if len(estimate.active) > fixed or estimate.information.unidentified:
                     stretches[k] = math.nan
-        is_off = ~are_slight(stretches)
+        is_off = ~lie_in(NEAR, stretches).all(axis=1)
         if not (self._derived or is_off.any()):
             return None
-        due = self._all()
-        due[:, 0] = np.isnan(stretches).any(axis=(1, 2))
-        self._stretch(is_off & ~due[:, 0], stretches)
-        for k, quantity in enumerate(self._derived, 1):
-            due[:, k] = is_off | ~are_slight(quantity_stretches(surface, wald, quantity))
-        return due
+        is_wild = np.isnan(stretches).any(axis=(1, 2))
+        self._stretch(is_off & ~is_wild, stretches)
+        due = [~lie_in(MILD, stretches)]
+        for quantity in self._derived:
+            own = quantity_stretches(surface, wald, quantity)
+            due.append(~np.where(is_off, lie_in(VERY_NEAR, own), lie_in(NEAR, own)))
+        return np.column_stack(due) | is_wild[:, None]
 
     def _stretch(self, chosen: Flags, stretches: Floats) -> None:
         confidence = self._spec.confidence
@@ -306,11 +311,8 @@ class _Profiler:
 
     def _traceable(self, fit: int, due: Flags) -> list[int]:
         """Those of a fit's due quantities that are neither fixed nor unidentified."""
-        estimate, tables, size = (
-            self._estimates[fit],
-            self._members[fit].tables,
-            len(self._model.names),
-        )
+        estimate, tables = self._estimates[fit], self._members[fit].tables
+        size = len(self._model.names)
         rules, lost = self._spec.parameters, estimate.information.unidentified
         free = [
             index
@@ -319,12 +321,12 @@ class _Profiler:
         ]
         # A member's shared parameters are profiled once, for the whole joint fit.
         shared = self._spec.shared or ()
-        chosen = [k for k in free if due[0] and self._model.names[k] not in shared]
+        chosen = [k for k in free if due[k] and self._model.names[k] not in shared]
         for k, quantity in enumerate(self._derived):
             entry = tables.derived[quantity.name]
             on_bounds = not set(quantity.used).isdisjoint(set(free) & set(estimate.active))
             is_known = math.isfinite(entry["value"] or 0.0) and not set(quantity.used) & set(lost)
-            if due[1 + k] and (entry["interval"] is not None or (on_bounds and is_known)):
+            if due[size + k] and (entry["interval"] is not None or (on_bounds and is_known)):
                 chosen.append(size + k)
         return chosen
 

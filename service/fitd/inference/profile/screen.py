@@ -17,10 +17,16 @@ from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import BOOL, kernel, read
 from fitd.runtime.record import Record
 
-#: Wald's end stands if √rise there, as a share of what ends an interval, lies between these.
-_LEAST_NEAR, _MOST_NEAR = 0.87, 1.17
-#: Between these, that one height places the end well enough.
-_LEAST_MILD, _MOST_MILD = 0.78, 1.4
+#: The windows below are of √rise at one of Wald's ends, as a share of what ends an interval.
+Window = tuple[float, float]
+#: The ends stand if all the parameters' lie in this one.
+NEAR: Window = 0.87, 1.17
+#: Where they do not, a derived quantity's must lie in this one to stand.
+VERY_NEAR: Window = 0.93, 1.08
+#: Within this one, the height places a parameter's end well enough.
+MILD: Window = 0.78, 1.4
+#: Beyond this one at any end, the screen cannot be trusted at the fit's other ends either.
+_LEAST_TRUSTED, _MOST_TRUSTED = 0.7, 1.6
 #: A profile that is too low at Wald's end goes on flattening, and one too high on steepening. So
 #: the stretch is the height to this power, and not to −1.
 _STRETCH_POWER = -1.25
@@ -87,12 +93,11 @@ def quantity_stretches(surface: Surface, wald: Parabolas, quantity: Quantity) ->
     return _within_bounds(wald, steps, _stretches(heights, reach, wald.reach))
 
 
-def are_slight(stretches: Floats) -> Flags:
-    """For each fit, whether all these ends of Wald's may stand."""
-    is_slight = (stretches >= _MOST_NEAR**_STRETCH_POWER) & (
-        stretches <= _LEAST_NEAR**_STRETCH_POWER
-    )
-    return is_slight.reshape(len(stretches), -1).all(axis=1)
+def lie_in(window: Window, stretches: Floats) -> Flags:
+    """For each pair of a low and a high end, whether both heights lie in the window."""
+    most, least = window[0] ** _STRETCH_POWER, window[1] ** _STRETCH_POWER
+    is_inside = (stretches >= least) & (stretches <= most)
+    return is_inside[..., 0] & is_inside[..., 1]
 
 
 def _within_bounds(wald: Parabolas, steps: Floats, stretches: Floats) -> Floats:
@@ -144,6 +149,6 @@ def _stretches(heights: Floats, lengths: Floats, reach: Floats) -> Floats:
         for step in range(count):
             if lengths[fit, step] != 0:
                 height = heights[fit, step] / reach[fit]
-                is_mild = _LEAST_MILD <= height <= _MOST_MILD
-                stretches[fit, step] = height**_STRETCH_POWER if is_mild else math.nan
+                is_trusted = _LEAST_TRUSTED <= height <= _MOST_TRUSTED
+                stretches[fit, step] = height**_STRETCH_POWER if is_trusted else math.nan
     return stretches

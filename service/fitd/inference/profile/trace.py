@@ -22,6 +22,8 @@ _SHORTEST_STEP = 1e-12
 #: Where the error is far larger than the value, the parabola says nothing. So the first step is at
 #: most this many times the value, or the step that would do with the other parameters held.
 _LONGEST_FIRST_STEP = 10.0
+#: A refit that ends above this height may have stuck in another minimum, so it guides no start.
+_HIGHEST_GUIDE = 1.5
 _SIDES = (-1.0, 1.0)
 
 
@@ -49,15 +51,17 @@ def trace(
     fits, quantities = profiles.fits.repeat(2), profiles.quantities.repeat(2)
     size, reach = wald.values.shape[1], wald.reach[fits]
     # Rows of the parameters and then the quantity: at the last refit inside the interval, and at
-    # the last two that succeeded. At first, the tangent stands in for the earlier of those.
+    # the last two that can guide. At first, the tangent stands in for the earlier of those.
     inner = np.column_stack([wald.values[fits], _values_of(quantities, wald.values[fits], derived)])
     latest, before = inner.copy(), inner - tangents.repeat(2, axis=0)
 
-    while len(going := np.flatnonzero([walk.end is None for walk in walks])):
+    while len(going := np.array([k for k, walk in enumerate(walks) if walk.end is None], int)):
         own = [walks[k] for k in going.tolist()]
         targets, held = np.array([walk.target for walk in own]), quantities[going]
-        steps = np.maximum(np.abs(targets - inner[going, -1]), _SHORTEST_STEP * np.abs(targets))
-        stiffness = np.where(held < size, 0.0, _STIFFNESS * reach[going] / steps)
+        stiffness = np.zeros(len(going))
+        if derived:
+            steps = np.maximum(np.abs(targets - inner[going, -1]), _SHORTEST_STEP * np.abs(targets))
+            np.divide(_STIFFNESS * reach[going], steps, stiffness, where=held >= size)
         starts = _starts(targets, inner[going], latest[going], before[going])
         holds = Holds(fits[going], held, targets, stiffness, starts)
         values, rises = surface.refit(holds, derived, refit_tolerance)
@@ -66,10 +70,10 @@ def trace(
         rises -= (stiffness * (targets - reached)) ** 2
         heights = np.sqrt(np.maximum(rises, 0.0)) / reach[going]
         is_inside = np.array(list(map(Walk.record, own, reached.tolist(), heights.tolist())))
-        points, succeeded = np.column_stack([values, reached]), np.isfinite(heights)
+        points, is_guide = np.column_stack([values, reached]), heights < _HIGHEST_GUIDE
         inner[going[is_inside]] = points[is_inside]
-        moved = going[succeeded]
-        before[moved], latest[moved] = latest[moved], points[succeeded]
+        moved = going[is_guide]
+        before[moved], latest[moved] = latest[moved], points[is_guide]
 
     ends = [End(walk.end, walk.height) for walk in walks if walk.end is not None]
     return list(zip(ends[::2], ends[1::2], strict=True))
