@@ -7,6 +7,7 @@ import warnings
 from benchmarks.studies.checks import checks
 from benchmarks.studies.coverage import coverage, hard_coverage
 from benchmarks.studies.hard_formulas import hard_formulas
+from benchmarks.studies.peaks import peaks
 from benchmarks.studies.profiles import profiles
 from benchmarks.studies.sines import sines
 from benchmarks.studies.starts import starts
@@ -15,6 +16,7 @@ from benchmarks.studies.starts import starts
 STUDIES = {
     "starts": starts,
     "hard_formulas": hard_formulas,
+    "peaks": peaks,
     "coverage": coverage,
     "hard_coverage": hard_coverage,
     "profiles": profiles,

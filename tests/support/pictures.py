@@ -23,6 +23,6 @@ class Picture:
         uses = self.part(name).findall(".//{*}use")
         return np.array([[float(use.get("x")), float(use.get("y"))] for use in uses])
 
-    def curve(self):
-        path = self.part("curve").find("{*}path").get("d")
+    def curve(self, name="curve"):
+        path = self.part(name).find("{*}path").get("d")
         return np.array(re.findall(r"-?[\d.]+", path), float).reshape(-1, 2)

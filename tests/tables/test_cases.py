@@ -1,6 +1,5 @@
 """The files in cases/, with their known answers, as uploads and on the command line."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -11,9 +10,10 @@ from fitd.cli.terminal import Progress
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError
 from fitd.schema.problems import problem_for
+from tests.support.cases import assert_checks, read_cases
 
 FOLDER = Path(__file__).parent / "cases"
-CASES = [json.loads(line) for line in (FOLDER / "files.jsonl").read_text("utf-8").splitlines()]
+CASES = read_cases(FOLDER / "files.jsonl")
 
 
 def uploaded(client, case):
@@ -36,23 +36,7 @@ def commanded(_, case):
         return problem_for(error)
 
 
-def pick(value, step=None, *rest):
-    if step is None:
-        return value
-    if step == "*":
-        return [pick(item, *rest) for item in (value.values() if type(value) is dict else value)]
-    return pick(value[int(step) if isinstance(value, list) else step], *rest)
-
-
 @pytest.mark.parametrize("ask", [uploaded, commanded])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_case(client, case, ask):
-    reply = ask(client, case)
-    for check in case["checks"]:
-        found = pick(reply, *check["at"].split("."))
-        if "near" in check:
-            assert found == pytest.approx(check["near"], rel=check["rtol"], abs=0)
-        elif "has" in check:
-            assert check["has"] in found
-        else:
-            assert found == check["is"]
+    assert_checks(ask(client, case), case)

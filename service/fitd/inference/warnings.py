@@ -88,9 +88,11 @@ def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
     ]
     if not pressed:
         return held_by_edge(estimate)
+    remedy = "Widen the bound if it is not a hard limit"
+    if not _without_pressed_bounds(estimate):
+        remedy = "The bound is the model's own, so check the model's options, or fix the value"
     return (
-        f"The fit presses {listed(pressed)} against a bound, so it has no standard error. Widen "
-        "the bound if it is not a hard limit."
+        f"The fit presses {listed(pressed)} against a bound, so it has no standard error. {remedy}."
     )
 
 
@@ -154,7 +156,12 @@ def _without_pressed_bounds(estimate: Estimate) -> Remedy | None:
     for k, value in sorted(estimate.active.items()):
         name, side = problem.model.names[k], "min" if value == lower[k] else "max"
         rule = problem.spec.parameters.get(name)
-        if rule and rule.is_bounded and getattr(rule, side) is not None:
+        if (
+            rule
+            and rule.is_bounded
+            and getattr(rule, side) is not None
+            and side not in rule.own_bounds
+        ):
             lifted[name] = {side: None}
     return {"parameters": lifted} if lifted else None
 

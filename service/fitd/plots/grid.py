@@ -59,14 +59,21 @@ class _Shapes:
         self.frames: list[Floats] = []
         self.bands: list[Floats] = []
         self.curves: list[Floats] = []
+        self.peaks: list[Floats] = []
         self.data: list[Floats] = []
         self.outliers: list[Floats] = []
 
     def add_series(self, panel: _Panel, series: Series, scale: Scale) -> None:
         trace = series.curve
-        x, y = panel.x(trace.x), scale.position(trace.y)
-        is_inside = (y >= panel.y_limits[0]) & (y <= panel.y_limits[1])
-        self.curves.append(np.column_stack([x, np.where(is_inside, panel.y(y), np.nan)]))
+        x = panel.x(trace.x)
+
+        def line(values: Floats) -> Floats:
+            y = scale.position(values)
+            is_inside = (y >= panel.y_limits[0]) & (y <= panel.y_limits[1])
+            return np.column_stack([x, np.where(is_inside, panel.y(y), np.nan)])
+
+        self.curves.append(line(trace.y))
+        self.peaks += map(line, series.peaks)
         if trace.band is not None:
             lower, upper = (panel.y(scale.position(end)) for end in trace.band.T)
             known = np.flatnonzero(~np.isnan(lower + upper))
@@ -84,6 +91,7 @@ class _Shapes:
         axes.add_collection(bands)
         curves = LineCollection(self.curves, colors=canvas.INK, lw=0.9, zorder=4, gid="curves")
         axes.add_collection(curves)
+        axes.add_collection(LineCollection(self.peaks, colors=canvas.PEAK, lw=0.6, gid="peaks"))
         kinds = (
             (self.data, canvas.DATA, "o", "data"),
             (self.outliers, canvas.OUTLIER, "D", "outliers"),

@@ -18,7 +18,7 @@ def _joined(name: str, rule: ParameterRule | None, own: OwnBounds) -> ParameterR
     """A usual bound gives way to the caller's, and to any value that the caller puts beyond it."""
     (least, most), (low, high) = own.possible, own.usual
     if rule is None:
-        return ParameterRule(None, _finite(low), _finite(high))
+        return ParameterRule(None, _finite(low), _finite(high), None, ("min", "max"))
     points = [value for value in (rule.start, rule.fixed) if value is not None]
     # The parameter must be able to go this low, and this high.
     lowest = min(points if rule.max is None else [*points, rule.max], default=math.inf)
@@ -31,7 +31,8 @@ def _joined(name: str, rule: ParameterRule | None, own: OwnBounds) -> ParameterR
         )
     low = (low if lowest > low else least) if rule.min is None else max(rule.min, least)
     high = (high if highest < high else most) if rule.max is None else min(rule.max, most)
-    return rule._replace(min=_finite(low), max=_finite(high))
+    sides = tuple(side for side in ("min", "max") if getattr(rule, side) is None)
+    return rule._replace(min=_finite(low), max=_finite(high), own_bounds=sides)
 
 
 def _finite(bound: float) -> float | None:

@@ -54,6 +54,8 @@ class ParameterRule(Record, frozen=True):
     min: float | None = None
     max: float | None = None
     fixed: float | None = None
+    #: Which of "min" and "max" the model has set, where the caller gave none.
+    own_bounds: tuple[str, ...] = ()
 
     @property
     def is_fixed(self) -> bool:

@@ -51,6 +51,8 @@ class Search:
         self.fitter = fitter
         #: The lowest cost that it has seen with each count.
         self.costs: dict[int, float] = {}
+        #: By a trial's cost and the index of one of its peaks, the fit without that.
+        self._removals: dict[tuple[float, int], Trial] = {}
         self._tangent: tuple[Trial, Tangent] | None = None
 
     def significant(self, start: Trial) -> Trial:
@@ -136,17 +138,22 @@ class Search:
             least_gains = self._least_gains(noise, trial.peaks)
             shares = self._tangent_at(trial).losses() / least_gains
             doubtful = [k for k in shares.argsort() if k >= placed and shares[k] < _DOUBTFUL]
-            for index in doubtful[:_TRIED]:
-                starts = starts_without(self.fitter.shape, trial, index)
-                smaller = self.fitter.fit(starts, _TRIAL_STEPS)
-                if smaller.cost < trial.cost + _DOUBTFUL * least_gains[index]:
-                    smaller = self.followed(smaller)
-                if smaller.cost < trial.cost + least_gains[index]:
-                    trial = smaller
-                    break
-            else:
+            rivals = (self._without(trial, k, least_gains[k]) for k in doubtful[:_TRIED])
+            if not (smaller := next(filter(None, rivals), None)):
                 break
+            trial = smaller
         return trial
+
+    def _without(self, trial: Trial, index: int, least_gain: float) -> Trial | None:
+        """The fit without one peak, if that loses less than this."""
+        key = trial.cost, index
+        if key not in self._removals:
+            starts = starts_without(self.fitter.shape, trial, index)
+            smaller = self.fitter.fit(starts, _TRIAL_STEPS)
+            is_near = smaller.cost < trial.cost + _DOUBTFUL * least_gain
+            self._removals[key] = self.followed(smaller) if is_near else smaller
+        smaller = self._removals[key]
+        return smaller if smaller.cost < trial.cost + least_gain else None
 
     def _without_correlated_noise(self, trial: Trial) -> Trial:
         """If the residuals are correlated: the best of ever fewer peaks, allowing for that."""

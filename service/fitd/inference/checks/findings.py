@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fitd.models.peaks.model import PeakModel
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
 from fitd.problem.definition import Problem
@@ -201,6 +202,10 @@ def _other_model(problem: Problem) -> str:
         return "Lower the smoothing or leave it automatic, and check any monotone constraint"
     if problem.spec.is_penalised:
         return "Weaken the penalty or choose another model"
+    if isinstance(problem.model, PeakModel):
+        return (
+            'Try a higher "background", another "shape" or a higher "count", and check any bounds'
+        )
     if problem.spec.is_constrained:
         return "Check the bounds and fixed values, or choose another model"
     if problem.model.is_linear and not problem.model.has_intercept:
