@@ -134,7 +134,7 @@ def _check_shapes(data: Dataset, intake: Intake) -> None:
             "them out.",
             "/trials",
             "needs the binomial loss",
-        )
+        ).with_remedy({"loss": "binomial"})
     for field in ("sigma", "x_sigma"):
         if counting and getattr(data, field) is not None:
             raise FitError(

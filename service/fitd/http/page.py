@@ -12,6 +12,7 @@ _MEDIA_TYPES = {
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
+    ".tsv": "text/tab-separated-values",
 }
 _HEADERS = {
     "content-security-policy": (

@@ -1,46 +1,56 @@
-// Calls to the service. Addresses are relative, so that the page works under a proxy's prefix.
+// Calls to the service. Addresses are relative, so that the page works under any prefix.
 
-/** A reason why there is no result. `place` names the controls that it is shown beside. */
+/** Why there is no answer. `field` names the control at fault, and `remedy` is the API's. */
 export class Refusal extends Error {
-  constructor(message, place) {
+  constructor(message, { field, remedy, mayRetry = false } = {}) {
     super(message);
-    this.place = place;
+    Object.assign(this, { field, remedy, mayRetry });
+  }
+
+  /** From the API's problem document. */
+  static of({ detail, status, errors, remedy }) {
+    const steps = errors?.[0].pointer.split("/").slice(1);
+    const field = steps?.map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~")).join(".");
+    return new Refusal(detail, { field, remedy, mayRetry: status >= 500 || status === 408 });
   }
 }
-
-/** The controls that set each field of a request. The options box may set any other. */
-export const PLACES = new Map([
-  ...["x", "y", "weights", "sigma", "missing"].map((field) => [field, "columns"]),
-  ...["model", "loss", "penalty", "method"].map((field) => [field, field]),
-]);
 
 let key = "";
 export const hasKey = () => key !== "";
 export const useKey = (typed) => (key = typed.trim());
 
-/** GET without a body; POST with a form or a JSON document. `place` takes unplaced errors. */
-export async function call(path, { body, signal, place = "output" } = {}) {
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const isJson = body && !(body instanceof FormData);
-  if (isJson) headers["Content-Type"] = "application/json";
-  const content = isJson ? JSON.stringify(body) : body;
-  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: content, signal });
-  if (response.ok) return response;
-  if (response.status === 401) throw new Refusal("That key was not accepted.", "key");
-
-  // A proxy's error is not JSON.
-  const problem = await response.json().catch(() => ({}));
-  const message = problem.detail ?? `The service answered ${response.status}.`;
-  if (response.status >= 500) throw new Refusal(message, "output");
-  const fault = problem.errors?.[0];
-  const steps = fault?.pointer.split("/") ?? [];
-  // The service words this common one for those who write JSON.
-  if (fault?.message === "missing value") {
-    const remedy = 'Fill it, or tick "Skip rows with empty cells".';
-    throw new Refusal(`Row ${Number(steps.at(-1)) + 1} below the header has an empty cell. ${remedy}`, "columns");
+function headers() {
+  if (/[^ -~]/.test(key)) {
+    const message = "That key has a character that keys do not, such as a curly quote. Type it again.";
+    throw new Refusal(message, { field: "key" });
   }
-  const isTyped = isJson && Object.hasOwn(body, steps[1]);
-  throw new Refusal(message, PLACES.get(steps[1]) ?? (isTyped ? "options" : place));
+  return key ? { Authorization: `Bearer ${key}` } : {};
+}
+
+/** `upload` is a file and a list of `[name, text]` fields. Without one, the request is a GET. */
+export async function call(path, { upload, query = {}, signal } = {}) {
+  const options = { headers: headers(), signal };
+  if (upload) {
+    Object.assign(options, { method: "POST", body: new FormData() });
+    for (const [name, value] of [["file", upload.file], ...upload.fields]) options.body.append(name, value);
+  }
+  const response = await fetch(address(path, query), options).catch(() => {
+    throw new Refusal("The service did not answer. Check that it is running.", { mayRetry: true });
+  });
+  if (response.ok) return response;
+  if (response.status === 401) {
+    throw new Refusal(key ? "That key was not accepted." : "Enter the API key above.", { field: "key" });
+  }
+  // A proxy's error is not JSON.
+  const problem = await response.json().catch(() => null);
+  throw Refusal.of({ detail: `The service answered ${response.status}.`, status: response.status, ...problem });
+}
+
+export function address(path, query) {
+  const url = new URL(path, document.baseURI);
+  url.search = new URLSearchParams(query);
+  return url.href;
 }
 
 export const callForJson = async (path, options) => (await call(path, options)).json();
+export const callForBlob = async (path, options) => (await call(path, options)).blob();

@@ -1,57 +1,73 @@
-// The files that a result can be saved as.
+// The files that a result can be saved as. The service writes its tables and pictures.
 
-import { call, callForJson } from "./api.js";
-import { element } from "./dom.js";
+import { answers, pictureQuery } from "./answers.js";
+import { callForBlob } from "./api.js";
+import { $, all, element, show } from "./dom.js";
+import { valueOf } from "./fields.js";
+import { errorNote } from "./notes.js";
+import { readingsOf } from "./readings.js";
+import { sourceFile } from "./source.js";
 
-/** A spreadsheet runs text that begins like a formula, unless an apostrophe comes first. */
-function cell(value) {
-  if (typeof value !== "string") return value ?? "";
-  return `"${value.replace(/^(?=\s*[=+\-@]|[\t\r\n])/, "'").replaceAll('"', '""')}"`;
+const KEPT_MS = 60_000;
+
+function table(path, query = {}) {
+  return callForBlob(path, { upload: answers.result.plain, query: { ...query, csv_decimal: valueOf("csv_decimal") } });
 }
 
-// Without the byte order mark, Excel does not read the text as UTF-8.
-const csv = (rows) =>
-  new Blob(["\ufeff", rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("")]);
-
-export async function picture({ fitBody, request }, query, signal) {
-  const path = `v1/plot?${new URLSearchParams({ y_name: request.yName.slice(0, 200), ...query })}`;
-  return (await call(path, { body: fitBody, signal })).blob();
+function picture(format) {
+  return callForBlob("v1/plot/file", { upload: answers.result.plain, query: { ...pictureQuery(), format } });
 }
 
-function parameters({ fit }) {
-  return csv([
-    ["parameter", "value", "standard_error", "low", "high", "p_value"],
-    ...Object.entries(fit.parameters).map(([name, { value, standard_error, interval, p_value }]) => [
-      name, value, standard_error, interval?.[0], interval?.[1], p_value,
-    ]),
-  ]);
-}
-
-async function fitted({ fitBody, request }) {
-  const body = { ...fitBody, include: ["fitted", "residuals", "diagnostics"] };
-  const fit = await callForJson("v1/fit", { body });
-  const columns = [
-    ...Object.entries(body.x),
-    [request.yName, body.y],
-    ["fitted", fit.fitted],
-    ["residual", fit.residuals],
-    ["outlier", fit.diagnostics.outlier],
+function readings() {
+  const { options } = answers.result;
+  const mark = valueOf("csv_decimal");
+  const cell = (value) => {
+    if (typeof value !== "string") return String(value ?? "").replace(".", mark);
+    // A spreadsheet runs text that begins like a formula, unless an apostrophe comes first.
+    return `"${value.replace(/(?<=^|[,;\t\r\n])(?=[\s"]*[=+\-@])/g, "'").replaceAll('"', '""')}"`;
+  };
+  const isInverse = Boolean(options.predict.y);
+  const headings = isInverse ? ["y", "x", "low", "high", "status"] : ["x", "y", "low", "high", "new_low", "new_high"];
+  const row = ({ id, given, value, interval, prediction, status }) => [
+    id,
+    Array.isArray(given) ? given.join(" ") : given,
+    value,
+    ...(interval ?? [null, null]),
+    ...(isInverse ? [status] : (prediction ?? [null, null])),
+    options.confidence,
   ];
-  const rows = body.y.map((_, row) => columns.map(([, values]) => values[row]));
-  return csv([columns.map(([name]) => name), ...rows]);
+  const rows = [["id", ...headings, "confidence"], ...readingsOf(answers.result).map(row)];
+  // Without the byte order mark, Excel does not read the text as UTF-8.
+  return new Blob(["\ufeff", ...rows.map((cells) => `${cells.map(cell).join(mark === "," ? ";" : ",")}\r\n`)]);
 }
 
 const FILES = {
-  "parameters.csv": parameters,
-  "fitted.csv": fitted,
-  "plot.svg": (result) => picture(result, { format: "svg" }),
-  "plot.png": (result) => picture(result, { format: "png" }),
-  "reply.json": ({ reply }) => new Blob([JSON.stringify(reply, null, 2)]),
-  "request.json": ({ request }) => new Blob([JSON.stringify(request.body)]),
+  "results.csv": () => table("v1/fit/file", { format: "csv" }),
+  "fitted.csv": () => table("v1/fitted/file"),
+  "readings.csv": readings,
+  "plot.svg": () => picture("svg"),
+  "plot.png": () => picture("png"),
+  "reply.json": () => new Blob([JSON.stringify(answers.result.reply, null, 2)]),
+  "cells.txt": sourceFile,
 };
 
-export async function download(name, result) {
-  const href = URL.createObjectURL(await FILES[name](result));
-  element("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** A failure is the download's alone: the result stands. */
+async function download(name) {
+  show($("download-failure"));
+  try {
+    const href = URL.createObjectURL(await FILES[name]());
+    element("a", { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
+  } catch (error) {
+    show($("download-failure"), errorNote(Object.assign(error, { mayRetry: false }), [], `${name} was not saved. `));
+  }
+}
+
+export function drawDownloads({ options }) {
+  $("downloads").querySelector("[value='readings.csv']").hidden = !options.predict;
+}
+
+export function listenToDownloads() {
+  for (const button of all("button", $("downloads"))) button.addEventListener("click", () => download(button.value));
+  $("save-cells").addEventListener("click", () => download("cells.txt"));
 }

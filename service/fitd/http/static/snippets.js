@@ -1,44 +1,52 @@
 // A request as a curl command and as a Python script. Neither holds the API key.
 
-const LONGEST = 100_000;
-const PYTHON_WORDS = { null: "None", true: "True", false: "False" };
+import { address, hasKey } from "./api.js";
+import { $, all, copy, setValue } from "./dom.js";
+import { state } from "./state.js";
 
-/** JSON with each list on one line, or with `words`, Python, whose strings are quoted alike. */
-function literal(value, words = {}, indent = "") {
-  if (Array.isArray(value)) return `[${value.map((item) => literal(item, words)).join(", ")}]`;
-  if (value === null || typeof value === "boolean") return words[value] ?? String(value);
-  if (typeof value !== "object") return JSON.stringify(value);
-  const inner = `${indent}    `;
-  const lines = Object.entries(value)
-    .filter(([, item]) => item !== undefined)
-    .map(([name, item]) => `${inner}${JSON.stringify(name)}: ${literal(item, words, inner)}`);
-  return `{\n${lines.join(",\n")}\n${indent}}`;
+// Pasted cells that are longer than this are read from a file.
+const LONGEST = 20_000;
+
+/** The shell expands nothing between single quotes. */
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+function curl(url, fields, { text, name }) {
+  return [
+    text === undefined ? `curl ${quoted(url)}` : `printf %s ${quoted(text)} | curl ${quoted(url)}`,
+    ...(hasKey() ? ['-H "Authorization: Bearer $FITD_API_KEY"'] : []),
+    // Unlike -F, this never takes a leading @ or < for a file's name.
+    ...fields.map(([field, value]) => `--form-string ${quoted(`${field}=${value}`)}`),
+    text === undefined ? `-F file=@- < ${quoted(name)}` : "-F file=@-",
+  ].join(" \\\n  ");
 }
 
-export function snippets({ path, body }, needsKey) {
-  const url = new URL(path, document.baseURI).href;
-  const inline = body.y.length * (Object.keys(body.x).length + 1) * 10 < LONGEST;
-  const note = inline ? [] : ["# The data are too long to show: download request.json above."];
-
-  // The shell expands nothing in a quoted here-document, and no line of JSON can end it.
-  const curl = [
-    ...note,
-    `curl '${url.replaceAll("'", "%27")}' -H 'Content-Type: application/json' \\`,
-    ...(needsKey ? ['  -H "Authorization: Bearer $FITD_API_KEY" \\'] : []),
-    inline ? `  --data-binary @- <<'END'\n${literal(body)}\nEND` : "  --data-binary @request.json",
-  ];
-  const python = [
-    ...note,
-    "import json",
-    ...(needsKey ? ["import os"] : []),
-    "from urllib.request import Request, urlopen",
+function python(url, fields, { text, name }) {
+  // A string or a list of strings is written alike in JSON and in Python.
+  const literal = JSON.stringify;
+  const valuesOf = (field) => fields.filter(([own]) => own === field).map(([, value]) => value);
+  const item = (field) => `    ${literal(field)}: ${literal(valuesOf(field).length > 1 ? valuesOf(field) : valuesOf(field)[0])},`;
+  const key = hasKey() ? ', headers={"Authorization": "Bearer " + os.environ["FITD_API_KEY"]}' : "";
+  return [
+    ...(hasKey() ? ["import os"] : []),
+    "import httpx",
     "",
-    `body = ${inline ? literal(body, PYTHON_WORDS) : 'json.load(open("request.json", "rb"))'}`,
-    'headers = {"Content-Type": "application/json"}',
-    ...(needsKey ? ['headers["Authorization"] = "Bearer " + os.environ["FITD_API_KEY"]'] : []),
-    `request = Request(${JSON.stringify(url)}, json.dumps(body).encode(), headers)`,
-    "reply = json.load(urlopen(request))",
-    "print(json.dumps(reply, indent=2))",
-  ];
-  return { curl: `${curl.join("\n")}\n`, python: `${python.join("\n")}\n` };
+    `file = ${text === undefined ? `open(${literal(name)}, "rb")` : `${literal(text)}.encode()`}`,
+    "form = {",
+    ...[...new Set(fields.map(([field]) => field))].map(item),
+    "}",
+    `reply = httpx.post(${literal(url)}, data=form, files={"file": file}${key}, timeout=None)`,
+    "print(reply.text)",
+  ].join("\n");
+}
+
+export function drawSnippets({ path, query, upload }) {
+  const isLong = state.source.text?.length > LONGEST;
+  $("save-cells").hidden = !isLong;
+  for (const [id, write] of Object.entries({ curl, python })) {
+    setValue($(id), `${write(address(path, query), upload.fields, isLong ? { name: "cells.txt" } : state.source)}\n`);
+  }
+}
+
+export function listenToSnippets() {
+  for (const button of all("[data-copy]")) button.addEventListener("click", () => copy($(button.dataset.copy).value));
 }

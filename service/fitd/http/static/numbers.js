@@ -1,0 +1,43 @@
+// Numbers as people type them, and as they are shown.
+
+const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const THOUSANDS = /^[-+]?[1-9]\d{0,2},\d{3}$/;
+
+/** The number, or NaN. A decimal comma is read too, unless it may mark thousands, as in 1,500. */
+export function parse(text) {
+  const plain = text.trim().replace("−", "-");
+  const spelt = THOUSANDS.test(plain) ? plain : plain.replace(",", ".");
+  return DECIMAL.test(spelt) && Number.isFinite(Number(spelt)) ? Number(spelt) : NaN;
+}
+
+export function format(value, digits = 5) {
+  if (value === null || value === undefined) return "–";
+  const size = Math.abs(value);
+  const rounded = Number(value.toPrecision(digits));
+  return size !== 0 && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+}
+
+/** An end that the data do not bound is null. */
+export function formatInterval(ends, digits = 5) {
+  if (!ends) return "–";
+  const [low, high] = ends;
+  return `${low === null ? "−∞" : format(low, digits)} to ${high === null ? "∞" : format(high, digits)}`;
+}
+
+// Any smaller p-value says the same, and its digits rest on the far tail of an assumed distribution.
+const SMALLEST_P = 1e-4;
+export const formatP = (p) => (Number.isFinite(p) && p < SMALLEST_P ? `< ${SMALLEST_P}` : format(p, 2));
+export const statedP = (p) => `p ${formatP(p).replace(/^(?!<)/, "= ")}`;
+
+export const percent = (share) => `${format(100 * share, 10)}%`;
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+const NAME_OR_NUMBER = /`[^`]*`|[\p{L}_][\p{L}\p{N}_]*|(\d+\.?\d*(e[-+]?\d+)?)/gu;
+
+/** A formula whose numbers have five digits. A whole part keeps all its own, as a date's must. */
+export function rounded(equation) {
+  return equation.replace(NAME_OR_NUMBER, (token, number, exponent) => {
+    if (!number) return token;
+    return Number(number) >= 1e5 && !exponent ? Number(number).toFixed(0) : format(Number(number));
+  });
+}
