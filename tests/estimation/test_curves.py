@@ -249,7 +249,7 @@ def test_one_outlier_does_not_bend_a_robust_curve(client, name, loss, seed):
 def test_a_bound_is_not_dodged_by_the_curves_mirror_image(client):
     y = 104 / (1 + (1 / X) ** 3) + NOISE
     reply = fit(client, X, y, model="four_pl", parameters={"top": {"max": 100}})
-    assert (reply["coefficients"][1], codes(reply)) == (100, ["at_bound"])
+    assert (reply["coefficients"][1], codes(reply)) == (100, ["at_bound", "correlated_residuals"])
     reply = fit(
         client, X, np.exp(-((X - 2) ** 2)), model="gaussian", parameters={"sigma": {"max": 0.6}}
     )

@@ -121,7 +121,8 @@ def assert_agree(found, expected):
     quantities = found["parameters"] | found.get("derived", {})
     for name, parameter in (expected["parameters"] | expected.get("derived", {})).items():
         own, error = quantities[name], parameter["standard_error"]
-        assert own["interval"] == pytest.approx(parameter["interval"], 1e-9, 1e-4 * (error or 0))
+        ends = parameter["interval"]
+        assert own["interval"] == (ends and pytest.approx(ends, 1e-9, 1e-4 * (error or 0)))
         assert own["value"] == pytest.approx(parameter["value"], 1e-10, 1e-10 * (error or 0))
         assert own["standard_error"] == (error and pytest.approx(error, rel=1e-9, abs=0))
 
