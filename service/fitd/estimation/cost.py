@@ -37,7 +37,8 @@ class Cost(Record, frozen=True):
 
 
 def dataset_cost(spec: FitSpec, data: Dataset) -> Cost:
-    return expected_cost(spec, *data.x.values.shape, data.may_be_reweighted)
+    rows, columns = data.x.values.shape
+    return expected_cost(spec, rows, columns, data.may_be_reweighted)
 
 
 def expected_cost(spec: FitSpec, rows: int, columns: int, is_reweighted: bool = False) -> Cost:
