@@ -48,6 +48,15 @@ def test_weights_from_the_fit_settle_and_are_held(client, loss, unit):
     )
 
 
+def test_shared_parameters_take_weights_from_the_fit_under_l2_alone(client):
+    members = [{"y": Y * size, "weights": "1/fitted^2"} for size in (1, 3)]
+    request = {"x": X, "datasets": members, "model": DECAY, "shared": ["k"]}
+    joint = answer(client, "/v1/fit/batch", **request)["joint"]
+    alone = fit(client, X, Y, model=DECAY, weights="1/fitted^2")
+    assert joint["parameters"]["k"]["value"] == pytest.approx(alone["coefficients"][1])
+    assert "not huber" in refusal(client, "/v1/fit/batch", loss="huber", **request)
+
+
 def test_a_reading_of_zero_has_a_weight_from_the_fit(client):
     y = np.append(np.round(Y[:-1]), 0)
     quasi = fit(client, X, y, model=DECAY, weights="1/fitted")

@@ -118,7 +118,14 @@ class _ErrorsInXByMember(ErrorsInX):
 
 def joint_noise(problem: JointProblem) -> NoiseModel | None:
     """How the noise of the joined rows depends on the curves, if it does."""
-    noise = noise_model(problem.first.spec.loss, problem.data)
+    loss = problem.first.spec.loss
+    noise = noise_model(loss, problem.data)
+    if noise and loss.resists_outliers:
+        raise FitError(
+            f"With shared parameters, weights that name fitted are for the l2 loss, not "
+            f"{loss.name}. Write them with y or the columns, or use l2.",
+            "/loss",
+        )
     return _ErrorsInXByMember(**vars(noise)) if isinstance(noise, ErrorsInX) else noise
 
 

@@ -39,7 +39,10 @@ def joint_warnings(
 ) -> list[Notice]:
     """Those of a section's estimate; one for each kind that members have; and what only the rows
     of all the members show."""
-    messages = {own["code"]: own["message"] for own in warnings_for(whole, covariance, None)}
+    # A section has no curve to take to the observed rows, so an edge shows in the members alone.
+    problem = whole.problem._replace(data=whole.problem.data._replace(original=None))
+    found = warnings_for(whole._replace(problem=problem), covariance, None)
+    messages = {own["code"]: own["message"] for own in found}
     having: dict[str, dict[str, str]] = defaultdict(dict)
     for name, fit in zip(ids, fits, strict=True):
         for warning in fit.warnings:
