@@ -27,7 +27,7 @@ from fitd.problem.spec import FitSpec, MethodChoice
 from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
 from fitd.selection.grids import Scores
-from fitd.selection.reml import Smoother
+from fitd.selection.smoothing import Smoother
 from fitd.solvers.linear.bsplines import with_ends
 
 #: Turns end when λ changes by less than this factor, which is a tenth in the bandwidth.
@@ -39,7 +39,7 @@ _FEWEST_COEFFICIENTS = 12
 
 
 def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
-    """The fit with the given smoothing, or with the one that REML chooses."""
+    """The fit with the given smoothing, or with the one that suits the data."""
     spline = spec.model
     assert isinstance(spline, SplineSpec)
     search = _Search(spec, data, budget)
