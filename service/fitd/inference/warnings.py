@@ -9,6 +9,7 @@ from fitd.inference.edge import held_by_edge
 from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
+from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import CurveModel
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import MethodChoice
@@ -63,7 +64,7 @@ def _rank_deficient(estimate: Estimate, _: Covariance) -> str | None:
 
 def _no_degrees_of_freedom(estimate: Estimate, covariance: Covariance) -> str | None:
     data = estimate.problem.data
-    if covariance.degrees_of_freedom > 0 or data.weights.are_absolute:
+    if covariance.degrees_of_freedom > NO_FREEDOM or data.weights.are_absolute:
         return None
     return (
         f"The model has as many parameters as there are rows ({data.rows.count}), so errors and "

@@ -66,11 +66,18 @@ class _Search:
         self.first = Smoother(self.fine, (self.noise.for_start(data) if self.noise else data).rows)
         #: A quantile's λ is in other units than that of least squares. A robust fit relates them.
         self.pilot: Estimate | None = None
-        self.curvature = 1.0
+        self.curvature, self.strongest = 1.0, math.inf
         if isinstance(spec.loss, Quantile):
             robust = _Search(spec._replace(loss=Huber(Huber.usual_tuning)), data, budget)
-            self.pilot = robust.trial(robust.choose()[0])
-            self.curvature = pseudo_data(self.pilot, spec.loss).curvature
+            strength = robust.choose()[0]
+            self.pilot = robust.trial(strength)
+            centre, own = (pseudo_data(self.pilot, loss) for loss in (robust.spec.loss, spec.loss))
+            self.curvature = own.curvature
+            # λ is the noise's variance over that of the curve's bends. Few rows may lie beyond a
+            # quantile, and then they cannot show that it bends at least as the centre does.
+            if own.deviation and centre.deviation:
+                noisier = (own.deviation / centre.deviation) ** 2
+                self.strongest = strength / centre.curvature * noisier
 
     def choose(self) -> tuple[float, Scores]:
         """The strength, and the criterion by the strengths of the last search."""
@@ -94,7 +101,7 @@ class _Search:
         pseudo = pseudo_data(near, _for_trials(self.spec.loss))
         strength, scores = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
         by_strength = {tried * pseudo.curvature: score for tried, score in scores.items()}
-        return strength * pseudo.curvature, by_strength
+        return min(strength, self.strongest) * pseudo.curvature, by_strength
 
     def _known_variance(self) -> float | None:
         loss, data = self.spec.loss, self.data

@@ -12,6 +12,7 @@ from fitd.inference.checks.findings import Finding
 from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_wide, residuals_of
 from fitd.inference.checks.measures import measure
+from fitd.inference.checks.smoothers import is_artefact
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import NORMAL_MEDIAN
@@ -99,7 +100,8 @@ def look_at(
         chance_on_noise=chance,
         deviance=_deviance(estimate, allowed),
     )
-    return evidence, judge(evidence, allowed, block.y, estimate.problem.data.y_scale)
+    finding = judge(evidence, allowed, block.y, estimate.problem.data.y_scale)
+    return evidence, None if is_artefact(finding, estimate, block, residuals, allowed) else finding
 
 
 def allowances(spec: FitSpec) -> Allowances:

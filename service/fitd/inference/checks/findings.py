@@ -198,8 +198,10 @@ def _takes_sandwich(problem: Problem) -> bool:
 
 
 def _other_model(problem: Problem) -> str:
+    if problem.spec.model.is_monotone:
+        return 'Leave out "monotone", lower "smoothing", or choose another model'
     if problem.spec.model.is_smoother:
-        return "Lower the smoothing or leave it automatic, and check any monotone constraint"
+        return 'Lower "smoothing", fit a part of x with "range", or choose another model'
     if problem.spec.is_penalised:
         return "Weaken the penalty or choose another model"
     if isinstance(problem.model, PeakModel):
@@ -211,7 +213,7 @@ def _other_model(problem: Problem) -> str:
     if problem.model.is_linear and not problem.model.has_intercept:
         return "Allow an intercept, or choose another model"
     if problem.model.is_linear:
-        return "Choose a curve or a polynomial of higher degree"
+        return "Choose a curve, a spline or a polynomial of higher degree"
     return "Choose another curve"
 
 

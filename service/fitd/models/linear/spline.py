@@ -167,6 +167,12 @@ class Spline(LinearModel):
             *located, params, block.y, block.weights, self.y_scale, self._y_mean
         )
 
+    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
+        from scipy.interpolate import BSpline  # Slow to import, and seldom needed.
+
+        curve = BSpline(self.knots, (params[0] - params[0, 0]) / self.y_scale, bsplines.DEGREE)
+        return self.at(x, params), curve(x[:, 0].clip(self.knots[0], self.knots[-1]), 1)
+
     def standardised_sizes(self, data: Observations) -> Floats:
         raise NotImplementedError("A spline takes no penalty but its own.")
 

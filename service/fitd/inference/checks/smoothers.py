@@ -1,0 +1,45 @@
+"""A spline follows sparse rows more closely than dense ones, so its residuals are uneven though the
+noise is not. What the checks find of their sizes must still be there once that is allowed for."""
+
+import numpy as np
+
+from fitd.data.rows import Block
+from fitd.inference.checks.findings import Finding, Outliers, Spread
+from fitd.inference.checks.measures import Residuals
+from fitd.inference.checks.verdict import Allowances, evidence_of, judge
+from fitd.problem.estimate import Estimate
+
+#: A residual with less than this share of the noise's variance is mostly the curve's own error.
+_LEAST_VARIANCE = 0.02
+#: Fewer rows than this could show neither an outlier nor a trend in their scatter.
+_FEWEST_ROWS = 5
+
+
+def is_artefact(
+    finding: Finding | None,
+    estimate: Estimate,
+    block: Block,
+    residuals: Residuals,
+    allowed: Allowances,
+) -> bool:
+    """Whether the finding goes, once each residual is divided by its own standard deviation.
+
+    For the hat matrix H, their variances are the diagonal of (I − H)², times the noise's. Rows
+    that the curve all but passes through are left out.
+    """
+    if not (estimate.problem.spec.model.is_smoother and isinstance(finding, Outliers | Spread)):
+        return False
+    information = estimate.information
+    projected = information.unit_root.T @ estimate.problem.model.design(block, estimate.params)[:-1]
+    spread = information.design @ information.unit_root @ projected
+    variances = 1 - 2 * (projected**2).sum(axis=0) + (spread**2).sum(axis=0)
+    kept = np.flatnonzero(variances > _LEAST_VARIANCE)
+    if len(kept) < _FEWEST_ROWS:
+        return True
+    even = residuals.of_rows(kept)
+    even.columns[0, -1] /= np.sqrt(variances[kept])
+    # The evened residuals still have only the fit's degrees of freedom among them.
+    spare = len(block.y) - residuals.spent
+    evidence = evidence_of(even._replace(spent=max(len(kept) - spare, 0.0)), None)
+    again = judge(evidence, allowed, block.y[kept], estimate.problem.data.y_scale)
+    return not isinstance(again, type(finding))
