@@ -54,7 +54,7 @@ def pseudo_data(estimate: Estimate, loss: Loss) -> PseudoData:
     if isinstance(loss, Quantile):
         return _of_quantile(estimate, loss)
     if isinstance(loss, Likelihood):
-        noise = CountingNoise(loss, data.y_scale, _LEAST_MEAN)
+        noise = CountingNoise(loss, data.weights.root, data.y_scale, margin=_LEAST_MEAN)
         located = (data.original or data).rows.view(noise.locate, model, params)
         return PseudoData(located.derive(noise.held))
     return PseudoData(data.rows)

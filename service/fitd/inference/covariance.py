@@ -150,12 +150,12 @@ class Posterior(CovarianceEstimator):
         noise, degrees_of_freedom = _noise(estimate)
         if math.isnan(noise):
             return _unknown(estimate, noise, degrees_of_freedom)
-        pseudo = pseudo_data(estimate, problem.spec.loss)
+        pseudo, hidden = pseudo_data(estimate, problem.spec.loss), _hidden_noise(estimate)
+        if degrees_of_freedom < math.inf:
+            noise = hidden * (robust_noise(estimate) if pseudo.deviation else noise)
         if estimate.active:
             information = information_of(estimate, pseudo, {})
-        root = information.unit_root * (pseudo.deviation or noise)
-        if pseudo.deviation and degrees_of_freedom < math.inf:
-            noise = robust_noise(estimate)
+        root = information.unit_root * (hidden * pseudo.deviation if pseudo.deviation else noise)
         errors = lengths(root) / problem.data.y_scale
         return Covariance(root, errors.tolist(), noise, max(degrees_of_freedom, _LEAST_FREEDOM))
 
@@ -210,6 +210,15 @@ def _noise(estimate: Estimate) -> tuple[float, float]:
     if not spare_rows > NO_FREEDOM:
         return math.nan, float(spare_rows)
     return math.sqrt(estimate.sums.weighted_squares / spare_rows), float(spare_rows)
+
+
+def _hidden_noise(estimate: Estimate) -> float:
+    """How many times a smoother's noise exceeds the usual estimate. For the hat matrix H, noise
+    leaves squares of tr (I − H)², which falls well below n − tr H where the curve is flexible."""
+    basis = estimate.information.design @ estimate.information.unit_root
+    unexplained = np.eye(basis.shape[1]) - basis.T @ basis
+    left = estimate.problem.data.rows.count - basis.shape[1] + np.vdot(unexplained, unexplained)
+    return math.sqrt(estimate.degrees_of_freedom / left) if left > NO_FREEDOM else 1.0
 
 
 def _unknown(estimate: Estimate, noise: float, degrees_of_freedom: float) -> Covariance:

@@ -79,7 +79,7 @@ def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
 
 
 def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
-    if not estimate.active or estimate.problem.spec.model.is_monotone:
+    if not estimate.active or estimate.problem.spec.model.has_bounds:
         return held_by_edge(estimate)
     names, (lower, upper) = estimate.problem.model.names, estimate.problem.bounds()
     pressed = [

@@ -137,6 +137,11 @@ class ModelSpec(ABC):
         return False
 
     @property
+    def has_bounds(self) -> bool:
+        """Whether it bounds parameters that the caller cannot name."""
+        return False
+
+    @property
     def may_be_line(self) -> bool:
         """Whether, on one column, it is a straight line."""
         return False

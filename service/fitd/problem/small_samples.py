@@ -19,6 +19,8 @@ ROWS_PER_PARAMETER = 5
 #: The share of clean data sets that may start from a fit without some of their rows. It keeps
 #: false outliers under 5%, since a row that is left out of the start is seldom taken back.
 FALSE_DELETION_RATE = 0.02
+#: A smoother's penalty leaves a straight line free.
+_LINE_PARAMETERS = 2
 
 
 def is_small(rows: int, parameters: float) -> bool:
@@ -58,6 +60,9 @@ def outlying_row(least_squares: Estimate) -> int | None:
     parameters, squares = least_squares.flexibility, least_squares.sums.weighted_squares
     if not (model.is_linear and is_small(rows.count, parameters) and squares > 0):
         return None
+    if least_squares.problem.spec.model.is_smoother:
+        # A row far from the others is hard to predict, and the roughness shows by how much.
+        parameters, squares = _LINE_PARAMETERS, least_squares.objective
     whole, params = rows.sample(rows.count), least_squares.params
     rest = 1 - leverages(whole, model, params, least_squares.information.unit_root)
     # A row that alone decides a parameter has a leverage of 1, and cannot be judged.

@@ -116,7 +116,7 @@ class FitSpec(Record, frozen=True):
     @property
     def has_bounds(self) -> bool:
         if not self.parameters:
-            return self.model.is_monotone
+            return self.model.has_bounds
         return any(rule.is_bounded for rule in self.parameters.values())
 
     @property

@@ -6,12 +6,12 @@ the same fit.
 """
 
 import math
-from dataclasses import replace
 
 from fitd.data.observations import Observations
 from fitd.estimation import methods
 from fitd.estimation.pseudo_data import PseudoData, information_of, pseudo_data
 from fitd.models.linear import knots
+from fitd.models.linear.restrictions import Free
 from fitd.models.linear.spline import MOST_COEFFICIENTS, Spline, SplineSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
@@ -61,7 +61,7 @@ class _Search:
     def __init__(self, spec: FitSpec, data: Observations, budget: Budget) -> None:
         self.spec, self.data, self.budget = spec, data, budget
         most = max(min(MOST_COEFFICIENTS, budget.limits.max_terms), _FEWEST_COEFFICIENTS)
-        self.fine = Spline(data, with_ends(knots.fine_breaks(data, most - 2)))
+        self.fine = Spline(data, with_ends(knots.fine_breaks(data, most - 2)), Free())
         self.noise = noise_model(spec.loss, data)
         self.first = Smoother(self.fine, (self.noise.for_start(data) if self.noise else data).rows)
         #: A quantile's λ is in other units than that of least squares. A robust fit relates them.
@@ -132,7 +132,8 @@ class _Search:
         unit = smoothing_unit(spec, self.data)
         strength = smoothing / unit / unit / self.curvature
         breaks = knots.thinned(self.first.breaks, self.first.weights, strength)
-        settled = replace(spec.model, smoothing=smoothing, knots=with_ends(breaks))
+        highest = spec.loss.highest_mean if isinstance(spec.loss, Likelihood) else None
+        settled = SplineSpec(smoothing, spec.model.monotone, highest, with_ends(breaks))
         return pose(spec._replace(model=settled), self.data, self.budget)
 
 

@@ -10,7 +10,7 @@ from fitd.inference.checks.verdict import Allowances, evidence_of, judge
 from fitd.problem.estimate import Estimate
 
 #: A residual with less than this share of the noise's variance is mostly the curve's own error.
-_LEAST_VARIANCE = 0.02
+_LEAST_VARIANCE = 0.1
 #: Fewer rows than this could show neither an outlier nor a trend in their scatter.
 _FEWEST_ROWS = 5
 

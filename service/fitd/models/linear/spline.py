@@ -1,5 +1,6 @@
 """A cubic spline of one column, whose roughness ∫f″² is penalised."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,6 +10,7 @@ import numpy as np
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.models.linear.model import LinearModel
+from fitd.models.linear.restrictions import Between, Falling, Free, Rising
 from fitd.models.model import ModelSpec
 from fitd.runtime.arrays import EPSILON, Floats, Ints
 from fitd.runtime.budget import Limits
@@ -25,6 +27,9 @@ _BLOCK_WIDTH = 32
 #: How much a bend at an end weighs, beside a row there. The minimum has none, so this changes
 #: nothing but to keep the two outermost coefficients determined as λ goes to 0.
 _END_WEIGHT = 1e-5
+#: The mean of counts stays this share of the largest y inside its domain. No count could show that,
+#: and it keeps the rows' weights within what IRLS can move.
+_LEAST_MEAN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class SplineSpec(ModelSpec):
 
     smoothing: float | None = None
     monotone: Monotone | None = None
+    #: For the mean of counts, which is never below 0: the most that it can be.
+    highest_mean: float | None = None
     knots: Floats | None = field(default=None, compare=False)
 
     @property
@@ -50,6 +57,10 @@ class SplineSpec(ModelSpec):
     def is_monotone(self) -> bool:
         return self.monotone is not None
 
+    @property
+    def has_bounds(self) -> bool:
+        return self.is_monotone or self.highest_mean is not None
+
     def check(self, limits: Limits) -> None:
         """Any smoothing can suit some data."""
 
@@ -58,7 +69,15 @@ class SplineSpec(ModelSpec):
 
     def build(self, data: Observations, limits: Limits) -> "Spline":
         assert self.knots is not None
-        return Spline(data, self.knots, self.monotone)
+        return Spline(data, self.knots, self._restriction(data))
+
+    def _restriction(self, data: Observations) -> Free:
+        lowest = -math.inf if self.highest_mean is None else _LEAST_MEAN
+        if self.monotone:
+            return Rising(lowest) if self.monotone == "increasing" else Falling(lowest)
+        if self.highest_mean is None:
+            return Free()
+        return Between(lowest, self.highest_mean * data.y_scale - _LEAST_MEAN)
 
 
 class SplineCurve(Record, frozen=True):
@@ -77,53 +96,47 @@ class SplineCurve(Record, frozen=True):
 
 
 class Spline(LinearModel):
-    """Its params multiply B-splines. Its scaled parameters are the first of those and then their
-    increments, since the curve is monotone if the increments have one sign."""
+    """Its params multiply B-splines. Its scaled parameters are those of its restriction."""
 
     names: tuple[str, ...] = ()
     has_intercept = False
     exponents: tuple[int, ...] = ()
 
-    def __init__(self, data: Observations, knots: Floats, monotone: Monotone | None = None) -> None:
+    def __init__(self, data: Observations, knots: Floats, restriction: Free) -> None:
         size = len(knots) - bsplines.DEGREE - 1
-        self.knots, self.monotone, self.names = knots, monotone, _NAMES[:size]
+        self.knots, self._restriction, self.names = knots, restriction, _NAMES[:size]
         self.y_scale, self._y_mean = data.y_scale, data.survey.y_mean
         self._typical_weight = data.survey.weight / data.rows.count
         self.exponents = (1 - math.frexp(data.y_scale)[1],) * size
 
-    @property
+    @functools.cached_property
     def transform(self) -> Floats:
-        return np.eye(len(self.names)) - np.eye(len(self.names), k=-1)
+        return self._restriction.scaled(np.eye(len(self.names)))
 
     @property
     def rounding(self) -> Floats:
         return np.zeros(len(self.names))
 
     def scaled(self, params: Floats) -> Floats:
-        increments = params.copy()
-        increments[:, 1:] -= params[:, :-1]
-        return np.add(increments[0], increments[1])
+        return self._restriction.scaled(params.T).sum(axis=1)
 
     def reported(self, scaled: Floats) -> Floats:
-        return scaled.cumsum(axis=0)
+        return self._restriction.coefficients(scaled)
 
     def bounds(self) -> tuple[Floats, Floats]:
         """The lower and upper bounds of the scaled parameters."""
-        lower, upper = np.full(len(self.names), -np.inf), np.full(len(self.names), np.inf)
-        if self.monotone:
-            (lower if self.monotone == "increasing" else upper)[1:] = 0.0
-        return lower, upper
+        return self._restriction.bounds(len(self.names))
 
     def roughness(self, root_strength: float) -> Floats:
         """A matrix P with ‖P · scaled‖² = λ ∫f″², given √λ for the scaled y and weights."""
         at_knots, rows = bsplines.curvatures(self.knots)
         size, breaks = len(self.names), self.knots[bsplines.DEGREE : -bsplines.DEGREE]
-        matrix = np.zeros((size, size))
-        matrix[:-2, 1:] = bands.spread(rows * root_strength, size - 1)
+        matrix = np.zeros((size, size - 1))
+        matrix[:-2] = bands.spread(rows * root_strength, size - 1)
         end_weight = _END_WEIGHT * math.sqrt(self._typical_weight)
-        matrix[-2, 1:3] = end_weight * (breaks[1] - breaks[0]) ** 2 * at_knots[0]
+        matrix[-2, :2] = end_weight * (breaks[1] - breaks[0]) ** 2 * at_knots[0]
         matrix[-1, -2:] = end_weight * (breaks[-1] - breaks[-2]) ** 2 * at_knots[-1]
-        return matrix
+        return self._restriction.on_scaled(matrix)
 
     def roughness_band(self) -> Floats:
         """Rows on the params whose squares sum to ∫f″², laid out as a `Band`'s."""
@@ -177,10 +190,9 @@ class Spline(LinearModel):
         raise NotImplementedError("A spline takes no penalty but its own.")
 
     def fitted_curve(self, params: Floats) -> SplineCurve:
-        """Increments that are only rounding become zero. They could turn a monotone curve back,
-        and would tilt a level end."""
+        """What is only rounding becomes zero, since as an increment it would tilt a level end."""
         scaled = np.clip(self.scaled(params), *self.bounds())
-        scaled[1:][np.abs(scaled[1:]) <= 4 * EPSILON * np.abs(params[0, 1:])] = 0.0
+        scaled[np.abs(scaled) <= EPSILON * np.abs(params[0]).max()] = 0.0
         return SplineCurve(self.knots, self.reported(scaled) / self.y_scale)
 
     def values_lose_curve(self, values: list[float]) -> bool:
