@@ -23,6 +23,7 @@ from benchmarks import (
     served,
     small_curves,
     source,
+    splines,
 )
 from benchmarks.clients import RefusedError
 from benchmarks.r_peers import r_versions
@@ -49,6 +50,7 @@ ROWS = {
     "profile": profiles.profile,
     "poisson": noise.poisson,
     "x_sigma": noise.x_sigma,
+    "spline": splines.spline,
     "batch": served.batch,
     "compiled": small_curves.compiled,
     "call": small_curves.call,

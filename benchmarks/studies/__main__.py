@@ -10,6 +10,7 @@ from benchmarks.studies.hard_formulas import hard_formulas
 from benchmarks.studies.peaks import peaks
 from benchmarks.studies.profiles import profiles
 from benchmarks.studies.sines import sines
+from benchmarks.studies.splines import splines
 from benchmarks.studies.starts import starts
 
 #: Each takes a seed, prints a table, and gives whether it met its target.
@@ -22,6 +23,7 @@ STUDIES = {
     "profiles": profiles,
     "checks": checks,
     "sines": sines,
+    "splines": splines,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks.studies", description=__doc__)

@@ -11,7 +11,7 @@ from benchmarks.tables import heading, line, verdict
 from tests.support.smooth_curves import sample
 
 _CURVES = 200
-#: SciPy seeks λ between 0 and n, so its answer depends on the units of x. It gets the best of these.
+#: SciPy seeks λ between 0 and n, so its answer depends on the units of x. It gets each of these.
 _SPANS = (10, 100)
 #: mgcv's default of 10 basis functions is too few for some of the curves, so it also gets 40.
 _MGCV = """

@@ -78,7 +78,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("the fit")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--model", metavar="NAME", help="linear (default), four_pl, peaks, ..., or a formula")
+    add("--model", metavar="NAME", help="linear (default), four_pl, peaks, spline, or a formula")
     add("--degree", type=_degree, metavar="N", help="a polynomial's degree, or auto")
     add("--formula", metavar="TEXT", help="in the columns' names; other names are parameters")
     add = group.add_argument

@@ -9,9 +9,11 @@ from fitd.data.dataset import Dataset, NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.methods import BY_NAME
 from fitd.models.curves.spec import FormulaSpec, NamedSpec
+from fitd.models.linear.spline import MOST_COEFFICIENTS
 from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.record import Record
 
@@ -61,6 +63,14 @@ def inversion_cost(readings: int, steps: int) -> Cost:
     return Cost(0.05 + 1e-6 * readings * steps, _READING_BYTES * readings)
 
 
+def spline_reply_bytes(spec: FitSpec, coefficients: int) -> float:
+    """What a spline's knots, coefficients and matrices add to its reply, once they are counted."""
+    matrices = len(spec.include & {"covariance", "fitted_model"})
+    numbers = (_PARAMETER_NUMBERS + 1) * coefficients + _STRENGTH_NUMBERS
+    # A matrix is made of Python's floats on its way.
+    return _NUMBER_BYTES * (numbers + 2 * matrices * coefficients**2)
+
+
 def _width(spec: FitSpec, rows: int, columns: int) -> int:
     """About the number of parameters, and one."""
     model = spec.model
@@ -72,13 +82,21 @@ def _width(spec: FitSpec, rows: int, columns: int) -> int:
         return (
             (model.count or _USUAL_PEAKS) * len(model.shape.parameters) + model.background_terms + 1
         )
+    if model.is_smoother:
+        return min(rows + 2, MOST_COEFFICIENTS) + 1
     if spec.is_penalised:
         return model.width(columns)
     return min(model.width(columns), rows + spec.fixed_count + 1)
 
 
 def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: bool) -> float:
-    if spec.model.is_linear:
+    if spec.model.is_smoother:  # Its rows are short, but its summary is dense.
+        seconds = 1e-3 + 5e-7 * rows + 1e-9 * width**3
+        if spec.model.has_bounds:
+            seconds *= 4
+        if isinstance(spec.loss, PiecewiseLinear) or spec.method.name:
+            seconds += 2e-10 * rows * width**2
+    elif spec.model.is_linear:
         seconds = 1e-4 + 1e-8 * rows * width + 2e-10 * (rows + 4 * width) * width**2
         if not spec.model.is_settled:
             seconds *= 20

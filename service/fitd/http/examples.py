@@ -25,6 +25,10 @@ _SPECTRUM = {
         *(3.4, 4.7, 6.0, 6.4, 6.1, 4.8, 3.3, 2.4, 1.7, 1.7, 1.5, 1.7, 1.5, 1.6, 1.7, 1.6, 1.8, 1.6),
     ],
 }
+_VOLTS = [
+    1.722, 1.712, 1.688, 1.654, 1.596, 1.521, 1.437, 1.352, 1.279, 1.162, 1.079, 0.990, 0.881,
+    0.769, 0.661, 0.549,
+]  # fmt: skip
 
 FIT: Examples = {
     "auto": ("auto: a straight line, with every default", _LINE),
@@ -145,6 +149,15 @@ FIT: Examples = {
     "automatic_ridge": (
         "Degree 9, with a ridge that chooses its λ",
         {**_WAVE, "model": {"type": "polynomial", "degree": 9}, "penalty": "ridge"},
+    ),
+    "spline": (
+        "A sensor's calibration as a monotone spline, with a reading turned into x",
+        {
+            "x": [2, 4, 7, 10, 14, 18, 22, 26, 30, 40, 60, 100, 150, 200, 250, 300],
+            "y": _VOLTS,
+            "model": {"type": "spline", "monotone": "decreasing"},
+            "predict": {"y": [1.25]},
+        },
     ),
     "dates": (
         "A trend in dates, with a missing value and a prediction",

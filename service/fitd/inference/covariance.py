@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from abc import ABC, abstractmethod
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fitd.estimation.pseudo_data import information_of, pseudo_data, robust_nois
 from fitd.inference.autocorrelation import serial_noise
 from fitd.inference.sandwich import kernel_sandwich
 from fitd.inference.student import NO_FREEDOM
+from fitd.models.linear.spline import Spline
 from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
@@ -155,7 +157,8 @@ class Posterior(CovarianceEstimator):
             noise = hidden * (robust_noise(estimate) if pseudo.deviation else noise)
         if estimate.active:
             information = information_of(estimate, pseudo, {})
-        root = information.unit_root * (hidden * pseudo.deviation if pseudo.deviation else noise)
+        root = cast(Spline, problem.model).with_straight_ends(information.unit_root)
+        root *= hidden * pseudo.deviation if pseudo.deviation else noise
         errors = lengths(root) / problem.data.y_scale
         return Covariance(root, errors.tolist(), noise, max(degrees_of_freedom, _LEAST_FREEDOM))
 

@@ -56,6 +56,10 @@ def diagnose(estimate: Estimate, whole: Block) -> Diagnostics:
     weighted = residuals.y * np.sqrt(whole.weights)
     variance_without = np.maximum(squares - weighted**2 / rest, 0.0)
     variance_without /= degrees - 1 if degrees > 1 else math.nan
+    if problem.spec.model.is_smoother and not loss.resists_outliers:
+        # A row's deletion lowers a smoother's roughness too, and only the sum by this much.
+        whole_without = (estimate.objective - weighted**2 / rest) / (data.rows.count - 3)
+        variance_without = np.maximum(variance_without, whole_without)
     studentized = weighted / np.sqrt(variance_without * rest)
     cooks = (
         weighted**2 * leverage / (rest**2 * information.effective_parameters * squares) * degrees

@@ -9,11 +9,14 @@ from fitd.inference.edge import held_by_edge
 from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
+from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import CurveModel
+from fitd.objectives.piecewise import MaximumError
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import MethodChoice
 from fitd.runtime.errors import Remedy, listed
+from fitd.runtime.wording import option
 from fitd.solvers.solution import Stop
 
 Rule = Callable[[Estimate, Covariance], str | None]
@@ -79,7 +82,9 @@ def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
 
 
 def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
-    if not estimate.active or estimate.problem.spec.model.has_bounds:
+    if estimate.problem.spec.model.has_bounds:  # They are its shape, and were asked for.
+        return None
+    if not estimate.active:
         return held_by_edge(estimate)
     names, (lower, upper) = estimate.problem.model.names, estimate.problem.bounds()
     pressed = [
@@ -131,6 +136,22 @@ def _coefficients_imprecise(estimate: Estimate, _: Covariance) -> str | None:
     )
 
 
+def _max_degree_reached(estimate: Estimate, _: Covariance) -> str | None:
+    selection = estimate.selection
+    if selection is None or "degree" not in selection:
+        return None
+    degree, is_exact = selection["degree"], estimate.sums.largest <= ROUNDING_RESIDUAL
+    if is_exact or any(trial["degree"] > degree for trial in selection["candidates"]):
+        return None
+    remedy = 'Raise "max_degree"'
+    if len(estimate.problem.data.names) == 1:
+        remedy += f", or better, set {option('model', 'spline')}, which follows any smooth curve"
+    return (
+        f"The automatic degree ended on {degree}, the highest that was tried, so the polynomial "
+        f"may still lack some of the data's shape. {remedy}."
+    )
+
+
 #: By code, in the order in which a reply lists them.
 RULES: dict[str, Rule] = {
     "not_converged": _not_converged,
@@ -143,6 +164,7 @@ RULES: dict[str, Rule] = {
     "poorly_determined": _poorly_determined,
     "doubtful_peaks": lambda estimate, _: doubtful_peaks(estimate),
     "coefficients_imprecise": _coefficients_imprecise,
+    "max_degree_reached": _max_degree_reached,
 }
 
 
@@ -167,10 +189,24 @@ def _without_pressed_bounds(estimate: Estimate) -> Remedy | None:
     return {"parameters": lifted} if lifted else None
 
 
+def _spline_instead(estimate: Estimate) -> Remedy | None:
+    """If the request has nothing else that a spline refuses."""
+    spec, columns = estimate.problem.spec, len(estimate.problem.data.names)
+    has_options = spec.penalty or spec.parameters or spec.derived or spec.method.name
+    is_usual = spec.standard_errors == "classical" and spec.intervals != "profile"
+    takes_loss = not isinstance(spec.loss, MaximumError)
+    return (
+        {"model": "spline"}
+        if columns == 1 and is_usual and takes_loss and not has_options
+        else None
+    )
+
+
 #: By code, the options that lift a warning, where there are such.
 REMEDIES: dict[str, Callable[[Estimate], Remedy | None]] = {
     "not_converged": _own_method,
     "at_bound": _without_pressed_bounds,
+    "max_degree_reached": _spline_instead,
 }
 
 

@@ -44,7 +44,8 @@ def _columns(columns: Mapping[str, Any]) -> str:
 def _batch(reply: Mapping[str, Any], confidence: float, readings: list[float]) -> str:
     results = batch_results(reply, with_joint=True)
     fits = [result.get("fit") for result in results]
-    estimates = [quantities(fit) for fit in fits]
+    # Each spline has its own knots, so their coefficients cannot be set side by side.
+    estimates = [{} if fit and "knots" in fit else quantities(fit) for fit in fits]
     names = keys_of(estimates)
     has_origin = any("x_origin" in fit for fit in filter(None, fits))
     rows = [["Id", *names, *["x measured from"] * has_origin, "Rows", "R²"]]
@@ -58,7 +59,7 @@ def _batch(reply: Mapping[str, Any], confidence: float, readings: list[float]) -
         notes.append(" ".join(warning_codes(fit)) if fit else "No fit")
     notes.insert(0, "Warnings" if any(notes) else "")
     lines = (f"{line}  {note}".rstrip() for line, note in zip(_lines(rows), notes, strict=True))
-    sections = ["\n".join(lines), "Each value is given ± its standard error."]
+    sections = ["\n".join(lines), *["Each value is given ± its standard error."] * bool(names)]
     level = f"{100 * confidence:g}%"
     if "joint" in reply:
         sections += _joint(fits[-1] or {}, level)

@@ -6,6 +6,7 @@ The factors are upper bounds on the peaks that `python -m benchmarks.fuzz memory
 from fitd.data.rows import BLOCK_CELLS
 from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import FitSpec
 
 _DOUBLE = 8
@@ -27,6 +28,8 @@ _SEARCH_VALUES = 400
 #: Further values where the noise follows the curve: for the located rows of two trials and the
 #: working rows, and for each row of the blocks that are being located.
 _NOISE_VALUES, _NOISE_BLOCK_VALUES = 12, 12
+#: Copies of the factor and of a block that a spline holds at once.
+_SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 3
 
 
 def model_bytes(width: int) -> float:
@@ -42,6 +45,8 @@ def joint_bytes(members: int, rows: int, width: int) -> float:
 
 def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = False) -> float:
     """To solve and summarise one problem with these rows in memory, and this many columns."""
+    if spec.model.is_smoother:
+        return _DOUBLE * _spline_cells(spec, rows, width, has_noise_model)
     # A pass holds a block in each thread.
     cells = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
     factors = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
@@ -55,3 +60,15 @@ def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = 
     if has_noise_model:
         cells += rows * (_NOISE_VALUES + width) + _NOISE_BLOCK_VALUES * min(rows, BLOCK_CELLS)
     return _DOUBLE * cells
+
+
+def _spline_cells(spec: FitSpec, rows: int, width: int, has_noise_model: bool) -> float:
+    """Its columns are laid out for a block at a time, to find leverages, and whole only for a
+    linear program. Other losses hold pseudo-data beside their residuals."""
+    block_rows = min(rows, BLOCK_CELLS // spec.model.width(1))
+    cells = _SPLINE_BLOCK_COPIES * block_rows * width + _SPLINE_FACTOR_COPIES * width**2
+    if isinstance(spec.loss, PiecewiseLinear):
+        cells += _CONSTRAINED_COPIES * width**2 + (_DESIGN_COPIES + 1) * rows * width
+    if has_noise_model or not isinstance(spec.loss, SquaredError):
+        cells += 2 * _ROW_VALUES * rows
+    return cells

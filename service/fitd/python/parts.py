@@ -67,6 +67,7 @@ class Trial(View):
     degree: int | None
     count: int | None
     lambda_: float | None
+    smoothing: float | None
     score: float | None
 
 

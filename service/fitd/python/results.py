@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from fitd.presentation.report import ranking_report
+from fitd.presentation.report import curve_text, ranking_report
 from fitd.presentation.results import Cell, results_table
 from fitd.python import arrays, parts
 from fitd.python.engine import Engine, Reply
@@ -84,7 +84,8 @@ class Model(_Curve):
 
     def __repr__(self) -> str:
         names = ", ".join(column["name"] for column in self._model["columns"])
-        return f"<Model in {names}: {self._model.get('formula', 'linear in its terms')}>"
+        kind = "a spline" if "knots" in self._model else "linear in its terms"
+        return f"<Model in {names}: {self._model.get('formula', kind)}>"
 
 
 class _Result(View):
@@ -100,7 +101,7 @@ class Fit(_Result, parts.Estimates, _Curve):
 
     coefficients: Floats
     method: str
-    equation: str
+    equation: str | None
     alternatives: list[dict[str, float]] | None
     knots: Floats | None
     x_origin: float | None
@@ -141,7 +142,7 @@ class Member(_Result):
         return Fit(self._reply["fit"], self._origin) if "fit" in self._reply else None
 
     def __repr__(self) -> str:
-        outcome = self._reply["fit"]["equation"] if self.error is None else self.error.detail
+        outcome = curve_text(self._reply["fit"]) if self.error is None else self.error.detail
         return f"<Member {self.id!r}: {outcome}>"
 
 

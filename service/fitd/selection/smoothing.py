@@ -44,7 +44,7 @@ _AS_GOOD = 1.0
 _CLEARLY_WORSE, _VETO = 1.0, 10.0
 #: Slopes are taken between λ over this factor and λ times it.
 _NUDGE = 1.001
-#: How many λ are tried across the whole range, and then around the best. Their pairs fill the lanes.
+#: How many λ are tried across the whole range, and then around the best. Pairs fill the lanes.
 _FIRST_COUNT, _LATER_COUNT = bands.LANES, bands.LANES // 2
 
 
@@ -61,10 +61,10 @@ class _Trials(NamedTuple):
         """REML's criterion, raised steeply where another λ has a clearly lower GCV.
 
         Times the degrees of freedom, a difference in log GCV is about one in AIC. Those are the
-        fewer of the two, so a curve through nearly every row can reject no other.
+        other's, so a curve through nearly every row can reject no other.
         """
         differences = np.subtract.outer(self.log_gcv, self.log_gcv)
-        rejection = (differences * np.minimum.outer(self.spare, self.spare)).max(axis=1)
+        rejection = (differences * self.spare).max(axis=1)
         excess = np.maximum(rejection - _CLEARLY_WORSE, 0.0)
         return np.nan_to_num(self.reml - self.reml.min() + _VETO * excess, nan=np.inf)
 

@@ -9,6 +9,7 @@ import math
 
 from fitd.data.observations import Observations
 from fitd.estimation import methods
+from fitd.estimation.cost import spline_reply_bytes
 from fitd.estimation.pseudo_data import PseudoData, information_of, pseudo_data
 from fitd.models.linear import knots
 from fitd.models.linear.restrictions import Free
@@ -48,7 +49,9 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
         strength, scores = search.choose()
         smoothing = search.in_callers_units(strength)
         selection = _selection(smoothing, scores, smoothing / strength)
-    found = methods.solve(search.pose(spec, smoothing))
+    problem = search.pose(spec, smoothing)
+    budget.memory.keep(spline_reply_bytes(spec, len(problem.model.names)))
+    found = methods.solve(problem)
     if not isinstance(spec.loss, SquaredError):
         information = information_of(found, pseudo_data(found, spec.loss), found.active)
         found = found._replace(information=information)

@@ -34,7 +34,9 @@ def is_artefact(
     spread = information.design @ information.unit_root @ projected
     variances = 1 - 2 * (projected**2).sum(axis=0) + (spread**2).sum(axis=0)
     kept = np.flatnonzero(variances > _LEAST_VARIANCE)
-    if len(kept) < _FEWEST_ROWS:
+    # The scatter is compared between thirds, and one may be missing.
+    needed = 2 * len(block.y) / 3 if isinstance(finding, Spread) else 0
+    if len(kept) < max(needed, _FEWEST_ROWS):
         return True
     even = residuals.of_rows(kept)
     even.columns[0, -1] /= np.sqrt(variances[kept])

@@ -23,7 +23,7 @@ Monotone = Literal["increasing", "decreasing"]
 #: The most coefficients that a spline has. A fit's summary costs their cube.
 MOST_COEFFICIENTS = 500
 #: A row touches only four coefficients, so blocks may be as tall as for a model of this width.
-_BLOCK_WIDTH = 32
+_BLOCK_WIDTH = 64
 #: How much a bend at an end weighs, beside a row there. The minimum has none, so this changes
 #: nothing but to keep the two outermost coefficients determined as λ goes to 0.
 _END_WEIGHT = 1e-5
@@ -137,6 +137,14 @@ class Spline(LinearModel):
         matrix[-2, :2] = end_weight * (breaks[1] - breaks[0]) ** 2 * at_knots[0]
         matrix[-1, -2:] = end_weight * (breaks[-1] - breaks[-2]) ** 2 * at_knots[-1]
         return self._restriction.on_scaled(matrix)
+
+    def with_straight_ends(self, root: Floats) -> Floats:
+        """A root of the params' covariance, given that f″ is zero at both ends, as the fit's is.
+        The data say little of it, so the bands would otherwise bulge in the outermost cells."""
+        at_knots = bsplines.curvatures(self.knots)[0]
+        bends = at_knots[0] @ np.diff(root[:3], axis=0), at_knots[-1] @ np.diff(root[-3:], axis=0)
+        directions = np.linalg.qr(np.transpose(bends))[0]
+        return root - root @ directions @ directions.T
 
     def roughness_band(self) -> Floats:
         """Rows on the params whose squares sum to ∫f″², laid out as a `Band`'s."""
