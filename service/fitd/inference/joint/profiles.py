@@ -32,6 +32,8 @@ from fitd.solvers.solution import Control
 MOST_EXACT_MEMBERS = 20
 #: The members' refits inside one trial. Their cost is then right to the tolerance squared.
 _ITERATIONS, _TOLERANCE = 50, 1e-7
+#: The other members' parabola serves the screen if the section's √rise is within this share of its.
+_REGULAR = 0.15
 
 
 class _Objective(Record, frozen=True, dict=True):
@@ -144,10 +146,11 @@ class _SectionSurface(SerialSurface):
                 rise = factor[:, -1] @ factor[:, -1] - self._minimum
                 gradient = factor[:, -1] @ factor[:, :-1] @ root
                 heights[0, k] = _heights(rise, gradient, information.design @ step @ basis)
+        is_regular = (lengths == 0) | (np.abs(heights - lengths) <= _REGULAR * lengths)
+        self._joint.is_irregular |= not is_regular.all()
         return heights
 
     def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
-        self._joint.is_irregular = True
         size, bounds = len(self._exponents), self._estimate.problem.bounds()
         arguments = np.arange(size), np.zeros(size), self._exponents, bounds
         return Squares(self._factor, self._minimum, *arguments)

@@ -1,0 +1,368 @@
+"""Data sets that share parameters, against SciPy and against fits that must be the same."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from tests.support.fits import (
+    SEEDS,
+    answer,
+    codes,
+    errors,
+    fit,
+    formula,
+    polynomial,
+    post,
+    quick,
+    refusal,
+)
+from tests.support.joint_fits import (
+    DOSES,
+    Dense,
+    decay,
+    deviance_residuals,
+    four_pl,
+    joint,
+    plate,
+    simulate,
+    table_of,
+)
+
+DECAY = formula("a*exp(-k*x)+c")
+TIMES = [np.linspace(0, 9, rows) for rows in (14, 9, 11)]
+DECAYS = np.array([[10, 1, 0.4], [6, 1, 0.4], [3, 1, 0.4]])
+MODELS = {
+    "line": ("linear", ["intercept", "x"], lambda x: 2 + 3 * x),
+    "cubic": (polynomial(3), ["intercept", "x", "x^2", "x^3"], lambda x: 1 + x - 0.1 * x**3),
+    "named": ("michaelis_menten", ["vmax", "km"], lambda x: 20 * x / (2 + x)),
+    "formula": (DECAY, ["a", "c", "k"], lambda x: decay(x, 20, 5, 0.5)),
+}
+NOISES = {
+    "plain": lambda random, rows: {},
+    "weights": lambda random, rows: {"weights": random.uniform(0.5, 2, rows) * rows},
+    "sigma": lambda random, rows: {"sigma": random.uniform(0.1, 0.3, rows) * rows / 10},
+}
+
+
+def samples(seed, curve, noise, x_unit=1.0, y_unit=1.0):
+    random, datasets = np.random.default_rng(seed), []
+    for rows in random.integers(8, 16, random.integers(2, 5)):
+        x = np.linspace(0.2, 8, rows) + random.uniform(0, 0.3, rows)
+        y = curve(x) + 0.2 * random.standard_normal(rows)
+        datasets.append({"x": x * x_unit, "y": y * y_unit, **NOISES[noise](random, rows)})
+    return datasets
+
+
+def joined(datasets):
+    keys = datasets[0].keys() - {"id"}
+    return {key: np.concatenate([own[key] for own in datasets]) for key in keys}
+
+
+UNITS = st.sampled_from([1e-9, 1.0, 1e7])
+
+
+@quick(20)
+@given(SEEDS, st.sampled_from([*MODELS]), st.sampled_from([*NOISES]), UNITS, UNITS)
+def test_sharing_everything_is_one_fit_to_the_joined_rows(
+    client, seed, kind, noise, x_unit, y_unit
+):
+    model, names, curve = MODELS[kind]
+    datasets = samples(seed, curve, noise, x_unit, y_unit)
+    reply = joint(client, datasets, names, model=model)
+    one = fit(client, model=model, **joined(datasets))
+    assert reply["joint"]["converged"]
+    for result in reply["results"]:
+        np.testing.assert_allclose(result["fit"]["coefficients"], one["coefficients"], 1e-7)
+        np.testing.assert_allclose(errors(result["fit"]), errors(one), 1e-6)
+    for part in ("statistics", "residual_norms"):
+        assert reply["joint"][part] == pytest.approx(one[part], rel=1e-6, abs=0)
+
+
+@quick(20)
+@given(SEEDS, st.sampled_from([*MODELS]), st.sampled_from([*NOISES]), UNITS, UNITS)
+def test_sharing_nothing_gives_each_its_own_coefficients(client, seed, kind, noise, x_unit, y_unit):
+    model, _, curve = MODELS[kind]
+    datasets = samples(seed, curve, noise, x_unit, y_unit)
+    reply = joint(client, datasets, [], model=model)
+    apart = answer(client, "/v1/fit/batch", datasets=datasets, model=model)
+    np.testing.assert_allclose(table_of(reply), table_of(apart), 1e-7)
+    pooled = reply["joint"]["statistics"]["residual_sd"]
+    own = [[result["fit"]["statistics"]["residual_sd"]] for result in apart["results"]]
+    growth = 1 if noise == "sigma" else pooled / np.array(own)
+    wanted = table_of(apart, "standard_error") * growth
+    np.testing.assert_allclose(table_of(reply, "standard_error"), wanted, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "fields"),
+    [
+        ({"loss": "huber"}, {}),
+        ({"loss": "bisquare"}, {"weights": "1/x"}),
+        ({"loss": "poisson"}, {}),
+        ({"standard_errors": "hc3"}, {}),
+        ({"parameters": {"c": {"min": 6}}}, {}),
+        ({"parameters": {"k": {"fixed": 0.5}}}, {}),
+        ({}, {"weights": "1/fitted^2"}),
+        ({}, {"sigma": 0.5, "x_sigma": 0.1}),
+    ],
+)
+@pytest.mark.parametrize("model", [DECAY, polynomial(2)])
+def test_each_option_holds_as_in_one_fit(client, model, options, fields):
+    if "parameters" in options and model != DECAY:
+        options = {"parameters": {"x": {"min": -5}, "intercept": {"fixed": 22}}}
+    datasets = samples(3, MODELS["formula"][2], "plain")
+    for own in datasets:
+        own["y"] = np.round(own["y"])
+    datasets[1]["y"][4] += 4
+    one = fit(client, model=model, **joined(datasets), **fields, **options)
+    members = [own | fields for own in datasets]
+    reply = joint(client, members, list(one["parameters"]), model=model, **options)
+    assert reply["joint"]["objective"] == pytest.approx(one["objective"])
+    assert reply["joint"]["statistics"] == pytest.approx(one["statistics"], rel=1e-5)
+    for name, wanted in one["parameters"].items():
+        found = reply["joint"]["parameters"][name]
+        assert found == reply["results"][1]["fit"]["parameters"][name]
+        assert found["value"] == pytest.approx(wanted["value"], rel=1e-6)
+        assert found["standard_error"] == pytest.approx(wanted["standard_error"], rel=1e-5)
+        assert found["interval"] == pytest.approx(wanted["interval"], rel=0.02)
+
+
+def test_errors_tests_and_leverages_are_those_of_the_dense_problem(client):
+    datasets, truth = plate(4)
+    reply = joint(
+        client,
+        datasets,
+        ["bottom", "top"],
+        model="four_pl",
+        derived={"potency": "ec50[m1]/ec50[m3]", "span": "top-bottom", "rise": "span*hill"},
+        include=["diagnostics"],
+    )
+    dense = Dense(four_pl, datasets, [0, 1], 4)
+    best, spare = dense.fit(truth), 4 * len(DOSES) - 10
+    covariance = np.linalg.inv(best.jac.T @ best.jac) * 2 * best.cost / spare
+    np.testing.assert_allclose(table_of(reply), best.x[dense.places], 1e-6)
+    wanted = np.sqrt(covariance.diagonal())[dense.places]
+    np.testing.assert_allclose(table_of(reply, "standard_error"), wanted, 1e-5)
+
+    fits = [result["fit"] for result in reply["results"]]
+    leverages = np.concatenate([own["diagnostics"]["leverage"] for own in fits])
+    np.testing.assert_allclose(leverages, (np.linalg.qr(best.jac).Q ** 2).sum(axis=1), 1e-5)
+    assert sum(own["statistics"]["degrees_of_freedom"] for own in fits) == pytest.approx(spare)
+
+    slopes, (first, second) = np.zeros(10), dense.places[[1, 3], 2]
+    slopes[[first, second]] = 1 / best.x[second], -best.x[first] / best.x[second] ** 2
+    potency = reply["joint"]["derived"]["potency"]
+    assert potency["standard_error"] == pytest.approx(np.sqrt(slopes @ covariance @ slopes), 1e-5)
+    assert list(reply["joint"]["derived"]) == ["potency", "span"]
+    assert list(fits[0]["derived"]) == ["rise"]
+
+    freed = Dense(four_pl, datasets, [0], 4).fit(truth).cost
+    f = (best.cost - freed) / 3 / (freed / (spare - 3))
+    assert reply["joint"]["tests"]["top"] == {
+        "statistic": pytest.approx(f, 1e-6),
+        "degrees_of_freedom": [3, spare - 3],
+        "p_value": pytest.approx(stats.f.sf(f, 3, spare - 3), 1e-5),
+    }
+
+
+def test_hc3_is_the_dense_sandwich(client):
+    datasets = simulate(decay, TIMES, DECAYS, 0.1)
+    options = {"standard_errors": "hc3", "derived": {"gap": "a[m0]-a[m2]"}}
+    reply = joint(client, datasets, ["k"], model=DECAY, **options)
+    dense = Dense(decay, datasets, [2], 3)
+    best = dense.fit(DECAYS)
+    rest = 1 - (np.linalg.qr(best.jac).Q ** 2).sum(axis=1)
+    steps = np.linalg.pinv(best.jac) * best.fun / rest
+    wanted = np.linalg.norm(steps, axis=1)[dense.places]
+    np.testing.assert_allclose(table_of(reply, "standard_error"), wanted, 1e-5)
+    gap = np.linalg.norm(steps[dense.places[0, 0]] - steps[dense.places[2, 0]])
+    assert reply["joint"]["derived"]["gap"]["standard_error"] == pytest.approx(gap, 1e-5)
+
+
+@pytest.mark.parametrize(("members", "tolerance"), [(3, 1e-4), (24, 5e-3)])
+@pytest.mark.parametrize("loss", ["l2", "poisson"])
+def test_a_profile_ends_where_the_joint_objective_has_risen(client, members, tolerance, loss):
+    random = np.random.default_rng(1)
+    truth = np.column_stack([random.uniform(30, 90, members), np.full((members, 2), [8, 0.4])])
+    datasets = simulate(decay, [TIMES[1]] * members, truth, 3.0)
+    for own in datasets:
+        own["y"] = np.round(own["y"]).clip(1)
+    reply = joint(client, datasets, ["c"], model=DECAY, loss=loss, intervals="profile")
+    dense = Dense(decay, datasets, [1], 3, deviance_residuals if loss == "poisson" else None)
+    least, spare = reply["joint"]["objective"], 7 * members - 1
+    rise = stats.chi2.ppf(0.95, 1)
+    if loss == "l2":
+        rise = least / spare * stats.f.ppf(0.95, 1, spare)
+    for name, place in (("c", (slice(None), 1)), ("k[m1]", (1, 2))):
+        table = table_of(reply)
+        table[place] = reply["joint"]["parameters"][name]["interval"][1]
+        found = 2 * dense.fit(table, np.ravel(dense.places[place])[0]).cost
+        assert found - least == pytest.approx(rise, tolerance)
+
+
+def test_members_that_cannot_be_fitted_alone_borrow_the_plateaus(client):
+    truth = np.array([[5, 100, 2, 1.2], [5, 100, 900, 1], [5, 100, 0.02, -1], [5, 100, 3, 1.5]])
+    datasets = simulate(four_pl, [DOSES, DOSES, DOSES, np.array([1.0, 4, 9])], truth, 1.0)
+    reply = joint(client, datasets, ["bottom", "top"], model="four_pl")
+    best = Dense(four_pl, datasets, [0, 1], 4).fit(truth)
+    assert reply["joint"]["objective"] == pytest.approx(2 * best.cost)
+    assert np.isfinite(table_of(reply, "standard_error")).all()
+
+
+def test_a_shared_rate_may_be_the_fast_one_in_one_member_and_the_slow_one_in_another(client):
+    def two(x, a1, a2, k1, k2):
+        return a1 * np.exp(-k1 * x) + a2 * np.exp(-k2 * x)
+
+    truth = np.array([[5, 4, 1, 0.1], [5, 6, 1, 8], [3, 4, 1, 0.15], [4, 4, 1, 0.07]])
+    datasets = simulate(two, [np.geomspace(0.02, 30, 25)] * 4, truth, 0.02)
+    reply = joint(client, datasets, ["k1"], model=formula("a1*exp(-k1*x)+a2*exp(-k2*x)"))
+    np.testing.assert_allclose(table_of(reply), truth, 0.1)
+
+
+@pytest.mark.parametrize("shared", [["b"], ["a", "b"]])
+def test_exponentials_on_timestamps(client, shared):
+    datasets = simulate(decay, TIMES, [[10, 1, 0.4], [10, 2, 0.4], [10, 3, 0.4]], 0.05)
+    near = joint(client, datasets, shared, model="exponential")
+    far = joint(
+        client, [own | {"x": own["x"] + 1.8e9} for own in datasets], shared, model="exponential"
+    )
+    np.testing.assert_allclose(table_of(far), table_of(near), 1e-5)
+    assert {result["fit"]["x_origin"] for result in far["results"]} == {1.8e9}
+
+
+def test_parabolas_on_timestamps_share_their_curvature(client):
+    datasets = simulate(lambda x, a, b: a + b * x + x * x, TIMES, [[1, 2], [3, -1], [0, 5]], 0.1)
+    near = joint(client, datasets, ["x^2"], model=polynomial(2))["joint"]
+    moved = [own | {"x": own["x"] + 1.8e9} for own in datasets]
+    far = joint(client, moved, ["x^2"], model=polynomial(2))["joint"]
+    assert far["parameters"]["x^2"]["interval"] == pytest.approx(
+        near["parameters"]["x^2"]["interval"]
+    )
+    assert far["tests"]["x^2"]["p_value"] == pytest.approx(near["tests"]["x^2"]["p_value"], 1e-3)
+
+
+def test_exact_data_converge_with_nothing_against_sharing(client):
+    datasets = simulate(decay, TIMES, DECAYS, 0.0)
+    reply = joint(client, datasets, ["k", "c"], model=DECAY)
+    np.testing.assert_allclose(table_of(reply), DECAYS, 1e-10)
+    assert (reply["joint"]["converged"], codes(reply["joint"])) == (True, [])
+    assert reply["joint"]["tests"]["k"]["p_value"] == 1
+
+
+def test_a_members_stored_model_has_the_joint_errors(client):
+    datasets = simulate(lambda x, a: a + 2 * x, TIMES, [[1], [4], [7]], 0.3)
+    reply = joint(client, datasets, ["x"], include=["fitted_model"])
+    member = reply["results"][2]["fit"]
+    at_zero = answer(client, "/v1/predict", fitted_model=member["fitted_model"], x=[0])
+    assert at_zero["confidence"][0] == pytest.approx(member["parameters"]["intercept"]["interval"])
+    assert member["fitted_model"]["degrees_of_freedom"] == 34 - 4
+
+
+def test_a_member_that_cannot_tell_its_parameters_apart_is_named(client):
+    datasets = simulate(lambda x, a: a + 2 * x, [*TIMES[:2], np.full(5, 3.0)], [[1], [4], [7]], 0.3)
+    alone = joint(client, datasets, [])["joint"]
+    assert codes(alone) == ["rank_deficient"]
+    assert '"m2"' in alone["warnings"][0]["message"]
+    with_slope = joint(client, datasets, ["x"])["joint"]
+    assert (codes(with_slope), with_slope["tests"]["x"]["degrees_of_freedom"]) == ([], [1, 23])
+
+
+def test_members_of_unlike_scatter_get_a_warning_whose_remedy_works(client):
+    x = np.linspace(0, 9, 30)
+    quiet, noisy = (simulate(decay, [x], DECAYS[:1], noise)[0] for noise in (0.05, 0.5))
+    datasets = [quiet | {"id": "quiet"}, noisy | {"id": "noisy"}]
+    assert codes(joint(client, datasets, ["k"], model=DECAY)["joint"]) == ["unequal_variance"]
+    weighted = [datasets[0], datasets[1] | {"weights": np.full(30, 0.01)}]
+    assert codes(joint(client, weighted, ["k"], model=DECAY)["joint"]) == []
+
+
+def test_an_outlier_is_named_with_its_member_and_resisted_on_request(client):
+    datasets, truth = plate(3, 1.0)
+    datasets[1]["y"][7] = 1e4
+    reply = joint(client, datasets, ["bottom", "top"], model="four_pl", loss="bisquare")
+    np.testing.assert_allclose(table_of(reply), truth, 0.15)
+    assert reply["joint"]["tests"]["top"]["p_value"] > 0.01
+    datasets[1]["y"][7] = four_pl(DOSES[7], *truth[1]) + 25
+    warnings = joint(client, datasets, ["bottom", "top"], model="four_pl")["joint"]["warnings"]
+    assert [(own["code"], own["message"][:24]) for own in warnings] == [
+        ("outliers", 'In data set "m1": Row 7 ')
+    ]
+
+
+def test_peaks_share_their_centre_and_keep_their_own_areas(client):
+    def peak(x, height):
+        return 1 + height * np.exp(-4 * np.log(2) * (x - 5) ** 2 / 1.5**2)
+
+    xs = [np.linspace(0, 10, 60), np.linspace(2, 9, 45)]
+    model = {"type": "peaks", "count": 1, "background": 0}
+    reply = joint(client, simulate(peak, xs, [[9], [3]], 0.05), ["center1", "fwhm1"], model=model)
+    np.testing.assert_allclose(table_of(reply), [[9, 5, 1.5, 1], [3, 5, 1.5, 1]], 0.03)
+    areas = [result["fit"]["derived"]["area1"]["value"] for result in reply["results"]]
+    assert areas[0] / areas[1] == pytest.approx(3, 0.03)
+
+
+def test_ten_thousand_members(client):
+    datasets, truth = plate(10_000)
+    reply = joint(client, datasets, ["bottom", "top"], model="four_pl", intervals="wald")
+    found = reply["joint"]
+    assert len(found["parameters"]) == 20_002
+    assert found["parameters"]["top"]["value"] == pytest.approx(100, abs=0.15)
+    assert found["statistics"]["residual_sd"] == pytest.approx(3, 0.01)
+    assert found["tests"]["top"]["degrees_of_freedom"] == [9_999, 129_999]
+    assert found["tests"]["top"]["statistic"] == pytest.approx(1, 0.06)
+    assert np.median(np.abs(table_of(reply) / truth - 1)[:, 2]) < 0.06
+
+
+def test_a_fit_that_is_stopped_early_says_so_and_tests_nothing(client):
+    method = {"type": "auto", "max_iterations": 1}
+    found = joint(client, plate(3)[0], ["ec50"], model="four_pl", method=method)["joint"]
+    assert (found["stop_reason"], found["iterations"]) == ("iteration_limit", 1)
+    assert ("not_converged" in codes(found), found["tests"]["ec50"]["p_value"]) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"shared": ["rate"]}, '"rate"'),
+        ({"loss": "l1"}, "l1 loss"),
+        ({"penalty": {"type": "ridge", "lambda": 1}}, "no penalty"),
+        ({"method": "gradient_descent"}, "gradient_descent"),
+        ({"method": "irls"}, "irls"),
+        ({"standard_errors": "ar1"}, "ar1"),
+        ({"model": polynomial("auto")}, "stated size"),
+        ({"model": formula("where(x<k, a, c)")}, "step"),
+        ({"derived": {"r": "a[m9]/a[m0]"}}, 'the id "m9"'),
+        ({"derived": {"r": "k[m0]"}}, "is shared"),
+        ({"derived": {"r": "a/a[m0]"}}, "a[m0]"),
+        ({"derived": {"r": "2*rate"}}, '"rate"'),
+        ({"derived": {"a": "2*k"}}, "gives already"),
+    ],
+)
+def test_what_cannot_be_shared_is_refused(client, change, cause):
+    request = {"datasets": simulate(decay, TIMES, DECAYS, 0.1), "shared": ["k"], "model": DECAY}
+    assert cause in refusal(client, "/v1/fit/batch", **request | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "pointer"),
+    [
+        ({"y": [1, 2]}, "/y"),
+        ({"y": [1], "x": [1]}, "/y"),
+        ({"y": [1, None, *range(7)]}, "/y/1"),
+        ({"y": "text"}, "/y"),
+        ({"sigma": 1.0}, "/sigma"),
+        ({"id": "m0"}, "/id"),
+        ({"x": {"x": TIMES[1], "z": TIMES[1]}}, "/x"),
+    ],
+)
+def test_a_bad_member_refuses_the_request_and_is_pointed_at(client, change, pointer):
+    datasets = simulate(decay, TIMES, DECAYS, 0.1)
+    datasets[1] |= change
+    response = post(
+        client, "/v1/fit/batch", {"datasets": datasets, "shared": ["k"], "model": DECAY}
+    )
+    assert response.status_code == 422
+    assert response.json()["errors"][0]["pointer"] == "/datasets/1" + pointer
+    assert response.json()["detail"].startswith('In data set "m')
