@@ -47,7 +47,7 @@ def shared(run):
 
     def check(batch, theirs):
         ours = [parameter.value for parameter in batch.joint.parameters.values()]
-        agree(ours, theirs, 1e-2, truth)
+        agree(ours, theirs, 1e-3, truth)
 
     yield race(
         f"{len(y):,} four_pl with two shared parameters",

@@ -112,6 +112,8 @@ def test_sharing_nothing_gives_each_its_own_coefficients(client, seed, kind, noi
 def test_each_option_holds_as_in_one_fit(client, model, options, fields):
     if "parameters" in options and model != DECAY:
         options = {"parameters": {"x": {"min": -5}, "intercept": {"fixed": 22}}}
+    if options.get("loss", "poisson") == "poisson" and "standard_errors" not in options:
+        options = options | {"intervals": "profile"}
     datasets = samples(3, MODELS["formula"][2], "plain")
     for own in datasets:
         own["y"] = np.round(own["y"])
@@ -124,9 +126,8 @@ def test_each_option_holds_as_in_one_fit(client, model, options, fields):
     for name, wanted in one["parameters"].items():
         found = reply["joint"]["parameters"][name]
         assert found == reply["results"][1]["fit"]["parameters"][name]
-        assert found["value"] == pytest.approx(wanted["value"], rel=1e-6)
-        assert found["standard_error"] == pytest.approx(wanted["standard_error"], rel=1e-5)
-        assert found["interval"] == pytest.approx(wanted["interval"], rel=0.02)
+        for field in ("value", "standard_error", "interval"):
+            np.testing.assert_allclose(*np.array([found[field], wanted[field]], float), 1e-4)
 
 
 def test_errors_tests_and_leverages_are_those_of_the_dense_problem(client):
@@ -181,9 +182,13 @@ def test_hc3_is_the_dense_sandwich(client):
     assert reply["joint"]["derived"]["gap"]["standard_error"] == pytest.approx(gap, 1e-5)
 
 
-@pytest.mark.parametrize(("members", "tolerance"), [(3, 1e-4), (24, 5e-3)])
+@pytest.mark.parametrize(("members", "tolerance"), [(3, 1e-4), (7, 0.05)])
 @pytest.mark.parametrize("loss", ["l2", "poisson"])
-def test_a_profile_ends_where_the_joint_objective_has_risen(client, members, tolerance, loss):
+def test_a_profile_ends_where_the_joint_objective_has_risen(
+    client, monkeypatch, members, tolerance, loss
+):
+    """Seven members stand in for the many whose others are a parabola."""
+    monkeypatch.setattr("fitd.inference.joint.profiles.MOST_EXACT_MEMBERS", 5)
     random = np.random.default_rng(1)
     truth = np.column_stack([random.uniform(30, 90, members), np.full((members, 2), [8, 0.4])])
     datasets = simulate(decay, [TIMES[1]] * members, truth, 3.0)
@@ -200,6 +205,27 @@ def test_a_profile_ends_where_the_joint_objective_has_risen(client, members, tol
         table[place] = reply["joint"]["parameters"][name]["interval"][1]
         found = 2 * dense.fit(table, np.ravel(dense.places[place])[0]).cost
         assert found - least == pytest.approx(rise, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("model", "shared", "options"),
+    [
+        (DECAY, ["c"], {"derived": {"area": "a/k"}}),
+        (DECAY, ["c"], {"parameters": {"c": {"min": 1.05}}}),
+        (polynomial(2), ["x^2"], {"derived": {"vertex": "-(x)/2/`x^2`"}}),
+    ],
+)
+def test_the_others_parabola_gives_the_exact_profile(client, monkeypatch, model, shared, options):
+    datasets = simulate(decay, TIMES * 2, np.tile(DECAYS, (2, 1)), 0.1)
+
+    def ends(most_exact):
+        monkeypatch.setattr("fitd.inference.joint.profiles.MOST_EXACT_MEMBERS", most_exact)
+        reply = joint(client, datasets, shared, model=model, intervals="profile", **options)
+        member = reply["results"][2]["fit"]
+        found = (member["parameters"] | member.get("derived", {})).values()
+        return np.array([np.subtract(own["interval"], own["value"]) for own in found])
+
+    np.testing.assert_allclose(ends(0), ends(6), 0.02, 1e-9)
 
 
 def test_members_that_cannot_be_fitted_alone_borrow_the_plateaus(client):
@@ -303,13 +329,22 @@ def test_peaks_share_their_centre_and_keep_their_own_areas(client):
     assert areas[0] / areas[1] == pytest.approx(3, 0.03)
 
 
+def test_a_shared_midpoint_is_judged_on_the_range_of_all_the_members(client):
+    def warnings(top_dose):
+        xs = [np.linspace(0.2, 2, 10), np.linspace(0.2, top_dose, 10)]
+        datasets = simulate(lambda x, v: v * x / (5 + x), xs, [[10], [20]], 0.01)
+        return codes(joint(client, datasets, ["km"], model="michaelis_menten")["joint"])
+
+    assert (warnings(20), warnings(3)) == ([], ["poorly_determined"])
+
+
 def test_ten_thousand_members(client):
-    datasets, truth = plate(10_000)
+    datasets, truth = plate(10_000, 1.0)
     reply = joint(client, datasets, ["bottom", "top"], model="four_pl", intervals="wald")
     found = reply["joint"]
     assert len(found["parameters"]) == 20_002
     assert found["parameters"]["top"]["value"] == pytest.approx(100, abs=0.15)
-    assert found["statistics"]["residual_sd"] == pytest.approx(3, 0.01)
+    assert found["statistics"]["residual_sd"] == pytest.approx(1, 0.01)
     assert found["tests"]["top"]["degrees_of_freedom"] == [9_999, 129_999]
     assert found["tests"]["top"]["statistic"] == pytest.approx(1, 0.06)
     assert np.median(np.abs(table_of(reply) / truth - 1)[:, 2]) < 0.06

@@ -6,6 +6,7 @@ uncertainty would swing the curve far, or if the objective is not a parabola acr
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,11 +60,19 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
         if model.is_typed and low > _FAR_SPANS * (high - low):
             message += f" x is far from zero, so try (x - {low:.12g}) in its place."
         return message
+    # A midpoint that members share is judged once, on the range of them all.
+    is_shared = model.named and model.named.midpoint in (estimate.problem.spec.shared or ())
+    return None if is_shared else midpoint_outside([estimate], model)
+
+
+def midpoint_outside(estimates: Sequence[Estimate], model: CurveModel) -> str | None:
+    """The message, if the midpoint that these fits have in common lies outside all their data."""
     if not (model.named and model.named.midpoint):
         return None
-    index = model.names.index(model.named.midpoint)
+    estimate, index = estimates[0], model.names.index(model.named.midpoint)
     midpoint = estimate.values[index]
-    low = lowest_dose(estimate.problem) or low
+    low = min(lowest_dose(own.problem) or own.problem.data.survey.low[0] for own in estimates)
+    high = max(own.problem.data.survey.high[0] for own in estimates)
     if index in estimate.active or low <= midpoint <= high:
         return None
     return (

@@ -154,7 +154,7 @@ class Correlation(Finding, frozen=True):
 
     def message(self, problem: Problem) -> str:
         remedy = "Plot the residuals. If they show a shape, change the model"
-        if _takes_sandwich(problem):
+        if _takes_sandwich(problem) and problem.spec.shared is None:
             remedy += f"; if the noise drifts, set {option('standard_errors', 'ar1')}"
         else:
             remedy += "; if the noise drifts, fit the means of runs of rows"

@@ -17,15 +17,17 @@ from fitd.estimation.joint.members import JointInformation, unit_ratios
 from fitd.estimation.joint.reweighting import locate, weighting_for
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.inference.derived import Quantity
+from fitd.inference.joint.parabola_rows import with_parabolas
 from fitd.inference.joint.section import Section
-from fitd.inference.profile.surface import SerialSurface, Squares, Surface
+from fitd.inference.profile.surface import Holds, SerialSurface, Squares, Surface, refit_control
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import JointProblem
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import cholesky, merge_factors
-from fitd.solvers.nonlinear.arrow import Arrow, eliminate, with_cost
+from fitd.solvers.nonlinear.arrow import WIDE_RADIUS, Arrow, eliminate, with_cost
+from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
 #: Up to this many members, their own parameters are profiled on the joint objective itself.
@@ -34,6 +36,8 @@ MOST_EXACT_MEMBERS = 20
 _ITERATIONS, _TOLERANCE = 50, 1e-7
 #: The other members' parabola serves the screen if the section's √rise is within this share of its.
 _REGULAR = 0.15
+#: Each refit in a stack has its own copy of the rows. This many take a few MB.
+_STACK_ROWS = 2**16
 
 
 class _Objective(Record, frozen=True, dict=True):
@@ -147,8 +151,11 @@ class _SectionSurface(SerialSurface):
                 gradient = factor[:, -1] @ factor[:, :-1] @ root
                 heights[0, k] = _heights(rise, gradient, information.design @ step @ basis)
         is_regular = (lengths == 0) | (np.abs(heights - lengths) <= _REGULAR * lengths)
-        self._joint.is_irregular |= not is_regular.all()
-        return heights
+        if is_regular.all():
+            return heights
+        # These few parameters are worth their profiles, and the members' depend on them.
+        self._joint.is_irregular = True
+        return np.full(lengths.shape, math.nan)
 
     def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
         size, bounds = len(self._exponents), self._estimate.problem.bounds()
@@ -166,13 +173,17 @@ class _MemberSurface(SerialSurface):
         is_coupled = problem.variables.is_shared.any()
         self._is_exact = is_coupled and len(problem.members) <= MOST_EXACT_MEMBERS
 
+    @functools.cached_property
+    def _objective(self) -> _Objective:
+        return self._joint.objective.of_members(self._members)
+
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         joint, members = self._joint, self._members
         if joint.objective.noise is None and self._variables.bases is not None:
             return lengths
         if joint.is_irregular and self._is_exact:
             return np.full(lengths.shape, math.nan)
-        objective = joint.objective.of_members(members)
+        objective = self._objective
         steps = np.ldexp(steps, -self._variables.exponents)
         factors, least = objective.measure(objective.table, by_member=True)
         others, roots = joint.others[members], joint.information.roots[members]
@@ -186,6 +197,54 @@ class _MemberSurface(SerialSurface):
         along = steps @ (curvature + factors[:, :, :-1].mT @ factors[:, :, :-1]) @ roots
         return _heights(rises, gradients @ roots, along) * joint.ratios[members, None]
 
+    def refit(
+        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
+    ) -> tuple[Floats, Floats]:
+        if self._is_exact or self._joint.objective.noise is not None:
+            return super().refit(holds, derived, tolerance)
+        control, size = refit_control(self._deadline, tolerance), holds.starts.shape[2]
+        most = max(1, _STACK_ROWS * len(self._members) // len(self._objective.block.y))
+        values, rises = np.empty((len(holds.fits), size)), np.empty(len(holds.fits))
+        programs = np.maximum(holds.quantities - size, -1)
+        for program in np.unique(programs).tolist():
+            alike = np.flatnonzero(programs == program)
+            quantity = derived[program] if program >= 0 else None
+            for part in np.array_split(alike, -(-len(alike) // most)):
+                values[part], rises[part] = self._refit_stack(quantity, holds.take(part), control)
+                self._deadline.check()
+        return values, rises
+
+    @functools.cached_property
+    def _parabolas(self) -> Floats:
+        """For each member, the factor of the others in the changes of the shared variables."""
+        kept = [*self._variables.is_shared, True]
+        grams = self._joint.others[self._members][:, kept][:, :, kept]
+        return np.array([cholesky(np.ascontiguousarray(gram))[:-1] for gram in grams])
+
+    @functools.cached_property
+    def _minima(self) -> Floats:
+        own = self._objective.measure(self._objective.table)[1]
+        return own + (self._parabolas[:, :, -1] ** 2).sum(axis=1)
+
+    def _refit_stack(
+        self, quantity: Quantity | None, holds: Holds, control: Control
+    ) -> tuple[Floats, Floats]:
+        variables, objective, fits = self._variables, self._objective, holds.fits
+        exponents, ratios = variables.exponents, self._joint.ratios[self._members[fits]]
+        ((_, stack),), parabolas = objective.arrow.stacks, self._parabolas[fits]
+        parabolas[:, :, -1] += parabolas[:, :, :-1] @ objective.table[0, variables.is_shared]
+        drawn = quantity, holds.stiffness / ratios, holds.targets
+        stack = with_parabolas(stack.take(fits), variables, parabolas, *drawn)
+        if quantity is None:
+            held = np.ldexp(holds.targets, -exponents[holds.quantities])
+            stack.constraints[np.arange(len(held)), :2, holds.quantities] = held[:, None]
+        starts = np.ldexp(holds.starts, -exponents)
+        starts = np.where(variables.is_parameter, starts, objective.table[fits, None])
+        found = minimise(stack, starts, np.zeros(len(exponents), bool), control, WIDE_RADIUS, True)
+        values = np.ldexp(found.params[:, 0], exponents)
+        values = np.where(variables.is_parameter, values, holds.starts[:, -1])
+        return values, (found.cost[:, 0] - self._minima[fits]) * ratios**2
+
     def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
         joint, member, variables = self._joint, int(self._members[fit]), self._variables
         objective, row = joint.objective, member
@@ -195,16 +254,16 @@ class _MemberSurface(SerialSurface):
         section = Section.of(objective.problem, [(row, k) for k in own])
         columns, ratio = section.columns, joint.ratios[member]
         origin = joint.objective.table[member, columns]
-        parabola = None
+        rows = np.zeros((section.is_shared.sum(), len(columns) + 1))
         if not self._is_exact:
-            parabola = cholesky(joint.others[member][np.ix_([*columns, -1], [*columns, -1])])[:-1]
+            rows[:, [*section.is_shared, True]] = self._parabolas[fit]
 
         def linearise(values: Floats) -> Floats:
             factor = objective.factor(section, values)
-            if parabola is not None and np.isfinite(factor).all():
-                rows = parabola.copy()
-                rows[:, -1] -= rows[:, :-1] @ (values - origin)
-                factor = merge_factors(factor, rows)
+            if rows.any() and np.isfinite(factor).all():
+                moved = rows.copy()
+                moved[:, -1] -= rows[:, :-1] @ (values - origin)
+                factor = merge_factors(factor, moved)
             return factor * ratio
 
         least = float((linearise(origin)[:, -1] ** 2).sum())

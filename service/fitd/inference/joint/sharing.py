@@ -17,8 +17,8 @@ from fitd.problem.joint import JointProblem
 from fitd.runtime.errors import FitError
 from fitd.solvers.solution import Control, Stop
 
-#: The objective is then right to this squared.
-_TOLERANCE = 1e-6
+#: The objective is then right to this squared, as a share of one row's part in it.
+_TOLERANCE = 3e-4
 #: A fit that needs more steps is running off to infinity, and gains little more.
 _ITERATIONS = 100
 
@@ -76,7 +76,8 @@ def _freed(minimum: JointMinimum, parameter: int) -> JointMinimum | None:
 
 def _refit(minimum: JointMinimum, problem: JointProblem) -> JointMinimum:
     """Weights that follow the fit, and a robust scale, are held."""
-    control, table = Control(problem.first.control.deadline, _ITERATIONS, _TOLERANCE), minimum.table
+    tolerance, table = _TOLERANCE / math.sqrt(minimum.data.rows.count), minimum.table
+    control = Control(problem.first.control.deadline, _ITERATIONS, tolerance)
     loss = problem.first.spec.loss
     if isinstance(loss, MEstimator):
         held = dataclasses.replace(loss, scale=minimum.scale * minimum.data.unit)

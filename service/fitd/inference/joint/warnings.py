@@ -12,8 +12,10 @@ from fitd.inference.checks.measures import LEVEL
 from fitd.inference.checks.verdict import LEAST_EXCESS
 from fitd.inference.covariance import Covariance
 from fitd.inference.fit import Fit
+from fitd.inference.identifiability import midpoint_outside
 from fitd.inference.notice import Notice
 from fitd.inference.warnings import warnings_for
+from fitd.models.curves.model import CurveModel
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import Id
@@ -55,12 +57,21 @@ def joint_warnings(
             (first, message), *others = members.items()
             also = f" (and in {listed([name for name, _ in others], _MOST_NAMED)})" * bool(others)
             messages[code] = f"In data set {quoted(first)}{also}: {message}"
+    if outside := _shared_midpoint_outside(fits):
+        messages.setdefault("poorly_determined", outside)
     if is_judged(whole) and messages.keys().isdisjoint(_BY_CHANCE):
         if excess := _excess(whole):
             messages["lack_of_fit"] = excess
         elif unequal := _unequal_members(whole, ids, fits):
             messages["unequal_variance"] = unequal
     return [Notice(code=code, message=message) for code, message in messages.items()]
+
+
+def _shared_midpoint_outside(fits: Sequence[Fit]) -> str | None:
+    model, shared = fits[0].problem.model, fits[0].problem.spec.shared or ()
+    if not (isinstance(model, CurveModel) and model.named and model.named.midpoint in shared):
+        return None
+    return midpoint_outside([fit.estimate for fit in fits], model)
 
 
 def _excess(whole: Estimate) -> str | None:

@@ -21,12 +21,13 @@ from fitd.solvers.nonlinear.marquardt import solve_by_passes
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: A member's cost is then right to this squared, which is its rounding.
-_MEMBER_TOLERANCE = 1e-8
+#: Members are solved this many times more finely than the shared parameters, but need no more than
+#: the second tolerance, at which their cost is right to its rounding.
+_FINER, _MEMBER_TOLERANCE = 3, 1e-8
 #: A member that needs more steps in one trial is running off to infinity, and gains little more.
 _TRIAL_ITERATIONS = 50
 #: From a start near the minimum, the first step may be a full Gauss–Newton one.
-_WIDE_RADIUS = 100.0
+WIDE_RADIUS = 100.0
 #: A column depends on those before it if they leave this share of its length, which is rounding.
 _DEPENDENT = 1e-13
 #: Residuals within this many roundings of the curve's terms are noise.
@@ -136,12 +137,12 @@ class Arrow(NamedTuple):
             constraints, own = stack.constraints.copy(), starts[chosen]
             np.copyto(constraints[:, :2], own[:, :1], where=is_held[chosen, None])
             stack, choose = stack._replace(constraints=constraints), starts.shape[1] > 1
-            found = minimise(stack, own, solved, control, _WIDE_RADIUS, choose)
+            found = minimise(stack, own, solved, control, WIDE_RADIUS, choose)
             failed = np.flatnonzero(np.isinf(found.cost[:, 0]))
             if len(failed) and solved.any():
                 # Solving for the linear parameters gives up where they cancel.
                 part, none = stack.take(failed), solved & False
-                again = minimise(part, own[failed], none, control, _WIDE_RADIUS, choose)
+                again = minimise(part, own[failed], none, control, WIDE_RADIUS, choose)
                 found = found.replacing(failed, again)
             for whole, values in zip(settled, found, strict=False):
                 whole[chosen] = values[:, 0]
@@ -161,6 +162,10 @@ class Arrow(NamedTuple):
         solution = solve_by_passes(trials.factor, start, lower, upper, control)
         if solution.stop == Stop.STALLED and trials.is_lost_in_rounding():
             solution = solution._replace(stop=Stop.CONVERGED)
+        best = trials.settled
+        is_rough = control.tolerance_or(0.0) > _FINER * _MEMBER_TOLERANCE
+        if best is not None and is_rough and (best.stops == Stop.CONVERGED).all():
+            return solution, best
         last = Control(control.deadline, control.max_iterations, control.tolerance)
         return solution, self.settle(trials.starts_at(solution.params)[:, :1], last)
 
@@ -170,9 +175,11 @@ class _Trials:
 
     def __init__(self, arrow: Arrow, starts: Floats, control: Control) -> None:
         self._arrow, self._starts, self._shared = arrow, starts, np.flatnonzero(arrow.is_shared)
-        self._control = Control(control.deadline, _TRIAL_ITERATIONS, _MEMBER_TOLERANCE)
+        tolerance = max(control.tolerance_or(0.0) / _FINER, _MEMBER_TOLERANCE)
+        self._control = Control(control.deadline, _TRIAL_ITERATIONS, tolerance)
         self._cost = math.inf
-        #: At the best trial: the members' factors, their elimination, and the merged factor.
+        #: At the best trial: the members, their factors, their elimination and the merged factor.
+        self.settled: Settled | None = None
         self._best: tuple[Floats, Elimination, Floats] | None = None
 
     def starts_at(self, values: Floats) -> Floats:
@@ -196,7 +203,7 @@ class _Trials:
         elimination = eliminate(factors, arrow.are_free(settled.table) & ~arrow.is_shared)
         merged = with_cost(elimination.merged(self._shared), cost)
         if cost <= self._cost:
-            self._cost, self._starts = cost, settled.table[:, None]
+            self._cost, self._starts, self.settled = cost, settled.table[:, None], settled
             self._best = factors, elimination, merged
         return merged
 
