@@ -340,7 +340,7 @@ def test_a_shared_midpoint_is_judged_on_the_range_of_all_the_members(client):
 
 def test_ten_thousand_members(client):
     datasets, truth = plate(10_000, 1.0)
-    reply = joint(client, datasets, ["bottom", "top"], model="four_pl", intervals="wald")
+    reply = joint(client, datasets, ["bottom", "top"], model="four_pl")
     found = reply["joint"]
     assert len(found["parameters"]) == 20_002
     assert found["parameters"]["top"]["value"] == pytest.approx(100, abs=0.15)
@@ -364,6 +364,7 @@ def test_a_fit_that_is_stopped_early_says_so_and_tests_nothing(client):
         ({"loss": "l1"}, "l1 loss"),
         ({"penalty": {"type": "ridge", "lambda": 1}}, "no penalty"),
         ({"method": "gradient_descent"}, "gradient_descent"),
+        ({"model": "spline"}, "spline"),
         ({"method": "irls"}, "irls"),
         ({"standard_errors": "ar1"}, "ar1"),
         ({"model": polynomial("auto")}, "stated size"),

@@ -2,7 +2,7 @@
 
 import json
 
-import pytest
+import numpy as np
 
 
 def read_cases(path):
@@ -21,8 +21,9 @@ def assert_checks(reply, case):
     for check in case["checks"]:
         found = pick(reply, *check["at"].split("."))
         if "near" in check:
-            tolerances = {"rel": check.get("rtol", 0), "abs": check.get("atol", 0)}
-            assert found == pytest.approx(check["near"], **tolerances), check
+            numbers = np.array(found, float), np.array(check["near"], float)
+            tolerances = check.get("rtol", 0), check.get("atol", 0)
+            np.testing.assert_allclose(*numbers, *tolerances, err_msg=check["at"], strict=True)
         elif "has" in check:
             assert check["has"] in found
         elif "lacks" in check:

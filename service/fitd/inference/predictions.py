@@ -1,6 +1,6 @@
 """The answer to `predict`: the curve at new points, or the x of new readings."""
 
-from typing import TYPE_CHECKING, NotRequired
+from typing import TYPE_CHECKING, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -55,6 +55,6 @@ def answer(
     """For what the caller sent under the key `within`; and any warning."""
     if isinstance(asked, NewPoints):
         bands, warnings = predictor.predict(asked, confidence, budget.limits, within)
-        return {**bands}, warnings
+        return cast(Predictions, bands), warnings
     x, intervals, status, warnings = invert(predictor, asked, confidence, budget, within)
     return {"x": x, "intervals": intervals, "status": status, "warnings": warnings}, warnings

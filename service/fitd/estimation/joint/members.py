@@ -8,6 +8,7 @@ from fitd.estimation.joint.solving import JointMinimum
 from fitd.estimation.noise import held_estimate
 from fitd.models.model import linearised
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
+from fitd.objectives.noise import variation_of
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import Information, allow_for_boundaries, assess
 from fitd.problem.noise import noise_model
@@ -80,7 +81,7 @@ def member_estimates(minimum: JointMinimum, information: JointInformation) -> li
     conditions = (unit_errors * information.norms).max(axis=1).clip(1.0).tolist()
     unit_errors = np.ldexp(unit_errors / ratios[:, None], variables.exponents).tolist()
     values = np.ldexp(table, variables.exponents).tolist()
-    is_plain = information.columns.all(axis=1) & (variables.bases is None)
+    is_plain = (information.columns.sum(axis=1) == table.shape[1]) & (variables.bases is None)
     stops = np.maximum(minimum.stops, minimum.solution.stop).tolist()
     history, size = np.array(minimum.solution.history), table.shape[1]
 
@@ -109,9 +110,8 @@ def joint_sums(minimum: JointMinimum) -> Sums:
     problem, data = minimum.problem, minimum.data
     residuals, weighted = _residuals(minimum)
     sizes = np.abs(residuals) * data.y_scale
-    variation = ((minimum.held.y - data.survey.y_mean) * data.y_scale) ** 2 @ minimum.held.weights
-    if minimum.noise is not None:
-        variation = minimum.noise.variation(problem.data, data)
+    noise = minimum.noise
+    variation = variation_of(data) if noise is None else noise.variation(problem.data, data)
     totals = sizes.sum(), sizes @ sizes, weighted @ weighted, variation, sizes.max()
     return Sums(*map(float, totals))
 

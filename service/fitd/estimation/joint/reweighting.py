@@ -8,12 +8,13 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows, join
 from fitd.data.survey import Sums
+from fitd.estimation.families import Steps
 from fitd.estimation.irls import Weighting
 from fitd.estimation.m_estimates import RobustWeighting
 from fitd.estimation.noise import NoiseWeighting
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.errors_in_x import ErrorsInX
-from fitd.objectives.noise import NoiseModel
+from fitd.objectives.noise import Curve, NoiseModel
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
@@ -86,7 +87,7 @@ class _Joint(Weighting):
 
     def join(self, model: JoinedModel, factors: Floats, held: Flags | None) -> None:
         self._model, self._factors = model, factors
-        self.steps = JointSteps(model, held)
+        self.steps: Steps = JointSteps(model, held)
 
     def effect(self, step: Floats) -> Floats:
         return np.einsum("mrk,mk->mr", self._factors[:, :, :-1], self._model.table(step)).ravel()
@@ -107,7 +108,7 @@ class JointRobustWeighting(_Joint, RobustWeighting):
 class _ErrorsInXByMember(ErrorsInX):
     """Each row's nearest point is on its own member's curve."""
 
-    def locate(self, block: Block, model: Model, params: Floats) -> Block:
+    def locate(self, block: Block, model: Curve, params: Floats) -> Block:
         joined = cast(JoinedModel, model)
         problem, table, parts = joined.problem, joined.table(params), []
         for k, member in enumerate(problem.members):

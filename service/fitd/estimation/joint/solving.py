@@ -97,6 +97,13 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     spec, control = problem.first.spec, problem.first.control
     noise = joint_noise(problem)
     is_reweighted = noise is not None or spec.loss.resists_outliers
+    if noise is not None and spec.loss.resists_outliers:
+        raise FitError(
+            f"Data sets that share parameters take {spec.loss.name} only with weights that are "
+            "known. Write them with y in place of fitted, or use l2.",
+            "/loss",
+            'not together with "shared"',
+        )
     _check_solvable(problem, _REWEIGHTED if is_reweighted else _LEAST_SQUARES)
     block = problem.whole if noise is None else noise.for_start(problem.data).whole
     assert block is not None

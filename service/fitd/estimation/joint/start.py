@@ -23,7 +23,7 @@ from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import JointProblem
 from fitd.problem.spec import ParameterRule
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.errors import FitError
 from fitd.solvers.nonlinear.arrow import Arrow, Settled
 from fitd.solvers.solution import Control
@@ -104,10 +104,10 @@ class JointSearch:
         self._deadline = problem.first.control.deadline
         self._control = Control(self._deadline, _ROUGH_ITERATIONS, _ROUGH_TOLERANCE)
 
-        self._has_own = np.isfinite(apart).all(axis=1)
-        self._typical = np.median(apart[self._has_own], axis=0) if self._has_own.any() else None
-        if self._typical is None:
-            self._typical = self._pooled()
+        self._has_own = np.isfinite(apart.sum(axis=1))
+        typical = np.median(apart[self._has_own], axis=0) if self._has_own.any() else self._pooled()
+        assert typical is not None
+        self._typical: Floats = typical
         self._apart = np.where(self._has_own[:, None], apart, self._typical)
         costs = (self._arrow.factors(self._apart)[:, :, -1] ** 2).sum(axis=1)
         self._floors = np.where(self._has_own & np.isfinite(costs), costs, 0.0)
@@ -117,7 +117,6 @@ class JointSearch:
     def run(self) -> Floats:
         """A table near the lowest minimum."""
         everyone = np.arange(len(self._apart))
-        assert self._typical is not None
         best = self._mended(self._descend(self._arrow, everyone, self._typical))
         is_explained = self._is_noise(
             (best.costs - self._floors).sum(), self._is_shared.sum() * (len(everyone) - 1)
@@ -130,7 +129,7 @@ class JointSearch:
         self._check_finite(best)
         return best.table
 
-    def _is_noise(self, rise: Floats | float, degrees: float) -> Floats:
+    def _is_noise(self, rise: Floats | float, degrees: float) -> Flags:
         limit = degrees + _DEVIATIONS * math.sqrt(2 * degrees)
         return np.less_equal(rise, limit * self._variance + _LEAST_GAIN * self._floors.mean())
 

@@ -93,7 +93,7 @@ def eliminate(factors: Floats, wanted: Flags) -> Elimination:
 
 def with_cost(factor: Floats, cost: float) -> Floats:
     """The factor with its last entry set so that its residual has this sum of squares."""
-    explained = factor[:-1, -1] @ factor[:-1, -1]
+    explained = float(factor[:-1, -1] @ factor[:-1, -1])
     factor[-1, -1] = math.sqrt(max(cost - explained, 0.0)) if cost < math.inf else math.inf
     return factor
 
