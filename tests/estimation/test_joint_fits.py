@@ -295,6 +295,26 @@ def test_a_member_that_cannot_tell_its_parameters_apart_is_named(client):
     assert (codes(with_slope), with_slope["tests"]["x"]["degrees_of_freedom"]) == ([], [1, 23])
 
 
+def test_a_shared_parameter_that_the_members_own_can_replace_is_unidentified(client):
+    datasets = simulate(decay, TIMES, DECAYS * [1, 0, 1], 0.1)
+    found = joint(client, datasets, ["k", "c"], model=formula("a*exp(-k*(x-c))"))["joint"]
+    plain = joint(client, datasets, ["k"], model=formula("a*exp(-k*x)"))["joint"]
+    assert (found["converged"], codes(found)) == (True, ["rank_deficient"])
+    assert found["parameters"]["c"]["standard_error"] is None
+    error = plain["parameters"]["k"]["standard_error"]
+    assert found["parameters"]["k"]["standard_error"] == pytest.approx(error)
+
+
+def test_under_relative_weights_each_member_may_have_its_own_units(client):
+    datasets = [own | {"weights": "1/y^2"} for own in simulate(decay, TIMES, DECAYS, 0.02)]
+    scaled = [
+        own | {"y": own["y"] * unit} for own, unit in zip(datasets, [1e-9, 1, 1e9], strict=True)
+    ]
+    near, far = (joint(client, own, ["k"], model=DECAY)["joint"] for own in (datasets, scaled))
+    assert far["parameters"]["k"]["interval"] == pytest.approx(near["parameters"]["k"]["interval"])
+    assert far["tests"]["k"]["p_value"] == pytest.approx(near["tests"]["k"]["p_value"], 1e-4)
+
+
 def test_members_of_unlike_scatter_get_a_warning_whose_remedy_works(client):
     x = np.linspace(0, 9, 30)
     quiet, noisy = (simulate(decay, [x], DECAYS[:1], noise)[0] for noise in (0.05, 0.5))

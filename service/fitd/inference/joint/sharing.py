@@ -12,6 +12,7 @@ from fitd.inference.checks.hypotheses import HypothesisTest, f_ratio
 from fitd.inference.covariance import Asymptotic
 from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.objectives.m_estimators import MEstimator
+from fitd.objectives.noise import weighted_squares
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import JointProblem
 from fitd.runtime.errors import FitError
@@ -48,7 +49,7 @@ def _test(minimum: JointMinimum, whole: Estimate, parameter: int) -> HypothesisT
         return _result(statistic, [added], special.chdtrc(added, statistic))
     if not (added and spare > 0 and math.isfinite(fall)):
         statistic = math.nan
-    elif fall <= ROUNDING_RESIDUAL**2 * data.survey.weight:
+    elif fall <= ROUNDING_RESIDUAL**2 * weighted_squares(minimum.held, 0.0, data.y_scale):
         statistic = 0.0  # The rounding of exact data says nothing against sharing.
     elif is_robust:
         statistic = fall / added / Asymptotic().factors(whole)[1]

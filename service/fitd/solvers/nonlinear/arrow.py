@@ -202,6 +202,9 @@ class _Trials:
         factors = arrow.factors(settled.table)
         elimination = eliminate(factors, arrow.are_free(settled.table) & ~arrow.is_shared)
         merged = with_cost(elimination.merged(self._shared), cost)
+        # Where the members' own can stand in for a shared parameter, only rounding is left of it.
+        whole = np.einsum("mrk,mrk->k", factors, factors)[self._shared]
+        merged[:, :-1] *= (merged[:, :-1] ** 2).sum(axis=0) > _DEPENDENT**2 * whole
         if cost <= self._cost:
             self._cost, self._starts, self.settled = cost, settled.table[:, None], settled
             self._best = factors, elimination, merged
