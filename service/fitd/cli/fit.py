@@ -17,6 +17,7 @@ from fitd.cli.source import is_source, show_pass
 from fitd.cli.terminal import Progress, printable
 from fitd.data.dataset import Dataset, Readings
 from fitd.jobs.documents import decode_options, request_job
+from fitd.jobs.formats import read_file
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job
 from fitd.plots import plot_job
 from fitd.plots.query import PlotQuery
@@ -32,7 +33,6 @@ from fitd.schema.validation import validate
 from fitd.settings import Settings
 from fitd.sources.jobs import SourceJob, source_job
 from fitd.tables.choice import Wanted
-from fitd.tables.formats import read_file
 from fitd.tables.limits import FileLimits
 from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table

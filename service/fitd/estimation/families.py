@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from fitd.data.rows import Rows
 from fitd.estimation.curves import local
-from fitd.estimation.curves.least_squares import fit_curves
+from fitd.estimation.curves.least_squares import Finish, fit_formulas
 from fitd.estimation.curves.robust_start import check_not_captured
 from fitd.estimation.linear.inner import LinearSteps, SplineSteps, least_squares_start
+from fitd.estimation.peaks.least_squares import fit_peaks
+from fitd.models.peaks.model import PeakModel
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline, one_by_one
@@ -37,6 +40,15 @@ class Family(Record, frozen=True):
     steps: Callable[[Problem], Steps]
     #: Given a start and where another loss led from it: the params to report, or a refusal.
     accept: Callable[[Estimate, Floats], Floats]
+
+
+def fit_curves(
+    problems: Sequence[Problem], finish: Finish | None = None
+) -> list[Estimate | FitError]:
+    """Nonlinear least squares. A sum of peaks has a search of its own."""
+    if isinstance(problems[0].model, PeakModel):
+        return one_by_one(partial(fit_peaks, finish))(problems)
+    return fit_formulas(problems, finish)
 
 
 def _accept_curve(start: Estimate, params: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from fitd.estimation.curves.least_squares import fit_curves
+from fitd.estimation.families import fit_curves
 from fitd.estimation.forms import Form, form_of, formulate
 from fitd.estimation.gradient_descent import checks as descent_checks
 from fitd.estimation.gradient_descent import curves as curve_descent

@@ -13,6 +13,7 @@ from fitd.http.forms import read_form
 from fitd.http.results import CSV, ResultsQuery
 from fitd.http.routes import batch_cost
 from fitd.jobs.documents import decode_options, request_job
+from fitd.jobs.formats import read_file
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job, value_count
 from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
@@ -23,7 +24,6 @@ from fitd.schema.responses import BatchReply, FitReply
 from fitd.schema.validation import validate
 from fitd.tables.choice import Choice, Wanted
 from fitd.tables.columns import is_text
-from fitd.tables.formats import read_file
 from fitd.tables.limits import FileLimits
 from fitd.tables.listing import TableReply, list_table
 from fitd.tables.options import ReadOptions

@@ -12,7 +12,6 @@ from fitd.data.rows import Block
 from fitd.estimation.pseudo_data import information_of, pseudo_data, robust_noise
 from fitd.inference.autocorrelation import serial_noise
 from fitd.inference.sandwich import kernel_sandwich
-from fitd.inference.student import NO_FREEDOM
 from fitd.models.linear.spline import Spline
 from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
@@ -20,7 +19,7 @@ from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.loss import Loss
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.piecewise import Quantile
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.problem.information import standard_errors
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats, lengths

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fitd.formula.quantity import Quantity
 from fitd.inference.covariance import Covariance
-from fitd.inference.derived import Quantity, quantities_for
+from fitd.inference.derived import quantities_for
 from fitd.inference.parameters import (
     Tables,
     replace_interval,

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
+from fitd.formula.quantity import Quantity
 from fitd.inference.covariance import Covariance
-from fitd.inference.derived import Quantity
 from fitd.inference.notice import Notice
+from fitd.inference.profile.walk import End
 from fitd.inference.student import critical_value, two_sided_p_values
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Floats
@@ -60,16 +60,6 @@ class Tables(Record, frozen=True):
 
     def entry(self, name: str) -> Parameter | Derived:
         return self.parameters.get(name) or self.derived[name]
-
-
-class End(NamedTuple):
-    """Of an interval."""
-
-    #: Infinite if it is open.
-    value: float
-    #: The t statistic of that value, as a share of the critical one: 1, but less at a bound or at
-    #: an open end.
-    height: float = 1.0
 
 
 def wald_parameters(

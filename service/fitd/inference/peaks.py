@@ -6,7 +6,7 @@ from fitd.estimation.peaks.bumps import Contrasts
 from fitd.estimation.peaks.finding import most_peaks
 from fitd.estimation.peaks.spectrum import spectrum_of
 from fitd.models.peaks.model import PeakModel
-from fitd.models.peaks.shapes import CENTRE, HEIGHT
+from fitd.models.peaks.shapes import CENTRE
 from fitd.problem.estimate import Estimate
 from fitd.runtime.errors import listed
 from fitd.solvers.solution import Stop
@@ -62,13 +62,3 @@ def _sharing_a_centre(estimate: Estimate, model: PeakModel) -> list[str]:
     is_same = np.abs(np.diff(peaks[:, CENTRE])) < _SAME_CENTRE * np.minimum(widths[1:], widths[:-1])
     firsts = np.flatnonzero(is_same).tolist()
     return [f"center{k + 1}" for k in sorted({*firsts, *(k + 1 for k in firsts)})]
-
-
-def squares_without_peaks(estimate: Estimate, model: PeakModel) -> float:
-    """Σ w r² of the best background alone, from the factor of [Jacobian | residuals]."""
-    factor, size = estimate.information.factor, len(model.names) - model.background_terms
-    heights = slice(HEIGHT, size, len(model.shape.parameters))
-    target = factor[:, heights] @ estimate.params[heights] + factor[:, -1]
-    basis = np.linalg.qr(factor[:, size:-1]).Q
-    rest = target - basis @ (basis.T @ target)
-    return float(rest @ rest)

@@ -5,10 +5,9 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd.inference.student import NO_FREEDOM
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.runtime.arrays import EPSILON
 from fitd.runtime.errors import FitError
 from fitd.runtime.shapes import described

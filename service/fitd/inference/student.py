@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from fitd.problem.estimate import NO_FREEDOM
 from fitd.runtime.arrays import Floats
-
-#: Under a penalty, degrees of freedom are a sum of many terms. Up to this, they are rounded zero.
-NO_FREEDOM = 1e-9
 
 
 @functools.lru_cache(1024)

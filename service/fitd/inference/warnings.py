@@ -10,10 +10,9 @@ from fitd.inference.identifiability import poorly_determined
 from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
 from fitd.inference.statistics import ROUNDING_RESIDUAL
-from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import CurveModel
 from fitd.objectives.piecewise import MaximumError
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.problem.spec import MethodChoice
 from fitd.runtime.errors import Remedy, listed
 from fitd.runtime.wording import option

@@ -20,6 +20,9 @@ from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.solvers.solution import Solution, Stop
 
+#: Under a penalty, degrees of freedom are a sum of many terms. Up to this, they are rounded zero.
+NO_FREEDOM = 1e-9
+
 
 class Estimate(Record, frozen=True):
     #: The problem as it was solved: with what was chosen automatically, and in the coordinates that

@@ -11,13 +11,13 @@ from fitd.formula.names import MAX_PARAMETERS
 from fitd.formula.syntax import spell_name
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import Scatter
-from fitd.inference.student import NO_FREEDOM
 from fitd.models.curves.model import FormulaCurve
 from fitd.models.linear.polynomial import PolynomialCurve
 from fitd.models.linear.spline import SplineCurve
 from fitd.models.model import FittedCurve, check_size
 from fitd.objectives.likelihoods import LIKELIHOODS
 from fitd.objectives.weight_rule import WeightRule
+from fitd.problem.estimate import NO_FREEDOM
 from fitd.runtime.arrays import Floats
 from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Limits

@@ -22,11 +22,9 @@ from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.robust_start import robust_start
 from fitd.estimation.curves.stacks import is_stacked, multistart_for
 from fitd.estimation.curves.steps import place_steps
-from fitd.estimation.peaks.least_squares import fit_peaks
 from fitd.models.curves.model import as_curve
-from fitd.models.peaks.model import PeakModel
 from fitd.problem.definition import Problem
-from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline, one_by_one
+from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline
 from fitd.problem.information import Information
 from fitd.runtime.attempts import attempt, attempt_each
 from fitd.runtime.errors import FitError
@@ -39,7 +37,7 @@ Finish = Callable[[Problem, Solution], Estimate]
 _FULL_RANK_CONDITION = 1e10
 
 
-def fit_curves(
+def fit_formulas(
     problems: Sequence[Problem], finish: Finish | None = None
 ) -> list[Estimate | FitError]:
     """Minimise Σ w r² + ‖ridge · params‖² within the bounds, with no need of a start.
@@ -47,8 +45,6 @@ def fit_curves(
     Under a loss that resists outliers, the answer is that loss's start, and may leave them out. An
     estimate's model may have gained an x origin, or other units for an amplitude.
     """
-    if isinstance(problems[0].model, PeakModel):
-        return one_by_one(functools.partial(fit_peaks, finish))(problems)
     solve = functools.partial(_solve_stack, finish=finish)
     named = as_curve(problems[0].model).named
     results: dict[int, Estimate | FitError] = {}

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block
-from fitd.estimation.curves.least_squares import fit_curves
+from fitd.estimation.families import fit_curves
 from fitd.estimation.noise import with_start_weights
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import as_curve

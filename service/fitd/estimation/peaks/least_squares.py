@@ -18,7 +18,7 @@ from fitd.solvers.solution import Solution
 
 
 def fit_peaks(finish: Callable[[Problem, Solution], Estimate] | None, problem: Problem) -> Estimate:
-    """As `fit_curves`. Under a loss that resists outliers, the answer is the search's, which has
+    """As `fit_formulas`. Under a loss that resists outliers, the answer is the search's, which has
     left them out."""
     if as_peaks(problem.model).start is None:
         problem = started(problem)

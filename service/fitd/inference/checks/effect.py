@@ -9,9 +9,9 @@ from fitd.formula.structure import is_periodic
 from fitd.inference.checks.constants import can_be_constant
 from fitd.inference.checks.hypotheses import f_ratio
 from fitd.inference.checks.measures import Residuals
-from fitd.inference.peaks import squares_without_peaks
 from fitd.models.curves.model import CurveModel
 from fitd.models.peaks.model import PeakModel
+from fitd.models.peaks.shapes import HEIGHT
 from fitd.problem.estimate import Estimate
 
 #: A curve must beat noise at this level.
@@ -43,7 +43,7 @@ def chance_on_noise(
     terms = 1
     if isinstance(model, PeakModel) and model.background_terms > 1 and kept is None:
         # A sloping background is no effect of the peaks.
-        before, terms = squares_without_peaks(estimate, model), model.background_terms
+        before, terms = _squares_without_peaks(estimate, model), model.background_terms
     if squares < (1 - _EVIDENT) * before:
         return None
     if not isinstance(model, CurveModel) or not model.formula.nonlinear:
@@ -77,3 +77,13 @@ def _turns(residuals: Residuals) -> bool:
         return False
     curve = residuals.fitted[0, residuals.x[0, :, 0].argsort()]
     return bool(np.abs(np.diff(curve)).sum() > (1 + _TURN) * abs(curve[-1] - curve[0]))
+
+
+def _squares_without_peaks(estimate: Estimate, model: PeakModel) -> float:
+    """Σ w r² of the best background alone, from the factor of [Jacobian | residuals]."""
+    factor, size = estimate.information.factor, len(model.names) - model.background_terms
+    heights = slice(HEIGHT, size, len(model.shape.parameters))
+    target = factor[:, heights] @ estimate.params[heights] + factor[:, -1]
+    basis = np.linalg.qr(factor[:, size:-1]).Q
+    rest = target - basis @ (basis.T @ target)
+    return float(rest @ rest)

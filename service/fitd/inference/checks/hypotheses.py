@@ -9,9 +9,8 @@ from scipy import special
 from typing_extensions import TypedDict
 
 from fitd.inference.checks.constants import can_be_constant
-from fitd.inference.student import NO_FREEDOM
 from fitd.objectives.least_squares import SquaredError
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.runtime.arrays import EPSILON
 from fitd.runtime.record import Record
 from fitd.runtime.shapes import described

@@ -12,7 +12,7 @@ from fitd.formula.binding import Formula
 from fitd.formula.derivatives import gradient
 from fitd.formula.graph import Graph
 from fitd.formula.program import Op, Program
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.problem.joint import Variables
 from fitd.runtime.arrays import Floats
 from fitd.solvers.nonlinear.jacobian import Stack

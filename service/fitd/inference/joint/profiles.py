@@ -16,7 +16,7 @@ from fitd.estimation.irls import iterate
 from fitd.estimation.joint.members import JointInformation, unit_ratios
 from fitd.estimation.joint.reweighting import locate, weighting_for
 from fitd.estimation.joint.solving import JointMinimum
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.inference.joint.parabola_rows import with_parabolas
 from fitd.inference.joint.section import Section
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, Surface, refit_control

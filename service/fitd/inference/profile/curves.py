@@ -12,7 +12,7 @@ from fitd.formula.binding import Formula
 from fitd.formula.derivatives import gradient
 from fitd.formula.graph import Graph
 from fitd.formula.program import Op, Program
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.inference.profile.departures import departure_sums, heights_from
 from fitd.inference.profile.screen import is_near_parabola, stacked_roots
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control

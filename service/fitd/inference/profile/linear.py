@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.data.rows import Block
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.inference.profile.surface import SerialSurface, Squares
 from fitd.models.model import Model, linearised
 from fitd.problem.estimate import Estimate

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.inference.profile.screen import is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares
 from fitd.models.model import Model, linearised

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.inference.profile.surface import Surface
 from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import BOOL, kernel, read

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.inference.derived import Quantity
+from fitd.formula.quantity import Quantity
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.solvers.linalg.factors import merge_factors

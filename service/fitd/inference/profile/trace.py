@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.inference.derived import Quantity
-from fitd.inference.parameters import End
+from fitd.formula.quantity import Quantity
 from fitd.inference.profile.screen import Parabolas
 from fitd.inference.profile.surface import Holds, Surface
-from fitd.inference.profile.walk import Walk, Zero
+from fitd.inference.profile.walk import End, Walk, Zero
 from fitd.runtime.arrays import Floats, Ints
 
 #: A derived quantity that stayed at its last value would cost this much, in heights. It then stops

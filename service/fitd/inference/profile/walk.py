@@ -31,6 +31,16 @@ _MOST_REFITS = 80
 _OUT_OF_RANGE = 1e3
 
 
+class End(NamedTuple):
+    """Of an interval."""
+
+    #: Infinite if it is open.
+    value: float
+    #: The t statistic of that value, as a share of the critical one: 1, but less at a bound or at
+    #: an open end.
+    height: float = 1.0
+
+
 class Zero(Enum):
     """What zero is to a quantity."""
 
