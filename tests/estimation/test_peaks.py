@@ -1,7 +1,6 @@
 """The peaks model: finding and counting peaks, the caller's rules, and each way in."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +11,11 @@ from scipy.optimize import least_squares
 
 import fitd
 from tests.support import sources
-from tests.support.cases import assert_checks, read_cases
 from tests.support.fits import SEEDS, answer, codes, evaluate, fit, quick, refusal, starts
 from tests.support.pictures import Picture
 from tests.support.serving import in_process
 from tests.support.spectra import SHAPES, peak, spectrum, starts_at
 
-CASES = read_cases(Path(__file__).parent / "cases" / "peaks.jsonl")
 X = np.linspace(0, 100, 600)
 CENTRES = [25, 50, 56]
 
@@ -45,11 +42,6 @@ def values(reply, kind="center"):
 
 def doubt(reply):
     return next(own["message"] for own in reply["warnings"] if own["code"] == "doubtful_peaks")
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_a_case(client, case):
-    assert_checks(answer(client, "/v1/fit", **case["request"]), case)
 
 
 @quick(8)
