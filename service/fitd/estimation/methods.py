@@ -36,6 +36,8 @@ class Method(Record, frozen=True):
     iterative: bool = True
     #: With more parameters than this, an automatic choice prefers the next method.
     most_parameters: float = float("inf")
+    #: Whether it crawls where the columns are nearly dependent, as a spline's are.
+    needs_good_condition: bool = False
     #: For a method that can stall far from any minimum: what would help it. The others stall only
     #: on their way to infinity.
     stall_remedy: Callable[[Problem], str] | None = None
@@ -83,6 +85,7 @@ METHODS = (
             **_linear(_WITH_BOUNDS, partial(descent_checks.or_better_rate, linear_descent.descend)),
             Form.CURVE: partial(fit_curves, finish=curve_descent.finish),
         },
+        needs_good_condition=True,
         stall_remedy=descent_checks.stall_remedy,
     ),
     Method(
@@ -184,8 +187,8 @@ def _refuse_for_spline(spec: FitSpec) -> None:
         ),
         (
             "method",
-            spec.method.name == "gradient_descent",
-            "is too ill-conditioned for gradient_descent. Use auto",
+            spec.method.name and BY_NAME[spec.method.name].needs_good_condition,
+            f"is too ill-conditioned for {spec.method.name}. Use auto",
         ),
     )
     for key, is_given, fault in refusals:

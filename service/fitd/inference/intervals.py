@@ -84,7 +84,7 @@ def _why_no_profile(spec: FitSpec) -> str | None:
         return f"under the {spec.loss.name} loss, which is no likelihood"
     if spec.is_penalised:
         return "under a penalty, which biases the coefficients"
-    if spec.standard_errors != "classical":
+    if spec.errors.is_sandwich:
         return f'with "{spec.standard_errors}" standard errors, whose intervals are Wald\'s'
     return None
 

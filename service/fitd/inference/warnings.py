@@ -192,7 +192,7 @@ def _spline_instead(estimate: Estimate) -> Remedy | None:
     """If the request has nothing else that a spline refuses."""
     spec, columns = estimate.problem.spec, len(estimate.problem.data.names)
     has_options = spec.penalty or spec.parameters or spec.derived or spec.method.name
-    is_usual = spec.standard_errors == "classical" and spec.intervals != "profile"
+    is_usual = not spec.errors.is_sandwich and spec.intervals != "profile"
     takes_loss = not isinstance(spec.loss, MaximumError)
     return (
         {"model": "spline"}

@@ -41,6 +41,8 @@ class MEstimator(Loss):
     #: The k that is 95% as efficient as least squares under normal noise (Holland and Welsch,
     #: 1977).
     usual_tuning: ClassVar[float]
+    #: Whether a row's pull ψ falls towards zero as the row lies further away.
+    redescends: ClassVar[bool] = True
 
     tuning: float
     #: s in the caller's units, or `None` to estimate it.
@@ -84,6 +86,7 @@ class Huber(MEstimator):
 
     name = "huber"
     usual_tuning = 1.345
+    redescends = False
 
     def weight(self, u: Floats) -> Floats:
         return 1 / np.maximum(u, 1.0)

@@ -47,6 +47,25 @@ class MethodChoice(Record, frozen=True):
     batch_size: int | None = None
 
 
+class ErrorsKind(Record, frozen=True):
+    """What a kind of standard errors allows for in the noise."""
+
+    allows_unequal_variance: bool = False
+    allows_correlation: bool = False
+
+    @property
+    def is_sandwich(self) -> bool:
+        """Whether they take from the residuals what the loss would otherwise assume."""
+        return self.allows_unequal_variance or self.allows_correlation
+
+
+_ERRORS_KINDS: dict[StandardErrors, ErrorsKind] = {
+    "classical": ErrorsKind(),
+    "hc3": ErrorsKind(allows_unequal_variance=True),
+    "ar1": ErrorsKind(allows_correlation=True),
+}
+
+
 class ParameterRule(Record, frozen=True):
     """What the caller knows of one parameter."""
 
@@ -86,6 +105,10 @@ class FitSpec(Record, frozen=True):
     for_all_rows: Mapping[str, float | Rule] = {}
     #: The names of the parameters that a batch's members share, if they are one joint fit.
     shared: tuple[str, ...] | None = None
+
+    @property
+    def errors(self) -> ErrorsKind:
+        return _ERRORS_KINDS[self.standard_errors]
 
     @property
     def intake(self) -> Intake:

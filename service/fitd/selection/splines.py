@@ -143,7 +143,7 @@ class _Search:
 def _for_trials(loss: Loss) -> Loss:
     """A loss that gives outliers no pull would never see a feature that a first, stiff fit has
     missed. So Huber's stands in for it."""
-    if isinstance(loss, MEstimator) and not isinstance(loss, Huber):
+    if isinstance(loss, MEstimator) and loss.redescends:
         return Huber(Huber.usual_tuning, loss.scale)
     return loss
 

@@ -88,8 +88,9 @@ def check_joint(spec: FitSpec) -> None:
         raise refusal("loss", fault, "Use l2, huber, bisquare, poisson or binomial")
     if spec.method.name not in (None, _LEAST_SQUARES, _REWEIGHTED):
         raise refusal("method", f"are not fitted by {spec.method.name}", "Use auto")
-    if spec.standard_errors == "ar1":
-        raise refusal("standard_errors", 'have no "ar1" errors', 'Use "classical" or "hc3"')
+    if spec.errors.allows_correlation:
+        fault = f'have no "{spec.standard_errors}" errors'
+        raise refusal("standard_errors", fault, 'Use "classical" or "hc3"')
 
 
 def solve_jointly(problem: JointProblem) -> JointMinimum:

@@ -109,10 +109,10 @@ def allowances(spec: FitSpec) -> Allowances:
         # Small counts are skewed, so that the sizes of their residuals say little.
         return Allowances(outliers=True, unequal_variance=True, counts=True)
     # A quantile's sandwich holds under unequal scatter, as hc3 does.
-    is_sandwich = spec.standard_errors == "hc3" or isinstance(spec.loss, PiecewiseLinear)
+    is_sandwich = spec.errors.allows_unequal_variance or isinstance(spec.loss, PiecewiseLinear)
     has_no_errors = spec.is_penalised and not spec.model.is_smoother  # A spline has bands.
     return Allowances(
-        spec.loss.resists_outliers, is_sandwich or has_no_errors, spec.standard_errors == "ar1"
+        spec.loss.resists_outliers, is_sandwich or has_no_errors, spec.errors.allows_correlation
     )
 
 

@@ -52,7 +52,7 @@ class Outliers(Finding, frozen=True):
 
     def remedy(self, problem: Problem) -> Remedy | None:
         # Noise that follows the curve, and the sandwiches, are for least squares alone.
-        is_open = problem.spec.standard_errors == "classical" and problem.data.original is None
+        is_open = not problem.spec.errors.is_sandwich and problem.data.original is None
         return {"loss": "bisquare"} if is_open else None
 
     def _names(self, problem: Problem) -> str:
@@ -188,7 +188,7 @@ class Spread(Finding, frozen=True):
         )
 
     def remedy(self, problem: Problem) -> Remedy | None:
-        is_open = _takes_sandwich(problem) and problem.spec.standard_errors == "classical"
+        is_open = _takes_sandwich(problem) and not problem.spec.errors.is_sandwich
         return {"standard_errors": "hc3"} if is_open else None
 
 

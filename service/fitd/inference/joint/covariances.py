@@ -29,7 +29,7 @@ def joint_covariances(
     else:
         joint = Classical().covariance(whole)
         deviation = joint.noise
-    if spec.standard_errors == "hc3":
+    if spec.errors.allows_unequal_variance:
         if whole.degrees_of_freedom > 0:
             return _sandwiches(minimum, information, members, section, whole, joint.noise)
         joint, deviation = with_root(whole, None, joint.noise, 0.0), math.nan

@@ -89,7 +89,7 @@ def _unequal_members(whole: Estimate, ids: Sequence[Id], fits: Sequence[Fit]) ->
     """Bartlett's test of the one variance that the members are taken to have."""
     spec, data = whole.problem.spec, whole.problem.data
     is_pooled = isinstance(spec.loss, SquaredError) and not data.weights.are_absolute
-    if not is_pooled or spec.standard_errors != "classical":
+    if not is_pooled or spec.errors.allows_unequal_variance:
         return None
     judged = {
         str(name): fit.estimate
