@@ -106,7 +106,9 @@ class _Objective:
             expected = self._expected_heights(changes, lengths)
             if is_near_parabola(expected, lengths):
                 return expected
-        return np.sqrt([self._loss_across(self.rows, own) - self.minimum for own in changes])
+        heights = np.sqrt([self._loss_across(self.rows, own) - self.minimum for own in changes])
+        # On few counts even the profile covers a little less than it should, so none is given up.
+        return heights if is_near_parabola(heights, lengths) else np.full(len(lengths), math.nan)
 
     def _expected_heights(self, changes: Floats, lengths: Floats) -> Floats:
         """From a sample whose readings are put on the curve. Their noise would not cancel in a
