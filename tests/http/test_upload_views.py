@@ -47,6 +47,14 @@ def test_one_member_is_drawn_as_it_would_be_alone(client):
     assert member.content == upload(client, alone, path).content
 
 
+def test_one_member_of_a_joint_fit_is_drawn_with_what_it_shares(client):
+    path = "/v1/plot/file?member=0"
+    alone, joint = (upload(client, TABLE, path, own, **GROUPED) for own in ({}, {"shared": ["t"]}))
+    assert "n = 8, R² = 1" in alone.text
+    # Group a is a line of slope 2, and the shared slope is 4.5: R² = 1 − (2.5 / 2)².
+    assert "n = 8, R² = -0.5625" in joint.text
+
+
 @pytest.mark.parametrize("stack", ["false", "true"])
 def test_fitted_rows_keep_the_order_and_the_other_columns(client, stack):
     fields = {**GROUPED, "y": ["u", "v"], "stack": stack}

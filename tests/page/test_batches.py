@@ -15,7 +15,7 @@ from tests.support.browser import (
     shown_table,
     values,
 )
-from tests.support.sample_files import upload
+from tests.support.sample_files import upload, workbook
 
 
 def test_an_assay_gives_each_compounds_ec50_and_its_fit_on_a_click(page, client):
@@ -49,3 +49,43 @@ def test_several_y_are_a_batch_or_replicates(page):
     change(page, {"stack": True})
     assert values(page)["t"] == pytest.approx(3)
     expect(page.locator("#batch")).to_be_hidden()
+
+
+def test_a_workbook_gives_shared_parameters_and_potency_ratios(page):
+    potencies = {"Reference std": 10, "Lot `7` [µ]": 25}
+    doses = (0.3, 1, 3, 10, 30, 100, 300, 1000)
+    rows = [
+        (name, dose, *(5 + 90 / (1 + ec50 / dose) + miss for miss in (-1, 1)))
+        for name, ec50 in potencies.items()
+        for dose in doses
+    ]
+    choose_file(page, "a.xlsx", workbook([("Compound", "Dose", "Rep 1", "Rep 2"), *rows]))
+    press(page, "Take all")
+    change(page, {"stack": True, "model.type": "four_pl"})
+    page.get_by_label("Share top").check()
+    press(page, "Get ratios")
+    assert values(page, "results", "ec50") == pytest.approx(potencies)
+    ratio = "ec50: Lot `7` [µ] / Reference std"
+    assert values(page, "derived") == pytest.approx({ratio: 2.5})
+    assert shown_table(page, "parameters")["top"]["Shared by all"] == "p = 1"
+    assert float(downloaded_rows(page, "results.csv")[-1][ratio]) == pytest.approx(2.5)
+
+    page.select_option("#member", "1")
+    settle(page)
+    expect(page.locator("#plot-failure")).to_be_empty()
+    page.get_by_label("Fit all together").uncheck()
+    settle(page)
+    expect(page.get_by_label("Share top")).not_to_be_checked()
+    assert values(page)["ec50"] == pytest.approx(25)
+
+
+def test_a_plate_is_drawn_as_one_and_leads_to_its_doubtful_well(page):
+    rows = [[t, *(well * t + (t * 7 % 5) * (well > 0) for well in range(30))] for t in range(9)]
+    header = ["t", *(f"W{well}" for well in range(30))]
+    paste(page, "\n".join(",".join(map(str, row)) for row in [header, *rows]))
+    press(page, "Take all")
+    assert len(shown_table(page, "results")) == 30
+    expect(page.locator(".plate")).to_be_visible()
+    page.locator("#warnings").get_by_role("button", name="W0").click()
+    expect(page.locator("#warnings")).to_contain_text("Every y is the same")
+    expect(page.locator(".plate")).to_have_count(0)

@@ -59,12 +59,15 @@ def plot_file(body: bytearray, call: Call) -> Work[Reply]:
     del body
     job = yield from reading
     if query.member is not None:
-        job = job._replace(data=job.dataset(query.member))
-    return (yield from _draw(job, query, call))
+        data = job.dataset(query.member)
+        # A data set that shares parameters cannot be fitted without the others.
+        if job.spec.shared is None:
+            job = job._replace(data=data)
+    return (yield from _draw(job, query, call, query.member))
 
 
-def _draw(job: Job, query: PlotQuery, call: Call) -> Work[Reply]:
-    plots.check_count(job)
+def _draw(job: Job, query: PlotQuery, call: Call, member: int | None = None) -> Work[Reply]:
+    plots.check_count(job, member)
     sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
     rows = sum(len(data.y) for data in sets if isinstance(data, Dataset))
     cost, width = job_cost(job), query.width or DEFAULT_WIDTH
@@ -74,5 +77,5 @@ def _draw(job: Job, query: PlotQuery, call: Call) -> Work[Reply]:
         cost.seconds + 0.2 + 2e-7 * rows + _PANEL.seconds * len(sets),
         cost.bytes + pixels + panels + 100 * rows,
     )
-    _, picture = plots.plot_job(job, call.budget, query)
+    _, picture = plots.plot_job(job, call.budget, query, member)
     return Reply([picture], _MEDIA_TYPES[query.format])

@@ -24,6 +24,8 @@ EDGE, RULE, TICK = "#94a3b8", "#e9edf2", "#475569"
 MOST_MARKERS = 2_000
 #: How wide a letter is, in pixels for each point of its size.
 LETTER_WIDTH = 0.75
+#: In points. Smaller letters cannot be read on a phone.
+_SMALLEST_HEADING = 7
 _PIXELS_PER_INCH = 96
 
 fontManager.addfont(str(FONT_PATH))
@@ -69,6 +71,13 @@ def render(scene: Scene, format: str, build: Callable[[], Figure]) -> bytes:
 def new_figure(width: int, height: int) -> Figure:
     """Its size is in CSS pixels."""
     return Figure(figsize=(width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH))
+
+
+def leading_clauses(title: str, width: int) -> str:
+    """As much of a title, cut at a comma, as can still be read at this width."""
+    while ", " in title and LETTER_WIDTH * len(title) * _SMALLEST_HEADING > width - 20:
+        title = title.rpartition(", ")[0]
+    return title
 
 
 def heading(figure: Figure, text: str, depth: int, colour: str = INK) -> None:

@@ -33,7 +33,7 @@ def _figure(scene: Scene, width: int) -> Figure:
     label = f"{100 * scene.confidence:g}% confidence"
     band(above, series, scene.y_scale, color=DATA, alpha=0.17, label=label, gid="band")
 
-    canvas.heading(figure, scene.title, 18)
+    canvas.heading(figure, canvas.leading_clauses(scene.title, width), 18)
     height = figure.get_figheight() / figure.get_figwidth() * width
     figure.legend(
         *above.get_legend_handles_labels(),

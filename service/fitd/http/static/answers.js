@@ -14,6 +14,9 @@ import {
 } from "./request.js";
 import { modelSettings, state } from "./state.js";
 
+// More panels than this make too tall a picture at the page's width.
+const MOST_IN_COLUMN = 24;
+
 export const answers = {
   /** The named curves and the methods. */
   catalogue: null,
@@ -119,15 +122,22 @@ async function compare(data, options, facts, signal) {
   return { result: { reply, request, options, plain }, names: Object.keys(best.fit.parameters) };
 }
 
+/** A comparison is always of one data set. */
+export const shownMember = () => answers.result?.request.query.member ?? state.member;
+
 /** The query of the picture that goes with the result. */
 export function pictureQuery() {
-  const member = answers.result.request.query.member ?? state.member;
+  const member = shownMember();
   return { ...read("plot", factsOf(answers)), ...(member === null ? {} : { member }) };
 }
 
+/** Whether the picture is of so many fits that it takes its own width, to lay them out as a plate. */
+export const isPlate = () => state.member === null && answers.result.reply.results?.length > MOST_IN_COLUMN;
+
 /** A fit stands even if it cannot be drawn. */
 export async function askPicture(width, signal) {
-  const options = { upload: answers.result.plain, query: { ...pictureQuery(), width }, signal };
+  const query = { ...pictureQuery(), ...(isPlate() ? {} : { width }) };
+  const options = { upload: answers.result.plain, query, signal };
   try {
     const picture = await remembered("picture", callForBlob, "v1/plot/file", options);
     Object.assign(answers, { picture, pictureFailure: null });

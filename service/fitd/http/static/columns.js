@@ -3,7 +3,7 @@
 import { $, element, show, showTable } from "./dom.js";
 import { controlNamed, valueOf } from "./fields.js";
 import { counted } from "./numbers.js";
-import { change, state } from "./state.js";
+import { change, removeRatios, state } from "./state.js";
 
 /** By the form's field. A column has one part, so y can never be weighted by itself. */
 const ROLES = {
@@ -48,6 +48,8 @@ export function adopt(table) {
   if (previous.length && !previous.some(({ key }) => after.has(key))) {
     if (state.isExampleModel) state.fields["model.type"] = "linear";
     Object.assign(state, { roles: null, member: null });
+    Object.values(state.models).forEach(removeRatios);
+    delete state.fields.stack;
     return roles ? "These are other columns, so x and y were chosen afresh." : "";
   }
   if (!roles) return "";

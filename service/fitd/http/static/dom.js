@@ -60,6 +60,7 @@ export function showTable(table, columns, rows, current = null) {
     const { heading, className } = described[index];
     const made = element(index ? "td" : "th", index ? { className } : { scope: "row" }, content);
     made.dataset.heading = heading;
+    if (content === "–") made.classList.add("none");
     return made;
   };
   const headings = described.map(({ heading, className }) => element("th", { scope: "col", className }, heading));

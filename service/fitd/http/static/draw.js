@@ -1,6 +1,6 @@
 // Draws the whole page from the state and the service's answers.
 
-import { answers, idsOf, shownFit } from "./answers.js";
+import { answers, idsOf, isPlate, shownFit, shownMember } from "./answers.js";
 import { drawBatch, drawMembers } from "./batch.js";
 import { columnsAs, drawColumns, drawReading } from "./columns.js";
 import { drawConvergence } from "./convergence.js";
@@ -37,7 +37,7 @@ export function draw(isBusy) {
   // The parts that have controls are drawn with or without a result.
   const current = failure ? null : result;
   const ids = idsOf(result?.reply);
-  const id = ids?.[result.request.query.member ?? state.member];
+  const id = ids?.[shownMember()];
   const confidence = result?.options.confidence ?? 0.95;
   const shown = { names, fit, joint: current?.reply.joint, ids, id, confidence, isBatch: facts.batch === "yes" };
   drawParameters(shown);
@@ -55,11 +55,17 @@ export function draw(isBusy) {
   $("output").ariaBusy = String(isBusy);
 }
 
+let drawn = [];
+
 /** These parts stay, greyed, when a later request fails, so that the page does not jump. */
 function drawResult(result) {
   const { reply, request, options } = result;
+  // A plate's table is too large to draw again at every key.
+  const inputs = [result, state.member, answers.picture, answers.pictureFailure];
+  if (inputs.every((input, index) => input === drawn[index])) return;
+  drawn = inputs;
   drawMembers(reply);
-  drawPicture(answers.picture, answers.pictureFailure, reply.columns);
+  drawPicture(answers.picture, answers.pictureFailure, reply.columns, isPlate());
   drawRanking(reply);
   drawBatch(reply, options.confidence);
   drawDownloads(result);

@@ -24,7 +24,14 @@ function initial(control) {
 }
 
 export const valueOf = (name) => state.fields[name] ?? DEFAULTS.get(name);
-export const controlNamed = (name) => CONTROLS.find((control) => control.name === name);
+export const setDefault = (name, value) => DEFAULTS.set(name, value);
+
+/** For choice, one that is shown. */
+export function controlNamed(name) {
+  const named = CONTROLS.filter((control) => control.name === name);
+  return named.find((control) => !control.closest("[hidden]")) ?? named[0];
+}
+
 export const labelOf = (control) =>
   control.ariaLabel ?? [...control.labels[0].childNodes].find((node) => node instanceof Text).data.trim();
 

@@ -21,6 +21,7 @@ const PAUSE_MS = 120;
 const PLOT_WIDTHS = [320, 780];
 
 let running = new AbortController();
+let drawnWidth;
 
 function plotWidth() {
   const [least, most] = PLOT_WIDTHS;
@@ -32,6 +33,7 @@ function plotWidth() {
 function schedule() {
   running.abort();
   const { signal } = (running = new AbortController());
+  drawnWidth = plotWidth();
   save();
   draw(true);
   setTimeout(() => update(signal).catch((error) => signal.aborted || fail(error)), PAUSE_MS);
@@ -46,7 +48,7 @@ async function update(signal) {
   await askFit(signal);
   answers.failure = null;
   draw(true);
-  await askPicture(plotWidth(), signal);
+  await askPicture(drawnWidth, signal);
   draw(false);
 }
 
@@ -76,7 +78,6 @@ $("key-form").addEventListener("submit", (event) => {
 for (const id of ["reading", "convergence"]) {
   $(id).addEventListener("toggle", () => draw($("output").ariaBusy === "true"));
 }
-let drawnWidth = plotWidth();
-addEventListener("resize", () => drawnWidth !== (drawnWidth = plotWidth()) && change());
+addEventListener("resize", () => plotWidth() !== drawnWidth && change());
 
 schedule();

@@ -1,7 +1,8 @@
 // The lists of models and methods, and a ranking of models.
 
 import { $, element, link, show, showTable } from "./dom.js";
-import { reset, valueOf } from "./fields.js";
+import { reset, setDefault, valueOf } from "./fields.js";
+import { spelt } from "./formulas.js";
 import { warningWords } from "./notes.js";
 import { format } from "./numbers.js";
 import { blankSettings, change, state } from "./state.js";
@@ -24,7 +25,7 @@ export function drawModel({ models = [], methods = [] }, x = "x") {
   const curve = models.find(({ name }) => name === valueOf("model.type"));
   $("model-hint").textContent = curve ? `${curve.description}\ny = ${curve.formula}` : (HINTS[valueOf("model.type")] ?? "");
   $("method-hint").textContent = named.find(({ name }) => name === valueOf("method.type"))?.description ?? "";
-  $("formula").placeholder = `a*exp(-b*${/^[a-z]\w*$/i.test(x) ? x : `\`${x}\``}) + c`;
+  setDefault("model.formula", `a*exp(-b*${spelt(x)}) + c`);
 }
 
 /** Set the controls to a model as a comparison fitted it: by least squares, and with nothing added. */

@@ -2,12 +2,13 @@
 
 import { Refusal } from "./api.js";
 import { $, all, element, link, show, unfold } from "./dom.js";
-import { controlNamed, labelOf, reset } from "./fields.js";
+import { controlNamed, labelOf, reset, valueOf } from "./fields.js";
 import { counted } from "./numbers.js";
 import { change, setRule, state } from "./state.js";
 
-// A batch's overview repeats this many of its errors.
+// A batch's overview repeats this many errors, and names this many fits that have warnings.
 const MOST_ERRORS = 3;
+const MOST_NAMES = 24;
 // The warnings for which another model is a remedy.
 const WRONG_SHAPE = ["lack_of_fit", "correlated_residuals"];
 // How the service writes an option in its advice: "sheet", "loss": "huber", or header_row=0.
@@ -25,9 +26,12 @@ function controlOf(option) {
 function placeOf(field = "") {
   const parts = { key: "key", file: "choose", reading: "reading", derived: "formulas", parameters: "parameters" };
   const [outer] = field.split(".");
-  if (["x", "y", "group_by"].includes(outer)) return $("roles");
+  // These may be columns, and then have no control of their own.
+  const isRole = ["x", "y", "group_by", "weights", "sigma", "x_sigma", "trials"].includes(outer);
+  if (isRole && !valueOf(outer)) return $("roles");
   const found = (field && $(`field-${field}`)) || controlOf(field) || (Object.hasOwn(parts, outer) && $(parts[outer]));
-  return found || controlOf(outer);
+  const place = found || controlOf(outer);
+  return place?.closest("[hidden]") ? null : place;
 }
 
 function goTo(place) {
@@ -52,7 +56,7 @@ function worded(message, usersNames) {
     const option = match[1] ?? match[3];
     const isUsers = usersNames.some((name) => name.includes(option)) || /(holds|column) $/.test(message.slice(0, match.index));
     const control = !isUsers && controlOf(option);
-    if (!control) continue;
+    if (!control || control.closest("[hidden]")) continue;
     pieces.push(message.slice(end, match.index), link(describe(control, match[2] ?? match[4]), () => goTo(control)));
     end = match.index + match[0].length;
   }
@@ -138,12 +142,14 @@ export function drawWarnings(reply, fit, usersNames) {
 
   const members = reply.results ?? [];
   const failed = (state.member === null ? members : [members[state.member] ?? {}]).filter(({ error }) => error);
-  const doubted = fit ? [] : members.filter((own) => state.member === null && own.fit?.warnings.length);
-  const tally = `Warnings in ${doubted.length} of ${counted(members.length, "fit")}. Press a name under Results to read them.`;
+  const isUntold = ({ code }) => !warnings.some((own) => own.code === code);
+  const doubted = fit ? [] : members.filter((own) => state.member === null && own.fit?.warnings.some(isUntold));
+  const tally = `Warnings in ${doubted.length} of ${counted(members.length, "fit")}. Press a name to read them.`;
+  const toMember = (own) => link(String(own.id), () => change(() => (state.member = members.indexOf(own))));
   show(
     $("warnings"),
     failed.slice(0, MOST_ERRORS).map(({ id, error }) => errorNote(Refusal.of(error), [...usersNames, String(id)], `${id}: `)),
     warnings.map((warning) => warningNote(warning, described, usersNames, !reply.ranking)),
-    doubted.length > 0 && note("warning", tally, [], []),
+    doubted.length > 0 && note("warning", tally, [], doubted.slice(0, MOST_NAMES).map(toMember)),
   );
 }

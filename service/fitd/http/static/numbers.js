@@ -31,13 +31,3 @@ export const statedP = (p) => `p ${formatP(p).replace(/^(?!<)/, "= ")}`;
 
 export const percent = (share) => `${format(100 * share, 10)}%`;
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-
-const NAME_OR_NUMBER = /`[^`]*`|[\p{L}_][\p{L}\p{N}_]*|(\d+\.?\d*(e[-+]?\d+)?)/gu;
-
-/** A formula whose numbers have five digits. A whole part keeps all its own, as a date's must. */
-export function rounded(equation) {
-  return equation.replace(NAME_OR_NUMBER, (token, number, exponent) => {
-    if (!number) return token;
-    return Number(number) >= 1e5 && !exponent ? Number(number).toFixed(0) : format(Number(number));
-  });
-}

@@ -4,7 +4,7 @@ import { $, element, showTable } from "./dom.js";
 import { valueOf } from "./fields.js";
 import { format, formatInterval, formatP, percent, statedP } from "./numbers.js";
 import { RULE_PARTS } from "./request.js";
-import { change, modelSettings, setRule, state } from "./state.js";
+import { change, modelSettings, removeRatios, setRule, state } from "./state.js";
 
 export const estimateHeadings = (confidence) => [
   { heading: "Value", className: "value" },
@@ -13,12 +13,11 @@ export const estimateHeadings = (confidence) => [
   "p",
 ];
 
-export const estimateCells = (estimate) => [
-  format(estimate?.value, 6),
-  format(estimate?.standard_error, 3),
-  formatInterval(estimate?.interval),
-  formatP(estimate?.p_value),
-];
+export function estimateCells(estimate) {
+  if (!estimate) return ["", "", "", ""];
+  const { value, standard_error, interval, p_value } = estimate;
+  return [format(value, 6), format(standard_error, 3), formatInterval(interval), formatP(p_value)];
+}
 
 /** A name such as "constructor" must not find what every object has. */
 export const entry = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
@@ -60,7 +59,9 @@ export function drawParameters({ names, fit, joint, id, confidence, isBatch }) {
   // With no fit to show, a batch's table is only for its settings.
   const hasValues = !isBatch || Boolean(fit) || names.some((name) => entry(estimates, name));
   // If the fit failed and the names are unknown, a rule may be the cause.
-  const listed = names.length ? names : rules.map(({ name }) => name);
+  const known = names.length ? names : rules.map(({ name }) => name);
+  // A spline's coefficients mean nothing one by one.
+  const listed = valueOf("model.type") === "spline" ? [] : known;
   showTable(
     $("parameters"),
     [
@@ -76,7 +77,8 @@ export function drawParameters({ names, fit, joint, id, confidence, isBatch }) {
       ...(hasRules ? [ruleFields(name)] : []),
     ]),
   );
-  $("parameters-title").textContent = id === undefined ? "Parameters" : `Parameters of ${id}`;
+  const title = valueOf("model.type") === "spline" ? "Summary" : "Parameters";
+  $("parameters-title").textContent = id === undefined ? title : `${title} of ${id}`;
   $("joint").checked = shared !== null;
   $("show-rules").ariaExpanded = String(hasRules);
   $("show-rules").textContent = rules.length
@@ -85,7 +87,12 @@ export function drawParameters({ names, fit, joint, id, confidence, isBatch }) {
 }
 
 export function listenToParameters() {
-  $("joint").addEventListener("input", () => change(() => (modelSettings().shared = $("joint").checked ? [] : null)));
+  $("joint").addEventListener("input", () =>
+    change(() => {
+      modelSettings().shared = $("joint").checked ? [] : null;
+      removeRatios(modelSettings());
+    }),
+  );
   $("show-rules").addEventListener("click", () =>
     change(() => {
       const settings = modelSettings();

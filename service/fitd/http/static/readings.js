@@ -7,7 +7,7 @@ const STATUSES = {
   inside: "",
   below: "below the data",
   above: "above the data",
-  unreachable: "the curve never gets there",
+  unreachable: "the curve never reaches it",
 };
 
 /** A record for each answer in a reply. A reading that several x give has one for each. */

@@ -21,8 +21,9 @@ function curl(url, fields, { text, name }) {
 }
 
 function python(url, fields, { text, name }) {
-  // A string or a list of strings is written alike in JSON and in Python.
-  const literal = JSON.stringify;
+  // Strings and lists are written alike in JSON and in Python. The options read better unescaped.
+  const isRaw = (value) => typeof value === "string" && /^\{.*\}$/s.test(value) && !value.includes("'''");
+  const literal = (value) => (isRaw(value) ? `r'''${value}'''` : JSON.stringify(value));
   const valuesOf = (field) => fields.filter(([own]) => own === field).map(([, value]) => value);
   const item = (field) => `    ${literal(field)}: ${literal(valuesOf(field).length > 1 ? valuesOf(field) : valuesOf(field)[0])},`;
   const key = hasKey() ? ', headers={"Authorization": "Bearer " + os.environ["FITD_API_KEY"]}' : "";

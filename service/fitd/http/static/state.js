@@ -21,12 +21,17 @@ export const state = {
 /**
  * What is said in terms of the model's parameters, and so means nothing to another model.
  * `rules` are `{name, start, min, max, fixed}`, and `derived` are `{name, formula}`, all as typed.
+ * One that names data sets, and so goes with them, has `isRatio`.
  * `shared` is a list of names if a batch is fitted together, and otherwise null.
  */
 export const blankSettings = () => ({ rules: [], shared: null, derived: [] });
 
 export function modelSettings() {
   return (state.models[state.fields["model.type"]] ??= blankSettings());
+}
+
+export function removeRatios(settings) {
+  settings.derived = settings.derived.filter(({ isRatio }) => !isRatio);
 }
 
 export function setRule(name, part, text) {

@@ -1,7 +1,8 @@
 // How a fit ended, its equation and statistics, and its picture.
 
 import { $, copy, element, show } from "./dom.js";
-import { counted, format, rounded, statedP } from "./numbers.js";
+import { rounded } from "./formulas.js";
+import { counted, format, statedP } from "./numbers.js";
 
 const TESTS = { chi_square: "χ² test", lack_of_fit: "Lack of fit", against_constant: "Against a constant" };
 
@@ -45,12 +46,13 @@ export function drawSummary(fit) {
 
 let shownPicture = null;
 
-export function drawPicture(picture, failure, { x, y }) {
+export function drawPicture(picture, failure, { x, y }, isPlate) {
   $("plot-failure").textContent = failure ? `No plot. ${failure.message}` : "";
   $("picture").hidden = !picture;
   if (!picture || picture === shownPicture) return;
   shownPicture = picture;
+  $("picture").classList.toggle("plate", isPlate);
   URL.revokeObjectURL($("plot").src);
   $("plot").src = URL.createObjectURL(picture);
-  $("plot").alt = `${[y].flat().join(", ")} against ${x.join(", ")}, with the fit and its residuals`;
+  $("plot").alt = `${[y].flat().join(", ")} against ${x.join(", ")}, with what was fitted`;
 }
