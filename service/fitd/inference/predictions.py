@@ -1,6 +1,6 @@
 """The answer to `predict`: the curve at new points, or the x of new readings."""
 
-from typing import TYPE_CHECKING, NotRequired, cast
+from typing import TYPE_CHECKING, Annotated, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -10,7 +10,7 @@ from fitd.inference.notice import Notice
 from fitd.inference.predictor import Predictor
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
-from fitd.runtime.shapes import Table, Values, described
+from fitd.runtime.shapes import Description, Table, Values, described
 
 if TYPE_CHECKING:
     _Solutions = Floats
@@ -20,21 +20,33 @@ else:  # What the arrays are encoded as.
     _Intervals = Table
 
 
-@described
 class Answers(TypedDict, total=False):
-    y: Values
-    """The curve's value at each x."""
-    confidence: Table | None
-    """[low, high] for the curve itself."""
-    prediction: Table | None
-    """[low, high] for a new reading. After a list of weights, the points need their own."""
-    x: list[_Solutions | None]
-    """For each y, every x that gives it, ascending; null for a y that was null."""
-    intervals: list[_Intervals | None] | None
-    """[low, high] beside each x, allowing for the reading's noise. An open end is null."""
-    status: list[Status]
-    """For each y: `inside` if some x is within the data's range, or else whether the nearest is
-    `below` or `above` it; `unreachable` if no x gives it, and `missing` if it was null."""
+    y: Annotated[Values, Description("The curve's value at each x.")]
+    confidence: Annotated[Table | None, Description("[low, high] for the curve itself.")]
+    prediction: Annotated[
+        Table | None,
+        Description(
+            "[low, high] for a new reading. After a list of weights, the points need their own."
+        ),
+    ]
+    x: Annotated[
+        list[_Solutions | None],
+        Description("For each y, every x that gives it, ascending; null for a y that was null."),
+    ]
+    intervals: Annotated[
+        list[_Intervals | None] | None,
+        Description(
+            "[low, high] beside each x, allowing for the reading's noise. An open end is null."
+        ),
+    ]
+    status: Annotated[
+        list[Status],
+        Description(
+            "For each y: `inside` if some x is within the data's range, or else whether the "
+            "nearest is `below` or `above` it; `unreachable` if no x gives it, and `missing` if "
+            "it was null."
+        ),
+    ]
 
 
 @described

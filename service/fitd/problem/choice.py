@@ -1,25 +1,14 @@
 """The record of an automatic choice, as a reply gives it."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict
 
-from fitd.runtime.shapes import described
-
-
-class _Description:
-    """Describes a field that cannot have a docstring."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def __get_pydantic_json_schema__(self, schema: Any, generate: Any) -> Any:
-        return {**generate(schema), "description": self.text}
-
+from fitd.runtime.shapes import Description, described
 
 # "lambda" cannot be the name of a class's field.
 _Strength = TypedDict(
-    "_Strength", {"lambda": NotRequired[Annotated[float, _Description("The penalty's λ.")]]}
+    "_Strength", {"lambda": NotRequired[Annotated[float, Description("The penalty's λ.")]]}
 )
 
 

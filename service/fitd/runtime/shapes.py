@@ -5,7 +5,7 @@ in one pass, with its NumPy arrays as lists and NaN and infinity as null. Its do
 OpenAPI schema.
 """
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fitd.runtime.arrays import Floats
 
@@ -17,6 +17,16 @@ if TYPE_CHECKING:
 else:
     Values = list[float | None]
     Table = list[list[float | None]]
+
+
+class Description:
+    """Describes a field that cannot have a docstring, or that is inherited and would lose it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __get_pydantic_json_schema__(self, schema: Any, generate: Any) -> Any:
+        return {**generate(schema), "description": self.text}
 
 
 def described(shape: Shape, **settings: object) -> Shape:
