@@ -54,7 +54,15 @@ class Drawing:
 
     def model(self):
         """A model, its number of columns, and some or all of its parameters' names."""
-        kind = self.one_of("linear", "polynomial", "automatic", "named", "named", "formula")
+        kinds = ["linear", "polynomial", "automatic", "named", "named", "formula"]
+        kind = self.one_of(*kinds, *kinds, "peaks", "spline")
+        if kind == "peaks":
+            shape = self.one_of("gaussian", "lorentzian", "pseudo_voigt", "voigt")
+            options = {"count": self.one_of("auto", 1, 3), "background": self.one_of(None, 0, 2)}
+            return {"type": kind, "shape": shape, **options}, 1, ["height1", "center1"]
+        if kind == "spline":
+            options = {"smoothing": self.one_of("auto", "auto", 1e-9, 1.0)}
+            return {"type": kind, "monotone": self.one_of(None, "increasing"), **options}, 1, []
         if kind == "named":
             name = self.one_of(*NAMED_CURVES)
             return name, 1, NAMED_CURVES[name].names
@@ -89,9 +97,21 @@ class Drawing:
             y[self.random.integers(len(y))] = self.one_of(1e6, 5e-324, math.nan)
         return y * self.one_of(1, 1, 1, 1, 1e-12, 1e15, 5e-324)
 
+    def readings(self, x, loss):
+        """y, with what is known of its noise."""
+        y = self.y(x)
+        if loss not in ("poisson", "binomial"):
+            return {"y": y, **self.noise(len(y))}
+        counts = np.round(20 * np.abs(y) / (np.abs(np.nan_to_num(y)).max() or 1))
+        return {"y": counts, "trials": 20} if loss == "binomial" else {"y": counts}
+
     def noise(self, rows):
-        if self.chance(0.7):
+        if self.chance(0.65):
             return {}
+        if self.chance(0.15):
+            return {"weights": self.one_of("1/y^2", "1/fitted^2")}
+        if self.chance(0.15):
+            return {"sigma": 0.05, "x_sigma": self.one_of(1e-12, 0.1, 100.0)}
         values = self.random.uniform(0.1, 2, rows) ** self.one_of(1, 1, 20)
         if self.chance(0.5):
             return {"sigma": values}
@@ -100,7 +120,7 @@ class Drawing:
     def method(self, is_linear, loss):
         limit = {"max_iterations": self.one_of(1, 5, 10**8, 10**8)}
         limit |= {"tolerance": self.one_of(0, 1e-3)} if self.chance(0.4) else {}
-        if loss in ("huber", "bisquare"):
+        if loss in ("huber", "bisquare", "poisson", "binomial"):
             return {"type": "irls", **limit}
         if loss != "l2":
             return {"type": self.one_of("exchange", "interior_point"), **limit}
@@ -116,9 +136,12 @@ class Drawing:
 
     def options(self, model, names):
         is_linear = isinstance(model, dict) and "intercept" in model
-        loss = self.one_of(*["l2"] * 5, "l1", "linf", "quantile", "huber", "bisquare")
+        others = ["l1", "linf", "quantile", "huber", "bisquare", "poisson", "binomial"]
+        loss = self.one_of(*["l2"] * 8, *others)
         options = {"model": model, "loss": loss, "missing": "drop"}
-        if self.chance(0.3):
+        if self.chance(0.05):
+            options["range"] = [self.one_of(None, 2.0), 8.0]
+        if self.chance(0.25):
             kind = self.one_of("ridge", "lasso", "elastic_net") if is_linear else "ridge"
             options["penalty"] = {"type": kind, "lambda": self.one_of("auto", 1e-6, 1.0)}
         if self.chance(0.3):
@@ -131,7 +154,7 @@ class Drawing:
             options["intervals"] = self.one_of("wald", "profile")
         if self.chance(0.1):
             options["standard_errors"] = self.one_of("hc3", "ar1")
-        if self.chance(0.15):
+        if names and self.chance(0.15):
             options["derived"] = {"ratio": f"{names[0]}/{names[-1]}", "log": f"log({names[-1]})"}
         if self.chance(0.3):
             options["include"] = [extra for extra in EXTRAS if self.chance(0.5)]
@@ -151,11 +174,13 @@ def request(seed):
     elif draw.chance(0.08):
         body["predict"] = {"y": draw.y(draw.x(draw.size(max(6, 5000 // members)), 1))}
     if path == "/v1/fit/batch":
-        datasets = [{"y": draw.y(x), **draw.noise(rows)} for _ in range(members)]
+        datasets = [draw.readings(x, body["loss"]) for _ in range(members)]
+        if draw.chance(0.3):
+            body["shared"] = list(names[: draw.one_of(0, 1, 2, len(names))])
         return path, {**body, "x": x, "datasets": datasets}
     if path == "/v1/compare":
         body = {key: body[key] for key in body.keys() & {"missing", "include", "predict"}}
-    return path, {**body, "x": x, "y": draw.y(x), **draw.noise(rows)}
+    return path, {**body, "x": x, **draw.readings(x, body.get("loss"))}
 
 
 class Outcome(NamedTuple):

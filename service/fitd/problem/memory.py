@@ -48,8 +48,8 @@ def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = 
     if spec.model.is_smoother:
         return _DOUBLE * _spline_cells(spec, rows, width, has_noise_model)
     # A pass holds a block in each thread.
-    cells = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
-    factors = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
+    cells: float = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
+    factors: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
     if spec.penalty and not spec.is_settled:
         factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
     cells += factors * width**2

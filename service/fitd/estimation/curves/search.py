@@ -51,6 +51,8 @@ _WAVE_PATIENCE, _POOR_WAVE_SHARE = 7, 0.5
 _PLAIN_ROUNDS, _MOST_DOUBLINGS, _MOST_WAVE_DOUBLINGS = 4, 2, 5
 #: The tries that are not the best candidates come from this best share of them.
 _DEPTH = 0.8
+#: The values in the candidates that are held at once. With their copies they take some 2 MiB.
+_CANDIDATE_CELLS = 2**15
 
 #: Data with four times as many rows are first averaged into this many.
 _BINS = 80
@@ -146,9 +148,7 @@ class Search(Record, frozen=True):
         active, idle_rounds = wanted, np.zeros(fits, int)
         for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * has_waves):
             part = stack.take(active)
-            candidates = self._candidates(part, active, pool[active], turn)
-            candidates, cost = screen(formula, part, candidates, deadline)
-            chosen = _promising(formula, part, candidates, cost, effort.tried)
+            chosen = self._worth_trying(stack, active, pool, turn)
             tried, tried_costs = self._descend(part, chosen, TRIAL_STEPS)
             best = ranked(formula, part, tried, tried_costs)[:, : effort.followed]
             followed, followed_costs = self._descend(part, take_each(tried, best), FOLLOWED_STEPS)
@@ -168,11 +168,25 @@ class Search(Record, frozen=True):
                 break
         return pool[wanted]
 
+    def _worth_trying(self, stack: Stack, active: Ints, pool: Floats, turn: int) -> Floats:
+        """The most promising of this round's candidates, which are drawn for a few fits at once."""
+        formula, chosen = self.formula, []
+        at_once = max(1, _CANDIDATE_CELLS // (self._candidate_count(turn) * len(formula.names)))
+        for first in range(0, len(active), at_once):
+            fits = active[first : first + at_once]
+            part = stack.take(fits)
+            candidates = self._candidates(part, fits, pool[fits], turn)
+            candidates, cost = screen(formula, part, candidates, self.control.deadline)
+            chosen.append(_promising(formula, part, candidates, cost, self.effort.tried))
+        return np.concatenate(chosen)
+
+    def _candidate_count(self, turn: int) -> int:
+        most = _MOST_WAVE_DOUBLINGS if structure_of(self.formula).waves else _MOST_DOUBLINGS
+        return self.effort.candidates << min(max(0, turn - _PLAIN_ROUNDS), most)
+
     def _candidates(self, part: Stack, active: Ints, pool: Floats, turn: int) -> Floats:
         structure = structure_of(self.formula)
-        most = _MOST_WAVE_DOUBLINGS if structure.waves else _MOST_DOUBLINGS
-        doublings = min(max(0, turn - _PLAIN_ROUNDS), most)
-        fresh = self.proposals.draw(active, 2**doublings * self.effort.candidates, turn)
+        fresh = self.proposals.draw(active, self._candidate_count(turn), turn)
         if turn == 1:
             return fresh
         candidates = _crossed(self.formula, pool, fresh, turn)
