@@ -1,6 +1,7 @@
 """The memory that a request claims, beside the growth of the process while it runs. Linux only."""
 
 import ctypes
+import gc
 import re
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ def measure(service, path, content):
         claims.append(size)
         resize(reservation, size)
 
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Freed pages that are used again would not count.
     Path("/proc/self/clear_refs").write_text("5")  # The peak begins again from here.
     before = _peak_resident()

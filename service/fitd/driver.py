@@ -28,7 +28,7 @@ from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import Id, member_error, pose_jointly, with_one_spec
-from fitd.problem.memory import SMALL_CELLS, joint_bytes
+from fitd.problem.memory import SMALL_CELLS, joint_member_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
@@ -109,9 +109,15 @@ def fit_jointly(
     methods.check(spec, budget.limits)
     check_requested(spec, budget.limits)
     ids, datasets = [name for name, _ in members], [data for _, data in members]
-    posed = attempt_each(
-        lambda data: pose(spec, observed(spec, budget, data), budget), datasets, budget.deadline
-    )
+
+    def pose_member(data: Dataset) -> Problem:
+        problem = pose(spec, observed(spec, budget, data), budget)
+        budget.memory.keep(
+            joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1)
+        )
+        return problem
+
+    posed = attempt_each(pose_member, datasets, budget.deadline)
     problems = []
     for index, found in enumerate(posed):
         if isinstance(found, FitError):
@@ -122,8 +128,6 @@ def fit_jointly(
 
 def _fit_jointly(ids: Sequence[Id], members: Sequence[Problem], budget: Budget) -> JointFit:
     spec, names = members[0].spec, members[0].model.names
-    rows = sum(member.data.rows.count for member in members)
-    budget.memory.need(joint_bytes(len(members), rows, len(names) + 1))
     formulas = sort_formulas(spec, ids, names)
     # Profiles hold the caller's parameters, which a polynomial's centred basis does not show.
     is_bent = spec.has_bounds or noise_model(spec.loss, members[0].data)

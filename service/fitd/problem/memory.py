@@ -18,6 +18,8 @@ SMALL_CELLS = 2**13
 _BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 4, 2, 12
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
+#: The square arrays of a lasso on wide data: its change of basis and its frame.
+_WIDE_LASSO_COPIES = 8
 #: Values for each row, such as residuals and weights, where the loss is not least squares.
 _ROW_VALUES = 6
 #: A joint fit holds all its rows at once: so many values for each, and copies of its design. It
@@ -37,10 +39,10 @@ def model_bytes(width: int) -> float:
     return _DOUBLE * 2 * width**2
 
 
-def joint_bytes(members: int, rows: int, width: int) -> float:
-    """To solve and summarise data sets that share parameters, with so many rows between them."""
-    cells = rows * (_JOINED_VALUES + _JOINED_COPIES * width) + _FACTOR_COPIES * members * width**2
-    return _DOUBLE * cells + _MEMBER_BYTES * members
+def joint_member_bytes(rows: int, width: int) -> float:
+    """What each of the data sets that share parameters adds, since all are held at once."""
+    cells = rows * (_JOINED_VALUES + _JOINED_COPIES * width) + _FACTOR_COPIES * width**2
+    return _DOUBLE * cells + _MEMBER_BYTES
 
 
 def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = False) -> float:
@@ -52,6 +54,9 @@ def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = 
     factors: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
     if spec.penalty and not spec.is_settled:
         factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
+    if spec.l1_ratio == 1 and rows < width and not isinstance(spec.loss, PiecewiseLinear):
+        # With no ridge to fill it out, a wide factor has only as many rows as the data.
+        factors = _WIDE_LASSO_COPIES + factors * rows / width
     cells += factors * width**2
     if isinstance(spec.model, PeaksSpec):
         cells += min(rows, MOST_ROWS) * _SEARCH_VALUES

@@ -127,6 +127,8 @@ class _Objective:
 
     def _loss_across(self, rows: Rows, change: Floats) -> float:
         """The loss after a change, less what one step at right angles to it would gain."""
+        if self.estimate.problem.control.deadline.expired():
+            return math.nan
         factor, loss = self._measure(rows, change)
         if not (np.isfinite(factor).all() and np.isfinite(change).all()):
             return math.nan
