@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +19,9 @@ ENDINGS = ("", "_standard_error", "_low", "_high")
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+#: What stands in the row of a data set that has an error, or that lacks a quantity.
+_NO_FIT: Mapping[str, Any] = {"residual_norms": {}, "statistics": {}}
+_NO_ESTIMATE = dict.fromkeys(["value", "standard_error", "interval"])
 
 
 def results_table(
@@ -30,14 +34,14 @@ def results_table(
     the joint fit of data sets that share parameters, and `confidence` a column with that level.
     """
     results = batch_results(reply, with_joint)
-    facts = [_facts(result.get("fit")) for result in results]
-    estimates = [quantities(result.get("fit")) for result in results]
+    fits = [result.get("fit") for result in results]
+    estimates = list(map(quantities, fits))
 
     ids: ResultsTable = {"id": [result["id"] for result in results]}
-    rest: ResultsTable = {key: [own.get(key) for own in facts] for key in keys_of(facts)}
+    rest = _facts([fit or _NO_FIT for fit in fits])
     if confidence is not None:
         rest["confidence"] = [confidence] * len(results)
-    rest["warnings"] = [" ".join(warning_codes(result.get("fit"))) for result in results]
+    rest["warnings"] = [" ".join(warning_codes(fit)) for fit in fits]
     rest["error"] = [result["error"]["detail"] if "error" in result else "" for result in results]
 
     table = dict(ids)
@@ -46,9 +50,9 @@ def results_table(
         heading = name
         while any(heading + ending in table or heading + ending in rest for ending in ENDINGS):
             heading = f"parameter_{heading}"
-        rows = [_estimate(own.get(name)) for own in estimates]
-        for ending, column in zip(ENDINGS, zip(*rows, strict=True), strict=True):
-            table[heading + ending] = list(column)
+        columns = _estimates([own.get(name, _NO_ESTIMATE) for own in estimates])
+        for ending, column in zip(ENDINGS, columns, strict=True):
+            table[heading + ending] = _finite(column)
     return table | rest
 
 
@@ -66,46 +70,67 @@ def batch_results(reply: Mapping[str, Any], with_joint: bool) -> list[Mapping[st
     return results
 
 
-def quantities(fit: Mapping[str, Any] | None) -> dict[str, Mapping[str, Any]]:
+def quantities(fit: Mapping[str, Any] | None) -> Mapping[str, Mapping[str, Any]]:
     """The parameters, and then the derived quantities."""
-    return {} if fit is None else {**fit["parameters"], **fit.get("derived", {})}
+    if fit is None:
+        return {}
+    return fit["parameters"] | fit["derived"] if "derived" in fit else fit["parameters"]
 
 
 def warning_codes(fit: Mapping[str, Any] | None) -> list[str]:
-    return [] if fit is None else list(dict.fromkeys(item["code"] for item in fit["warnings"]))
+    if fit is None or not fit["warnings"]:
+        return []
+    return list(dict.fromkeys(item["code"] for item in fit["warnings"]))
 
 
 def keys_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """In order of first appearance. Fits differ in their parameters where a degree is chosen."""
-    return list(dict.fromkeys(key for row in rows for key in row))
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
 
 
-def _estimate(found: Mapping[str, Any] | None) -> list[Cell]:
-    if found is None:
-        return [None] * len(ENDINGS)
-    interval = (None, None) if found["interval"] is None else found["interval"]
-    return [_finite(number) for number in (found["value"], found["standard_error"], *interval)]
+def _estimates(entries: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """One quantity's columns, in the order of `ENDINGS`."""
+    intervals = [entry["interval"] or (None, None) for entry in entries]
+    return [
+        [entry["value"] for entry in entries],
+        [entry["standard_error"] for entry in entries],
+        [low for low, _ in intervals],
+        [high for _, high in intervals],
+    ]
 
 
-def _facts(fit: Mapping[str, Any] | None) -> dict[str, Cell]:
-    if fit is None:
-        return {}
-    numbers = {
-        # Without its origin, a curve's parameters would be misread.
-        **({"x_origin": fit["x_origin"]} if "x_origin" in fit else {}),
-        **{f"residual_{norm}": size for norm, size in fit["residual_norms"].items()},
-        **fit["statistics"],
-        "iterations": fit["iterations"],
+def _facts(fits: Sequence[Mapping[str, Any]]) -> ResultsTable:
+    """The columns that follow the quantities', but for those that no fit has."""
+    # Without its origin, a curve's parameters would be misread.
+    facts = _columns(fits, ["x_origin"])
+    for part, prefix in (("residual_norms", "residual_"), ("statistics", "")):
+        rows = [fit[part] for fit in fits]
+        facts |= {prefix + key: cells for key, cells in _columns(rows, keys_of(rows)).items()}
+    facts |= _columns(fits, ["iterations", "converged"])
+    if fits and fits[-1].get("is_joint"):
+        for name, test in fits[-1]["tests"].items():
+            above = [None] * (len(fits) - 1)
+            facts[f"differs_p_value[{name}]"] = _finite([*above, test["p_value"]])
+    return facts
+
+
+def _columns(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> ResultsTable:
+    """Of those keys that some row has."""
+    return {
+        key: _finite([row.get(key) for row in rows])
+        for key in keys
+        if any(key in row for row in rows)
     }
-    if fit.get("is_joint"):
-        numbers |= {
-            f"differs_p_value[{name}]": own["p_value"] for name, own in fit["tests"].items()
-        }
-    facts: dict[str, Cell] = {key: _finite(number) for key, number in numbers.items()}
-    return facts | {"converged": bool(fit["converged"])}
 
 
-def _finite(number: float | None) -> float | None:
+def _finite(numbers: list[Any]) -> list[Cell]:
+    """In Python's own types, with None for NaN and infinity. Most columns are so already."""
+    if set(map(type, numbers)) <= {float, int, bool} and math.isfinite(sum(numbers)):
+        return numbers
+    return [_finite_number(number) for number in numbers]
+
+
+def _finite_number(number: float | None) -> Cell:
     if number is None or not math.isfinite(number):
         return None
     return number if isinstance(number, int) else float(number)
