@@ -5,7 +5,6 @@
 Each step takes a list. Whatever fails for one member becomes that member's result.
 """
 
-import contextlib
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -33,6 +32,7 @@ from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
 from fitd.runtime.budget import Budget
+from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError
 from fitd.runtime.threads import locked, parallel_map
 from fitd.selection.choose import choose
@@ -82,15 +82,19 @@ def fit_many(
     results: list[Any] = list(datasets)
     python_turn = threading.Lock()
 
+    def fit_members(members: list[Dataset]) -> Sequence[Kept | FitError]:
+        if late := attempt(budget.deadline.check):
+            return [late] * len(members)
+        observations = attempt_each(_observer(spec, budget, members[0]), members)
+        return attempt_each(keep, _fit_all(spec, observations, budget))
+
     def fit_lot(lot: dict[int, Dataset]) -> None:
         members = list(lot.values())
-        with locked(python_turn) if _is_small(members[0]) else contextlib.nullcontext():
-            found: Sequence[Kept | FitError]
-            if late := attempt(budget.deadline.check):
-                found = [late] * len(members)
-            else:
-                observations = attempt_each(partial(observed, spec, budget), members)
-                found = attempt_each(keep, _fit_all(spec, observations, budget))
+        if _is_small(members[0]):
+            with collector_paused(), locked(python_turn):
+                found = fit_members(members)
+        else:
+            found = fit_members(members)
         for index, result in zip(lot, found, strict=True):
             results[index] = result
 
@@ -147,7 +151,13 @@ def parameter_names(spec: FitSpec, data: Dataset, budget: Budget) -> list[str]:
 
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
     """The rows that count, in blocks of a size that suits the spec's model."""
-    return observe(data, spec.intake, spec.model.width(len(data.x.names)), budget.deadline)
+    return _observer(spec, budget, data)(data)
+
+
+def _observer(spec: FitSpec, budget: Budget, like: Dataset) -> Callable[[Dataset], Observations]:
+    """`observed`, for any data set with the same columns as this one."""
+    intake, width = spec.intake, spec.model.width(len(like.x.names))
+    return lambda data: observe(data, intake, width, budget.deadline)
 
 
 def _fit_all(
