@@ -5,7 +5,7 @@ import math
 import mpmath
 import pytest
 
-from fitd.inference.student import critical_value, two_sided_p_values
+from fitd.inference.student import critical_value, two_sided_p_value
 
 DEGREES = [0.3, 1, 2, 2.5, 30, 1e4, math.inf]
 
@@ -23,7 +23,7 @@ def both_tails(t, degrees):
 def test_p_values_keep_their_digits_far_into_the_tail(degrees):
     for t in (0, 1e-6, 0.7, 4, 30):
         expected = pytest.approx(both_tails(t, degrees), rel=1e-10, abs=0)
-        assert two_sided_p_values([t, -t], degrees).tolist() == [expected] * 2
+        assert [two_sided_p_value(own, 1, degrees) for own in (t, -t)] == [expected] * 2
 
 
 @pytest.mark.parametrize("degrees", DEGREES)
@@ -35,6 +35,7 @@ def test_critical_values_leave_the_stated_share_in_the_tails(degrees):
 
 def test_the_limits():
     assert critical_value(1e15, 0.95) == pytest.approx(1.959963984540054, rel=1e-12)
-    assert two_sided_p_values(1e100, 1) == pytest.approx(2e-100 / math.pi, rel=1e-12, abs=0)
-    assert two_sided_p_values(math.inf, 5) == 0
+    assert two_sided_p_value(1e100, 1, 1) == pytest.approx(2e-100 / math.pi, rel=1e-12, abs=0)
+    assert two_sided_p_value(math.inf, 1, 5) == two_sided_p_value(-2, 0, 5) == 0
+    assert math.isnan(two_sided_p_value(0, 0, 5))
     assert math.isnan(critical_value(0, 0.95))

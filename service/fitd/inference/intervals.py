@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from fitd.inference.profile.screen import (
     NEAR,
     VERY_NEAR,
     Parabolas,
-    lie_in,
     parameter_stretches,
     quantity_stretches,
     stacked_roots,
@@ -40,7 +39,7 @@ from fitd.objectives.likelihoods import Binomial, Poisson
 from fitd.problem.estimate import Estimate
 from fitd.problem.noise import minimised_noise
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import EPSILON, Flags, Floats, lengths
+from fitd.runtime.arrays import EPSILON, Floats, lengths
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.record import Record
 from fitd.solvers.solution import Stop
@@ -52,6 +51,9 @@ _TOLERANCES = {"profile": 1e-4, "auto": 2e-2}
 MOST_AUTOMATIC_PARAMETERS = 50
 #: An end must lie this many times further out than the rounding of the curve, to be worth a search.
 _ABOVE_ROUNDING = 1e3
+
+#: By a fit's index, what is to be traced: indexes among its parameters and then its derived ones.
+_Due = dict[int, Sequence[int]]
 
 
 def _least_squares(estimates: Sequence[Estimate]) -> Surface:
@@ -102,7 +104,7 @@ def tables_for(
 ) -> list[Tables]:
     """For estimates that share their loss, and what is asked of them. A joint fit's estimates have
     an objective of another kind, which `surface_of` gives."""
-    tables = wald_parameters(estimates, covariances)
+    tables = list(map(wald_parameters, estimates, covariances))
     spec, model = estimates[0].problem.spec, estimates[0].problem.model
     is_parabola = model.is_linear and type(spec.loss) is SquaredError and not spec.has_bounds
     is_parabola = is_parabola and not minimised_noise(estimates[0].problem)
@@ -209,60 +211,64 @@ class _Profiler:
     def run(self) -> None:
         is_automatic = self._spec.intervals == "auto"
         due = self._screen() if is_automatic else self._all()
-        if due is None or not due.any():
+        if not due:
             return
-        fits = np.flatnonzero(due.any(axis=1)).tolist()
         if is_automatic and self._estimates[0].problem.free_parameters > MOST_AUTOMATIC_PARAMETERS:
-            self._leave(fits, f"a model of over {MOST_AUTOMATIC_PARAMETERS} parameters")
+            self._leave(due, f"a model of over {MOST_AUTOMATIC_PARAMETERS} parameters")
             return
         try:
-            self._trace(fits, due)
+            self._trace(due)
         except OutOfTimeError:
             if not is_automatic:
                 raise
-            self._leave(fits, "a fit that has run out of time")
+            self._leave(due, "a fit that has run out of time")
 
-    def _all(self) -> Flags:
-        """(fits, quantities): the parameters, and then the derived ones."""
+    def _all(self) -> _Due:
         size = len(self._model.names)
-        due = np.ones((len(self._members), size + len(self._derived)), bool)
-        due[:, :size] = not self._is_parabola
-        return due
+        quantities = range(size if self._is_parabola else 0, size + len(self._derived))
+        return dict.fromkeys(range(len(self._members)), quantities)
 
-    def _screen(self) -> Flags | None:
+    def _screen(self) -> _Due:
         """Stretch the intervals that are a little off, and give what must be traced.
 
         If one parameter's interval is off, so is the parabola, and none is taken on trust.
         """
-        surface, wald, fixed = self._surface, self._wald, self._spec.fixed_count
+        surface, wald, size = self._surface, self._wald, len(self._model.names)
         if self._is_parabola:
-            stretches = np.ones((*wald.values.shape, 2))
+            all_stretches = [[1.0]] * len(self._members)
         else:
-            stretches = parameter_stretches(surface, wald)
-            for k, estimate in enumerate(self._estimates):
-                # The parabola knows nothing of a parameter on its bound, or unidentified.
-                if len(estimate.active) > fixed or estimate.information.unidentified:
-                    stretches[k] = math.nan
-        is_off = ~lie_in(NEAR, stretches).all(axis=1)
-        if not (self._derived or is_off.any()):
-            return None
-        is_wild = np.isnan(stretches).any(axis=(1, 2))
-        self._stretch(is_off & ~is_wild, stretches)
-        due = [~lie_in(MILD, stretches)]
-        for quantity in self._derived:
-            own = quantity_stretches(surface, wald, quantity)
-            due.append(~np.where(is_off, lie_in(VERY_NEAR, own), lie_in(NEAR, own)))
-        return np.column_stack(due) | is_wild[:, None]
+            all_stretches = parameter_stretches(surface, wald).tolist()
+        of_derived = [quantity_stretches(surface, wald, own).tolist() for own in self._derived]
+        due, fixed = _Due(), self._spec.fixed_count
+        for fit, (estimate, stretches) in enumerate(
+            zip(self._estimates, all_stretches, strict=True)
+        ):
+            # The parabola knows nothing of a parameter on its bound, or unidentified.
+            is_blind = len(estimate.active) > fixed or estimate.information.unidentified
+            if (is_blind and not self._is_parabola) or math.inf in stretches:
+                due[fit] = range(size + len(of_derived))
+                continue
+            window, chosen = NEAR, []
+            if not NEAR.holds(stretches):
+                window, chosen = VERY_NEAR, self._stretch(fit, stretches)
+            for index, own in enumerate(of_derived, size):
+                if not window.holds(own[fit]):
+                    chosen.append(index)
+            if chosen:
+                due[fit] = chosen
+        return due
 
-    def _stretch(self, chosen: Flags, stretches: Floats) -> None:
-        confidence = self._spec.confidence
-        for fit, own in zip(chosen.nonzero()[0].tolist(), stretches[chosen].tolist(), strict=True):
-            member = self._members[fit]
-            degrees = member.covariance.degrees_of_freedom
-            for entry, factors in zip(member.tables.parameters.values(), own, strict=True):
-                stretch_interval(entry, factors, degrees, confidence)
+    def _stretch(self, fit: int, stretches: list[float]) -> list[int]:
+        """Stretch a fit's intervals, and give the parameters for which that is too rough."""
+        member, confidence, rough = self._members[fit], self._spec.confidence, []
+        for index, entry in enumerate(member.tables.parameters.values()):
+            own = stretches[2 * index : 2 * index + 2]
+            stretch_interval(entry, own, member.covariance.degrees_of_freedom, confidence)
+            if not MILD.holds(own):
+                rough.append(index)
+        return rough
 
-    def _leave(self, fits: Sequence[int], subject: str) -> None:
+    def _leave(self, fits: Iterable[int], subject: str) -> None:
         message = (
             f"The intervals are Wald's, which may mislead here, since profiles are not traced for "
             f'{subject}. Ask for "intervals": "profile", or accept these with "wald".'
@@ -272,10 +278,10 @@ class _Profiler:
                 {"code": "intervals_approximate", "message": message}
             )
 
-    def _trace(self, fits: Sequence[int], due: Flags) -> None:
+    def _trace(self, due: _Due) -> None:
         names = (*self._model.names, *(quantity.name for quantity in self._derived))
         chosen, zeros, lone_steps = [], [], []
-        for fit in fits:
+        for fit in due:
             steps = self._lone_steps(fit)
             for index in self._traceable(fit, due[fit]) if steps is not None else ():
                 chosen.append((fit, index))
@@ -283,7 +289,7 @@ class _Profiler:
                 lone_steps.append(steps)
         if not chosen:
             return
-        own_fits, quantities = np.array(chosen).T
+        own_fits, quantities = np.array(chosen).T.copy()
         profiles = Profiles(own_fits, quantities, zeros, np.array(lone_steps))
         tolerance = _TOLERANCES[self._spec.intervals]
         # A refit's tolerance is relative to the whole objective, which grows with the rows.
@@ -310,7 +316,7 @@ class _Profiler:
             return None
         return np.ldexp(reach / np.where(norms > 0, norms, reach), model.exponents)
 
-    def _traceable(self, fit: int, due: Flags) -> list[int]:
+    def _traceable(self, fit: int, due: Sequence[int]) -> list[int]:
         """Those of a fit's due quantities that are neither fixed nor unidentified."""
         estimate, tables = self._estimates[fit], self._members[fit].tables
         size = len(self._model.names)
@@ -322,12 +328,12 @@ class _Profiler:
         ]
         # A member's shared parameters are profiled once, for the whole joint fit.
         shared = self._spec.shared or ()
-        chosen = [k for k in free if due[k] and self._model.names[k] not in shared]
+        chosen = [k for k in free if k in due and self._model.names[k] not in shared]
         for k, quantity in enumerate(self._derived):
             entry = tables.derived[quantity.name]
             on_bounds = not set(quantity.used).isdisjoint(set(free) & set(estimate.active))
             is_known = math.isfinite(entry["value"] or 0.0) and not set(quantity.used) & set(lost)
-            if due[size + k] and (entry["interval"] is not None or (on_bounds and is_known)):
+            if size + k in due and (entry["interval"] is not None or (on_bounds and is_known)):
                 chosen.append(size + k)
         return chosen
 

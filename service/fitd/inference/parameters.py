@@ -10,7 +10,7 @@ from fitd.formula.quantity import Quantity
 from fitd.inference.covariance import Covariance
 from fitd.inference.notice import Notice
 from fitd.inference.profile.walk import End
-from fitd.inference.student import critical_value, two_sided_p_values
+from fitd.inference.student import critical_value, two_sided_p_value
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Floats
 from fitd.runtime.record import Record
@@ -62,34 +62,25 @@ class Tables(Record, frozen=True):
         return self.parameters.get(name) or self.derived[name]
 
 
-def wald_parameters(
-    estimates: Sequence[Estimate], covariances: Sequence[Covariance]
-) -> list[Tables]:
-    """Each fit's parameters, with Wald's intervals: value ± t · standard error.
-
-    The p-values of all the fits come from one call, which costs as much as for a single fit.
-    """
-    values = [value for estimate in estimates for value in estimate.values]
-    errors = [error for own in covariances for error in own.standard_errors]
-    degrees = [own.degrees_of_freedom for own in covariances for _ in own.standard_errors]
-    p_values = iter(two_sided_p_values(np.divide(values, errors), degrees).tolist())
-
-    tables = []
-    for estimate, covariance in zip(estimates, covariances, strict=True):
-        model, confidence = estimate.problem.model, estimate.problem.spec.confidence
-        critical, scales = critical_value(covariance.degrees_of_freedom, confidence), model.positive
-        table: dict[str, Parameter] = {}
-        rows = zip(model.names, estimate.values, covariance.standard_errors, strict=True)
-        for name, value, error in rows:
-            p_value, has_error, is_scale = next(p_values), error < math.inf, name in scales
-            table[name] = {
-                "value": value,
-                "standard_error": error,
-                "interval": _interval(value, critical * error, is_scale) if has_error else None,
-                "p_value": p_value if has_error and not is_scale else None,
-            }
-        tables.append(Tables(table, {}, []))
-    return tables
+def wald_parameters(estimate: Estimate, covariance: Covariance) -> Tables:
+    """A fit's parameters, with Wald's intervals: value ± t · standard error."""
+    model, degrees = estimate.problem.model, covariance.degrees_of_freedom
+    critical, scales = critical_value(degrees, estimate.problem.spec.confidence), model.positive
+    table: dict[str, Parameter] = {}
+    rows = zip(model.names, estimate.values, covariance.standard_errors, strict=True)
+    for name, value, error in rows:
+        interval = p_value = None
+        if error < math.inf:
+            is_scale = name in scales
+            interval = _interval(value, critical * error, is_scale)
+            p_value = None if is_scale else two_sided_p_value(value, error, degrees)
+        table[name] = {
+            "value": value,
+            "standard_error": error,
+            "interval": interval,
+            "p_value": p_value,
+        }
+    return Tables(table, {}, [])
 
 
 def _interval(value: float, margin: float, is_scale: bool) -> list[float | None]:
@@ -117,18 +108,16 @@ def wald_derived(
             errors[k] = math.nan
     errors[~np.isfinite(values)] = math.nan
     degrees = [covariance.degrees_of_freedom for covariance in covariances]
-    p_values = two_sided_p_values(values / errors, degrees)
 
     confidence, entries = estimates[0].problem.spec.confidence, list[Derived]()
-    rows = zip(values.tolist(), errors.tolist(), p_values.tolist(), degrees, strict=True)
-    for value, error, p_value, degrees_of_freedom in rows:
-        margin, has_error = critical_value(degrees_of_freedom, confidence) * error, error < math.inf
+    for value, error, freedom in zip(values.tolist(), errors.tolist(), degrees, strict=True):
+        margin, has_error = critical_value(freedom, confidence) * error, error < math.inf
         entries.append(
             {
                 "value": value,
                 "standard_error": error,
                 "interval": _interval(value, margin, False) if has_error else None,
-                "p_value": p_value if has_error else None,
+                "p_value": two_sided_p_value(value, error, freedom) if has_error else None,
             }
         )
     return entries
@@ -202,5 +191,5 @@ def replace_interval(
     end = low if value > 0 else high
     share = 1.0 if math.isinf(end.value) or end.value == value else value / (value - end.value)
     statistic = critical_value(degrees_of_freedom, confidence) * end.height * share
-    p_value = float(two_sided_p_values(statistic, degrees_of_freedom))
+    p_value = two_sided_p_value(statistic, 1.0, degrees_of_freedom)
     entry["p_value"] = p_value if (p_value >= 1 - confidence) == holds_zero else None

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NotRequired
 
-import numpy as np
-from scipy import special
+from scipy.special import cython_special
 from typing_extensions import TypedDict
 
 from fitd.inference.checks.constants import can_be_constant
@@ -70,18 +69,11 @@ class Totals(Record, frozen=True, gc=False):
 
 
 def tests_of(estimates: Sequence[Estimate], all_totals: Sequence[Totals]) -> list[Tests]:
-    """For fits that share a spec. All their F tests take one call."""
+    """For fits that share a spec."""
     first = estimates[0].problem
     has_f_tests = isinstance(first.spec.loss, SquaredError) and not first.spec.is_penalised
     has_constant = has_f_tests and can_be_constant(first)
     tables: list[Tests] = []
-    f_tests: list[HypothesisTest] = []
-    chi_square_tests: list[HypothesisTest] = []
-
-    def pending(kind: list[HypothesisTest], statistic: float, *degrees: float) -> HypothesisTest:
-        kind.append({"statistic": statistic, "degrees_of_freedom": [*degrees], "p_value": None})
-        return kind[-1]
-
     for estimate, totals in zip(estimates, all_totals, strict=True):
         data, squares, spare = estimate.problem.data, totals.squares, totals.spare
         tests: Tests = {}
@@ -89,21 +81,25 @@ def tests_of(estimates: Sequence[Estimate], all_totals: Sequence[Totals]) -> lis
         if not spare > NO_FREEDOM:
             continue
         if data.weights.are_absolute:
-            tests["chi_square"] = pending(chi_square_tests, squares * data.unit * data.unit, spare)
+            tests["chi_square"] = _chi_square_test(squares * data.unit * data.unit, spare)
             continue
         if has_f_tests and (found := totals.lack_of_fit()):
-            tests["lack_of_fit"] = pending(f_tests, *found)
+            tests["lack_of_fit"] = _f_test(*found)
         added = totals.rows - 1 - spare
         if has_constant and added > 0 and not data.y_is_constant:
             f = f_ratio(estimate.sums.variation, squares, added, spare)
-            tests["against_constant"] = pending(f_tests, f, added, spare)
-
-    for kind, upper_tail in ((f_tests, special.fdtrc), (chi_square_tests, special.chdtrc)):
-        if kind:
-            table = np.array([(*test["degrees_of_freedom"], test["statistic"]) for test in kind])
-            for test, p_value in zip(kind, upper_tail(*table.T).tolist(), strict=True):
-                test["p_value"] = p_value
+            tests["against_constant"] = _f_test(f, added, spare)
     return tables
+
+
+def _chi_square_test(statistic: float, degrees: float) -> HypothesisTest:
+    p_value = cython_special.chdtrc(float(degrees), float(statistic))
+    return {"statistic": statistic, "degrees_of_freedom": [degrees], "p_value": p_value}
+
+
+def _f_test(statistic: float, between: float, within: float) -> HypothesisTest:
+    p_value = cython_special.fdtrc(float(between), float(within), float(statistic))
+    return {"statistic": statistic, "degrees_of_freedom": [between, within], "p_value": p_value}
 
 
 def f_ratio(before: float, after: float, added: float, spare: float) -> float:

@@ -18,7 +18,7 @@ from fitd.inference.profile.screen import is_near_parabola, stacked_roots
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.threads import parallel_map
 from fitd.solvers.nonlinear.jacobian import Stack
 from fitd.solvers.nonlinear.stacked import minimise
@@ -89,27 +89,28 @@ class CurveSurface(SerialSurface):
         control, size = refit_control(self._deadline, tolerance), len(self._exponents)
         rows, columns = self._stack.x.shape[1:]
         most = max(1, _STACK_CELLS // (rows * (columns + 2)))
-        # The parameters share one program, and each derived quantity has its own.
-        programs = np.maximum(holds.quantities - size, -1)
-        parts = [
-            (derived[program] if program >= 0 else None, alike[first : first + most])
-            for program in set(programs.tolist())
-            for alike in [np.flatnonzero(programs == program)]
-            for first in range(0, len(alike), most)
-        ]
-        found = parallel_map(lambda part: self._refit(part[0], holds.take(part[1]), control), parts)
-        params, costs = np.empty((len(programs), size)), np.empty(len(programs))
-        for (_, chosen), own in zip(parts, found, strict=True):
-            params[chosen], costs[chosen] = own
+        if not derived and len(holds.fits) <= most:
+            params, costs = self._refit(None, holds, control)
+        else:
+            params, costs = np.empty((len(holds.fits), size)), np.empty(len(holds.fits))
+            parts = _parts(holds, derived, most)
+            found = parallel_map(
+                lambda part: self._refit(part[0], holds.take(part[1]), control), parts
+            )
+            for (_, chosen), own in zip(parts, found, strict=True):
+                params[chosen], costs[chosen] = own
         self._deadline.check()
         minima = [self._estimates[fit].objective for fit in holds.fits.tolist()]
         return np.ldexp(params, self._exponents), costs - minima
+
+    @functools.cached_property
+    def _is_unbounded(self) -> Flags:
+        return np.isinf(self._stack.constraints[0, :2]).all(axis=0)
 
     def _refit(
         self, quantity: Quantity | None, holds: Holds, control: Control
     ) -> tuple[Floats, Floats]:
         stack, linear = self._stack.take(holds.fits), self._formula.linear
-        is_unbounded = np.isinf(stack.constraints[0, :2]).all(axis=0)
         exponents = np.array(self._exponents)
         if quantity is None:
             held = np.ldexp(holds.targets, -exponents[holds.quantities])
@@ -117,9 +118,9 @@ class CurveSurface(SerialSurface):
         else:
             program, linear = _with_holding_row(self._formula, quantity)
             stack = _with_further_row(stack._replace(program=program), holds)
-        starts, solved = np.ldexp(holds.starts, -exponents), linear & is_unbounded
+        starts, solved = np.ldexp(holds.starts, -exponents), linear & self._is_unbounded
         found = minimise(stack, starts, solved, control, _WIDE_RADIUS, best_only=True)
-        failed = np.flatnonzero(np.isinf(found.cost[:, 0]))
+        failed = np.isinf(found.cost).nonzero()[0]
         if len(failed) and solved.any():
             # Solving for the linear parameters gives up where they cancel, as they do on the way to
             # an open end; and a start that looks ahead may overflow.
@@ -128,6 +129,20 @@ class CurveSurface(SerialSurface):
             )
             found = found.replacing(failed, again)
         return found.params[:, 0], found.cost[:, 0]
+
+
+def _parts(
+    holds: Holds, derived: Sequence[Quantity], most: int
+) -> list[tuple[Quantity | None, Ints]]:
+    """The refits' indexes, in stacks of at most so many. The parameters share one program, and each
+    derived quantity has its own."""
+    programs = np.maximum(holds.quantities - holds.starts.shape[2], -1)
+    return [
+        (derived[program] if program >= 0 else None, alike[first : first + most])
+        for program in set(programs.tolist())
+        for alike in [np.flatnonzero(programs == program)]
+        for first in range(0, len(alike), most)
+    ]
 
 
 def _block_sums(block: Block, model: CurveModel, params: Floats, steps: Floats) -> Floats:

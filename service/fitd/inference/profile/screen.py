@@ -2,8 +2,8 @@
 
 Each step goes to an end along the covariance's column, as the profile of a linear model does. The
 answer is a stretch: what the end's distance from the estimate must be multiplied by, to reach the
-profile's end. It is NaN where only the profile itself can tell. The thresholds were set with
-benchmarks/studies/profiles.py, so that an end is within a tenth of the profile interval's width.
+profile's end. It is infinite where only the profile itself can tell. The thresholds were set
+with benchmarks/studies/profiles.py, so that an end is within a tenth of the interval's width.
 """
 
 import math
@@ -17,19 +17,30 @@ from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.jit import BOOL, kernel, read
 from fitd.runtime.record import Record
 
-#: The windows below are of √rise at one of Wald's ends, as a share of what ends an interval.
-Window = tuple[float, float]
-#: The ends stand if all the parameters' lie in this one.
-NEAR: Window = 0.87, 1.17
-#: Where they do not, a derived quantity's must lie in this one to stand.
-VERY_NEAR: Window = 0.93, 1.08
-#: Within this one, the height places a parameter's end well enough.
-MILD: Window = 0.78, 1.4
-#: Beyond this one at any end, the screen cannot be trusted at the fit's other ends either.
-_LEAST_TRUSTED, _MOST_TRUSTED = 0.7, 1.6
 #: A profile that is too low at Wald's end goes on flattening, and one too high on steepening. So
 #: the stretch is the height to this power, and not to −1.
 _STRETCH_POWER = -1.25
+
+
+class Window:
+    """A range of the height at one of Wald's ends: √rise, as a share of what ends an interval."""
+
+    def __init__(self, lowest: float, highest: float) -> None:
+        self._least, self._most = highest**_STRETCH_POWER, lowest**_STRETCH_POWER
+
+    def holds(self, stretches: Sequence[float]) -> bool:
+        """Whether the heights of all these ends lie in it."""
+        return self._least <= min(stretches) and max(stretches) <= self._most
+
+
+#: The ends stand if all the parameters' lie in this one.
+NEAR = Window(0.87, 1.17)
+#: Where they do not, a derived quantity's must lie in this one to stand.
+VERY_NEAR = Window(0.93, 1.08)
+#: Within this one, the height places a parameter's end well enough.
+MILD = Window(0.78, 1.4)
+#: Beyond these heights at any end, the screen cannot be trusted at the fit's other ends either.
+_LEAST_TRUSTED, _MOST_TRUSTED = 0.7, 1.6
 #: A sample's estimate of √rise is rougher, so it must come this near.
 _ALLOWED_ON_SAMPLE = 0.05
 _SIDES = np.array([-1.0, 1.0])
@@ -67,10 +78,10 @@ def is_near_parabola(heights: Floats, lengths: Floats) -> bool:
 
 
 def parameter_stretches(surface: Surface, wald: Parabolas) -> Floats:
-    """(fits, parameters, [low, high])."""
+    """(fits, 2 · parameters): each parameter's low and high end in turn."""
     steps, lengths = _steps_to_ends(wald.values, wald.unit_roots, wald.reach, wald.is_scale)
     stretches = _stretches(surface.heights(steps, lengths), lengths, wald.reach)
-    return _within_bounds(wald, steps, stretches).reshape(len(steps), -1, 2)
+    return _within_bounds(wald, steps, stretches)
 
 
 def quantity_stretches(surface: Surface, wald: Parabolas, quantity: Quantity) -> Floats:
@@ -93,20 +104,13 @@ def quantity_stretches(surface: Surface, wald: Parabolas, quantity: Quantity) ->
     return _within_bounds(wald, steps, _stretches(heights, reach, wald.reach))
 
 
-def lie_in(window: Window, stretches: Floats) -> Flags:
-    """For each pair of a low and a high end, whether both heights lie in the window."""
-    most, least = window[0] ** _STRETCH_POWER, window[1] ** _STRETCH_POWER
-    is_inside = (stretches >= least) & (stretches <= most)
-    return is_inside[..., 0] & is_inside[..., 1]
-
-
 def _within_bounds(wald: Parabolas, steps: Floats, stretches: Floats) -> Floats:
     """A bound on the way bends the profile."""
     if wald.bounds is None:
         return stretches
     ends = wald.values[:, None] + steps * np.fmax(stretches, 1.0)[:, :, None]
     leave = ((ends < wald.bounds[:, :1]) | (ends > wald.bounds[:, 1:])).any(axis=2)
-    return np.where(leave, math.nan, stretches)
+    return np.where(leave, math.inf, stretches)
 
 
 @kernel(read(2), read(3), read(1), read(1, BOOL), brief=True)
@@ -150,5 +154,5 @@ def _stretches(heights: Floats, lengths: Floats, reach: Floats) -> Floats:
             if lengths[fit, step] != 0:
                 height = heights[fit, step] / reach[fit]
                 is_trusted = _LEAST_TRUSTED <= height <= _MOST_TRUSTED
-                stretches[fit, step] = height**_STRETCH_POWER if is_trusted else math.nan
+                stretches[fit, step] = height**_STRETCH_POWER if is_trusted else math.inf
     return stretches

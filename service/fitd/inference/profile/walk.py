@@ -9,6 +9,8 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fitd.runtime.record import Record
+
 #: No step multiplies the distance from the estimate by more than this, lest it leap over the first
 #: rise; and none divides a guarded quantity by more than the second.
 _GROWTH, _SHRINKAGE = 4.0, 8.0
@@ -31,7 +33,7 @@ _MOST_REFITS = 80
 _OUT_OF_RANGE = 1e3
 
 
-class End(NamedTuple):
+class End(Record, frozen=True, gc=False):
     """Of an interval."""
 
     #: Infinite if it is open.
