@@ -1,4 +1,4 @@
-"""The starts from which a trial may do better with one more peak, or as well with one fewer."""
+"""The starts from which a trial may do well with one more peak, one fewer, or the same."""
 
 from typing import NamedTuple
 
@@ -75,31 +75,56 @@ def starts_with(shape: Shape, trial: Trial, addition: Addition) -> list[Trial]:
     if addition.host is None:
         return [added]
     added.peaks[addition.host, HEIGHT] *= 1 - _HIDDEN_SHARE
-    split = trial.adding(trial.peaks[addition.host, None])
-    halves = [addition.host, -1]
-    # The shift is in half-widths at half height, which are near a Gaussian's deviations.
-    shift = SPLIT_SHIFT * shape.fwhm(split.peaks[halves]) / 2
-    split.peaks[halves, CENTRE] += shift * [-1, 1]
-    split.peaks[halves, shape.width_columns] *= SPLIT_WIDTH
-    return [added, split]
+    return [added, _split(shape, trial, addition.host)]
 
 
 def starts_without(shape: Shape, trial: Trial, index: int) -> list[Trial]:
     """Without one peak; and with its area given to the peak that overlaps it most."""
-    gone, rest = trial.peaks[index], trial.without(index)
-    (width,), widths = shape.fwhm(gone[None]), shape.fwhm(rest.peaks)
-    distances = np.abs(rest.peaks[:, CENTRE] - gone[CENTRE])
-    nearest = int((distances / (widths + width)).argmin())
-    if distances[nearest] > widths[nearest] + width:
-        return [rest]
-    merged = trial.without(index)
-    heir = merged.peaks[nearest]
-    area = gone[HEIGHT] * width + heir[HEIGHT] * widths[nearest] + TINY
-    share = gone[HEIGHT] * width / area
+    partner = _partner(shape, trial, index)
+    if partner is None:
+        return [trial.without(index)]
+    return [trial.without(index), _merged(shape, trial, partner, index).without(index)]
+
+
+def starts_dealt_anew(shape: Shape, trial: Trial, index: int) -> list[Trial]:
+    """For a peak that overlaps another, other ways to share their sum out: evenly, and mirrored.
+    The smaller of two may have settled on the wrong side of the larger, or on top of it."""
+    partner = _partner(shape, trial, index)
+    if partner is None:
+        return []
+    merged = _merged(shape, trial, partner, index)
+    mirrored, pair = trial.peaks.copy(), [index, partner]
+    mirrored[pair, CENTRE] = 2 * merged.peaks[partner, CENTRE] - mirrored[pair, CENTRE]
+    return [_split(shape, merged, partner).without(index), Trial(mirrored, trial.background)]
+
+
+def _split(shape: Shape, trial: Trial, index: int) -> Trial:
+    """With one peak as two halves, of which the second comes last."""
+    split, halves = trial.adding(trial.peaks[index, None]), [index, -1]
+    # The shift is in half-widths at half height, which are near a Gaussian's deviations.
+    shift = SPLIT_SHIFT * shape.fwhm(split.peaks[halves]) / 2
+    split.peaks[halves, CENTRE] += shift * [-1, 1]
+    split.peaks[halves, shape.width_columns] *= SPLIT_WIDTH
+    return split
+
+
+def _partner(shape: Shape, trial: Trial, index: int) -> int | None:
+    """The peak that overlaps this one most, if any does."""
+    widths, centres = shape.fwhm(trial.peaks), trial.peaks[:, CENTRE]
+    distances = np.abs(centres - centres[index]) / (widths + widths[index])
+    distances[index] = np.inf
+    return int(distances.argmin()) if distances.min() <= 1 else None
+
+
+def _merged(shape: Shape, trial: Trial, heir: int, other: int) -> Trial:
+    """With one peak given the area, the centroid and the spread of itself and another together."""
+    peaks, pair = trial.peaks.copy(), trial.peaks[[heir, other]]
+    widths = shape.fwhm(pair)
+    areas = pair[:, HEIGHT] * widths + TINY
+    shares = areas / areas.sum()
+    centre = shares @ pair[:, CENTRE]
     # The squared widths mix as the variances of Gaussians do.
-    spread = share * (1 - share) * (FWHM_IN_SIGMAS * distances[nearest]) ** 2
-    new_width = np.sqrt(share * width**2 + (1 - share) * widths[nearest] ** 2 + spread)
-    heir[CENTRE] += share * (gone[CENTRE] - heir[CENTRE])
-    heir[shape.width_columns] *= new_width / widths[nearest]
-    heir[HEIGHT] = area / new_width
-    return [rest, merged]
+    width = np.sqrt(shares @ (widths**2 + (FWHM_IN_SIGMAS * (pair[:, CENTRE] - centre)) ** 2))
+    peaks[heir, HEIGHT], peaks[heir, CENTRE] = areas.sum() / width, centre
+    peaks[heir, shape.width_columns] *= width / widths[0]
+    return Trial(peaks, trial.background)

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from fitd.estimation.peaks.moves import additions, starts_with, starts_without
+from fitd.estimation.peaks.moves import additions, starts_dealt_anew, starts_with, starts_without
 from fitd.estimation.peaks.significance import Noise, are_correlated, score_if_correlated, threshold
 from fitd.estimation.peaks.trials import SPAN, Fitter, Tangent, Trial
 from fitd.formula.names import MAX_PARAMETERS
@@ -21,6 +21,8 @@ from fitd.runtime.arrays import Floats
 
 #: Steps from each start that is tried, and from the one that is followed.
 _TRIAL_STEPS, _FOLLOWED_STEPS = 6, 40
+#: Overlapping peaks lie in a long, flat valley, so it takes this many steps to compare such starts.
+_UNTANGLING_STEPS = 15
 #: An addition is tried if the tangent promises this share of a significant gain, and a peak is
 #: tried without if it promises to lose less than this many times as much.
 _PROMISING, _DOUBTFUL = 0.55, 2.0
@@ -61,7 +63,13 @@ class Search:
         trial = self._grown(self._pruned(self.followed(start)))
         if plainer := self._with_background_for_peaks(trial):
             trial = self._grown(plainer)
-        return self._without_correlated_noise(self._pruned(trial, is_complete=True))
+        trial = self._without_correlated_noise(self._pruned(trial, is_complete=True))
+        # A slow shape's stand-in has been untangled already.
+        if self.fitter.shape.quicker or (untangled := self._untangled(trial)) is trial:
+            return trial
+        return self._without_correlated_noise(
+            self._pruned(self._grown(untangled), is_complete=True)
+        )
 
     def with_count(self, trial: Trial, count: int) -> Trial:
         """The best so many peaks, from a trial of the significant ones."""
@@ -74,7 +82,33 @@ class Search:
             trial = self._one_fewer(trial)
         while trial.count < count:
             trial = self._one_more(trial, _TRIED_FOR_BEST)
-        for _ in range(_CHANGES_PER_PEAK * count):
+        return self._untangled(self._rearranged(trial))
+
+    def _untangled(self, trial: Trial) -> Trial:
+        """With overlapping peaks that can nearly stand in for each other dealt out anew."""
+        shape, placed = self.fitter.shape, self.fitter.placed
+        for _ in range(trial.count):
+            losses = self._tangent_at(trial).losses()
+            least_gain = threshold(len(self.fitter.spectrum.x)) * trial.variance(
+                self.fitter.spectrum
+            )
+            tangled = [
+                k for k in losses.argsort() if k >= placed and losses[k] < _PLAIN * least_gain
+            ]
+            starts = [
+                own for k in tangled[:_TRIED_FOR_BEST] for own in starts_dealt_anew(shape, trial, k)
+            ]
+            if not starts or self.fitter.deadline.expired():
+                break
+            other = self.followed(self.fitter.fit(starts, _UNTANGLING_STEPS))
+            if not self._is_better(other, than=trial):
+                break
+            trial = other
+        return trial
+
+    def _rearranged(self, trial: Trial) -> Trial:
+        """With one peak at a time moved, for as long as that helps."""
+        for _ in range(_CHANGES_PER_PEAK * trial.count):
             if self.fitter.deadline.expired() or not (moved := self._one_moved(trial)):
                 break
             trial = moved
