@@ -14,6 +14,7 @@ SUITES = [
     "curves",
     "no-start",
     "formulas",
+    "shapes",
     "faults",
     "files",
     "inference",

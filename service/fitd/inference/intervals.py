@@ -238,7 +238,9 @@ class _Profiler:
             all_stretches = [[1.0]] * len(self._members)
         else:
             all_stretches = parameter_stretches(surface, wald).tolist()
-        of_derived = [quantity_stretches(surface, wald, own).tolist() for own in self._derived]
+        of_derived = []
+        if self._derived:
+            of_derived = quantity_stretches(surface, wald, self._derived).swapaxes(0, 1).tolist()
         due, fixed = _Due(), self._spec.fixed_count
         for fit, (estimate, stretches) in enumerate(
             zip(self._estimates, all_stretches, strict=True)

@@ -172,7 +172,8 @@ def rule_values(
         if value is None:
             continue
         index = model.names.index(name)
-        scaled = float(np.ldexp(value, -model.exponents[index]))
+        exponent = model.exponents[index]
+        scaled = float(np.ldexp(value, -exponent)) if exponent else value
         if not model.is_linear or abs(scaled) <= _HUGE_COEFFICIENT:
             values[index] = scaled
         elif rule.is_fixed or math.copysign(math.inf, scaled) != default:

@@ -84,24 +84,30 @@ def parameter_stretches(surface: Surface, wald: Parabolas) -> Floats:
     return _within_bounds(wald, steps, stretches)
 
 
-def quantity_stretches(surface: Surface, wald: Parabolas, quantity: Quantity) -> Floats:
-    """(fits, [low, high]), for a derived quantity. They show whether an end is off, but are too
-    rough to place it."""
-    fits, size = wald.values.shape
-    slopes = (quantity.gradient_at(wald.values)[:, None] @ wald.unit_roots)[:, 0]
-    unit_errors = np.hypot.reduce(slopes, axis=1, initial=0.0)
-    # (fits, sides, directions), of length 1.
-    directions = _SIDES[:, None] * (slopes / unit_errors[:, None])[:, None]
-    reach = np.repeat(wald.reach[:, None], 2, axis=1)
-    steps = np.ascontiguousarray(reach[..., None] * directions @ wald.unit_roots.mT)
-    ends = (wald.values[:, None] + steps).reshape(-1, size)
-    moves = _SIDES * (quantity.at(ends).reshape(fits, 2) - quantity.at(wald.values)[:, None])
+def quantity_stretches(surface: Surface, wald: Parabolas, derived: Sequence[Quantity]) -> Floats:
+    """(fits, derived quantities, [low, high]). They show whether an end is off, but are too rough
+    to place it."""
+    (fits, size), roots = wald.values.shape, wald.unit_roots[:, None]
+    slopes = np.stack([own.gradient_at(wald.values) for own in derived], axis=1) @ wald.unit_roots
+    unit_errors = np.hypot.reduce(slopes, axis=2, initial=0.0, keepdims=True)
+    # (fits, quantities, sides, directions), of length 1.
+    directions = _SIDES[:, None] * (slopes / unit_errors)[:, :, None]
+    reach = wald.reach[:, None, None]
+    steps = reach[..., None] * directions @ roots.mT
+    moves, gradients = np.empty(steps.shape[:3]), np.empty(steps.shape)
+    for k, quantity in enumerate(derived):
+        ends = (wald.values[:, None] + steps[:, k]).reshape(-1, size)
+        moves[:, k] = quantity.at(ends).reshape(fits, 2) - quantity.at(wald.values)[:, None]
+        gradients[:, k] = quantity.gradient_at(ends).reshape(fits, 2, size)
     # Where the gradient has turned, the same rise would take the quantity further another way.
-    turned = _SIDES[:, None] * (quantity.gradient_at(ends).reshape(fits, 2, size) @ wald.unit_roots)
-    moves += reach * (np.hypot.reduce(turned, axis=2, initial=0.0) - (turned * directions).sum(2))
-    # In proportion, this is the height at which the quantity has moved as far as Wald's end.
-    heights = surface.heights(steps, reach) * reach * unit_errors[:, None] / moves
-    return _within_bounds(wald, steps, _stretches(heights, reach, wald.reach))
+    turned = _SIDES[:, None] * (gradients @ roots)
+    further = np.hypot.reduce(turned, axis=3, initial=0.0) - (turned * directions).sum(axis=3)
+    # In proportion, this gives the height at which the quantity has moved as far as Wald's end.
+    proportions = (reach * unit_errors / (_SIDES * moves + reach * further)).reshape(fits, -1)
+    steps = np.ascontiguousarray(steps.reshape(fits, -1, size))
+    lengths = np.repeat(wald.reach[:, None], steps.shape[1], axis=1)
+    stretches = _stretches(surface.heights(steps, lengths) * proportions, lengths, wald.reach)
+    return _within_bounds(wald, steps, stretches).reshape(fits, -1, 2)
 
 
 def _within_bounds(wald: Parabolas, steps: Floats, stretches: Floats) -> Floats:
