@@ -15,10 +15,10 @@ from fitd.problem.definition import Problem
 
 _NO_WINDOWS = np.empty((2, 0))
 #: Rows are averaged until the narrowest bump is this many wide, if that leaves at most the given
-#: share of them. Averaging then changes a peak by under a thousandth of its height.
+#: share of them.
 _ROWS_IN_WIDTH, _WORTH_AVERAGING = 8, 1 / 3
-#: A shape's stand-in misses it by about this share of its height, so finer detail is left alone.
-_STAND_IN_ERROR = 0.003
+#: Averaging, and a shape's stand-in, miss a peak by about these shares of its height.
+_AVERAGING_ERROR, _STAND_IN_ERROR = 1e-4, 0.003
 #: Rows that are taken for outliers are judged anew by the fit, so many times.
 _CLEANINGS = 2
 #: With a stated count, the search may hold twice as many peaks on its way, and this many more.
@@ -86,10 +86,15 @@ def _stages(exact: Fitter, bumps: Bumps) -> list[Fitter]:
     firsts, ends = spectrum.x.searchsorted(bumps.centres + np.outer([-0.5, 0.5], bumps.widths))
     run = int((ends - firsts).min()) // _ROWS_IN_WIDTH
     if run * _WORTH_AVERAGING >= 1:
-        spectrum = spectrum.averaged(run)
+        spectrum = _blind_below(spectrum.averaged(run), _AVERAGING_ERROR * bumps.heights.max())
         stages.append(exact._replace(spectrum=spectrum))
     if shape.stand_in is not shape:
-        error = (_STAND_IN_ERROR * bumps.heights.max()) ** 2 * spectrum.weights.mean()
-        rough = spectrum._replace(least_variance=max(spectrum.least_variance, error))
+        rough = _blind_below(spectrum, _STAND_IN_ERROR * bumps.heights.max())
         stages.append(exact._replace(spectrum=rough, shape=shape.stand_in))
     return stages[::-1]
+
+
+def _blind_below(spectrum: Spectrum, error: float) -> Spectrum:
+    """With residuals of this size taken for noise, so that no peak is spent on them."""
+    variance = float(error**2 * spectrum.weights.mean())
+    return spectrum._replace(least_variance=max(spectrum.least_variance, variance))

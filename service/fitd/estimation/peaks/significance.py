@@ -67,5 +67,5 @@ def score_if_correlated(spectrum: Spectrum, trial: Trial, residuals: Floats) -> 
     of the last one's and something new (AR(1)). Smoothed noise has bumps that are no peaks."""
     rows, share = len(residuals), min(max(_correlation(residuals), 0.0), _MOST_CORRELATION)
     new = residuals[1:] - share * residuals[:-1]
-    variance = max(new @ new / rows, (1 - share**2) * spectrum.least_variance)
+    variance = max(float(new @ new) / rows, (1 - share**2) * spectrum.least_variance)
     return rows * math.log(variance) + trial.count * threshold(rows)

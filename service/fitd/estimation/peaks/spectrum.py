@@ -1,5 +1,7 @@
 """The rows as the search for peaks sees them: in order of x, in plain units, with the peaks up."""
 
+import operator
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -72,7 +74,7 @@ def spectrum_of(data: Observations, sign: float) -> Spectrum:
     low, high = data.survey.low[0], data.survey.high[0]
     middle, half_span, y_unit = low / 2 + high / 2, high / 2 - low / 2, sign / data.y_scale
     if data.rows.count > MOST_ROWS:
-        sums = data.rows.reduce(_binned, np.add, middle, half_span, y_unit)
+        sums: Floats = data.rows.reduce(_binned, operator.add, middle, half_span, y_unit)
         weights, x, y = sums.compress(sums[0] > 0, axis=1)
         x, y = x / weights, y / weights
     else:

@@ -25,6 +25,8 @@ _IDLE_GAIN = 0.02
 _GAP_ROWS = 4
 #: Added to a Gram matrix of unit columns, so that coinciding peaks leave it an inverse.
 _RIDGE = 1e-11
+#: A variance above this share of the most that the ridge allows is as good as infinite.
+_RIDGE_SHARE = 0.01
 #: The span of a spectrum's x.
 SPAN = 2.0
 
@@ -145,7 +147,10 @@ class Tangent:
         """How far the cost would rise without each peak, by Wald's statistic for its height."""
         peaks = self._trial.peaks
         variances = self._inverse.diagonal()[: peaks.size].reshape(peaks.shape)[:, HEIGHT]
-        return peaks[:, HEIGHT] ** 2 / variances
+        columns = self._design[: peaks.size : peaks.shape[1]]
+        # Where the ridge alone limits a variance, the others can stand in for the peak exactly.
+        inflations = variances * np.einsum("kr,kr->k", columns, columns)
+        return np.where(inflations * _RIDGE > _RIDGE_SHARE, 0.0, peaks[:, HEIGHT] ** 2 / variances)
 
     def gains(self, curves: Floats) -> Floats:
         """How far the cost would fall with a positive multiple of each of these curves (curves,
