@@ -78,3 +78,16 @@ def test_a_fit_without_errors_has_no_intervals_or_bands(client, options):
     assert errors(reply) == column(reply, "interval") == column(reply, "p_value") == [None] * 2
     assert reply["covariance"] == [[None] * 2] * 2
     assert reply["predictions"]["confidence"] is reply["predictions"]["prediction"] is None
+
+
+def test_only_the_median_among_quantiles_has_a_prediction_band(client):
+    loss = {"type": "quantile", "tau": 0.3}
+    bands = fit(client, X, Y, loss=loss, predict={"x": [3]})["predictions"]
+    assert bands["confidence"] and bands["prediction"] is None
+
+
+def test_a_medians_prediction_band_takes_the_quartiles_for_noise_in_any_unit_of_weight(client):
+    reply = fit(client, X, Y, loss="l1", weights=np.full(14, 9), predict={"x": [3], "weights": [9]})
+    noise = stats.iqr(Y - with_intercept(X) @ reply["coefficients"]) / 1.34
+    curve, reading = (np.ptp(reply["predictions"][key]) / 2 for key in ("confidence", "prediction"))
+    assert reading == pytest.approx(np.hypot(curve, stats.t.ppf(0.975, 12) * noise), rel=1e-9)

@@ -84,3 +84,13 @@ def test_robust_weights_follow_from_the_residuals_and_the_scale(client, loss, we
     scale = np.median(np.abs(residuals)) / 0.6745
     assert reply["statistics"]["scale"] == pytest.approx(scale, rel=1e-7)
     assert_allclose(reply["diagnostics"]["robust_weights"], weight(residuals / scale), 1e-7)
+
+
+@pytest.mark.parametrize("share", [0.99, 1.01])
+def test_under_l1_an_outlier_is_judged_by_the_median_absolute_deviation(client, share):
+    # A row that stays on its side of the curve moves neither the fit nor the deviation.
+    residuals = np.array(fit(client, X, Y, loss="l1", include=["residuals"])["residuals"])
+    limit = stats.t.isf(0.025 / 14, 12) * stats.median_abs_deviation(residuals) / 0.6745
+    y = Y.copy()
+    y[WILD_ROW] += np.median(residuals) + share * limit - residuals[WILD_ROW]
+    assert diagnostics(client, y, loss="l1")["outlier"][WILD_ROW] == (share > 1)

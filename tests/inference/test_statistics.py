@@ -62,6 +62,12 @@ def test_under_ridge_the_parameters_count_as_the_trace_of_the_hat_matrix(client)
     assert reply["statistics"]["degrees_of_freedom"] == pytest.approx(spare, rel=1e-10)
     assert reply["objective"] == pytest.approx(squares + 50 * values[1] ** 2, rel=1e-10)
 
+    candidates = [{"model": "linear", "penalty": {"type": "ridge", "lambda": 50}}]
+    (ranked,) = answer(client, "/v1/compare", x=X, y=Y, candidates=candidates)["ranking"]
+    likelihood = stats.norm.logpdf(Y, design @ values, np.sqrt(squares / 14)).sum()
+    k = 14 - spare + 1
+    assert ranked["aicc"] == pytest.approx(-2 * likelihood + 2 * k * 14 / (14 - k - 1), rel=1e-10)
+
 
 @pytest.mark.parametrize("is_noise_known", [False, True])
 def test_aicc_and_akaikes_weights(client, is_noise_known):
@@ -95,3 +101,12 @@ def test_the_history_is_the_objective_after_each_step_thinned_to_1000(client, st
     assert_allclose(reply["history"], np.array(objectives)[kept], 1e-9)
     assert (reply["iterations"], reply["stop_reason"]) == (steps, "iteration_limit")
     assert not reply["converged"]
+
+
+def test_the_history_holds_the_penalty_on_a_fixed_value(client):
+    options = {"penalty": {"type": "lasso", "lambda": 3}, "parameters": {"x": {"fixed": 2}}}
+    reply = fit(client, X, Y, model=polynomial(2), include=["history"], **options)
+    values = np.array(reply["coefficients"])
+    squares = np.sum((Y - np.vander(X, 3, increasing=True) @ values) ** 2)
+    expected = squares + 3 * np.abs(values[1:]).sum()
+    assert_allclose([reply["history"][-1], reply["objective"]], expected, 1e-9)
