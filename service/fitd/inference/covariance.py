@@ -183,13 +183,18 @@ _USUAL: dict[type, CovarianceEstimator] = {
 _SANDWICHES: dict[str, CovarianceEstimator] = {"hc3": HC3(), "ar1": AR1()}
 
 
+@functools.cache
+def _usual_for(loss: type) -> CovarianceEstimator:
+    return next(usual for kind, usual in _USUAL.items() if issubclass(loss, kind))
+
+
 def estimator_for(spec: FitSpec) -> CovarianceEstimator:
     """The estimator that a spec asks for, or a refusal if it does not suit the loss."""
     name = spec.standard_errors
     if name not in _SANDWICHES and spec.model.is_smoother:
         return Posterior()
     if name not in _SANDWICHES:
-        return next(usual for kind, usual in _USUAL.items() if isinstance(spec.loss, kind))
+        return _usual_for(type(spec.loss))
     if spec.model.is_smoother:
         fault = "do not exist for a spline, whose bands allow for its smoothing"
         remedy = 'Leave out "standard_errors".'

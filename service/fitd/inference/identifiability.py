@@ -71,8 +71,10 @@ def midpoint_outside(estimates: Sequence[Estimate], model: CurveModel) -> str | 
         return None
     estimate, index = estimates[0], model.names.index(model.named.midpoint)
     midpoint = estimate.values[index]
-    low = min(lowest_dose(own.problem) or own.problem.data.survey.low[0] for own in estimates)
-    high = max(own.problem.data.survey.high[0] for own in estimates)
+    low, high = math.inf, -math.inf
+    for own in estimates:
+        survey = own.problem.data.survey
+        low, high = min(low, lowest_dose(own.problem) or survey.low[0]), max(high, survey.high[0])
     if index in estimate.active or low <= midpoint <= high:
         return None
     return (

@@ -1,7 +1,6 @@
 """Each fit's tables of parameters and derived quantities, with the intervals that it asks for."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -33,10 +32,9 @@ from fitd.inference.profile.surface import Surface
 from fitd.inference.profile.trace import Profiles, trace
 from fitd.inference.profile.walk import Zero
 from fitd.inference.student import critical_value
-from fitd.models.curves.model import CurveModel
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Binomial, Poisson
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import Estimate, alike
 from fitd.problem.noise import minimised_noise
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import EPSILON, Floats, lengths
@@ -117,7 +115,8 @@ def tables_for(
             stop_at_bounds(estimate, covariance, own)
     if not (wants_profiles or has_derived):
         return tables
-    for members in _alike(list(map(_Member, estimates, covariances, tables))):
+    for indexes in alike(estimates):
+        members = [_Member(estimates[k], covariances[k], tables[k]) for k in indexes]
         first = members[0].estimate.problem
         derived = quantities_for(first.spec, first.model.names)
         if derived:
@@ -125,19 +124,6 @@ def tables_for(
         if wants_profiles and (able := [own for own in members if _has_profile(own)]):
             _Profiler(able, derived, is_parabola, surface_of or SURFACES[type(spec.loss)]).run()
     return tables
-
-
-def _alike(members: list[_Member]) -> list[list[_Member]]:
-    """In groups of one model and one number of rows."""
-    if len(members) == 1:
-        return [members]
-    groups: dict[object, list[_Member]] = defaultdict(list)
-    for member in members:
-        problem = member.estimate.problem
-        model = problem.model
-        kind = model.formula if isinstance(model, CurveModel) else model.names
-        groups[kind, problem.data.rows.count].append(member)
-    return list(groups.values())
 
 
 def _has_profile(member: _Member) -> bool:

@@ -1,6 +1,6 @@
 """The interface of every loss. Residuals r and weights w are in a fit's scaled units."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
@@ -10,8 +10,12 @@ from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import Floats
 
 
-class Loss(ABC):
-    """A measure of the residuals, which a fit makes as small as it can."""
+class Loss:
+    """A measure of the residuals, which a fit makes as small as it can.
+
+    Only mypy checks its abstract methods: each fit asks a dozen times what kind its loss is, and
+    `ABC` would make that ten times as slow.
+    """
 
     #: What a request calls it.
     name: ClassVar[str]

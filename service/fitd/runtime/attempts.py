@@ -40,16 +40,14 @@ def attempt_each(
 
     Once the `deadline` has passed, no item but the first is begun.
     """
-
-    def in_time(item: Item) -> Answer:
-        if deadline and answers:
-            deadline.check()
-        return function(item)
-
     answers: list[Answer | FitError] = []
-    step = in_time if deadline else function
     for item in items:
-        answers.append(item if isinstance(item, FitError) else attempt(step, item))
+        if isinstance(item, FitError):
+            answers.append(item)
+        elif deadline and answers and (late := attempt(deadline.check)):
+            answers.append(late)
+        else:
+            answers.append(attempt(function, item))
     return answers
 
 
@@ -68,6 +66,8 @@ def attempt_together(
             found = [found]
         else:
             found = [attempt_together(function, [item])[0] for item in usable]
+    if len(usable) == len(items):
+        return list(found)
     answers = iter(found)
     return [item if isinstance(item, FitError) else next(answers) for item in items]
 

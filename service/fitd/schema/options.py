@@ -55,13 +55,16 @@ class Strict(BaseModel):
     )
 
 
+_WORDS = re.compile(r"[\w ]*")
+
+
 def _as_object(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
 def _as_model(value: Any) -> Any:
     """Text that is more than words is a formula. A misspelt name is still told what would work."""
-    if isinstance(value, str) and not re.fullmatch(r"[\w ]*", value):
+    if isinstance(value, str) and not _WORDS.fullmatch(value):
         return {"type": "formula", "formula": value}
     return _as_object(value)
 

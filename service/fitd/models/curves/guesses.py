@@ -4,10 +4,14 @@ Each method turns draws u in [0, 1), shaped (draws), into values shaped (fits, d
 of that range gives the likeliest value.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
 from fitd.formula.elementary import overlaps
 from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.jit import inner, kernel, read
 
 #: How many of a periodogram's strongest frequencies are candidates.
 _STRONGEST = 8
@@ -32,6 +36,8 @@ _MOST_GAPS_PER_POINT, _MOST_GAPS = 8, 2**20
 #: Below this many gaps, the grid is finer than the gaps by this factor, which keeps the error of
 #: moving a point onto it to a sixteenth of a turn.
 _SMALL_GRID, _OVERSAMPLING = 2**16, 4
+#: The columns of `_ranges`.
+_LOW, _HIGH, _LOG_LOW, _LOG_SPAN = range(4)
 
 
 class InitialGuess:
@@ -39,30 +45,21 @@ class InitialGuess:
 
     def __init__(self, x: Floats, y: Floats, weights: Floats) -> None:
         self.x, self.y, self.weights = x, y, weights
-        ordered = np.sort(x, axis=1)
-        self.low = ordered[:, :1]
-        self.high = ordered[:, -1:]
-        self._logs: tuple[Floats, Floats] | None = None
+        self._ranges = _ranges(x)
         self._spectrum: tuple[Floats, Floats] | None = None
+
+    @property
+    def low(self) -> Floats:
+        return self._ranges[:, _LOW, None]
 
     @property
     def span(self) -> Floats:
         """The range of x. Where x is constant, its size or else 1 stands in."""
-        span = self.high - self.low
+        high = self._ranges[:, _HIGH, None]
+        span = high - self.low
         if span.all():
             return span
-        return np.where(span > 0, span, np.abs(self.high) + (self.high == 0))
-
-    def _log_range(self) -> tuple[Floats, Floats]:
-        """The logarithm of the smallest x that is not zero, and the span from there up."""
-        if self._logs is None:
-            low, high = self.low, self.high
-            if min(low.ravel().tolist()) <= 0:
-                sizes = np.abs(self.x)
-                high = sizes.max(axis=1, keepdims=True) + TINY
-                low = np.where(sizes > 0, sizes, high).min(axis=1, keepdims=True)
-            self._logs = np.log(low), np.log((1 + _MARGIN) * high / low)
-        return self._logs
+        return np.where(span > 0, span, np.abs(high) + (high == 0))
 
     def position(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside."""
@@ -90,12 +87,11 @@ class InitialGuess:
 
     def dose(self, u: Floats) -> Floats:
         """Somewhere in the range of x, or just outside, on a log scale."""
-        low, span = self._log_range()
-        return np.exp(low + span * _with_margins(u))
+        return _doses(self._ranges, u)
 
     def exponent(self, u: Floats) -> Floats:
         """A positive power of x that changes it by a factor of e to e⁵⁰ across the data."""
-        return _STEEPEST**u / self._log_range()[1]
+        return _exponents(self._ranges, u)
 
     def frequency(self, u: Floats) -> Floats:
         """Angular. Mostly the strongest in the data, and otherwise any that they can show."""
@@ -128,8 +124,49 @@ class InitialGuess:
         self._spectrum = peaks[None], np.array([[top]])
 
 
-def _with_margins(u: Floats) -> Floats:
+@inner()
+def _with_margins(u: Any) -> Any:
+    """Of one draw, or an array of them."""
     return (1 + 2 * _MARGIN) * u - _MARGIN
+
+
+@kernel(read(2, layout="A"), brief=True)
+def _ranges(x: Floats) -> Floats:
+    """For each fit, the lowest and the highest x; the logarithm of the smallest size that is not
+    zero; and the span of the logarithms from there up."""
+    ranges = np.empty((len(x), 4))
+    for fit in range(len(x)):
+        low, high, smallest = math.inf, -math.inf, math.inf
+        for value in x[fit]:
+            low, high = min(low, value), max(high, value)
+            if value != 0:
+                smallest = min(smallest, abs(value))
+        largest = max(high, -low) + TINY
+        smallest = min(smallest, largest)
+        ranges[fit, _LOW], ranges[fit, _HIGH] = low, high
+        ranges[fit, _LOG_LOW] = math.log(smallest)
+        ranges[fit, _LOG_SPAN] = math.log((1 + _MARGIN) * largest / smallest)
+    return ranges
+
+
+@kernel(read(2), read(1), brief=True)
+def _doses(ranges: Floats, u: Floats) -> Floats:
+    doses = np.empty((len(ranges), len(u)))
+    for fit in range(len(ranges)):
+        low, span = ranges[fit, _LOG_LOW], ranges[fit, _LOG_SPAN]
+        for k in range(len(u)):
+            doses[fit, k] = math.exp(low + span * _with_margins(u[k]))
+    return doses
+
+
+@kernel(read(2), read(1), brief=True)
+def _exponents(ranges: Floats, u: Floats) -> Floats:
+    exponents = np.empty((len(ranges), len(u)))
+    for k in range(len(u)):
+        change = _STEEPEST ** u[k]
+        for fit in range(len(ranges)):
+            exponents[fit, k] = change / ranges[fit, _LOG_SPAN]
+    return exponents
 
 
 def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:

@@ -1,7 +1,7 @@
 """What the solvers of linear least squares need of a model, whatever its basis."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -113,5 +113,5 @@ def reported(model: Model, scaled: Floats) -> Floats:
 
 
 def as_linear(model: Model) -> LinearModel:
-    assert isinstance(model, LinearModel)
-    return model
+    assert model.is_linear  # `isinstance` is slow on a protocol's subclass.
+    return cast(LinearModel, model)
