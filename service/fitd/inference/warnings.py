@@ -168,7 +168,8 @@ RULES: dict[str, Rule] = {
 
 
 def _own_method(estimate: Estimate) -> Remedy | None:
-    return None if estimate.problem.spec.method == MethodChoice() else {"method": "auto"}
+    usual = MethodChoice(), MethodChoice(methods.automatic_method(estimate.problem).name)
+    return None if estimate.problem.spec.method in usual else {"method": "auto"}
 
 
 def _without_pressed_bounds(estimate: Estimate) -> Remedy | None:

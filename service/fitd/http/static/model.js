@@ -1,5 +1,6 @@
 // The lists of models and methods, and a ranking of models.
 
+import { shownMember } from "./answers.js";
 import { $, element, link, show, showTable } from "./dom.js";
 import { reset, setDefault, valueOf } from "./fields.js";
 import { spelt } from "./formulas.js";
@@ -29,12 +30,12 @@ export function drawModel({ models = [], methods = [] }, x = "x") {
 }
 
 /** Set the controls to a model as a comparison fitted it: by least squares, and with nothing added. */
-export function takeUp(model) {
+function takeUp(model) {
   change(() => {
     reset(({ name }) => /^(model|loss|penalty|method)\.|^options$/.test(name));
     for (const [option, value] of Object.entries(model)) state.fields[`model.${option}`] = String(value);
     state.models[model.type] = blankSettings();
-    state.isExampleModel = false;
+    Object.assign(state, { isExampleModel: false, member: shownMember() });
   });
   $("model").focus({ preventScroll: true });
 }

@@ -104,17 +104,29 @@ function note(kind, message, usersNames, buttons) {
   return element("div", { className: kind }, words, actions.length > 0 && element("p", { className: "actions" }, actions));
 }
 
+/** A refusal of a value begins with its field, such as `loss.tau`, which the page calls by its label. */
+function withLabel({ message, field }) {
+  const control = field && message.startsWith(`${field} `) && controlNamed(field);
+  return control ? labelOf(control) + message.slice(field.length) : message.replace(/^parameters\.(?=\S)/, "");
+}
+
 export function errorNote(error, usersNames = [], prefix = "") {
   const isKnown = error instanceof Refusal;
   const place = isKnown && error.field !== "key" && placeOf(error.field);
-  return note("error", prefix + (isKnown ? error.message : `The page failed: ${error.message}`), usersNames, [
+  const message = isKnown ? withLabel(error) : `The page failed: ${error.message}`;
+  return note("error", prefix + message, usersNames, [
     error.remedy && remedyButton(error.remedy),
     error.mayRetry && element("button", { type: "button", onclick: () => change() }, "Try again"),
     place && link("Show where", () => goTo(place)),
   ]);
 }
 
-function warningNote({ code, message, remedy }, fit, usersNames, mayCompare) {
+function showRules() {
+  change(() => (state.showsRules = true));
+  goTo($("parameters"));
+}
+
+function warningNote({ code, message, remedy }, fit, usersNames) {
   const startsAt = (values) => ({
     parameters: Object.fromEntries(Object.entries(values).map(([name, start]) => [name, { start }])),
   });
@@ -122,8 +134,8 @@ function warningNote({ code, message, remedy }, fit, usersNames, mayCompare) {
   return note("warning", message, usersNames, [
     remedy && remedyButton(remedy),
     ...others.map((values, index) => remedyButton(startsAt(values), `Show alternative ${index + 1}`)),
-    mayCompare && WRONG_SHAPE.includes(code) && remedyButton({ model: "compare" }, "Compare all models"),
-    code === "poorly_determined" && link("Fix or bound a parameter", () => change(() => (state.showsRules = true))),
+    WRONG_SHAPE.includes(code) && remedyButton({ model: "compare" }, "Compare all models"),
+    code === "poorly_determined" && link("Fix or bound a parameter", showRules),
   ]);
 }
 
@@ -149,7 +161,7 @@ export function drawWarnings(reply, fit, usersNames) {
   show(
     $("warnings"),
     failed.slice(0, MOST_ERRORS).map(({ id, error }) => errorNote(Refusal.of(error), [...usersNames, String(id)], `${id}: `)),
-    warnings.map((warning) => warningNote(warning, described, usersNames, !reply.ranking)),
+    warnings.map((warning) => warningNote(warning, described, usersNames)),
     doubted.length > 0 && note("warning", tally, [], doubted.slice(0, MOST_NAMES).map(toMember)),
   );
 }

@@ -23,7 +23,7 @@ export function drawSummary(fit) {
   $("summary").hidden = !fit;
   if (!fit) return;
   $("equation").parentElement.hidden = !fit.equation;
-  $("equation").textContent = fit.equation ? `y = ${rounded(fit.equation)}` : "";
+  $("equation").textContent = fit.equation ? `y ≈ ${rounded(fit.equation)}` : "";
   $("copy-equation").onclick = () => copy(fit.equation);
 
   const { statistics, residual_norms: norms, tests } = fit;
