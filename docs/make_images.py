@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
-from tests.support.browser import chromium, settle
+from tests.support.browser import chromium, press, settle
 from tests.support.serving import serving
 
 IMAGES = Path(__file__).parent / "images"
@@ -62,9 +62,12 @@ def overfitting(client):
 
 def screenshot(url):
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1240, "height": 976})
+        page = browser.new_page(viewport={"width": 1240, "height": 1000})
         page.goto(url)
         settle(page)
+        press(page, "An assay")
+        page.get_by_text("Examples", exact=True).click()
+        page.mouse.move(0, 0)
         page.screenshot(path=IMAGES / "page.png", animations="disabled")
 
 

@@ -130,3 +130,10 @@ def test_a_remedy_lifts_its_warning_or_error(client, code, y, options):
     (remedy,) = [own["remedy"] for own in reply.get("warnings", [reply]) if own["code"] == code]
     warnings = fitted(client.post("/v1/fit", json=merged(body, remedy)))["warnings"]
     assert {warning["code"] for warning in warnings} <= {"rows_dropped"}
+
+
+def test_a_joint_fit_gives_the_remedy_of_the_warning_that_it_repeats(client):
+    datasets = [{"y": y.tolist()} for y in (X + NOISE / 100 + (X == 1), X + NOISE[::-1] / 100)]
+    body = {"x": X.tolist(), "datasets": datasets, "shared": ["x"]}
+    (warning,) = fitted(client.post("/v1/fit/batch", json=body))["joint"]["warnings"]
+    assert (warning["code"], warning["remedy"]) == ("outliers", {"loss": "bisquare"})

@@ -73,6 +73,8 @@ def test_a_workbook_gives_shared_parameters_and_potency_ratios(page):
     page.select_option("#member", "1")
     settle(page)
     expect(page.locator("#plot-failure")).to_be_empty()
+    press(page, "Remove the ratios")
+    assert not shown_table(page, "derived")
     page.get_by_label("Fit all together").uncheck()
     settle(page)
     expect(page.get_by_label("Share top")).not_to_be_checked()

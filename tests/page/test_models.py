@@ -103,7 +103,9 @@ def test_more_options_cannot_repeat_a_key_or_overrule_a_control(page):
         change(page, {"options": text})
         expect(page.locator("#failure")).to_contain_text(cause)
         expect(page.locator("#picture")).to_have_attribute("inert", "")
-    change(page, {"options": '{"include": ["covariance"]}'})
+    change(page, {"options": "", "loss.type": "quantile", "loss.tau": "2"})
+    expect(page.locator("#failure")).to_contain_text("Quantile τ should be less than 1")
+    change(page, {"loss.type": "l2", "options": '{"include": ["covariance"]}'})
     assert len(reply(page)["covariance"]) == 4
 
 
@@ -248,6 +250,24 @@ def test_derived_quantities_and_readings(page):
     change(page, {"find": "y", "predict.x": "2,5"})
     assert values(page, "readings", "y") == pytest.approx({"2.5": 6})
     expect(unfolded(page.locator("#derived"))).to_be_hidden()
+
+
+def test_dates_and_narrow_intervals_keep_their_digits(page):
+    paste(page, "Day,v\n" + "".join(f"2024-01-0{day},{day}\n" for day in range(1, 5)))
+    change(page, {"predict.y": "2.5"})
+    assert shown_table(page, "readings")["2.5"]["x"] == "2024-01-02 12:00:00"
+    paste(page, cells(t=T, y=2020 + T + (-1) ** T / 1000))
+    low, high = map(float, shown_table(page, "parameters")["intercept"]["95% interval"].split("to"))
+    assert 2019.99 < low < 2020 < high < 2020.01
+
+
+def test_an_equally_good_fit_is_a_button_away(page):
+    y = 5 * (np.exp(-T / 9) - np.exp(-T)) + np.sin(T * T) / 100
+    formula = "f*(exp(-ke*t)-exp(-ka*t))*ka/(ka-ke)"
+    paste(page, cells(t=T, y=y), {"model.type": "formula", "model.formula": formula})
+    first = values(page)
+    press(page, "Show alternative 1")
+    assert (values(page)["ka"], values(page)["ke"]) == pytest.approx((first["ke"], first["ka"]))
 
 
 def test_a_late_reply_does_not_overwrite_a_newer_one(page):

@@ -58,6 +58,14 @@ def test_downloads_hold_the_level_and_the_other_columns_and_may_fail_alone(page)
     expect(page.locator("#parameters")).to_contain_text("80% interval")
 
 
+def test_tables_have_decimal_commas_where_the_language_does(context, site):
+    with context.browser.new_context(locale="de-DE") as german:
+        page = german.new_page()
+        page.goto(f"{site}/lab/fitd/")
+        settle(page)
+        assert downloaded_rows(page, "results.csv", ";")[0]["ec50"].startswith("0,585")
+
+
 def test_names_stay_text_in_the_page_the_tables_and_the_snippets(page, tmp_path):
     names = ["<script>", "constructor", "=1+1", '@it\'s "$(touch made)" \\ 温度', "<img src=x>"]
     rows = [[i, i * i, i**3 % 7, i % 3, i * 2.5 + i % 2] for i in range(9)]

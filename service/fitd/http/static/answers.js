@@ -1,7 +1,7 @@
 // What the service says of the state: the table, the fit and its picture.
 
 import { Refusal, callForBlob, callForJson } from "./api.js";
-import { adopt } from "./columns.js";
+import { adopt, columnsAs } from "./columns.js";
 import { read, valueOf } from "./fields.js";
 import {
   controlOptions,
@@ -29,6 +29,7 @@ export const answers = {
   /**
    * The last that succeeded: its `reply`, the `request` and `options` that gave it, and `plain`,
    * the upload for the same fit with nothing beyond what a table or a picture can hold.
+   * `hasDates` says that its x are Unix seconds.
    */
   result: null,
   /** Why the state has no result. */
@@ -60,7 +61,8 @@ export async function askTable(signal) {
     const { file, fields } = tableUpload(factsOf(answers));
     const upload = { file, fields: [...fields, ["values", "false"]] };
     const table = await remembered("table", callForJson, "v1/table", { upload, signal });
-    if (table !== answers.table) Object.assign(answers, { table, sheets: table.sheets, notice: adopt(table) });
+    if (table !== answers.table)
+      Object.assign(answers, { table, sheets: table.sheets, notice: adopt(table) });
   } catch (error) {
     signal.throwIfAborted();
     Object.assign(answers, { table: null, names: [], notice: "" });
@@ -72,7 +74,9 @@ export async function askFit(signal) {
   const facts = factsOf(answers);
   const data = dataUpload(answers.table, facts);
   const options = controlOptions(facts);
-  const { result, names } = await (options.model ? fit : compare)(data, options, facts, signal);
+  const { result, names } = await (options.model
+    ? fit(data, options, facts, signal)
+    : compare(data, options, signal));
   Object.assign(answers, { result, names });
   if (state.member >= (idsOf(result.reply)?.length ?? 0)) state.member = null;
 }
@@ -80,7 +84,11 @@ export async function askFit(signal) {
 async function fit(data, controls, facts, signal) {
   const { rules, shared } = modelSettings();
   const askNames = async () => {
-    const upload = withOptions(data, { model: controls.model, missing: "drop", loss: controls.loss });
+    const upload = withOptions(data, {
+      model: controls.model,
+      missing: "drop",
+      loss: controls.loss,
+    });
     const named = remembered("names", callForJson, "v1/parameters/file", { upload, signal });
     // The fit says better what is wrong.
     const { parameters } = await named.catch(() => ({}));
@@ -88,7 +96,10 @@ async function fit(data, controls, facts, signal) {
     return parameters;
   };
   try {
-    const options = { ...controls, ...parameterOptions(rules.length || shared ? await askNames() : null, facts) };
+    const options = {
+      ...controls,
+      ...parameterOptions(rules.length || shared ? await askNames() : null, facts),
+    };
     const typed = valueOf("options");
     const history = "include" in typedOptions(typed) ? {} : { include: ["history"] };
     const upload = withOptions(data, { ...options, ...history }, typed);
@@ -97,7 +108,14 @@ async function fit(data, controls, facts, signal) {
     const { include, predict, ...plain } = { ...typedOptions(typed), ...options };
     const request = { path: "v1/fit/file", query: {}, upload: withOptions(data, options, typed) };
     const names = new Set(fitsOf(reply).flatMap((own) => Object.keys(own.parameters)));
-    const result = { reply, request, options: { ...plain, predict }, plain: withOptions(data, plain) };
+    const hasDates = columnsAs("x", answers.table).some(({ kind }) => kind === "date");
+    const result = {
+      reply,
+      request,
+      options: { ...plain, predict },
+      plain: withOptions(data, plain),
+      hasDates,
+    };
     return { result, names: names.size ? [...names] : ((await askNames()) ?? []) };
   } catch (error) {
     signal.throwIfAborted();
@@ -106,10 +124,16 @@ async function fit(data, controls, facts, signal) {
   }
 }
 
-async function compare(data, options, facts, signal) {
+async function compare(data, options, signal) {
   const ask = (member) => {
-    const request = { path: "v1/compare/file", query: { member }, upload: withOptions(data, options) };
-    return remembered("compare", callForJson, request.path, { ...request, signal }).then((reply) => [request, reply]);
+    const request = {
+      path: "v1/compare/file",
+      query: { member },
+      upload: withOptions(data, options),
+    };
+    return remembered("compare", callForJson, request.path, { ...request, signal }).then(
+      (reply) => [request, reply],
+    );
   };
   const [request, reply] = await ask(state.member ?? 0).catch((error) => {
     if (error.field !== "member") throw error;
@@ -132,7 +156,8 @@ export function pictureQuery() {
 }
 
 /** Whether the picture is of so many fits that it takes its own width, to lay them out as a plate. */
-export const isPlate = () => state.member === null && answers.result.reply.results?.length > MOST_IN_COLUMN;
+export const isPlate = () =>
+  state.member === null && answers.result.reply.results?.length > MOST_IN_COLUMN;
 
 /** A fit stands even if it cannot be drawn. */
 export async function askPicture(width, signal) {
@@ -156,5 +181,7 @@ export const fitsOf = (reply) => reply.results?.flatMap((own) => own.fit ?? []) 
 export function shownFit() {
   const reply = answers.failure ? undefined : answers.result?.reply;
   if (reply?.ranking) return reply.ranking[0].fit;
-  return reply?.results ? reply.results[state.member ?? (reply.results.length > 1 ? -1 : 0)]?.fit : reply;
+  return reply?.results
+    ? reply.results[state.member ?? (reply.results.length > 1 ? -1 : 0)]?.fit
+    : reply;
 }

@@ -21,7 +21,8 @@ export const useKey = (typed) => (key = typed.trim());
 
 function headers() {
   if (/[^ -~]/.test(key)) {
-    const message = "That key has a character that keys do not, such as a curly quote. Type it again.";
+    const message =
+      "That key has a character that keys do not, such as a curly quote. Type it again.";
     throw new Refusal(message, { field: "key" });
   }
   return key ? { Authorization: `Bearer ${key}` } : {};
@@ -32,18 +33,25 @@ export async function call(path, { upload, query = {}, signal } = {}) {
   const options = { headers: headers(), signal };
   if (upload) {
     Object.assign(options, { method: "POST", body: new FormData() });
-    for (const [name, value] of [["file", upload.file], ...upload.fields]) options.body.append(name, value);
+    for (const [name, value] of [["file", upload.file], ...upload.fields])
+      options.body.append(name, value);
   }
   const response = await fetch(address(path, query), options).catch(() => {
     throw new Refusal("The service did not answer. Check that it is running.", { mayRetry: true });
   });
   if (response.ok) return response;
   if (response.status === 401) {
-    throw new Refusal(key ? "That key was not accepted." : "Enter the API key above.", { field: "key" });
+    throw new Refusal(key ? "That key was not accepted." : "Enter the API key above.", {
+      field: "key",
+    });
   }
   // A proxy's error is not JSON.
   const problem = await response.json().catch(() => null);
-  throw Refusal.of({ detail: `The service answered ${response.status}.`, status: response.status, ...problem });
+  throw Refusal.of({
+    detail: `The service answered ${response.status}.`,
+    status: response.status,
+    ...problem,
+  });
 }
 
 export function address(path, query) {

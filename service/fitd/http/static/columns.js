@@ -6,7 +6,7 @@ import { counted } from "./numbers.js";
 import { change, removeRatios, state } from "./state.js";
 
 /** By the form's field. A column has one part, so y can never be weighted by itself. */
-const ROLES = {
+export const ROLES = {
   "": "Not used",
   x: "x",
   y: "y",
@@ -21,7 +21,9 @@ const ROLES = {
 function rolesOf(table) {
   if (state.roles) return state.roles;
   const group = table.columns.find((column) => column.may_group && !column.hidden);
-  return Object.fromEntries(table.columns.map((own) => [own.number, own === group ? "group_by" : own.default]));
+  return Object.fromEntries(
+    table.columns.map((own) => [own.number, own === group ? "group_by" : own.default]),
+  );
 }
 
 /** The columns that have a role, in the file's order. */
@@ -44,7 +46,9 @@ export const columnFields = (table) =>
 export function adopt(table) {
   const { columns: previous, roles } = state;
   state.columns = table.columns.map(({ number, key }) => ({ number, key }));
-  const [before, after] = [previous, state.columns].map((list) => new Map(list.map((own) => [own.key, own])));
+  const [before, after] = [previous, state.columns].map(
+    (list) => new Map(list.map((own) => [own.key, own])),
+  );
   if (previous.length && !previous.some(({ key }) => after.has(key))) {
     if (state.isExampleModel) state.fields["model.type"] = "linear";
     Object.assign(state, { roles: null, member: null });
@@ -55,9 +59,16 @@ export function adopt(table) {
   if (!roles) return "";
 
   const renamed = (number) => previous.find((own) => own.number === number && !after.has(own.key));
-  const origins = state.columns.map(({ number, key }) => [number, before.get(key) ?? renamed(number)]);
-  state.roles = Object.fromEntries(origins.map(([number, origin]) => [number, roles[origin?.number]]));
-  const lost = previous.filter((own) => roles[own.number] && !origins.some(([, origin]) => origin === own));
+  const origins = state.columns.map(({ number, key }) => [
+    number,
+    before.get(key) ?? renamed(number),
+  ]);
+  state.roles = Object.fromEntries(
+    origins.map(([number, origin]) => [number, roles[origin?.number]]),
+  );
+  const lost = previous.filter(
+    (own) => roles[own.number] && !origins.some(([, origin]) => origin === own),
+  );
   return lost.length ? `No longer in the data: ${lost.map(({ key }) => key).join(", ")}.` : "";
 }
 
@@ -81,7 +92,8 @@ export function drawColumns(table) {
   show($("roles"), columns.map(row));
 
   const [x] = columnsAs("x", table);
-  const isFree = (own) => own.kind === "number" && !own.hidden && ["x", ""].includes(roles[own.number] ?? "");
+  const isFree = (own) =>
+    own.kind === "number" && !own.hidden && ["x", ""].includes(roles[own.number] ?? "");
   const others = x ? columns.filter((own) => own.number > x.number && isFree(own)) : [];
   $("all-y").hidden = !others.length;
   $("all-y").textContent = `Take all the numbers after ${x?.name} as y`;
@@ -95,12 +107,19 @@ export function drawColumns(table) {
 export function drawReading(table, sheets) {
   // An empty value leaves the choice to the service.
   const automatic = valueOf("sheet") === "" && table?.sheet;
-  show($("sheets"), sheets.map((sheet) => new Option(sheet, sheet === automatic ? "" : sheet)));
+  show(
+    $("sheets"),
+    sheets.map((sheet) => new Option(sheet, sheet === automatic ? "" : sheet)),
+  );
   $("extent").textContent = table ? counted(table.rows, "row") : "";
-  for (const name of ["header_row", "first_row", "last_row"]) controlNamed(name).placeholder = table?.[name] ?? "";
+  for (const name of ["header_row", "first_row", "last_row"])
+    controlNamed(name).placeholder = table?.[name] ?? "";
 
   const columns = $("reading").open && table ? table.columns : [];
-  const heading = ({ name, kind }) => ({ heading: kind === "number" ? name : `${name} (${kind})`, className: kind });
+  const heading = ({ name, kind }) => ({
+    heading: kind === "number" ? name : `${name} (${kind})`,
+    className: kind,
+  });
   const rows = columns.length ? table.preview_rows : [];
   showTable(
     $("preview"),

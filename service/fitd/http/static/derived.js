@@ -24,7 +24,14 @@ function formulaRow(quantity, index, example) {
     $("add-derived").focus();
   };
   const removal = link("Remove", remove, { ariaLabel: `Remove quantity ${index + 1}` });
-  return element("div", { className: "formula" }, field("name", "Name", "name"), "=", field("formula", "Formula", example), removal);
+  return element(
+    "div",
+    { className: "formula" },
+    field("name", "Name", "name"),
+    "=",
+    field("formula", "Formula", example),
+    removal,
+  );
 }
 
 let offered;
@@ -33,14 +40,20 @@ let offered;
 export function drawDerived({ names, fit, joint, ids = [], confidence }) {
   const { derived } = modelSettings();
   const example = `such as log10(${spelt(names.includes("ec50") ? "ec50" : (names.at(-1) ?? "a"))})`;
-  show($("formulas"), derived.map((quantity, index) => formulaRow(quantity, index, example)));
+  show(
+    $("formulas"),
+    derived.map((quantity, index) => formulaRow(quantity, index, example)),
+  );
   $("remove-ratios").hidden = !derived.some((own) => own.isRatio);
   $("deriving").classList.toggle("set", derived.length > 0);
 
   const quantities = Object.entries({ ...joint?.derived, ...fit?.derived });
   // A p-value tests against 0, and beside a ratio it would be taken for a test against 1.
   const isRatio = (name) => derived.some((own) => own.isRatio && own.name === name);
-  const rows = quantities.map(([name, own]) => [name, ...estimateCells(isRatio(name) ? { ...own, p_value: null } : own)]);
+  const rows = quantities.map(([name, own]) => [
+    name,
+    ...estimateCells(isRatio(name) ? { ...own, p_value: null } : own),
+  ]);
   showTable($("derived"), ["Name", ...estimateHeadings(confidence)], rows);
   // A model's own quantities, such as the peaks' areas, are what its user came for.
   if (rows.length && !$("deriving").dataset.wasOpened) {
@@ -53,7 +66,9 @@ export function drawDerived({ names, fit, joint, ids = [], confidence }) {
   if (choices === offered) return;
   offered = choices;
   $("add-ratios").disabled = !names.length || ids.length < 2;
-  $("ratio-of").replaceChildren(...names.map((name) => new Option(name, name, false, name === "ec50")));
+  $("ratio-of").replaceChildren(
+    ...names.map((name) => new Option(name, name, false, name === "ec50")),
+  );
   $("ratio-to").replaceChildren(...ids.map((id) => new Option(id, id)));
 }
 

@@ -22,7 +22,9 @@ export function setValue(control, value) {
 
 /** Give `parent` these children, but keep the elements that match, and so the focus and cursor. */
 export function show(parent, ...children) {
-  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const wanted = present(children).map((child) =>
+    child instanceof Node ? child : new Text(child),
+  );
   wanted.forEach((fresh, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(fresh);
@@ -55,7 +57,9 @@ function renew(old, fresh) {
  * Each cell carries its heading, which a phone shows beside it.
  */
 export function showTable(table, columns, rows, current = null) {
-  const described = columns.map((column) => (column.className ? column : { heading: column, className: "" }));
+  const described = columns.map((column) =>
+    column.className ? column : { heading: column, className: "" },
+  );
   const cell = (content, index) => {
     const { heading, className } = described[index];
     const made = element(index ? "td" : "th", index ? { className } : { scope: "row" }, content);
@@ -63,7 +67,9 @@ export function showTable(table, columns, rows, current = null) {
     if (content === "–") made.classList.add("none");
     return made;
   };
-  const headings = described.map(({ heading, className }) => element("th", { scope: "col", className }, heading));
+  const headings = described.map(({ heading, className }) =>
+    element("th", { scope: "col", className }, heading),
+  );
   const body = rows.map((cells, index) =>
     element("tr", { className: index === current ? "current" : "" }, cells.map(cell)),
   );

@@ -5,21 +5,28 @@ import { callForBlob } from "./api.js";
 import { $, all, element, show } from "./dom.js";
 import { valueOf } from "./fields.js";
 import { errorNote } from "./notes.js";
+import { formatDate } from "./numbers.js";
 import { readingsOf } from "./readings.js";
 import { sourceFile } from "./source.js";
 
 const KEPT_MS = 60_000;
 
 function table(path, query = {}) {
-  return callForBlob(path, { upload: answers.result.plain, query: { ...query, csv_decimal: valueOf("csv_decimal") } });
+  return callForBlob(path, {
+    upload: answers.result.plain,
+    query: { ...query, csv_decimal: valueOf("csv_decimal") },
+  });
 }
 
 function picture(format) {
-  return callForBlob("v1/plot/file", { upload: answers.result.plain, query: { ...pictureQuery(), format } });
+  return callForBlob("v1/plot/file", {
+    upload: answers.result.plain,
+    query: { ...pictureQuery(), format },
+  });
 }
 
 function readings() {
-  const { options } = answers.result;
+  const { options, hasDates } = answers.result;
   const mark = valueOf("csv_decimal");
   const cell = (value) => {
     if (typeof value !== "string") return String(value ?? "").replace(".", mark);
@@ -27,18 +34,23 @@ function readings() {
     return `"${value.replace(/(?<=^|[,;\t\r\n])(?=[\s"]*[=+\-@])/g, "'").replaceAll('"', '""')}"`;
   };
   const isInverse = Boolean(options.predict.y);
-  const headings = isInverse ? ["y", "x", "low", "high", "status"] : ["x", "y", "low", "high", "new_low", "new_high"];
+  const headings = isInverse
+    ? ["y", "x", "low", "high", "status"]
+    : ["x", "y", "low", "high", "new_low", "new_high"];
+  const written = (x) => (isInverse && hasDates && x !== null ? formatDate(x) : x);
   const row = ({ id, given, value, interval, prediction, status }) => [
     id,
     Array.isArray(given) ? given.join(" ") : given,
-    value,
-    ...(interval ?? [null, null]),
+    ...[value, ...(interval ?? [null, null])].map(written),
     ...(isInverse ? [status] : (prediction ?? [null, null])),
     options.confidence,
   ];
   const rows = [["id", ...headings, "confidence"], ...readingsOf(answers.result).map(row)];
   // Without the byte order mark, Excel does not read the text as UTF-8.
-  return new Blob(["\ufeff", ...rows.map((cells) => `${cells.map(cell).join(mark === "," ? ";" : ",")}\r\n`)]);
+  return new Blob([
+    "\ufeff",
+    ...rows.map((cells) => `${cells.map(cell).join(mark === "," ? ";" : ",")}\r\n`),
+  ]);
 }
 
 const FILES = {
@@ -59,7 +71,10 @@ async function download(name) {
     element("a", { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
   } catch (error) {
-    show($("download-failure"), errorNote(Object.assign(error, { mayRetry: false }), [], `${name} was not saved. `));
+    show(
+      $("download-failure"),
+      errorNote(Object.assign(error, { mayRetry: false }), [], `${name} was not saved. `),
+    );
   }
 }
 
@@ -68,6 +83,7 @@ export function drawDownloads({ options }) {
 }
 
 export function listenToDownloads() {
-  for (const button of all("button", $("downloads"))) button.addEventListener("click", () => download(button.value));
+  for (const button of all("button", $("downloads")))
+    button.addEventListener("click", () => download(button.value));
   $("save-cells").addEventListener("click", () => download("cells.txt"));
 }

@@ -39,7 +39,15 @@ export function draw(isBusy) {
   const ids = idsOf(result?.reply);
   const id = ids?.[shownMember()];
   const confidence = result?.options.confidence ?? 0.95;
-  const shown = { names, fit, joint: current?.reply.joint, ids, id, confidence, isBatch: facts.batch === "yes" };
+  const shown = {
+    names,
+    fit,
+    joint: current?.reply.joint,
+    ids,
+    id,
+    confidence,
+    isBatch: facts.batch === "yes",
+  };
   drawParameters(shown);
   drawDerived(shown);
   drawReadings(current, id);
@@ -51,7 +59,11 @@ export function draw(isBusy) {
   drawWarnings(current?.reply ?? {}, fit, usersNames);
   if (current) drawResult(current);
   for (const part of all(".result")) part.inert = !current;
-  $("status").textContent = isBusy ? "Fitting…" : current ? statusOf(current.reply, fit) : "No result.";
+  $("status").textContent = isBusy
+    ? "Fitting…"
+    : current
+      ? statusOf(current.reply, fit)
+      : "No result.";
   $("output").ariaBusy = String(isBusy);
 }
 

@@ -33,7 +33,8 @@ export function controlNamed(name) {
 }
 
 export const labelOf = (control) =>
-  control.ariaLabel ?? [...control.labels[0].childNodes].find((node) => node instanceof Text).data.trim();
+  control.ariaLabel ??
+  [...control.labels[0].childNodes].find((node) => node instanceof Text).data.trim();
 
 /** Return the controls that `isChosen` picks to their defaults. */
 export function reset(isChosen) {
@@ -45,10 +46,13 @@ export const destination = (control) => control.closest("[data-in]").dataset.in;
 export function number(text, label, field) {
   const value = parse(text);
   if (!Number.isNaN(value)) return value;
-  throw new Refusal(`${label} needs a number such as 1500 or 0.25, and not “${text.trim()}”.`, { field });
+  throw new Refusal(`${label} needs a number such as 1500 or 0.25, and not “${text.trim()}”.`, {
+    field,
+  });
 }
 
-const numberOrDate = (text, ...place) => (ISO_DATE.test(text.trim()) ? text.trim() : number(text, ...place));
+const numberOrDate = (text, ...place) =>
+  ISO_DATE.test(text.trim()) ? text.trim() : number(text, ...place);
 const lines = (text) => text.trim().split("\n");
 
 /** Each takes the text, and the control's label and name for its refusal. */
@@ -59,11 +63,16 @@ const KINDS = {
   limit: numberOrDate,
   percent(text, label, field) {
     const value = number(text, label, field);
-    if (!(value > 0 && value < 100)) throw new Refusal(`${label} should be above 0 and below 100.`, { field });
+    if (!(value > 0 && value < 100))
+      throw new Refusal(`${label} should be above 0 and below 100.`, { field });
     return Number(`${value.toFixed(12)}e-2`);
   },
   words: (text) => text.split(/;|, /).map((word) => word.trim()),
-  numbers: (text, ...place) => text.trim().split(/[,;]?\s+|;/).map((word) => number(word, ...place)),
+  numbers: (text, ...place) =>
+    text
+      .trim()
+      .split(/[,;]?\s+|;/)
+      .map((word) => number(word, ...place)),
   points(text, ...place) {
     const rows = lines(text).map((line) => line.trim().split(/[,;]?\s+|;/));
     const points = rows.map((words) => words.map((word) => numberOrDate(word, ...place)));
@@ -100,7 +109,9 @@ function sent(control) {
 /** The fields for one destination, as an object that nests at the dots in their names. */
 export function read(where, facts) {
   const found = {};
-  for (const control of CONTROLS.filter((own) => destination(own) === where && applies(own, facts))) {
+  for (const control of CONTROLS.filter(
+    (own) => destination(own) === where && applies(own, facts),
+  )) {
     const value = sent(control);
     if (value === undefined) continue;
     const [outer, inner] = control.name.split(".");
@@ -117,8 +128,12 @@ export function drawFields(facts) {
   }
   // A closed section must not hide a choice that shapes the result.
   for (const section of all("details")) {
-    const isSet = (control) => valueOf(control.name) !== DEFAULTS.get(control.name) && applies(control, facts);
-    section.classList.toggle("set", CONTROLS.some((control) => section.contains(control) && isSet(control)));
+    const isSet = (control) =>
+      valueOf(control.name) !== DEFAULTS.get(control.name) && applies(control, facts);
+    section.classList.toggle(
+      "set",
+      CONTROLS.some((control) => section.contains(control) && isSet(control)),
+    );
   }
 }
 

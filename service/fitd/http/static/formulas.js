@@ -5,11 +5,13 @@ import { format } from "./numbers.js";
 const PLAIN_NAME = /^[a-z_]\w*(\[[^\]`]*\])?$/i;
 const TOKEN = /`[^`]*`|\*\*|[\p{L}_][\p{L}\p{N}_]*|(\d+\.?\d*(e[-+]?\d+)?)/gu;
 
-/** A formula whose numbers have five digits. A whole part keeps all its own, as a date's must. */
+/** A formula whose numbers have six digits. A whole part keeps all its own, as a date's must. */
 export function rounded(equation) {
   return equation.replace(TOKEN, (token, number, exponent) => {
     if (!number) return token === "**" ? "^" : token;
-    return Number(number) >= 1e5 && !exponent ? Number(number).toFixed(0) : format(Number(number));
+    return Number(number) >= 1e5 && !exponent
+      ? Number(number).toFixed(0)
+      : format(Number(number), 6);
   });
 }
 

@@ -9,7 +9,8 @@ import { format } from "./numbers.js";
 import { blankSettings, change, state } from "./state.js";
 
 const HINTS = {
-  formula: "The x columns are variables, in `backticks` unless plain words. Other names are parameters.",
+  formula:
+    "The x columns are variables, in `backticks` unless plain words. Other names are parameters.",
   compare: "Polynomials and every named curve, by least squares, ranked by AICc.",
   peaks: "Finds the peaks, and gives each one's height, centre, width and area.",
   spline: "Follows the data, with no formula.",
@@ -19,13 +20,23 @@ const HINTS = {
 export function drawModel({ models = [], methods = [] }, x = "x") {
   // The first clause of a description says what the curve is for.
   const title = ({ name, description }) => `${name}: ${description.split(/[.,;:] |\.$/)[0]}`;
-  show($("curves"), models.map((curve) => new Option(title(curve), curve.name)));
+  show(
+    $("curves"),
+    models.map((curve) => new Option(title(curve), curve.name)),
+  );
   const named = methods.filter(({ name }) => name !== "auto");
-  show($("method"), new Option("Automatic", "auto"), named.map(({ name }) => new Option(name, name)));
+  show(
+    $("method"),
+    new Option("Automatic", "auto"),
+    named.map(({ name }) => new Option(name, name)),
+  );
 
   const curve = models.find(({ name }) => name === valueOf("model.type"));
-  $("model-hint").textContent = curve ? `${curve.description}\ny = ${curve.formula}` : (HINTS[valueOf("model.type")] ?? "");
-  $("method-hint").textContent = named.find(({ name }) => name === valueOf("method.type"))?.description ?? "";
+  $("model-hint").textContent = curve
+    ? `${curve.description}\ny = ${curve.formula}`
+    : (HINTS[valueOf("model.type")] ?? "");
+  $("method-hint").textContent =
+    named.find(({ name }) => name === valueOf("method.type"))?.description ?? "";
   setDefault("model.formula", `a*exp(-b*${spelt(x)}) + c`);
 }
 
@@ -33,7 +44,8 @@ export function drawModel({ models = [], methods = [] }, x = "x") {
 function takeUp(model) {
   change(() => {
     reset(({ name }) => /^(model|loss|penalty|method)\.|^options$/.test(name));
-    for (const [option, value] of Object.entries(model)) state.fields[`model.${option}`] = String(value);
+    for (const [option, value] of Object.entries(model))
+      state.fields[`model.${option}`] = String(value);
     state.models[model.type] = blankSettings();
     Object.assign(state, { isExampleModel: false, member: shownMember() });
   });
@@ -56,5 +68,8 @@ export function drawRanking({ ranking, failed = [] }) {
     ]),
   );
   $("failures").hidden = !failed.length;
-  show($("failed"), failed.map(({ model, error }) => element("li", {}, `${name(model)}: ${error.detail}`)));
+  show(
+    $("failed"),
+    failed.map(({ model, error }) => element("li", {}, `${name(model)}: ${error.detail}`)),
+  );
 }

@@ -1,6 +1,7 @@
 // Errors and warnings: the service's words, a way to the controls that they name, and their remedies.
 
 import { Refusal } from "./api.js";
+import { ROLES } from "./columns.js";
 import { $, all, element, link, show, unfold } from "./dom.js";
 import { controlNamed, labelOf, reset, valueOf } from "./fields.js";
 import { counted } from "./numbers.js";
@@ -14,7 +15,8 @@ const WRONG_SHAPE = ["lack_of_fit", "correlated_residuals"];
 // How the service writes an option in its advice: "sheet", "loss": "huber", or header_row=0.
 const OPTION = /"([a-z_]+)"(?:: "([^"]*)")?|\b([a-z]+_[a-z]+)(?:=(\S*[^\s.,]))?/g;
 
-export const warningWords = (fit) => [...new Set(fit.warnings.map(({ code }) => code.replaceAll("_", " ")))].join(", ");
+export const warningWords = (fit) =>
+  [...new Set(fit.warnings.map(({ code }) => code.replaceAll("_", " ")))].join(", ");
 
 /** The control that sets an option, such as `loss`, `learning_rate` or `method.learning_rate`. */
 function controlOf(option) {
@@ -22,21 +24,33 @@ function controlOf(option) {
   return [...names, `${option}.type`, `${option}.0`].map(controlNamed).find(Boolean);
 }
 
+/** Whether an option stands for a column. One such as `sigma` may have been typed instead. */
+const isColumn = (option) => option !== "" && Object.hasOwn(ROLES, option) && !valueOf(option);
+
 /** Where the user can mend a refusal's field. */
 function placeOf(field = "") {
-  const parts = { key: "key", file: "choose", reading: "reading", derived: "formulas", parameters: "parameters" };
+  const parts = {
+    key: "key",
+    file: "choose",
+    reading: "reading",
+    derived: "formulas",
+    parameters: "parameters",
+  };
   const [outer] = field.split(".");
-  // These may be columns, and then have no control of their own.
-  const isRole = ["x", "y", "group_by", "weights", "sigma", "x_sigma", "trials"].includes(outer);
-  if (isRole && !valueOf(outer)) return $("roles");
-  const found = (field && $(`field-${field}`)) || controlOf(field) || (Object.hasOwn(parts, outer) && $(parts[outer]));
+  if (isColumn(outer)) return $("roles");
+  const found =
+    (field && $(`field-${field}`)) ||
+    controlOf(field) ||
+    (Object.hasOwn(parts, outer) && $(parts[outer]));
   const place = found || controlOf(outer);
   return place?.closest("[hidden]") ? null : place;
 }
 
 function goTo(place) {
   unfold(place);
-  const target = place.matches("button, input, select, textarea") ? place : place.querySelector("summary, input, select");
+  const target = place.matches("button, input, select, textarea")
+    ? place
+    : place.querySelector("summary, input, select");
   (target ?? place).scrollIntoView({ block: "center" });
   target?.focus({ preventScroll: true });
 }
@@ -48,16 +62,26 @@ function describe(control, value) {
   return `${labelOf(control)}: ${option?.text.split(":")[0] ?? value ?? "automatic"}`;
 }
 
+function optionLink(option, value) {
+  if (value === undefined && isColumn(option)) return link(ROLES[option], () => goTo($("roles")));
+  const control = controlOf(option);
+  return (
+    control && !control.closest("[hidden]") && link(describe(control, value), () => goTo(control))
+  );
+}
+
 /** A message in which each option is called by its control's label, and leads to it. */
 function worded(message, usersNames) {
   const pieces = [];
   let end = 0;
   for (const match of message.matchAll(OPTION)) {
     const option = match[1] ?? match[3];
-    const isUsers = usersNames.some((name) => name.includes(option)) || /(holds|column) $/.test(message.slice(0, match.index));
-    const control = !isUsers && controlOf(option);
-    if (!control || control.closest("[hidden]")) continue;
-    pieces.push(message.slice(end, match.index), link(describe(control, match[2] ?? match[4]), () => goTo(control)));
+    const isUsers =
+      usersNames.some((name) => name.includes(option)) ||
+      /(holds|column) $/.test(message.slice(0, match.index));
+    const toControl = !isUsers && optionLink(option, match[2] ?? match[4]);
+    if (!toControl) continue;
+    pieces.push(message.slice(end, match.index), toControl);
     end = match.index + match[0].length;
   }
   return [...pieces, message.slice(end)];
@@ -70,13 +94,16 @@ function stepsOf({ parameters = {}, ...options }) {
     apply() {
       // A bare name stands for the whole object, with no options of its own.
       if (isWhole) reset(({ name }) => name.startsWith(`${control.name.split(".")[0]}.`));
-      state.fields[control.name] = control.type === "checkbox" ? value !== null : String(value ?? "");
+      state.fields[control.name] =
+        control.type === "checkbox" ? value !== null : String(value ?? "");
       unfold(control);
     },
   });
   const settings = Object.entries(options).flatMap(([option, value]) =>
     value?.constructor === Object
-      ? Object.entries(value).map(([inner, own]) => step(controlOf(`${option}.${inner}`), own, false))
+      ? Object.entries(value).map(([inner, own]) =>
+          step(controlOf(`${option}.${inner}`), own, false),
+        )
       : step(controlOf(option), value, true),
   );
   const rules = Object.entries(parameters).flatMap(([name, rule]) =>
@@ -95,19 +122,30 @@ function remedyButton(remedy, words) {
     // The button is about to go.
     $("output").focus({ preventScroll: true });
   };
-  return element("button", { type: "button", onclick }, words ?? `Apply “${steps.map((own) => own.words).join(", ")}”`);
+  return element(
+    "button",
+    { type: "button", onclick },
+    words ?? `Apply “${steps.map((own) => own.words).join(", ")}”`,
+  );
 }
 
 function note(kind, message, usersNames, buttons) {
   const actions = buttons.filter(Boolean);
   const words = element("p", {}, worded(message, usersNames));
-  return element("div", { className: kind }, words, actions.length > 0 && element("p", { className: "actions" }, actions));
+  return element(
+    "div",
+    { className: kind },
+    words,
+    actions.length > 0 && element("p", { className: "actions" }, actions),
+  );
 }
 
 /** A refusal of a value begins with its field, such as `loss.tau`, which the page calls by its label. */
 function withLabel({ message, field }) {
   const control = field && message.startsWith(`${field} `) && controlNamed(field);
-  return control ? labelOf(control) + message.slice(field.length) : message.replace(/^parameters\.(?=\S)/, "");
+  return control
+    ? labelOf(control) + message.slice(field.length)
+    : message.replace(/^parameters\.(?=\S)/, "");
 }
 
 export function errorNote(error, usersNames = [], prefix = "") {
@@ -128,12 +166,16 @@ function showRules() {
 
 function warningNote({ code, message, remedy }, fit, usersNames) {
   const startsAt = (values) => ({
-    parameters: Object.fromEntries(Object.entries(values).map(([name, start]) => [name, { start }])),
+    parameters: Object.fromEntries(
+      Object.entries(values).map(([name, start]) => [name, { start }]),
+    ),
   });
   const others = code === "ambiguous" ? (fit.alternatives ?? []) : [];
   return note("warning", message, usersNames, [
     remedy && remedyButton(remedy),
-    ...others.map((values, index) => remedyButton(startsAt(values), `Show alternative ${index + 1}`)),
+    ...others.map((values, index) =>
+      remedyButton(startsAt(values), `Show alternative ${index + 1}`),
+    ),
     WRONG_SHAPE.includes(code) && remedyButton({ model: "compare" }, "Compare all models"),
     code === "poorly_determined" && link("Fix or bound a parameter", showRules),
   ]);
@@ -150,17 +192,26 @@ export function drawFailure(failure, usersNames) {
 export function drawWarnings(reply, fit, usersNames) {
   const described = fit ?? reply.joint ?? { warnings: [] };
   // A comparison has no settings for a remedy to change.
-  const warnings = described.warnings.map((own) => (reply.ranking ? { message: own.message } : own));
+  const warnings = described.warnings.map((own) =>
+    reply.ranking ? { message: own.message } : own,
+  );
 
   const members = reply.results ?? [];
-  const failed = (state.member === null ? members : [members[state.member] ?? {}]).filter(({ error }) => error);
+  const failed = (state.member === null ? members : [members[state.member] ?? {}]).filter(
+    ({ error }) => error,
+  );
   const isUntold = ({ code }) => !warnings.some((own) => own.code === code);
-  const doubted = fit ? [] : members.filter((own) => state.member === null && own.fit?.warnings.some(isUntold));
+  const doubted = fit
+    ? []
+    : members.filter((own) => state.member === null && own.fit?.warnings.some(isUntold));
   const tally = `Warnings in ${doubted.length} of ${counted(members.length, "fit")}. Press a name to read them.`;
-  const toMember = (own) => link(String(own.id), () => change(() => (state.member = members.indexOf(own))));
+  const toMember = (own) =>
+    link(String(own.id), () => change(() => (state.member = members.indexOf(own))));
   show(
     $("warnings"),
-    failed.slice(0, MOST_ERRORS).map(({ id, error }) => errorNote(Refusal.of(error), [...usersNames, String(id)], `${id}: `)),
+    failed
+      .slice(0, MOST_ERRORS)
+      .map(({ id, error }) => errorNote(Refusal.of(error), [...usersNames, String(id)], `${id}: `)),
     warnings.map((warning) => warningNote(warning, described, usersNames)),
     doubted.length > 0 && note("warning", tally, [], doubted.slice(0, MOST_NAMES).map(toMember)),
   );

@@ -17,17 +17,39 @@ export function format(value, digits = 5) {
   return size !== 0 && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-/** An end that the data do not bound is null. */
-export function formatInterval(ends, digits = 5) {
-  if (!ends) return "–";
+// An interval that is narrower than this shows only the rounding of exact data.
+const MOST_DIGITS = 12;
+
+/** At least `digits`, and more if two digits of the interval's width would not show, as near 2020. */
+export function digitsFor(ends, digits) {
+  if (!ends?.every(Number.isFinite)) return digits;
   const [low, high] = ends;
-  return `${low === null ? "−∞" : format(low, digits)} to ${high === null ? "∞" : format(high, digits)}`;
+  const needed =
+    Math.floor(Math.log10(Math.max(-low, high))) - Math.floor(Math.log10(high - low)) + 2;
+  return needed > digits && needed <= MOST_DIGITS ? needed : digits;
+}
+
+/** An end that the data do not bound is null. */
+export function formatInterval(ends, digits = 5, write = format) {
+  if (!ends) return "–";
+  const [low, high] = ends.map((end) =>
+    end === null ? null : write(end, digitsFor(ends, digits)),
+  );
+  return `${low ?? "−∞"} to ${high ?? "∞"}`;
+}
+
+/** Unix seconds, in UTC. */
+export function formatDate(seconds) {
+  const date = new Date(1000 * Math.round(seconds ?? NaN));
+  return date.toJSON()?.replace("T", " ").replace(".000Z", "") ?? format(seconds);
 }
 
 // Any smaller p-value says the same, and its digits rest on the far tail of an assumed distribution.
 const SMALLEST_P = 1e-4;
-export const formatP = (p) => (Number.isFinite(p) && p < SMALLEST_P ? `< ${SMALLEST_P}` : format(p, 2));
+export const formatP = (p) =>
+  Number.isFinite(p) && p < SMALLEST_P ? `< ${SMALLEST_P}` : format(p, 2);
 export const statedP = (p) => `p ${formatP(p).replace(/^(?!<)/, "= ")}`;
 
 export const percent = (share) => `${format(100 * share, 10)}%`;
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,7 +2,7 @@
 
 import { $, element, showTable } from "./dom.js";
 import { valueOf } from "./fields.js";
-import { format, formatInterval, formatP, percent, statedP } from "./numbers.js";
+import { digitsFor, format, formatInterval, formatP, percent, statedP } from "./numbers.js";
 import { RULE_PARTS } from "./request.js";
 import { change, modelSettings, removeRatios, setRule, state } from "./state.js";
 
@@ -16,11 +16,17 @@ export const estimateHeadings = (confidence) => [
 export function estimateCells(estimate) {
   if (!estimate) return ["", "", "", ""];
   const { value, standard_error, interval, p_value } = estimate;
-  return [format(value, 6), format(standard_error, 3), formatInterval(interval), formatP(p_value)];
+  return [
+    format(value, digitsFor(interval, 6)),
+    format(standard_error, 3),
+    formatInterval(interval),
+    formatP(p_value),
+  ];
 }
 
 /** A name such as "constructor" must not find what every object has. */
-export const entry = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
+export const entry = (object, name) =>
+  object && Object.hasOwn(object, name) ? object[name] : undefined;
 
 function ruleFields(name) {
   const rule = modelSettings().rules.find((own) => own.name === name);
@@ -43,10 +49,16 @@ function shareTick(name, test) {
     type: "checkbox",
     checked: settings.shared?.includes(name) ?? false,
     ariaLabel: `Share ${name}`,
-    oninput: ({ target }) => change(() => (settings.shared = target.checked ? [...others, name] : others)),
+    oninput: ({ target }) =>
+      change(() => (settings.shared = target.checked ? [...others, name] : others)),
   });
   const title = "The test of giving each data set its own. A small p speaks against sharing.";
-  return element("label", { className: "tick" }, tick, test && element("span", { title }, statedP(test.p_value)));
+  return element(
+    "label",
+    { className: "tick" },
+    tick,
+    test && element("span", { title }, statedP(test.p_value)),
+  );
 }
 
 /** `fit` is the one that is shown, and `joint` that of a batch which is fitted together. */

@@ -1,7 +1,7 @@
 // Values read off the curve: x from readings of y, or y at values of x.
 
 import { $, showTable } from "./dom.js";
-import { format, formatInterval, percent } from "./numbers.js";
+import { digitsFor, format, formatDate, formatInterval, percent } from "./numbers.js";
 
 const STATUSES = {
   inside: "",
@@ -17,12 +17,26 @@ export function readingsOf({ reply, options: { predict } }) {
     const found = fit?.predictions;
     if (!found) return [];
     if (!found.status) {
-      const bands = (index) => ({ interval: found.confidence?.[index], prediction: found.prediction?.[index] });
-      return found.y.map((value, index) => ({ id, given: predict.x[index], value, ...bands(index) }));
+      const bands = (index) => ({
+        interval: found.confidence?.[index],
+        prediction: found.prediction?.[index],
+      });
+      return found.y.map((value, index) => ({
+        id,
+        given: predict.x[index],
+        value,
+        ...bands(index),
+      }));
     }
     return found.status.flatMap((status, index) =>
       (found.x[index]?.length ? found.x[index] : [null]).map((value, root) => {
-        return { id, given: predict.y[index], value, interval: found.intervals?.[index]?.[root], status };
+        return {
+          id,
+          given: predict.y[index],
+          value,
+          interval: found.intervals?.[index]?.[root],
+          status,
+        };
       }),
     );
   });
@@ -30,16 +44,19 @@ export function readingsOf({ reply, options: { predict } }) {
 
 /** `id` limits a batch's to one data set. */
 export function drawReadings(result, id) {
-  const readings = result ? readingsOf(result).filter((own) => id === undefined || String(own.id) === id) : [];
+  const readings = result
+    ? readingsOf(result).filter((own) => id === undefined || String(own.id) === id)
+    : [];
   const level = percent(result?.options.confidence ?? 0.95);
   const isInverse = Boolean(result?.options.predict?.y);
   const headings = isInverse
     ? ["Reading", "x", `${level} interval`, { heading: "Note", className: "notes" }]
     : ["x", "y", `${level} interval`, "For a new reading"];
+  const write = isInverse && result.hasDates ? formatDate : format;
   const row = ({ given, value, interval, prediction, status }) => [
     String(given),
-    format(value),
-    formatInterval(interval, 4),
+    write(value, digitsFor(interval, 5)),
+    formatInterval(interval, 4, write),
     isInverse ? STATUSES[status] : formatInterval(prediction, 4),
   ];
   const hasIds = Boolean(result?.reply.results);

@@ -16,20 +16,22 @@ export function factsOf({ table, sheets, catalogue }) {
   const isFile = Boolean(state.source?.name);
   const method = catalogue?.methods.find(({ name }) => name === valueOf("method.type"));
   return {
-    "source": isFile ? "file" : "text",
-    "sheets": sheets.length ? "listed" : isFile && (!table || valueOf("sheet")) ? "unknown" : "none",
-    "y": hasSeveralY ? "several" : "one",
-    "replicates": answer(hasSeveralY && valueOf("stack")),
-    "batch": answer(has("group_by") || (hasSeveralY && !valueOf("stack"))),
+    source: isFile ? "file" : "text",
+    sheets: sheets.length ? "listed" : isFile && (!table || valueOf("sheet")) ? "unknown" : "none",
+    y: hasSeveralY ? "several" : "one",
+    replicates: answer(hasSeveralY && valueOf("stack")),
+    batch: answer(has("group_by") || (hasSeveralY && !valueOf("stack"))),
     "noise column": answer(has("weights") || has("sigma")),
     "x_sigma column": answer(has("x_sigma")),
     "trials column": answer(has("trials")),
-    "iterative": answer(valueOf("method.type") === "auto" || method?.iterative),
+    iterative: answer(valueOf("method.type") === "auto" || method?.iterative),
   };
 }
 
 const asFields = (object) =>
-  Object.entries(object).flatMap(([name, value]) => [value].flat().map((one) => [name, String(one)]));
+  Object.entries(object).flatMap(([name, value]) =>
+    [value].flat().map((one) => [name, String(one)]),
+  );
 
 /** The file, and how to read it. */
 export function tableUpload(facts) {
@@ -38,10 +40,12 @@ export function tableUpload(facts) {
 
 /** The file, how to read it, and its columns. */
 export function dataUpload(table, facts) {
-  for (const role of ["x", "y"]) {
-    if (columnsAs(role, table).length) continue;
-    const reason = state.roles ? "" : `${table.choice_error ?? ""} `;
-    throw new Refusal(`${reason}Choose a column as ${role}, under Data.`, { field: role });
+  const lacking = ["x", "y"].filter((role) => !columnsAs(role, table).length);
+  if (lacking.length) {
+    const advice = `Under Data, choose a column as ${lacking.join(" and one as ")}.`;
+    throw new Refusal(state.roles ? advice : `${advice} ${table.choice_error}`, {
+      field: lacking[0],
+    });
   }
   const { file, fields } = tableUpload(facts);
   return { file, fields: [...fields, ...columnFields(table), ...asFields(read("columns", facts))] };
@@ -68,14 +72,21 @@ export function parameterOptions(names, facts) {
       part,
       number(text, `${RULE_PARTS[part]} of ${name}`, `parameters.${name}.${part}`),
     ]);
-  const ruled = rules.filter(({ name }) => exists(name)).map((rule) => [rule.name, Object.fromEntries(numbers(rule))]);
+  const ruled = rules
+    .filter(({ name }) => exists(name))
+    .map((rule) => [rule.name, Object.fromEntries(numbers(rule))]);
   if (ruled.length) options.parameters = Object.fromEntries(ruled);
   if (shared && facts.batch === "yes") options.shared = shared.filter(exists);
 
   const written = derived.filter(({ formula }) => formula.trim());
   const formulas = written.map(({ name, formula }) => [name.trim() || formula.trim(), formula]);
-  const repeated = formulas.find(([name], index) => formulas.findIndex(([other]) => other === name) < index);
-  if (repeated) throw new Refusal(`Two derived quantities are called ${repeated[0]}. Rename one.`, { field: "derived" });
+  const repeated = formulas.find(
+    ([name], index) => formulas.findIndex(([other]) => other === name) < index,
+  );
+  if (repeated)
+    throw new Refusal(`Two derived quantities are called ${repeated[0]}. Rename one.`, {
+      field: "derived",
+    });
   if (formulas.length) options.derived = Object.fromEntries(formulas);
   return options;
 }

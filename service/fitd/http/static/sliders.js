@@ -29,7 +29,10 @@ export function drawSliders(selection = {}) {
     field.placeholder = auto.checked ? "auto" : "";
 
     const position = isLog ? Math.log10(parse(text)) : parse(text);
-    if (isLog && (!range.min || (Number.isFinite(position) && (auto.checked || isBeyond(range, position))))) {
+    if (
+      isLog &&
+      (!range.min || (Number.isFinite(position) && (auto.checked || isBeyond(range, position))))
+    ) {
       const centre = Number.isFinite(position) ? Math.round(position) : 0;
       Object.assign(range, { min: centre - DECADES, max: centre + DECADES });
     }
@@ -37,7 +40,8 @@ export function drawSliders(selection = {}) {
   }
 }
 
-const isBeyond = (range, position) => position < range.min - 0.1 || position > Number(range.max) + 0.1;
+const isBeyond = (range, position) =>
+  position < range.min - 0.1 || position > Number(range.max) + 0.1;
 
 export function listenToSliders() {
   for (const { field, range, auto, isLog } of SLIDERS) {

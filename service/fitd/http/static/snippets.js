@@ -22,10 +22,12 @@ function curl(url, fields, { text, name }) {
 
 function python(url, fields, { text, name }) {
   // Strings and lists are written alike in JSON and in Python. The options read better unescaped.
-  const isRaw = (value) => typeof value === "string" && /^\{.*\}$/s.test(value) && !value.includes("'''");
+  const isRaw = (value) =>
+    typeof value === "string" && /^\{.*\}$/s.test(value) && !value.includes("'''");
   const literal = (value) => (isRaw(value) ? `r'''${value}'''` : JSON.stringify(value));
   const valuesOf = (field) => fields.filter(([own]) => own === field).map(([, value]) => value);
-  const item = (field) => `    ${literal(field)}: ${literal(valuesOf(field).length > 1 ? valuesOf(field) : valuesOf(field)[0])},`;
+  const item = (field) =>
+    `    ${literal(field)}: ${literal(valuesOf(field).length > 1 ? valuesOf(field) : valuesOf(field)[0])},`;
   const key = hasKey() ? ', headers={"Authorization": "Bearer " + os.environ["FITD_API_KEY"]}' : "";
   return [
     ...(hasKey() ? ["import os"] : []),
@@ -44,10 +46,14 @@ export function drawSnippets({ path, query, upload }) {
   const isLong = state.source.text?.length > LONGEST;
   $("save-cells").hidden = !isLong;
   for (const [id, write] of Object.entries({ curl, python })) {
-    setValue($(id), `${write(address(path, query), upload.fields, isLong ? { name: "cells.txt" } : state.source)}\n`);
+    setValue(
+      $(id),
+      `${write(address(path, query), upload.fields, isLong ? { name: "cells.txt" } : state.source)}\n`,
+    );
   }
 }
 
 export function listenToSnippets() {
-  for (const button of all("[data-copy]")) button.addEventListener("click", () => copy($(button.dataset.copy).value));
+  for (const button of all("[data-copy]"))
+    button.addEventListener("click", () => copy($(button.dataset.copy).value));
 }

@@ -22,7 +22,8 @@ export function sourceFile() {
     const message = `The browser could not keep ${source.name}. Load the data again: your choices are kept.`;
     throw new Refusal(message, { field: "file" });
   }
-  if (!source.text.trim()) throw new Refusal("Paste some cells, or choose a file.", { field: "file" });
+  if (!source.text.trim())
+    throw new Refusal("Paste some cells, or choose a file.", { field: "file" });
   if (!blobs.has(source)) blobs.set(source, new Blob([source.text]));
   return blobs.get(source);
 }
@@ -32,13 +33,21 @@ export async function loadExample({ file, model } = EXAMPLES[0]) {
   const text = await (await callForBlob(`static/${file}`)).text();
   reset((control) => control.name !== "csv_decimal");
   state.fields["model.type"] = model;
-  const fresh = { columns: [], roles: null, isExampleModel: true, models: {}, member: null, showsRules: false };
+  const fresh = {
+    columns: [],
+    roles: null,
+    isExampleModel: true,
+    models: {},
+    member: null,
+    showsRules: false,
+  };
   Object.assign(state, fresh, { source: { text, isExample: true } });
 }
 
 /** How one file is written says nothing of another. */
 function replaceSource(source) {
-  if (source.name !== state.source?.name && !isLost()) reset((control) => destination(control) === "reading");
+  if (source.name !== state.source?.name && !isLost())
+    reset((control) => destination(control) === "reading");
   state.source = source;
 }
 
@@ -60,7 +69,9 @@ export function listenToSource(onFailure) {
     const unread = new Refusal(`${file?.name} cannot be opened. Choose a file.`, { field: "file" });
     if (file) useFile(file).catch(() => onFailure(unread));
   };
-  $("cells").addEventListener("input", () => change(() => (state.source = { text: $("cells").value })));
+  $("cells").addEventListener("input", () =>
+    change(() => (state.source = { text: $("cells").value })),
+  );
   // The first paste replaces the example, instead of landing in the middle of it.
   $("cells").addEventListener("paste", () => state.source?.isExample && $("cells").select());
   $("paste").addEventListener("click", () => {
@@ -87,5 +98,8 @@ export function listenToSource(onFailure) {
     $("output").ariaBusy = "true";
     loadExample(example).then(() => change(), onFailure);
   };
-  show($("examples"), EXAMPLES.map((example) => link(example.title, () => load(example))));
+  show(
+    $("examples"),
+    EXAMPLES.map((example) => link(example.title, () => load(example))),
+  );
 }

@@ -37,7 +37,8 @@ export function save() {
   store(SOURCE, source.text?.length < MOST_BYTES ? source : null);
   if (!(source.file?.size < MOST_BYTES)) return;
   const reader = new FileReader();
-  reader.onload = () => source === saved && store(SOURCE, { name: source.name, base64: reader.result.split(",")[1] });
+  reader.onload = () =>
+    source === saved && store(SOURCE, { name: source.name, base64: reader.result.split(",")[1] });
   reader.readAsDataURL(source.file);
 }
 

@@ -4,10 +4,15 @@ import { $, copy, element, show } from "./dom.js";
 import { rounded } from "./formulas.js";
 import { counted, format, statedP } from "./numbers.js";
 
-const TESTS = { chi_square: "χ² test", lack_of_fit: "Lack of fit", against_constant: "Against a constant" };
+const TESTS = {
+  chi_square: "χ² test",
+  lack_of_fit: "Lack of fit",
+  against_constant: "Against a constant",
+};
 
 export function statusOf(reply, fit) {
-  if (reply.ranking) return `Best of ${counted(reply.ranking.length, "model")}: ${reply.ranking[0].model.type}.`;
+  if (reply.ranking)
+    return `Best of ${counted(reply.ranking.length, "model")}: ${reply.ranking[0].model.type}.`;
   if (!fit) {
     const failed = reply.results.filter(({ error }) => error).length;
     const how = reply.joint ? "fitted together" : "fitted";
@@ -40,7 +45,9 @@ export function drawSummary(fit) {
   ];
   show(
     $("statistics"),
-    figures.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))),
+    figures.map(([name, value]) =>
+      element("div", {}, element("dt", {}, name), element("dd", {}, value)),
+    ),
   );
 }
 

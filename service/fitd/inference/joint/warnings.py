@@ -13,13 +13,13 @@ from fitd.inference.checks.verdict import LEAST_EXCESS
 from fitd.inference.covariance import Covariance
 from fitd.inference.fit import Fit
 from fitd.inference.identifiability import midpoint_outside
-from fitd.inference.notice import Notice
+from fitd.inference.notice import Notice, notice
 from fitd.inference.warnings import warnings_for
 from fitd.models.curves.model import CurveModel
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import Id
-from fitd.runtime.errors import listed, quoted
+from fitd.runtime.errors import Remedy, listed, quoted
 from fitd.runtime.wording import option
 
 #: Noise alone raises each of these in about `LEVEL` of fits. Among many members some will have one,
@@ -64,7 +64,13 @@ def joint_warnings(
             messages["lack_of_fit"] = excess
         elif unequal := _unequal_members(whole, ids, fits):
             messages["unequal_variance"] = unequal
-    return [Notice(code=code, message=message) for code, message in messages.items()]
+    # A member's remedy goes with its message, which the joint fit's ends with.
+    given = [*found, *(warning for fit in fits for warning in fit.warnings)]
+    return [notice(code, message, _remedy(message, given)) for code, message in messages.items()]
+
+
+def _remedy(message: str, given: list[Notice]) -> Remedy | None:
+    return next((own.get("remedy") for own in given if message.endswith(own["message"])), None)
 
 
 def _shared_midpoint_outside(fits: Sequence[Fit]) -> str | None:
