@@ -54,6 +54,14 @@ DUE = {
         "equation",
         {"x": X},
     ),
+    "max_degree_reached": (
+        {
+            "y": CLEAN_Y + (X - 7) ** 2 + (X - 7) ** 3 / 50,
+            "model": polynomial("auto", max_degree=3),
+        },
+        "max_degree",
+        {"model": polynomial("auto", max_degree=6)},
+    ),
     "extrapolation": ({"predict": {"x": [5, 14.001]}}, "outside", {"predict": {"x": [1, 14]}}),
 }
 
