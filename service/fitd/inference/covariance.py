@@ -157,7 +157,7 @@ class Posterior(CovarianceEstimator):
         if estimate.active:
             information = information_of(estimate, pseudo, {})
         root = cast(Spline, problem.model).with_straight_ends(information.unit_root)
-        root *= hidden * pseudo.deviation if pseudo.deviation else noise
+        root = root * (hidden * pseudo.deviation if pseudo.deviation else noise)
         errors = lengths(root) / problem.data.y_scale
         return Covariance(root, errors.tolist(), noise, max(degrees_of_freedom, _LEAST_FREEDOM))
 

@@ -66,7 +66,7 @@ class _Trials(NamedTuple):
         differences = np.subtract.outer(self.log_gcv, self.log_gcv)
         rejection = (differences * self.spare).max(axis=1)
         excess = np.maximum(rejection - _CLEARLY_WORSE, 0.0)
-        return np.nan_to_num(self.reml - self.reml.min() + _VETO * excess, nan=np.inf)
+        return self.reml + _VETO * excess
 
 
 class Smoother:
@@ -108,7 +108,7 @@ class Smoother:
         """By log λ, D has the slope λ∫f″², and log |XᵀWX + λS| the slope coefficients − effective
         parameters. So a second λ beside each gives all that GCV needs, and no leverages."""
         pairs = np.concatenate([strengths / _NUDGE, strengths * _NUDGE])
-        found = np.array(bands.penalised(self._band, self._roughness, pairs)).reshape(2, 2, -1)
+        found = bands.penalised(self._band, self._roughness, pairs).reshape(2, 2, -1)
         total, log_determinant = (found[:, 1] + found[:, 0]) / 2
         penalty, shrunk = (found[:, 1] - found[:, 0]) / (_NUDGE - 1 / _NUDGE)
         size, rows = len(self._spline.names), self._count
@@ -125,14 +125,12 @@ class Smoother:
         return _Trials(strengths, likelihood, np.log(squares / spare**2), spare)
 
     def _weights(self) -> Floats:
-        """XᵀW 1 is each B-spline's share of the weight, and 1 is X times a vector of ones."""
-        rows, size = self._band.rows, len(self._band.rows)
-        diagonals = rows[:, 1 : bands.TARGET]
-        parts = diagonals * (rows[:, bands.WEIGHT] * diagonals.sum(axis=1))[:, None]
-        columns = np.arange(size)[:, None] + np.arange(bands.WIDTH)
-        # B-spline k is centred on break k − 1.
-        around = np.clip(columns - 1, 0, len(self.breaks) - 1)
-        return np.maximum(np.bincount(around.ravel(), parts.ravel()), 0.0)
+        """The B-splines sum to 1, so a row of XᵀWX sums to one's share of the weight."""
+        shares = bands.gram_sums(self._band.rows)
+        # B-spline k is centred on break k − 1, and each end has two.
+        shares[1] += shares[0]
+        shares[-2] += shares[-1]
+        return np.maximum(shares[1:-1], 0.0)
 
 
 def _largest_as_good(scores: Scores) -> float:

@@ -1,7 +1,7 @@
 """Where a spline's knots go.
 
 The minimum of Σ w r² + λ∫f″² has a knot at every x. Yet it averages the rows over a bandwidth
-h = (λ / weight per unit of x)^¼ (Silverman, 1984), so knots that are h apart give nearly the same
+h = (λ / weight per unit of x)^¼ (Silverman, 1984), so knots about h apart give nearly the same
 curve. λ is therefore chosen on many knots, and the fit keeps those that this λ needs.
 """
 
@@ -27,7 +27,10 @@ _CLOSEST = 1e-8
 #: λ goes as the cube of x's range, and its square root's inverse is squared again in a solve.
 _WIDEST_RANGE = 1e70
 #: However large λ is, the range is cut into about this many cells, if the data allow.
-_FEWEST_CELLS = 24
+_FEWEST_CELLS = 32
+#: A cell is at most this many bandwidths wide. The curve is then within a few hundredths of a
+#: standard error of the one with a knot at every x.
+_BANDWIDTHS = 1.6
 #: A cell is dropped if it would be this small a share of the width that λ calls for.
 _SLIVER = 0.02
 
@@ -36,19 +39,26 @@ def fine_breaks(data: Observations, most: int) -> Floats:
     """Ascending values of x, from its least to its greatest: all that there are, or else at most
     so many, spread by both their ranks and their distances."""
     low, high = _checked_range(data)
-    sample = np.unique(data.rows.sample(_SAMPLE_ROWS).x)
+    gap = _CLOSEST * (high - low)
+    sample = _distinct(data.rows.sample(_SAMPLE_ROWS).x[:, 0], low, gap)
     even = most // _EVEN_ONE_IN
     if len(sample) > most or data.rows.count >= 2 * _SAMPLE_ROWS:
-        ranks = np.linspace(0, len(sample) - 1, min(len(sample), most - even - 2))
+        count = min(len(sample), most - even - 2)
+        ranked = sample[np.arange(count) * len(sample) // count]
         spaced = data.rows.reduce(_last_in_each_bin, _later, low, high, even)
-        sample = np.sort(np.concatenate([sample[ranks.round().astype(int)], spaced]))
-    gap = _CLOSEST * (high - low)
+        sample = _distinct(np.concatenate([ranked, spaced]), low, gap)
     inside = sample[(sample > low + gap) & (sample < high - gap)]
-    _, firsts = np.unique(np.rint((inside - low) / gap), return_index=True)
-    breaks = np.concatenate([[low], inside[firsts], [high]])
+    breaks = np.concatenate([[low], inside, [high]])
     if len(breaks) < _FEWEST_BREAKS:
         raise _too_few(data)
     return breaks
+
+
+def _distinct(x: Floats, low: float, gap: float) -> Floats:
+    """In order, the first of the values that round to each multiple of the gap."""
+    x = np.sort(x)
+    steps = np.rint((x - low) / gap)
+    return x[np.append(True, steps[1:] > steps[:-1])]
 
 
 def _checked_range(data: Observations) -> tuple[float, float]:
@@ -98,7 +108,7 @@ def _size(breaks: Floats, weight_before: Floats, strength: float, first: int, la
     """The width of a cell from one break to another, over the most that it should have."""
     width, weight = breaks[last] - breaks[first], weight_before[last] - weight_before[first]
     bandwidths = math.sqrt(math.sqrt(weight * width**3 / strength)) if strength else math.inf
-    return max(bandwidths, _FEWEST_CELLS * width / (breaks[-1] - breaks[0]))
+    return max(bandwidths / _BANDWIDTHS, _FEWEST_CELLS * width / (breaks[-1] - breaks[0]))
 
 
 @kernel(read(1), read(1), FLOAT)

@@ -142,9 +142,11 @@ class Spline(LinearModel):
         """A root of the params' covariance, given that f″ is zero at both ends, as the fit's is.
         The data say little of it, so the bands would otherwise bulge in the outermost cells."""
         at_knots = bsplines.curvatures(self.knots)[0]
-        bends = at_knots[0] @ np.diff(root[:3], axis=0), at_knots[-1] @ np.diff(root[-3:], axis=0)
-        directions = np.linalg.qr(np.transpose(bends))[0]
-        return root - root @ directions @ directions.T
+        for multiples, near in ((at_knots[0], slice(3)), (at_knots[-1], slice(-3, None))):
+            bend = multiples / abs(multiples[0]) @ (root[near][1:] - root[near][:-1])
+            if square := bend @ bend:
+                root = root - (root @ bend)[:, None] * (bend / square)
+        return root
 
     def roughness_band(self) -> Floats:
         """Rows on the params whose squares sum to ∫f″², laid out as a `Band`'s."""

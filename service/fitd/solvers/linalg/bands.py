@@ -67,18 +67,19 @@ def by_rotations(rows: Rows, band_of: BandOf) -> Floats:
     return rows.reduce(band_of, merge_bands).factor()
 
 
-def penalised(data: Band, penalty: Floats, strengths: Floats) -> tuple[Floats, Floats]:
-    """For each λ: the least ‖X b − y‖² + λ ‖P b‖², and log |XᵀX + λ PᵀP|. `penalty` has the rows
+def penalised(data: Band, penalty: Floats, strengths: Floats) -> Floats:
+    """Two rows, by λ: the least ‖X b − y‖² + λ ‖P b‖², and log |XᵀX + λ PᵀP|. `penalty` has the rows
     of P, laid out as a band's."""
-    squares, log_determinants = [], []
-    for lanes in np.resize(strengths, (-(-len(strengths) // LANES), LANES)):
-        own_squares, pivots = _penalised(data.rows, penalty, lanes)
-        squares.append(own_squares + data.squares)
-        log_determinants.append(np.log(pivots).sum(axis=0))
-    return np.ravel(squares)[: len(strengths)], np.ravel(log_determinants)[: len(strengths)]
+    found = np.empty((2, len(strengths)))
+    for first in range(0, len(strengths), LANES):
+        lanes = slice(first, first + LANES)
+        squares, pivots = _penalised(data.rows, penalty, strengths[lanes])
+        found[0, lanes] = squares + data.squares
+        found[1, lanes] = np.ones(len(pivots)) @ np.log(pivots)
+    return found
 
 
-@inner(inline=True)
+@inner(reorder=True, inline=True)
 def _rotate(pivot: Row, row: Row) -> tuple[Row, Row]:
     """The triangle's row once it has taken in `row`, and what that leaves for the next."""
     d, _, r1, r2, r3, z = pivot
@@ -121,10 +122,20 @@ def _store(flat: Floats, at: int, step: int, row: Row) -> None:
 @inner(inline=True)
 def _absorb(flat: Floats, first: int, count: int, row: Row) -> float:
     """Rotate a row through `count` rows of a triangle. Gives the squares that are left of it."""
-    for k in range(first, first + count):
-        pivot, row = _rotate(_load(flat, k * ROW_LENGTH, 1), row)
-        _store(flat, k * ROW_LENGTH, 1, pivot)
+    own = flat[first * ROW_LENGTH :]
+    for k in range(count):
+        pivot, row = _rotate(_load(own, k * ROW_LENGTH, 1), row)
+        _store(own, k * ROW_LENGTH, 1, pivot)
     return row[WEIGHT] * row[TARGET] ** 2
+
+
+@inner()
+def are_within(indexes: Ints, count: int) -> bool:
+    """Whether they are all from 0 to count − 1. Asking inside a loop would slow it by half."""
+    within = True
+    for i in range(len(indexes)):
+        within &= (indexes[i] >= 0) & (indexes[i] < count)
+    return within
 
 
 @kernel(read(1, INT), read(2), read(1), read(1), INT)
@@ -138,9 +149,9 @@ def reduce_rows(
     """
     check_shapes(values.shape == (WIDTH, len(y)) and len(firsts) == len(weights) == len(y))
     groups, squares = size - WIDTH + 1, 0.0
+    check_shapes(are_within(firsts, groups))
     triangles, band = np.zeros(groups * WIDTH * ROW_LENGTH), np.zeros(size * ROW_LENGTH)
     for i in range(len(y)):
-        check_shapes(0 <= firsts[i] < groups)
         row = (weights[i], values[0, i], values[1, i], values[2, i], values[3, i], y[i])
         squares += _absorb(triangles, firsts[i] * WIDTH, WIDTH, row)
     for first in range(groups):
@@ -161,6 +172,18 @@ def _merged(first: Floats, second: Floats) -> tuple[Floats, float]:
     return band.reshape(size, ROW_LENGTH), squares
 
 
+@kernel(read(2))
+def gram_sums(band: Floats) -> Floats:
+    """The sum of each row of XᵀWX, from the rows of a `Band`."""
+    check_shapes(band.shape[1] == ROW_LENGTH)
+    sums = np.zeros(len(band) + WIDTH)
+    for first in range(len(band)):
+        w, x0, x1, x2, x3, _ = _load(band[first], 0, 1)
+        for k, value in enumerate((x0, x1, x2, x3)):
+            sums[first + k] += w * value * (x0 + x1 + x2 + x3)
+    return sums[: len(band)]
+
+
 @inner(inline=True)
 def _through(
     window: tuple[Row, Row, Row, Row], row: Row
@@ -175,11 +198,11 @@ def _through(
 
 @kernel(read(2), read(2), read(1))
 def _penalised(data: Floats, penalty: Floats, strengths: Floats) -> tuple[Floats, Floats]:
-    """`_merged` for each of `LANES` multiples of the penalty. It keeps only the squares, and the
-    pivots (params, LANES)."""
+    """`_merged` for up to `LANES` multiples of the penalty. It keeps only the squares, and the
+    pivots (params, multiples)."""
     size = len(data)
-    check_shapes(data.shape == penalty.shape == (size, ROW_LENGTH) and len(strengths) == LANES)
-    state, pivots = np.zeros(_SQUARES + LANES), np.empty((size, LANES))
+    check_shapes(data.shape == penalty.shape == (size, ROW_LENGTH) and len(strengths) <= LANES)
+    state, pivots = np.zeros(_SQUARES + LANES), np.empty((size, len(strengths)))
     for k in range(size):
         row, (w, x0, x1, x2, x3, y) = _load(data[k], 0, 1), _load(penalty[k], 0, 1)
         for lane in range(len(strengths)):
@@ -196,4 +219,4 @@ def _penalised(data: Floats, penalty: Floats, strengths: Floats) -> tuple[Floats
             _store(state, _SECOND + lane, LANES, window[2])
             _store(state, _THIRD + lane, LANES, window[3])
             state[_SQUARES + lane] += left + more
-    return state[_SQUARES:], pivots
+    return state[_SQUARES : _SQUARES + len(strengths)], pivots

@@ -9,6 +9,7 @@ import numpy as np
 from fitd.data.survey import SUMS_LENGTH, add_sums
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import FLOAT, INT, check_shapes, inner, kernel, read
+from fitd.solvers.linalg.bands import are_within
 
 DEGREE = 3
 
@@ -83,11 +84,11 @@ def residuals(
     """
     size = params.shape[1]
     check_shapes(blends.shape == (DEGREE + 1, len(y)) and len(cells) == len(weights) == len(y))
+    check_shapes(len(params) == 2 and are_within(cells, size - DEGREE))
     found, sums, gradient = np.empty(len(y)), np.zeros(SUMS_LENGTH), np.zeros((2, size))
     high, low = params[0], params[1]
     for i in range(len(y)):
         first = cells[i]
-        check_shapes(0 <= first < size - DEGREE)
         base = first + 1 if abs(blends[0, i]) > abs(blends[DEGREE, i]) else first + 2
         residual = (y[i] * y_scale - high[base]) - low[base]
         for k in range(DEGREE + 1):
