@@ -51,6 +51,7 @@ FITS = {
     "binomial": ({"x": ["t"], "y": "dead", "trials": "n"}, {"loss": "binomial"}),
     "x-sigma": (_CURVE | {"x_sigma": "jitter"}, {"model": "exponential", "sigma": 0.2}),
     "rule": (_CURVE, {"model": "exponential", "weights": "1/fitted^2", "range": [1, 4]}),
+    "spline": (_CURVE | {"weights": "w"}, {"model": "spline", "predict": {"y": [4]}}),
     "sine": ({"x": ["t"], "y": "wave"}, {"model": "sine"}),
 }
 

@@ -51,7 +51,7 @@ def log_deletion_p_value(rows: int, deleted: int, parameters: float, share_left:
     return math.log(math.comb(rows, deleted)) + log_tail
 
 
-def outlying_row(least_squares: Estimate) -> int | None:
+def outlying_row(least_squares: Estimate, level: float = FALSE_DELETION_RATE) -> int | None:
     """The row that a small linear fit should start without, if there is one.
 
     Leaving a row out lowers the sum of squares by w r² / (1 − leverage), so nothing is refitted.
@@ -69,7 +69,7 @@ def outlying_row(least_squares: Estimate) -> int | None:
     rest[rest < math.sqrt(EPSILON)] = math.inf
     falls = whole.weights * model.residuals(whole, params) ** 2 / rest
     log_p_value = log_deletion_p_value(rows.count, 1, parameters, 1 - falls.max() / squares)
-    return int(falls.argmax()) if log_p_value < math.log(FALSE_DELETION_RATE) else None
+    return int(falls.argmax()) if log_p_value < math.log(level) else None
 
 
 def without_row(block: Block, row: int) -> Block:

@@ -42,10 +42,20 @@ _AS_GOOD = 1.0
 #: GCV rejects a λ that is worse than another by this much, and then outweighs REML by this factor.
 #: These and the figure above were set on seed 0 of the study of splines, and hardly matter.
 _CLEARLY_WORSE, _VETO = 1.0, 10.0
+#: A curve is rough if it leaves less than this share of the rows' degrees of freedom.
+_ROUGH = 0.7
 #: Slopes are taken between λ over this factor and λ times it.
 _NUDGE = 1.001
 #: How many λ are tried across the whole range, and then around the best. Pairs fill the lanes.
 _FIRST_COUNT, _LATER_COUNT = bands.LANES, bands.LANES // 2
+
+
+class Choice(NamedTuple):
+    strength: float
+    #: The criterion at each λ that was tried.
+    scores: Scores
+    #: Whether the curve has about as many effective parameters as it leaves to the residuals.
+    is_rough: bool = False
 
 
 class _Trials(NamedTuple):
@@ -72,8 +82,8 @@ class _Trials(NamedTuple):
 class Smoother:
     """Least squares on many knots, for any λ, after one pass over the rows."""
 
-    def __init__(self, spline: Spline, rows: Rows) -> None:
-        self._spline, self._count = spline, rows.count
+    def __init__(self, spline: Spline, rows: Rows, weightless: int = 0) -> None:
+        self._spline, self._count = spline, rows.count - weightless
         self._band = rows.reduce(spline.band_at_origin, bands.merge_bands)
         self._roughness = spline.roughness_band()
         self.breaks = spline.knots[DEGREE:-DEGREE]
@@ -88,8 +98,7 @@ class Smoother:
         closest = np.partition(cells, len(cells) // 20)[len(cells) // 20]
         return _ROUGHEST * float(closest), _SMOOTHEST * total * float(widths.sum()) ** 3
 
-    def choose(self, known_variance: float | None) -> tuple[float, Scores]:
-        """The λ, and the criterion at each that was tried."""
+    def choose(self, known_variance: float | None) -> Choice:
         low, high = self.strength_range()
         tried, count = np.empty((len(_Trials._fields), 0)), _FIRST_COUNT
         while True:
@@ -98,10 +107,11 @@ class Smoother:
             tried = np.hstack([tried, self._trials(grid, known_variance)])
             trials = _Trials(*tried[:, tried[0].argsort()])
             scores = trials.scores()
-            best = float(trials.strengths[scores.argmin()])
+            best = float(trials.strengths[index := scores.argmin()])
             if step <= _FINEST_STEP:
                 by_strength = dict(zip(trials.strengths.tolist(), scores.tolist(), strict=True))
-                return _largest_as_good(by_strength), by_strength
+                is_rough = bool(trials.spare[index] < _ROUGH * self._count)
+                return Choice(_largest_as_good(by_strength), by_strength, is_rough)
             low, high, count = best / step, best * step, _LATER_COUNT
 
     def _trials(self, strengths: Floats, known_variance: float | None) -> "_Trials":

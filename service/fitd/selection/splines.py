@@ -24,15 +24,20 @@ from fitd.problem.constraints import smoothing_unit
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
 from fitd.problem.noise import noise_model
+from fitd.problem.small_samples import outlying_row, without_row
 from fitd.problem.spec import FitSpec, MethodChoice
 from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
 from fitd.selection.grids import Scores
-from fitd.selection.smoothing import Smoother
+from fitd.selection.smoothing import Choice, Smoother
 from fitd.solvers.linear.bsplines import with_ends
 
 #: Turns end when λ changes by less than this factor, which is a tenth in the bandwidth.
 _SETTLED, _MOST_TURNS = 1.5, 10
+#: Wild rows are sought at the level of the checks, up to this many. More would pass for noise.
+_SPIKE_LEVEL, _MOST_SPIKES = 0.001, 4
+#: They have misled the choice if λ is this many times larger without them: twice the bandwidth.
+_FAR_LARGER = 16.0
 #: A trial fit's pseudo-data need only a few digits.
 _TRIAL_METHOD = MethodChoice(max_iterations=50, tolerance=1e-3)
 #: The fewest coefficients that are worth a spline, whatever the limit on terms is.
@@ -46,7 +51,7 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     search = _Search(spec, data, budget)
     smoothing, selection = spline.smoothing, None
     if smoothing is None:
-        strength, scores = search.choose()
+        strength, scores, _ = search.choose()
         smoothing = search.in_callers_units(strength)
         selection = _selection(smoothing, scores, smoothing / strength)
     problem = search.pose(spec, smoothing)
@@ -72,7 +77,7 @@ class _Search:
         self.curvature, self.strongest = 1.0, math.inf
         if isinstance(spec.loss, Quantile):
             robust = _Search(spec._replace(loss=Huber(Huber.usual_tuning)), data, budget)
-            strength = robust.choose()[0]
+            strength = robust.choose().strength
             self.pilot = robust.trial(strength)
             centre, own = (pseudo_data(self.pilot, loss) for loss in (robust.spec.loss, spec.loss))
             self.curvature = own.curvature
@@ -82,29 +87,42 @@ class _Search:
                 noisier = (own.deviation / centre.deviation) ** 2
                 self.strongest = strength / centre.curvature * noisier
 
-    def choose(self) -> tuple[float, Scores]:
-        """The strength, and the criterion by the strengths of the last search."""
+    def choose(self) -> Choice:
         if self.pilot:
-            return self._settle(*self._on_pseudo_data(self.pilot))
-        strength, scores = self.first.choose(self._known_variance())
-        if self.noise or self.spec.loss.resists_outliers:
-            return self._settle(strength, scores)
-        return strength, scores
+            return self._settle(self._on_pseudo_data(self.pilot))
+        choice = self.first.choose(self._known_variance())
+        if choice.is_rough and not self.noise:
+            choice = self._without_spikes(choice)
+        return self._settle(choice) if self.noise or self.spec.loss.resists_outliers else choice
 
-    def _settle(self, strength: float, scores: Scores) -> tuple[float, Scores]:
+    def _without_spikes(self, first: Choice) -> Choice:
+        """One wild row can make a curve through every row look best, and then no residual would
+        show it. So λ is chosen again without such rows, and is taken if it is far larger."""
+        choice, rows = first, self.data.rows
+        for deleted in range(1, _MOST_SPIKES + 1):
+            problem = self.pose(FitSpec(SplineSpec()), self.in_callers_units(choice.strength))
+            fit = methods.solve(problem._replace(data=self.data._replace(rows=rows)))
+            if (spike := outlying_row(fit, _SPIKE_LEVEL)) is None:
+                break
+            rows = rows.derive(without_row, spike)
+            choice = Smoother(self.fine, rows, deleted).choose(self._known_variance())
+            if not choice.is_rough:
+                break
+        return choice if choice.strength > _FAR_LARGER * first.strength else first
+
+    def _settle(self, choice: Choice) -> Choice:
         for _ in range(_MOST_TURNS):
             self.budget.deadline.check()
-            before = strength
-            strength, scores = self._on_pseudo_data(self.trial(strength))
-            if before / _SETTLED < strength < before * _SETTLED:
+            before, choice = choice.strength, self._on_pseudo_data(self.trial(choice.strength))
+            if before / _SETTLED < choice.strength < before * _SETTLED:
                 break
-        return strength, scores
+        return choice
 
-    def _on_pseudo_data(self, near: Estimate) -> tuple[float, Scores]:
+    def _on_pseudo_data(self, near: Estimate) -> Choice:
         pseudo = pseudo_data(near, _for_trials(self.spec.loss))
-        strength, scores = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
-        by_strength = {tried * pseudo.curvature: score for tried, score in scores.items()}
-        return min(strength, self.strongest) * pseudo.curvature, by_strength
+        found = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
+        scores = {tried * pseudo.curvature: score for tried, score in found.scores.items()}
+        return Choice(min(found.strength, self.strongest) * pseudo.curvature, scores)
 
     def _known_variance(self) -> float | None:
         loss, data = self.spec.loss, self.data

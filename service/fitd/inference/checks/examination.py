@@ -12,7 +12,7 @@ from fitd.inference.checks.findings import Finding
 from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_wide, residuals_of
 from fitd.inference.checks.measures import measure
-from fitd.inference.checks.smoothers import is_artefact
+from fitd.inference.checks.smoothers import hidden_outlier, is_artefact
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import NORMAL_MEDIAN
@@ -63,6 +63,8 @@ def examine_alone(estimate: Estimate) -> Examined:
     evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
     if finding and is_wide(estimate, len(block.y)):
         finding = look_at(estimate, block, allowed, True)[1]
+    if finding is None and is_judged(estimate):
+        finding = hidden_outlier(estimate)
     return totals_of(estimate, evidence.totals.levels, evidence.totals.pure_error), finding
 
 

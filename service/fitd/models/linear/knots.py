@@ -79,8 +79,8 @@ def _checked_range(data: Observations) -> tuple[float, float]:
 
 def _too_few(data: Observations) -> FitError:
     return FitError(
-        f"A spline needs at least {_FEWEST_BREAKS} distinct values of {quoted(data.names[0])}. "
-        "Send more, or fit a line.",
+        f"A spline needs at least {_FEWEST_BREAKS} distinct values of {quoted(data.names[0])}, "
+        f"which differ by over {_CLOSEST:g} of its range. Send more, or fit a line.",
         "/x",
         "too few distinct values",
     )

@@ -68,8 +68,8 @@ def by_rotations(rows: Rows, band_of: BandOf) -> Floats:
 
 
 def penalised(data: Band, penalty: Floats, strengths: Floats) -> Floats:
-    """Two rows, by λ: the least ‖X b − y‖² + λ ‖P b‖², and log |XᵀX + λ PᵀP|. `penalty` has the rows
-    of P, laid out as a band's."""
+    """Two rows, by λ: the least ‖X b − y‖² + λ ‖P b‖², and log |XᵀX + λ PᵀP|. `penalty` has
+    the rows of P, laid out as a band's."""
     found = np.empty((2, len(strengths)))
     for first in range(0, len(strengths), LANES):
         lanes = slice(first, first + LANES)
