@@ -7,11 +7,14 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows, join, sampled_rows
 from fitd.data.survey import Survey
-from fitd.runtime.arrays import Ints
+from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.jit import FLOAT, inner, kernel, read
 
 #: A correlation is known to ±0.05 from this many rows, and a ratio of scatters to ±8%. Data of
 #: fewer than twice as many are looked at whole.
 EXCERPT_ROWS = 512
+#: The window's rows are sought in runs of this many, of which few hold any.
+_RUN = 64
 
 
 class Plan(NamedTuple):
@@ -50,9 +53,29 @@ def gather(block: Block, plan: Plan) -> Parts:
     sample = block.take(sampled_rows(block.start, len(block.y), plan.stride))
     if plan.window is None:
         return [sample], []
-    x = block.x[:, 0]
-    inside = np.flatnonzero((x >= plan.window[0]) & (x <= plan.window[1]))
-    return [sample], [block.take(inside[:EXCERPT_ROWS])] if len(inside) else []
+    inside = _first_within(np.ascontiguousarray(block.x[:, 0]), *plan.window)
+    return [sample], [block.take(inside)] if len(inside) else []
+
+
+@inner()
+def _list_within(x: Floats, low: float, high: float, found: Ints) -> int:
+    """Fill `found` with the indexes of the first values in [low, high]. Gives how many."""
+    count = 0
+    for first in range(0, len(x), _RUN):
+        run, hits = x[first : first + _RUN], 0
+        for i in range(len(run)):  # With no branch, this loop is vectorised.
+            hits += (low <= run[i]) & (run[i] <= high)
+        for i in range(len(run) if hits else 0):
+            if count < len(found):
+                found[count] = first + i
+                count += (low <= run[i]) & (run[i] <= high)
+    return count
+
+
+@kernel(read(1), FLOAT, FLOAT)
+def _first_within(x: Floats, low: float, high: float) -> Ints:
+    found = np.empty(EXCERPT_ROWS, np.int64)
+    return found[: _list_within(x, low, high, found)]
 
 
 def merge_parts(a: Parts, b: Parts) -> Parts:
