@@ -37,7 +37,7 @@ from fitd.objectives.likelihoods import Binomial, Poisson
 from fitd.problem.estimate import Estimate, alike
 from fitd.problem.noise import minimised_noise
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import EPSILON, Floats, lengths
+from fitd.runtime.arrays import EPSILON, Floats
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.record import Record
 from fitd.solvers.solution import Stop
@@ -298,7 +298,7 @@ class _Profiler:
         model, design = estimate.problem.model, estimate.information.design
         if model.is_linear:
             design = design @ np.linalg.inv(model.transform)
-        norms = lengths(design.T)
+        norms = np.hypot.reduce(design, initial=0.0)
         rounding = EPSILON * (norms @ np.abs(model.scaled(estimate.params)))
         if not reach > _ABOVE_ROUNDING * rounding:
             return None

@@ -91,9 +91,9 @@ def read_array(value: Any, field: str) -> Any:
 
     What is missing becomes NaN, booleans become 0 and 1, and durations become seconds.
     """
-    if isinstance(value, Mapping | set | frozenset):
-        raise FitError(f"{field} should be a list, an array or a series.", pointer_to(field))
     if not hasattr(value, "__array__"):
+        if isinstance(value, Mapping | set | frozenset):
+            raise FitError(f"{field} should be a list, an array or a series.", pointer_to(field))
         return _read_cells(list(value), field)
     array = _as_ndarray(value)
     if array.ndim > 2:

@@ -8,6 +8,7 @@ search, and every answer is then polished and put in its preferred form.
 import itertools
 
 import numpy as np
+from msgspec.structs import astuple
 
 from fitd.data.rows import Block
 from fitd.data.survey import Sums
@@ -34,7 +35,7 @@ from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
 from fitd.models.curves.candidates import break_candidates, named_candidates
 from fitd.models.curves.named import NamedCurve
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack, invert_factors, linearise, unconstrained
 from fitd.solvers.nonlinear.stacked import Minima, minimise
@@ -76,6 +77,13 @@ class StackFit(Record, frozen=True):
     unit_errors: list[list[float]]
     conditions: list[float]
 
+    def replacing(self, fits: Ints, other: "StackFit") -> "StackFit":
+        """With the other's in place of some fits'. This one is used up."""
+        for mine, theirs in zip(astuple(self)[1:], astuple(other)[1:], strict=True):
+            for fit, value in zip(fits.tolist(), theirs, strict=True):
+                mine[fit] = value
+        return self._replace(minima=self.minima.replacing(fits, other.minima))
+
 
 class Multistart(Record, frozen=True):
     formula: Formula
@@ -100,7 +108,8 @@ class Multistart(Record, frozen=True):
         best = part._polish(part._search(found.minima.params[fits] if found else None))
         if self.named and self.constrained:
             best = part._unmirrored(self.named, best)
-        return self._finish(found.minima.replacing(fits, best) if found else best)
+        searched = part._finish(best)
+        return found.replacing(fits, searched) if found else searched
 
     def _without_search(self) -> StackFit | None:
         """From the caller's starts, or for a named curve from the best of a few candidates."""

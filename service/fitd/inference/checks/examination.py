@@ -20,6 +20,7 @@ from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import EPSILON
+from fitd.runtime.threads import unlocked
 from fitd.solvers.solution import Stop
 
 #: What the tests need of a fit, and what is wrong with it.
@@ -44,7 +45,7 @@ def examine(estimates: Sequence[Estimate]) -> list[Examined]:
     first = estimates[0]
     blocks = [_all_rows(estimate) for estimate in estimates]
     allowed, residuals = allowances(first.problem.spec), residuals_of(estimates, blocks, True)
-    measures, deleted = measure(residuals)
+    measures, deleted = unlocked(measure, residuals)
     examined = []
     for index, (estimate, found) in enumerate(zip(estimates, measures, strict=True)):
         totals, finding = totals_of(estimate, found.levels, found.pure_error), None

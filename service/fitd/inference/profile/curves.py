@@ -19,7 +19,7 @@ from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.threads import parallel_map
+from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.nonlinear.jacobian import Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
@@ -56,7 +56,8 @@ class CurveSurface(SerialSurface):
         params = np.array([estimate.solution.params for estimate in self._estimates])
         if self._is_in_memory and self._problems[0].data.rows.count <= STACK_ROWS:
             program, x, y, weights, units, _ = self._stack
-            sums = departure_sums(program, x, y, weights, units[:, 0].copy(), params, steps)
+            y_scales = units[:, 0].copy()
+            sums = unlocked(departure_sums, program, x, y, weights, y_scales, params, steps)
             return heights_from(sums, roots, lengths)
         heights = np.empty(lengths.shape)
         for k, problem in enumerate(self._problems):
