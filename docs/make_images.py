@@ -1,5 +1,6 @@
 """Make the pictures in docs/images from a real server. Run `python -m docs.make_images`."""
 
+import json
 from pathlib import Path
 
 import httpx
@@ -11,6 +12,14 @@ from tests.support.browser import chromium, press, settle
 from tests.support.serving import serving
 
 IMAGES = Path(__file__).parent / "images"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+#: By example file, the options and the other fields that draw its job in jobs.md.
+JOBS = {
+    "plate": ({"model": "four_pl"}, {"group_by": "Compound"}),
+    "decay": ({"model": "initial*exp(-k*Seconds)+background", "loss": "poisson"}, {}),
+    "spectrum": ({"model": "peaks"}, {}),
+    "sensor": ({"model": "spline", "sigma": 0.0004}, {}),
+}
 BLUE, GREEN, RED, GREY = "#2b5c9e", "#13805b", "#d1362f", "#94a3b8"
 
 
@@ -60,6 +69,17 @@ def overfitting(client):
     figure.savefig(IMAGES / "overfitting.png")
 
 
+def jobs(client):
+    for name, (options, fields) in JOBS.items():
+        reply = client.post(
+            "/v1/plot/file?format=png",
+            files={"file": (EXAMPLES / f"{name}.csv").read_bytes()},
+            data={"options": json.dumps(options), **fields},
+            timeout=60,
+        )
+        (IMAGES / f"{name}.png").write_bytes(reply.raise_for_status().content)
+
+
 def screenshot(url):
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1240, "height": 1000})
@@ -77,4 +97,5 @@ if __name__ == "__main__":
     with serving() as url, httpx.Client(base_url=url, trust_env=False) as client:
         norms(client)
         overfitting(client)
+        jobs(client)
         screenshot(url)

@@ -149,8 +149,9 @@ def _fit(fit: Mapping[str, Any], y_name: str, confidence: float, readings: list[
 
 def _test(test: Mapping[str, Any]) -> str:
     """As in "F(4, 24) = 14.2, p = 4.4e-06". A statistic that is null is infinite."""
-    degrees = test["degrees_of_freedom"]
-    name = f"{'F' if len(degrees) > 1 else 'χ²'}({', '.join(_number(n, 10) for n in degrees)})"
+    # A spline's or a penalised fit's are not whole.
+    degrees = [_number(round(n, 1), 10) for n in test["degrees_of_freedom"]]
+    name = f"{'F' if len(degrees) > 1 else 'χ²'}({', '.join(degrees)})"
     statistic = math.inf if test["statistic"] is None else test["statistic"]
     return f"{name} = {statistic:.4g}, p = {_number(test['p_value'], 2)}"
 
