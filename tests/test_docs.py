@@ -124,6 +124,46 @@ def test_the_schema_lists_each_warning():
     assert sorted(listed) == sorted(warning_codes())
 
 
+#: The objects of the schema that the API's page describes.
+IN_THE_REFERENCE = [
+    "FitRequest",
+    "BatchRequest",
+    "BatchMember",
+    "CompareRequest",
+    "PredictRequest",
+    "Points",
+    "ParameterOptions",
+    "LinearModel",
+    "PolynomialModel",
+    "FormulaModel",
+    "PeaksModel",
+    "SplineModel",
+    "QuantileLoss",
+    "RobustLoss",
+    "ElasticNetPenalty",
+    "GradientDescentMethod",
+    "FitReply",
+    "Parameter",
+    "Statistics",
+    "Tests",
+    "Selection",
+    "Diagnostics",
+    "Predictions",
+    "Notice",
+    "BatchReply",
+    "BatchResult",
+    "CompareReply",
+    "Ranked",
+    "Failed",
+]
+
+
+def test_the_reference_names_each_field():
+    named = set(re.findall(r"`(\w+)`", prose(ROOT / "docs/api.md")))
+    fields = {field for name in IN_THE_REFERENCE for field in SCHEMAS[name]["properties"]}
+    assert fields - named == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
