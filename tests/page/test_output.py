@@ -86,12 +86,12 @@ def test_names_stay_text_in_the_page_the_tables_and_the_snippets(page, tmp_path)
 
 
 def test_snippets_of_long_cells_read_their_download(page, tmp_path):
-    paste(page, "x,y\n" + "".join(f"{i}.{'0' * 80},{3 * i + 1}\n" for i in range(300)))
+    paste(page, f"#{'.' * 20_000}\n{LINE}")
     with page.expect_download() as started:
         press(page, "Download the cells")
     started.value.save_as(tmp_path / "cells.txt")
     for reply in run_snippets(page, cwd=tmp_path):
-        assert reply["coefficients"] == pytest.approx([1, 3])
+        assert reply["coefficients"] == pytest.approx([1, 2])
 
 
 def test_asks_for_the_key_and_keeps_it_out_of_the_snippets_and_the_storage(page, site):

@@ -51,18 +51,19 @@ async function remembered(purpose, send, path, options) {
   return answer;
 }
 
-let listedFile;
+/** The source that `answers.sheets` are of. */
+let listedSource;
 
 export async function askTable(signal) {
   answers.catalogue ??= await callForJson("v1/models", { signal });
   try {
-    if (listedFile !== state.source) answers.sheets = [];
-    listedFile = state.source;
+    if (listedSource !== state.source) answers.sheets = [];
+    listedSource = state.source;
     const { file, fields } = tableUpload(factsOf(answers));
     const upload = { file, fields: [...fields, ["values", "false"]] };
     const table = await remembered("table", callForJson, "v1/table", { upload, signal });
-    if (table !== answers.table)
-      Object.assign(answers, { table, sheets: table.sheets, notice: adopt(table) });
+    if (table === answers.table) return;
+    Object.assign(answers, { table, sheets: table.sheets, notice: adopt(table) });
   } catch (error) {
     signal.throwIfAborted();
     Object.assign(answers, { table: null, names: [], notice: "" });
@@ -105,14 +106,15 @@ async function fit(data, controls, facts, signal) {
     const upload = withOptions(data, { ...options, ...history }, typed);
     const reply = await remembered("fit", callForJson, "v1/fit/file", { upload, signal });
 
-    const { include, predict, ...plain } = { ...typedOptions(typed), ...options };
+    const sent = { ...typedOptions(typed), ...options };
+    const plain = { ...sent, include: undefined, predict: undefined };
     const request = { path: "v1/fit/file", query: {}, upload: withOptions(data, options, typed) };
     const names = new Set(fitsOf(reply).flatMap((own) => Object.keys(own.parameters)));
     const hasDates = columnsAs("x", answers.table).some(({ kind }) => kind === "date");
     const result = {
       reply,
       request,
-      options: { ...plain, predict },
+      options: sent,
       plain: withOptions(data, plain),
       hasDates,
     };
@@ -125,17 +127,19 @@ async function fit(data, controls, facts, signal) {
 }
 
 async function compare(data, options, signal) {
-  const ask = (member) => {
+  const ask = async (member) => {
     const request = {
       path: "v1/compare/file",
       query: { member },
       upload: withOptions(data, options),
     };
-    return remembered("compare", callForJson, request.path, { ...request, signal }).then(
-      (reply) => [request, reply],
-    );
+    return [
+      request,
+      await remembered("compare", callForJson, request.path, { ...request, signal }),
+    ];
   };
   const [request, reply] = await ask(state.member ?? 0).catch((error) => {
+    // The data may now have fewer groups.
     if (error.field !== "member") throw error;
     state.member = null;
     return ask(0);
@@ -181,7 +185,6 @@ export const fitsOf = (reply) => reply.results?.flatMap((own) => own.fit ?? []) 
 export function shownFit() {
   const reply = answers.failure ? undefined : answers.result?.reply;
   if (reply?.ranking) return reply.ranking[0].fit;
-  return reply?.results
-    ? reply.results[state.member ?? (reply.results.length > 1 ? -1 : 0)]?.fit
-    : reply;
+  if (!reply?.results) return reply;
+  return reply.results[reply.results.length === 1 ? 0 : state.member]?.fit;
 }

@@ -68,7 +68,7 @@ listenToDerived();
 listenToDownloads();
 listenToSnippets();
 
-$("skip").addEventListener("click", () => $("figure").querySelector("select").focus());
+$("skip").addEventListener("click", () => $("status").focus());
 $("controls").addEventListener("submit", (event) => event.preventDefault());
 $("key-form").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -61,7 +61,7 @@ export function controlOptions(facts) {
   return options;
 }
 
-/** The options that name parameters. If `names` are known, those that the model has lost are left out. */
+/** The options that name parameters, less any that are not among the model's known `names`. */
 export function parameterOptions(names, facts) {
   const { rules, shared, derived } = modelSettings();
   const exists = (name) => !names || names.includes(name);

@@ -26,8 +26,10 @@ function python(url, fields, { text, name }) {
     typeof value === "string" && /^\{.*\}$/s.test(value) && !value.includes("'''");
   const literal = (value) => (isRaw(value) ? `r'''${value}'''` : JSON.stringify(value));
   const valuesOf = (field) => fields.filter(([own]) => own === field).map(([, value]) => value);
-  const item = (field) =>
-    `    ${literal(field)}: ${literal(valuesOf(field).length > 1 ? valuesOf(field) : valuesOf(field)[0])},`;
+  const item = (field) => {
+    const values = valuesOf(field);
+    return `    ${literal(field)}: ${literal(values.length > 1 ? values : values[0])},`;
+  };
   const key = hasKey() ? ', headers={"Authorization": "Bearer " + os.environ["FITD_API_KEY"]}' : "";
   return [
     ...(hasKey() ? ["import os"] : []),

@@ -19,8 +19,8 @@ export function sourceFile() {
   const { source } = state;
   if (source.file) return source.file;
   if (source.name) {
-    const message = `The browser could not keep ${source.name}. Load the data again: your choices are kept.`;
-    throw new Refusal(message, { field: "file" });
+    const remedy = "Load the data again: your choices are kept.";
+    throw new Refusal(`The browser could not keep ${source.name}. ${remedy}`, { field: "file" });
   }
   if (!source.text.trim())
     throw new Refusal("Paste some cells, or choose a file.", { field: "file" });

@@ -16,7 +16,8 @@ export function statusOf(reply, fit) {
   if (!fit) {
     const failed = reply.results.filter(({ error }) => error).length;
     const how = reply.joint ? "fitted together" : "fitted";
-    return `${counted(reply.results.length - failed, "data set")} ${how}${failed ? `, and ${failed} not` : ""}.`;
+    const fitted = `${counted(reply.results.length - failed, "data set")} ${how}`;
+    return failed ? `${fitted}, and ${failed} not.` : `${fitted}.`;
   }
   if (!fit.iterations) return `Solved by ${fit.method}.`;
   const outcome = fit.converged ? "Converged" : `Stopped (${fit.stop_reason.replace("_", " ")})`;
