@@ -194,7 +194,8 @@ def estimator_for(spec: FitSpec) -> CovarianceEstimator:
     if name not in _SANDWICHES and spec.model.is_smoother:
         return Posterior()
     if name not in _SANDWICHES:
-        return _usual_for(type(spec.loss))
+        kind: type = type(spec.loss)
+        return _usual_for(kind)
     if spec.model.is_smoother:
         fault = "do not exist for a spline, whose bands allow for its smoothing"
         remedy = 'Leave out "standard_errors".'

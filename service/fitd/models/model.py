@@ -1,6 +1,6 @@
 """The interfaces of every model: as it is asked for, as it is solved, and once it is fitted."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -113,8 +113,8 @@ class OwnBounds(NamedTuple):
     requirement: str = ""
 
 
-class ModelSpec(ABC):
-    """A model as it is asked for, before any data are seen."""
+class ModelSpec:
+    """A model as it is asked for, before any data are seen. Like `Loss`, it is no `ABC`."""
 
     #: Whether its models are linear in their parameters.
     is_linear: ClassVar[bool]

@@ -106,7 +106,8 @@ class CurveSurface(SerialSurface):
 
     @functools.cached_property
     def _is_unbounded(self) -> Flags:
-        return np.isinf(self._stack.constraints[0, :2]).all(axis=0)
+        lower, upper, _ = self._stack.constraints[0]
+        return np.isinf(lower) & np.isinf(upper)
 
     def _refit(
         self, quantity: Quantity | None, holds: Holds, control: Control
