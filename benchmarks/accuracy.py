@@ -33,7 +33,7 @@ def digits(_):
         learner = LinearRegression(fit_intercept=intercept, tol=1e-16).fit(terms, y)
         line(
             name,
-            _digits(in_process(x, y, model=model)()["coefficients"], answer),
+            _digits(in_process(x, y, model=model)().coefficients, answer),
             _digits(np.linalg.lstsq(design, y, rcond=1e-16)[0], answer),
             max((_digits(found, answer) for found in by_method), key=float),
             _digits(coefficients_of(learner)[not intercept :], answer),

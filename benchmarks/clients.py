@@ -41,12 +41,12 @@ def poster(server, path, body, content_type="application/json"):
     return post
 
 
-def uploader(server, table, **options):
-    """A function that uploads this table as Arrow."""
+def uploader(server, table, columns=None, **options):
+    """A function that uploads this table as Arrow. `columns` are further fields of the form."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
-    fields = {"options": dumps(options).decode()}
+    fields = {"options": dumps(options).decode(), **(columns or {})}
     form = httpx.Request("POST", server, data=fields, files={"file": sink.getvalue().to_pybytes()})
     return poster(server, "/v1/fit/file", form.read(), form.headers["Content-Type"])
 

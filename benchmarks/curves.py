@@ -42,7 +42,7 @@ def peak(run):
         5,
         in_process(x, y, model="gaussian"),
         threaded({"curve_fit": fit, "curve_fit with Jacobian": exact}),
-        lambda reply, theirs: agree(reply["coefficients"], theirs[0], 1e-5, truth),
+        lambda ours, theirs: agree(ours.coefficients, theirs[0], 1e-5, truth),
     )
 
 
@@ -86,9 +86,9 @@ def search(run):
     def misses(sums):
         return [n for n, rss in zip(highest, sums, strict=True) if not rss <= highest[n]]
 
-    def check(replies, sums):
+    def check(found, sums):
         """NIST is the judge. A miss by the peer is reported, and its time still counts."""
-        if ours := misses(reply["statistics"]["rss"] for reply in replies):
+        if ours := misses(fit.statistics.rss for fit in found):
             raise DisagreementError(f"fitd misses NIST's minimum on {', '.join(ours)}")
         missed.extend(misses(sums))
 

@@ -18,15 +18,13 @@ def shape(x):
 
 
 def same_plane(design, y, tolerance):
-    return lambda reply, theirs: agree(
-        design @ reply["coefficients"], design @ theirs, tolerance, y.std()
-    )
+    return lambda fit, theirs: agree(design @ fit.coefficients, design @ theirs, tolerance, y.std())
 
 
 def _same_norm(design, y, order):
     """Minimisers of these norms need not be unique, so compare the minima."""
-    return lambda reply, theirs: agree(
-        *(np.linalg.norm(y - design @ found, order) for found in (reply["coefficients"], theirs)),
+    return lambda fit, theirs: agree(
+        *(np.linalg.norm(y - design @ found, order) for found in (fit.coefficients, theirs)),
         1e-7,
     )
 

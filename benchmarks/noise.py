@@ -4,8 +4,7 @@ from functools import partial
 
 import numpy as np
 
-import fitd
-from benchmarks.race import Side, agree, race, threaded
+from benchmarks.race import Side, agree, in_process, race, threaded
 from benchmarks.samples import good_start
 
 
@@ -49,7 +48,7 @@ def poisson(run):
     yield race(
         f"exponential on {len(x):,} counts",
         2,
-        partial(fitd.fit, x, counts, model="exponential", loss="poisson"),
+        in_process(x, counts, model="exponential", loss="poisson"),
         threaded(peers),
         _within_errors,
     )
@@ -81,7 +80,7 @@ def x_sigma(run):
     yield race(
         f"power law on {len(x):,} points",
         3,
-        partial(fitd.fit, x, y, model="power", sigma=spread_y, x_sigma=spread_x),
+        in_process(x, y, model="power", sigma=spread_y, x_sigma=spread_x),
         [Side("odrpack", fit), Side("odrpack with Jacobians", exact)],
         lambda ours, theirs: _within_errors(ours, theirs.beta),
     )

@@ -52,5 +52,5 @@ def peaks(run):
             2,
             ours,
             threaded({name: peer(x, y, truth)}),
-            lambda reply, theirs: agree(reply["statistics"]["rss"], theirs.chisqr, 1e-6),
+            lambda fit, theirs: agree(fit.statistics.rss, theirs.chisqr, 1e-6),
         )

@@ -27,7 +27,7 @@ def _standardised(x, y, estimator):
 def ridge(run):
     x, y = plane(run.random(), run.size(20_000), 100, used=0.2)
     ours = in_process(x, y, penalty="ridge")
-    grid = _grid(ours()["selection"])
+    grid = _grid(ours().selection.to_dict())
     peers = {
         f"RidgeCV {mode}": partial(_standardised, x, y, RidgeCV(grid, gcv_mode=mode))
         for mode in ("auto", "svd")
@@ -47,7 +47,7 @@ def _sparse(run, penalty, rows, columns, used, target):
     x, y = plane(run.random(), rows + 2000, columns, used=used)
     (x, new_x), (y, new_y) = np.split(x, [rows]), np.split(y, [rows])
     ours = in_process(x, y, penalty=penalty)
-    selection = ours()["selection"]
+    selection = ours().selection.to_dict()
     grid, chosen = _grid(selection), selection["lambda"]
     # By default the peers go three decades down, and smaller λ are slow for them.
     grid = grid[grid >= min(chosen, 1e-3 * grid[0])]
@@ -72,8 +72,8 @@ def _sparse(run, penalty, rows, columns, used, target):
         "scikit-learn in 2 jobs": partial(_standardised, x, y, search(n_jobs=2)),
     }
 
-    def check(reply, theirs):
-        errors = [np.std(new_y - with_ones(new_x) @ own) for own in (reply["coefficients"], theirs)]
+    def check(fit, theirs):
+        errors = [np.std(new_y - with_ones(new_x) @ own) for own in (fit.coefficients, theirs)]
         if not 1 / 1.2 < errors[0] / errors[1] < 1.2:
             raise DisagreementError(f"the errors on new rows are {errors[0]:.3g}, {errors[1]:.3g}")
 

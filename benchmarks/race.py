@@ -1,20 +1,15 @@
 """Time fitd beside its peers, once their answers agree."""
 
-import math
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fitd import operations
-from fitd.data.dataset import Columns, Dataset
-from fitd.http.resources import cores
-from fitd.runtime.budget import Budget, Deadline
-from fitd.runtime.threads import use_threads
-from fitd.schema.requests import FitOptions
+import fitd
 
 BLAS_THREADS = (1, 2)
 
@@ -60,12 +55,10 @@ def agree(ours, theirs, tolerance, scale=None):
         raise DisagreementError(f"the answers differ by {gap:.2g}, over {tolerance:.2g}")
 
 
-def in_process(x, y, seconds=math.inf, **options):
-    """A function that fits these arrays as a route would, and gives the whole reply."""
-    names = ("x",) if x.ndim == 1 else tuple(f"x{i + 1}" for i in range(x.shape[1]))
-    data = Dataset(Columns(names, x.reshape(len(y), -1)), y)
-    spec = FitOptions.model_validate(options).to_spec()
-    return lambda: operations.fit(spec, data, Budget(deadline=Deadline(seconds)))
+def in_process(x, y, **options):
+    """A function that fits these arrays through the public interface. Its `Fit` holds the whole
+    reply, which the checks read off the clock."""
+    return partial(fitd.fit, x, y, **options)
 
 
 class Side(NamedTuple):
@@ -113,10 +106,9 @@ def race(work, target, ours, peers, check, seconds=2.0):
 
     `check(our answer, a peer's answer)` runs first for every peer.
     """
-    use_threads(cores())
-    fitd = Side("fitd", ours)
-    answer, first = fitd.turn()
-    best = {fitd: first}
+    own = Side("fitd", ours)
+    answer, first = own.turn()
+    best = {own: first}
     for peer in peers:
         theirs, best[peer] = peer.turn()
         try:
@@ -130,9 +122,9 @@ def race(work, target, ours, peers, check, seconds=2.0):
         rivals = [peer for peer in peers if best[peer] <= limit]
         if lap and time.monotonic() > end:
             rivals = []
-        for side in [fitd, *rivals]:
+        for side in [own, *rivals]:
             best[side] = min(best[side], side.turn(0.08)[1])
         if lap >= 2 and not rivals:
             break
     winner = min(peers, key=best.get)
-    return Result(work, best[fitd], best[winner], winner.name, target)
+    return Result(work, best[own], best[winner], winner.name, target)

@@ -27,10 +27,10 @@ def spline(run):
     }
     in_python = {"make_smoothing_spline": lambda: make_smoothing_spline(x, y)(at)}
 
-    def check(reply, theirs):
+    def check(fit, theirs):
         """Each chooses its own λ, so they agree only to within the curve's standard error."""
-        ours = BSpline(reply["knots"], reply["coefficients"], 3)(at)
-        spent = rows - reply["statistics"]["degrees_of_freedom"]
+        ours = BSpline(fit.knots, fit.coefficients, 3)(at)
+        spent = rows - fit.statistics.degrees_of_freedom
         agree(ours, theirs, 2, _NOISE * np.sqrt(spent / rows))
 
     with r_sides("mgcv", x[:, None], y, in_r) as sides:

@@ -1,6 +1,7 @@
 """Does one caller's load hurt another? Each check starts its own servers on this machine.
 
 python -m benchmarks.stress [latency | neighbours | memory | soak | failover | growth]...
+    [--soak-seconds N]
 """
 
 import argparse
@@ -59,13 +60,14 @@ def latency():
 
 
 def neighbours():
-    """The same beside dates, large replies, batches, and bodies that are not plain data."""
+    """The same beside dates, large replies, batches, searches, and bodies that are not plain."""
     plane = load.plane(465_000).body
     others = {
         "dates": load.dated(3_000_000),
         "large replies": load.plane(2_500_000, 1, include=["fitted", "residuals", "diagnostics"]),
         "batches": load.batch(50_000),
         "uploads": load.upload(465_000),
+        **{name: load.FEATURES[name](100_000) for name in ("peaks", "spline", "shared")},
         "UTF-16": Request("/v1/fit", load.plane(230_000).body.decode().encode("utf-16")),
         "a late fault": Request("/v1/fit", plane[:-2] + b',"NA"]}'),
         "a misspelt key": Request("/v1/fit", plane.replace(b'"x"', b'"X"')),
@@ -100,6 +102,7 @@ def _near_the_limits():
         load.dated(5_000_000),
         load.batch(100_000),
         load.upload(1_000_000),
+        *(request(500_000) for request in load.FEATURES.values()),
     ]
 
 
@@ -134,10 +137,11 @@ def _mix():
         load.batch(1000),
         load.batch(4000),
         load.upload(20_000),
+        *(request(500) for request in load.FEATURES.values()),
     ]
 
 
-def soak(seconds=600):
+def soak(seconds):
     """Mixed load at twice capacity gives no wrong answer, and memory stays flat."""
     mix, trial, tally, samples = _mix(), Tally(), Tally(), []
     with serving() as server, ThreadPoolExecutor(800) as pool:
@@ -185,6 +189,8 @@ def growth():
         "predict, inverse": lambda server, n: load.predict(server, "y", 20 * n),
         "plot": lambda _, n: load.plane(1000 * n, 1, "/v1/plot"),
     }
+    for name, request in load.FEATURES.items():
+        jobs[name] = lambda _, n, request=request: request(100 * n)
     passed = True
     for name, job in jobs.items():
         figures, tally = [], Tally()
@@ -218,10 +224,11 @@ CHECKS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("checks", nargs="*", default=list(CHECKS))
-    failed = False
-    for name in parser.parse_args().checks:
+    parser.add_argument("--soak-seconds", type=float, default=600, metavar="N")
+    arguments, failed = parser.parse_args(), False
+    for name in arguments.checks:
         print(f"{name}: {CHECKS[name].__doc__}", flush=True)
-        passed = CHECKS[name]()
+        passed = soak(arguments.soak_seconds) if name == "soak" else CHECKS[name]()
         print("  passed" if passed else "  FAILED", flush=True)
         failed |= not passed
     sys.exit(failed)

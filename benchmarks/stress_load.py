@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,7 +83,8 @@ def _near(truth, tolerance):
     def is_right(reply):
         # Only the start is read, so that checking a large reply does not slow the clients.
         found = re.search(rb'"coefficients":(\[.*?\])', reply)
-        return bool(found) and np.allclose(orjson.loads(found[1]), truth, tolerance, tolerance)
+        values = orjson.loads(found[1]) if found else []
+        return len(values) == len(truth) and np.allclose(values, truth, tolerance, tolerance)
 
     return is_right
 
@@ -105,20 +107,69 @@ def dated(rows):
     return Request("/v1/fit", body, _near([1, 1], 1e-3))
 
 
-def _responses(count):
-    noise = np.random.default_rng(count).normal(0, 1e-3, (count, len(DOSES)))
-    return 5 + 95 / (1 + (2 / DOSES) ** 1.2) + noise
+def _responses(count, doses=DOSES):
+    noise = np.random.default_rng(count).normal(0, 1e-3, (count, len(doses)))
+    return 5 + 95 / (1 + (2 / doses) ** 1.2) + noise
 
 
-def curve():
-    body = _dumps({"x": DOSES, "y": _responses(1)[0], "model": "four_pl"})
+def curve(points=24, **options):
+    doses = np.geomspace(DOSES[0], DOSES[-1], points)
+    body = _dumps({"x": doses, "y": _responses(1, doses)[0], "model": "four_pl", **options})
     return Request("/v1/fit", body, _near([5, 100, 2, 1.2], 1e-2))
 
 
-def batch(count):
+def batch(count, **options):
     datasets = [{"y": y} for y in _responses(count)]
-    body = _dumps({"x": DOSES, "datasets": datasets, "model": "four_pl"})
+    body = _dumps({"x": DOSES, "datasets": datasets, "model": "four_pl", **options})
     return Request("/v1/fit/batch", body, curve().is_right)
+
+
+def poisson(rows):
+    x = np.linspace(0, 10, rows)
+    counts = np.random.default_rng(rows).poisson(1e7 * np.exp(-0.5 * x) + 1e6)
+    body = _dumps({"x": x, "y": counts, "model": "exponential", "loss": "poisson"})
+    return Request("/v1/fit", body, _near([1e7, -0.5, 1e6], 1e-2))
+
+
+def binomial(rows):
+    x, trials = np.linspace(0, 1, rows), 10**6
+    successes = np.random.default_rng(rows).binomial(trials, 0.2 + 0.5 * x)
+    body = _dumps({"x": x, "y": successes, "loss": "binomial", "trials": trials})
+    return Request("/v1/fit", body, _near([0.2, 0.5], 1e-2))
+
+
+def peaks(rows):
+    x, truth = np.linspace(0, 100, rows), [5, 30, 6, 3, 60, 10, 1, 0.01]
+    y = np.random.default_rng(rows).normal(truth[-2] + truth[-1] * x, 1e-3)
+    for height, centre, width in (truth[:3], truth[3:6]):
+        y += height * 0.5 ** ((2 * (x - centre) / width) ** 2)
+    return Request("/v1/fit", _dumps({"x": x, "y": y, "model": "peaks"}), _near(truth, 1e-2))
+
+
+def spline(rows):
+    def is_right(reply):
+        return np.allclose(orjson.loads(reply)["predictions"]["y"], np.sin([2, 5]), atol=0.02)
+
+    x = np.linspace(0, 10, rows)
+    y = np.random.default_rng(rows).normal(np.sin(x), 0.01)
+    body = _dumps({"x": x, "y": y, "model": "spline", "predict": {"x": [2, 5]}})
+    return Request("/v1/fit", body, is_right)
+
+
+#: By name, from about so many rows to a request that uses the feature.
+FEATURES = {
+    "profile, derived": partial(curve, intervals="profile", derived={"span": "top-bottom"}),
+    "hc3": partial(curve, standard_errors="hc3"),
+    "ar1": partial(curve, standard_errors="ar1"),
+    "weights by rule": partial(curve, weights="1/fitted^2"),
+    "x_sigma": partial(curve, sigma=1e-3, x_sigma=1e-5),
+    "readings": lambda rows: curve(predict={"y": np.linspace(6, 99, rows // 10)}),
+    "poisson": poisson,
+    "binomial": binomial,
+    "peaks": peaks,
+    "spline": spline,
+    "shared": lambda rows: batch(max(rows // len(DOSES), 2), shared=["bottom", "top"]),
+}
 
 
 def upload(rows):

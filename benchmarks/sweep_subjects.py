@@ -1,4 +1,4 @@
-"""What the sweep fits: each model, loss, penalty and method, with its data and its peer."""
+"""What the sweep fits: each model, loss, penalty, method and option, with its data and its peer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +12,7 @@ from sklearn import linear_model
 from benchmarks.curves import as_function
 from benchmarks.linear import highs_minimax
 from benchmarks.samples import plane, with_ones
+from benchmarks.stock import four_pl
 from fitd.estimation.forms import Form
 from fitd.estimation.methods import METHODS
 from fitd.models.curves.named import NAMED_CURVES
@@ -32,6 +33,10 @@ class Subject(NamedTuple):
     draw: Callable
     #: From a `Sample` to a function that does the same fit with another library.
     peer: Callable | None = None
+
+    @property
+    def is_joint(self):
+        return "shared" in self.options
 
 
 _TRUTHS = {
@@ -127,8 +132,70 @@ _PENALTIES = {
     ),
 }
 
+_TRIALS, _SIGMA, _X_SIGMA = 50, 0.3, 0.05
+
+
+def _counts(random, rows, _):
+    x = np.linspace(0, 10, rows)
+    mean = random.uniform(50, 200) * np.exp(-random.uniform(0.3, 0.8) * x) + 3
+    return Sample(x, random.poisson(mean).astype(float))
+
+
+def _successes(random, rows, _):
+    x = np.geomspace(0.01, 100, rows)
+    chance = four_pl(x, 0.1, 0.9, random.uniform(0.5, 2), 1.5)
+    return Sample(x, random.binomial(_TRIALS, chance).astype(float))
+
+
+def _noisy_x(random, rows, _):
+    x = np.linspace(1, 10, rows)
+    y = random.uniform(1, 3) * x ** random.uniform(1.2, 2)
+    return Sample(random.normal(x, _X_SIGMA), random.normal(y, _SIGMA))
+
+
+def _between_plateaus(random, rows, _):
+    """Dose responses with the same bottom and top, whose noise is a share of the response."""
+    x = np.geomspace(0.01, 100, rows)
+    y = four_pl(x, 10, 100, random.uniform(0.5, 2), random.uniform(1, 2))
+    return Sample(x, random.normal(y, 0.03 * y))
+
+
+def _spectrum(random, rows, _):
+    """Up to five peaks on a slope, with at least twenty points for each."""
+    x, count = np.linspace(0, 100, rows), min(rows // 20, 5)
+    centres = (np.arange(count) + random.uniform(0.4, 0.6, count)) * 100 / count
+    heights, widths = random.uniform(2, 10, count), random.uniform(8, 14, count) / count
+    peaks = np.exp(-0.5 * ((x[:, None] - centres) / widths) ** 2) @ heights
+    return Sample(x, random.normal(peaks + 1 + 0.01 * x, 0.05))
+
+
+def _features():
+    """The family, name, options and data of what has no peer here."""
+    doses, four = _named("four_pl"), {"model": "four_pl"}
+    yield "inference", "profile", {**four, "intervals": "profile"}, doses
+    yield "inference", "derived", {**four, "derived": {"ec90": "ec50*9^(1/hill)"}}, doses
+    yield "inference", "readings", {**four, "predict": {"y": list(range(20, 80))}}, doses
+    for errors in ("hc3", "ar1"):
+        yield "inference", errors, {**four, "standard_errors": errors}, doses
+    yield "inference", "hc3-plane", {"standard_errors": "hc3"}, draw_plane
+    yield "noise", "rule", {**four, "weights": "1/y^2"}, _between_plateaus
+    yield "noise", "rule-fitted", {**four, "weights": "1/fitted^2"}, _between_plateaus
+    yield "noise", "poisson", {"model": "exponential", "loss": "poisson"}, _counts
+    yield "noise", "binomial", {**four, "loss": "binomial", "trials": _TRIALS}, _successes
+    yield "noise", "x_sigma", {"model": "power", "sigma": _SIGMA, "x_sigma": _X_SIGMA}, _noisy_x
+    for shape in ("gaussian", "pseudo_voigt"):
+        yield "peaks", f"{shape}-peaks", {"model": {"type": "peaks", "shape": shape}}, _spectrum
+    rising = {"type": "spline", "monotone": "increasing"}
+    yield "spline", "smooth", {"model": "spline"}, _named("damped_sine")
+    yield "spline", "monotone", {"model": rising}, _named("gompertz")
+    yield "joint", "shared", {**four, "shared": ["bottom", "top"]}, _between_plateaus
+
+
+FEATURES = [Subject(*feature) for feature in _features()]
+
 
 def subjects():
+    yield from FEATURES
     spoilt, sparse = partial(draw_plane, outliers=0.05), partial(draw_plane, used=0.4)
     doses = _named("four_pl")
     for name, model, draw, peer in _models():
