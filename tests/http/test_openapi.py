@@ -69,3 +69,11 @@ def test_a_wrong_path_or_method_is_a_problem_document(client, path, status):
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema():
     statuses = api_fuzzing.run(seed=1, cases=15, datasets=3)
     assert statuses[200] > 50 and statuses[422] > 50
+
+
+def test_a_reply_in_json_has_no_second_type():
+    """A generated TypeScript client would give their union, in which no field can be read."""
+    for item in DOCUMENT["paths"].values():
+        for operation in item.values():
+            types = list(operation["responses"]["200"]["content"])
+            assert "application/json" not in types or len(types) == 1

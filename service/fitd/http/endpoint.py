@@ -62,9 +62,8 @@ class Endpoint(APIRoute):
     """A route whose work is admitted by its cost.
 
     `takes` is the body's model, and `query` the query's. `gives` is the type of the JSON reply, or
-    a tuple of the media types of the `Reply` that the handler returns. `also_gives` is a type of
-    text that the query may ask for in place of JSON. `time_limit` names the setting that holds the
-    time limit.
+    a tuple of the media types of the `Reply` that the handler returns. `time_limit` names the
+    setting that holds the time limit.
     """
 
     def __init__(
@@ -74,7 +73,6 @@ class Endpoint(APIRoute):
         *,
         takes: type[BaseModel],
         gives: Any,
-        also_gives: str | None = None,
         media_type: str = JSON,
         query: type[BaseModel] | None = None,
         examples: Examples | None = None,
@@ -87,8 +85,6 @@ class Endpoint(APIRoute):
         handler.__signature__ = _signature(takes, media_type, examples or {}, query)  # type: ignore[attr-defined]
         responses = refusals(*REFUSALS)
         gives_json = not isinstance(gives, tuple)
-        if also_gives:
-            responses[200] = {"content": {also_gives: {"schema": {"type": "string"}}}}
         if not gives_json:
             binary = {"schema": {"type": "string", "format": "binary"}}
             responses[200] = {"content": dict.fromkeys(gives, binary)}

@@ -15,11 +15,14 @@ CSV = "text/csv"
 
 
 class ResultsQuery(Strict):
+    # The OpenAPI document lists only JSON as the reply. Beside a second type, a generated client
+    # would make each caller prove that a reply is no text.
+
     # Everything in a query is text.
     model_config = ConfigDict(strict=False)
 
     format: Literal["json", "csv"] = "json"
-    """`csv` answers with a table that has a row for each fit."""
+    """`csv` answers with `text/csv` in place of JSON: a table that has a row for each fit."""
     csv_decimal: Mark | None = None
     """`,` writes decimal commas with semicolons between them, for a spreadsheet that expects so."""
 

@@ -8,7 +8,7 @@ from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost, dataset_cost, expected_cost, inversion_cost
 from fitd.http import examples
 from fitd.http.endpoint import Call, Work, endpoint
-from fitd.http.results import CSV, ResultsQuery
+from fitd.http.results import ResultsQuery
 from fitd.problem.memory import BASE_BYTES
 from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
@@ -63,7 +63,6 @@ def fit(request: FitRequest, call: Call) -> Work[FitReply]:
     "/v1/fit/batch",
     takes=BatchRequest,
     gives=BatchReply,
-    also_gives=CSV,
     query=ResultsQuery,
     examples=examples.BATCH,
 )

@@ -9,7 +9,7 @@ from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.fields import ColumnFields, SpellingFields
 from fitd.http.replies import RefusedError
-from fitd.http.results import CSV, ResultsQuery
+from fitd.http.results import ResultsQuery
 from fitd.jobs.tables import default_options
 from fitd.runtime.errors import FitError
 from fitd.schema.options import Strict
@@ -46,7 +46,6 @@ _EXAMPLES = {
     "/v1/fit/source",
     takes=SourceRequest,
     gives=FitReply | BatchReply,
-    also_gives=CSV,
     query=ResultsQuery,
     examples=_EXAMPLES,
     time_limit="max_source_seconds",

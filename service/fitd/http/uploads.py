@@ -10,7 +10,7 @@ from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.fields import ColumnFields, SpellingFields
 from fitd.http.forms import read_form
-from fitd.http.results import CSV, ResultsQuery
+from fitd.http.results import ResultsQuery
 from fitd.http.routes import batch_cost
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.formats import read_file
@@ -86,7 +86,6 @@ Options = TypeVar("Options", TableOptions, TableCompareOptions)
     "/v1/fit/file",
     takes=FileForm,
     gives=FitReply | BatchReply,
-    also_gives=CSV,
     media_type=FORM,
     query=ResultsQuery,
 )
