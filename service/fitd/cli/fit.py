@@ -9,8 +9,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-import orjson
 import pyarrow as pa
 
 from fitd.cli.source import is_source, show_pass
@@ -28,6 +26,7 @@ from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.threads import use_threads
 from fitd.runtime.wording import advise_flags
 from fitd.schema.json.decode import decode
+from fitd.schema.json.encode import dumps
 from fitd.schema.requests import TableOptions
 from fitd.schema.validation import validate
 from fitd.settings import Settings
@@ -186,8 +185,7 @@ def _print(job: Job | SourceJob, reply: Any, arguments: Namespace) -> int:
         output = as_csv(reply, job.spec.confidence, arguments.csv_decimal or ".")
         output = printable(output.decode().replace("\r\n", "\n")).encode()
     elif arguments.json:
-        flags = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-        output = orjson.dumps(reply, np.ascontiguousarray, flags)
+        output = dumps(reply) + b"\n"
     else:
         readings = job.spec.predict.y if isinstance(job.spec.predict, Readings) else ()
         text = printable(report(reply, job.y_name, job.spec.confidence, readings))

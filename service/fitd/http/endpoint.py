@@ -10,7 +10,7 @@ any size of it on the event loop, into a Python object for each number. `work.py
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 from fastapi import Body, Query
@@ -21,6 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from fitd.estimation.cost import Cost
 from fitd.http.admission import MemoryReservation
+from fitd.http.examples import Examples
 from fitd.http.exchange import Exchange
 from fitd.http.replies import JSON, RefusedError, refusal
 from fitd.http.work import Call, Runner, Work, Worker
@@ -32,8 +33,6 @@ __all__ = ["REFUSALS", "SECURITY", "Call", "Endpoint", "Work", "endpoint", "refu
 
 #: Takes the validated request (or the bytes, if they are not JSON), and the `Call`.
 Handler: TypeAlias = Callable[[Any, Call], Work[Any]]
-#: Requests for /docs: by name, a summary and a body.
-Examples: TypeAlias = Mapping[str, tuple[str, Any]]
 
 REFUSALS = {
     400: "The body is not what it claims to be.",

@@ -8,11 +8,10 @@ from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
 from fitd.http.uploads import FORM, FileForm, MemberQuery, job_cost, uploaded_job
 from fitd.jobs.tables import Job
-from fitd.plots.query import DEFAULT_WIDTH, PlotQuery
+from fitd.plots.query import DEFAULT_WIDTH, MEDIA_TYPES, PlotQuery
 from fitd.schema.requests import BatchRequest, FitRequest
 
-_MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
-_PICTURES = tuple(_MEDIA_TYPES.values())
+_PICTURES = tuple(MEDIA_TYPES.values())
 _EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 8.6]}
 #: To draw one panel of a grid, and to hold its pixels twice while they are packed.
 _PANEL = Cost(0.01, 900_000)
@@ -78,4 +77,4 @@ def _draw(job: Job, query: PlotQuery, call: Call, member: int | None = None) -> 
         cost.bytes + pixels + panels + 100 * rows,
     )
     _, picture = plots.plot_job(job, call.budget, query, member)
-    return Reply([picture], _MEDIA_TYPES[query.format])
+    return Reply([picture], MEDIA_TYPES[query.format])

@@ -9,12 +9,15 @@ from starlette.responses import Response
 
 from fitd.runtime.errors import AbortError, FitError
 from fitd.runtime.record import Record
+from fitd.schema.json.encode import dumps
 from fitd.schema.problems import Problem, problem, problem_for
 
 JSON = "application/json"
 PROBLEM_TYPE = "application/problem+json"
 #: Numbers of an array, and items of a list, that are encoded in one hold of the GIL.
 _ARRAY_PIECE, _LIST_PIECE = 32_768, 256
+#: A piece of a reply is at least this long, but for the last.
+_WRITE_BYTES = 2**18
 
 
 class Reply(Record, frozen=True):
@@ -50,18 +53,13 @@ def encode(result: Any, *, small: bool) -> Reply:
     """orjson holds the GIL, so a result that may be large is encoded piece by piece."""
     if isinstance(result, Reply):
         return result
-    return Reply([_dumps(result)] if small else _gathered(_pieces(result)))
+    return Reply([dumps(result)] if small else _gathered(_pieces(result)))
 
 
 def packed(fit: Any) -> orjson.Fragment:
     """A batch's fit as text, which takes a third of the memory of its objects."""
     # orjson's own bytes keep a buffer of 8 KB, however short they are, so they are copied.
     return orjson.Fragment(bytes(memoryview(orjson.dumps(fit, _nested))))
-
-
-def _dumps(value: Any) -> bytes:
-    # orjson hands back the arrays that are not contiguous.
-    return orjson.dumps(value, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:
@@ -75,17 +73,17 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
         step = _LIST_PIECE if listed else max(1, _ARRAY_PIECE // max(1, value[0].size))
         for start in range(0, len(value), step):
             part = value[start : start + step]
-            text = orjson.dumps(part, _nested) if listed else _dumps(part)
+            text = orjson.dumps(part, _nested) if listed else dumps(part)
             yield b"," if start else b"["
             yield memoryview(text)[1:-1]
         yield b"]"
     else:
-        yield _dumps(value)
+        yield dumps(value)
 
 
 def _nested(value: Any) -> orjson.Fragment:
     """An array or a NumPy scalar inside a list."""
-    return orjson.Fragment(_dumps(value) if value.size < _ARRAY_PIECE else b"".join(_pieces(value)))
+    return orjson.Fragment(dumps(value) if value.size < _ARRAY_PIECE else b"".join(_pieces(value)))
 
 
 def _gathered(pieces: Iterator[bytes | memoryview]) -> list[bytes]:
@@ -94,7 +92,7 @@ def _gathered(pieces: Iterator[bytes | memoryview]) -> list[bytes]:
     for piece in pieces:
         run.append(piece)
         size += len(piece)
-        if size >= 2**18:
+        if size >= _WRITE_BYTES:
             gathered.append(b"".join(run))
             run, size = [], 0
     return [*gathered, b"".join(run)]

@@ -3,23 +3,18 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic import ConfigDict
-
 from fitd.http.replies import Reply, packed
 from fitd.presentation.results import as_csv
 from fitd.runtime.errors import FitError
-from fitd.schema.options import Strict
+from fitd.schema.options import Textual
 from fitd.tables.spelling import Mark
 
 CSV = "text/csv"
 
 
-class ResultsQuery(Strict):
+class ResultsQuery(Textual):
     # The OpenAPI document lists only JSON as the reply. Beside a second type, a generated client
     # would make each caller prove that a reply is no text.
-
-    # Everything in a query is text.
-    model_config = ConfigDict(strict=False)
 
     format: Literal["json", "csv"] = "json"
     """`csv` answers with `text/csv` in place of JSON: a table that has a row for each fit."""

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.examples import Examples
 from fitd.http.fields import ColumnFields, SpellingFields
 from fitd.http.replies import RefusedError
 from fitd.http.results import ResultsQuery
@@ -33,7 +34,7 @@ class SourceRequest(SpellingFields, ColumnFields, _Source):
     """The rest of a fit request. Output for each row and mini-batches are refused."""
 
 
-_EXAMPLES = {
+_EXAMPLES: Examples = {
     "folder": ("All files of a folder", {"source": "readings", "x": ["time"], "y": "signal"}),
     "groups": (
         "A robust line for each sensor",

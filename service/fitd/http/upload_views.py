@@ -1,7 +1,5 @@
 """The endpoints that answer other questions about the form of `/v1/fit/file`."""
 
-from pydantic import ConfigDict
-
 from fitd import operations
 from fitd.estimation.cost import Cost
 from fitd.http.endpoint import Call, Work, endpoint
@@ -12,7 +10,7 @@ from fitd.http.uploads import FORM, FileForm, MemberQuery, job_cost, uploaded_jo
 from fitd.jobs.rows import fitted_rows
 from fitd.jobs.tables import table_job
 from fitd.presentation.results import table_as_csv
-from fitd.schema.options import Strict
+from fitd.schema.options import Textual
 from fitd.schema.requests import TableCompareOptions, TableOptions
 from fitd.schema.responses import CompareReply, ParametersReply
 from fitd.tables.spelling import Mark
@@ -21,10 +19,7 @@ from fitd.tables.spelling import Mark
 _CELL = Cost(2e-6, 250)
 
 
-class RowsQuery(Strict):
-    # Everything in a query is text.
-    model_config = ConfigDict(strict=False)
-
+class RowsQuery(Textual):
     csv_decimal: Mark = "."
     """`,` writes decimal commas with semicolons between them, for a spreadsheet that expects so."""
 

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any, TypeVar, get_origin
 
-from pydantic import ConfigDict, Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost
@@ -18,7 +18,7 @@ from fitd.jobs.tables import Job, choose_columns, default_options, table_job, va
 from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError, TooLargeError, pointer_to, quoted
 from fitd.schema.json.decode import Scanned
-from fitd.schema.options import Strict
+from fitd.schema.options import Strict, Textual
 from fitd.schema.requests import TableCompareOptions, TableOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.schema.validation import validate
@@ -35,10 +35,7 @@ _LONGEST_FIELD = 2**16
 _MOST_ROWS = 2**40
 
 
-class _File(Strict):
-    # Everything in a form is text.
-    model_config = ConfigDict(strict=False)
-
+class _File(Textual):
     file: Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
     """CSV, TSV or columns separated by spaces (also gzipped), xlsx, ods, xls, Parquet or Arrow."""
 
@@ -70,10 +67,7 @@ class FileForm(SpellingFields, _Layout, ColumnFields, _File):
     """The rest of a fit request as JSON, such as `{"model": "four_pl"}`."""
 
 
-class MemberQuery(Strict):
-    # Everything in a query is text.
-    model_config = ConfigDict(strict=False)
-
+class MemberQuery(Textual):
     member: int | None = Field(None, ge=0, le=_MOST_ROWS)
     """Where groups or several `y` make a batch: the one data set to take, by its index from 0."""
 

@@ -22,6 +22,8 @@ PEAK = "#d97706"
 EDGE, RULE, TICK = "#94a3b8", "#e9edf2", "#475569"
 #: Markers beyond this many would make an SVG slow and heavy.
 MOST_MARKERS = 2_000
+#: Up to this many markers stand apart, so each is drawn, and large.
+FEW_POINTS = 200
 #: How wide a letter is, in pixels for each point of its size.
 LETTER_WIDTH = 0.75
 #: In points. Smaller letters cannot be read on a phone.

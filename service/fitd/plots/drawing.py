@@ -95,7 +95,7 @@ def _data_and_outliers(axes: Axes, series: Series, y: Floats, name: str) -> None
 
 
 def marker_size(count: int) -> float:
-    return 4.5 if count <= 200 else 2.5
+    return 4.5 if count <= canvas.FEW_POINTS else 2.5
 
 
 def points(axes: Axes, x: Floats, y: Floats, colour: str, marker: str, **style: object) -> None:

@@ -106,7 +106,7 @@ class _Shapes:
 
 def _thinned(points: Floats) -> Floats:
     """Of many points, one for each square of two pixels. A lone point still shows."""
-    if len(points) <= 200:
+    if len(points) <= canvas.FEW_POINTS:
         return points
     squares = np.round(points / 2)
     return points[np.unique(squares[:, 0] * MOST_WIDTH**2 + squares[:, 1], return_index=True)[1]]
@@ -152,9 +152,8 @@ def _figure(scene: Scene, width: int | None) -> Figure:
             shapes.add_series(panel, entry.series, scene.y_scale)
     shapes.draw(axes)
 
-    bands = f", with {100 * scene.confidence:g}% confidence bands" if shapes.bands else ""
     own = "" if shares_x and shares_y else ". The panels' ranges differ."
-    canvas.heading(figure, scene.title + bands + own, 18)
+    canvas.heading(figure, scene.title_with_bands + own, 18)
     x_name = canvas.legible(scene.x_scale.label, width // 10)
     axes.text(width / 2, height - 10, x_name, ha="center", size=10)
     y_name = canvas.legible(scene.y_scale.label, height // 13)

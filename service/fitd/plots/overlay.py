@@ -35,9 +35,7 @@ def _figure(scene: Scene, width: int) -> Figure:
         drawing.curve(above, series, scene.y_scale, color=colour, gid=f"curve-{index}")
         drawing.peaks(above, series, scene.y_scale, colour, f"peak-{index}")
 
-    has_bands = any(series.curve.band is not None for series in scene.series)
-    bands = f", with {100 * scene.confidence:g}% confidence bands" if has_bands else ""
-    canvas.heading(figure, scene.title + bands, 18)
+    canvas.heading(figure, scene.title_with_bands, 18)
     height = figure.get_figheight() / figure.get_figwidth() * width
     legend = figure.legend(
         handles,

@@ -2,20 +2,18 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from fitd.schema.options import Strict
+from fitd.schema.options import Textual
 
 Format = Literal["svg", "png"]
 ScaleName = Literal["linear", "log"]
 
+MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
 DEFAULT_WIDTH, MOST_WIDTH = 760, 1600
 
 
-class PlotQuery(Strict):
-    # Everything in a query is text.
-    model_config = ConfigDict(strict=False)
-
+class PlotQuery(Textual):
     format: Format = "svg"
     """The kind of picture."""
     y_name: str | None = None

@@ -64,6 +64,13 @@ class Scene(Record, frozen=True):
     def series(self) -> list[Series]:
         return [entry.series for entry in self.entries if entry.series]
 
+    @property
+    def title_with_bands(self) -> str:
+        """For a picture that has no legend to explain its bands."""
+        if all(series.curve.band is None for series in self.series):
+            return self.title
+        return f"{self.title}, with {100 * self.confidence:g}% confidence bands"
+
 
 class _Points(NamedTuple):
     """A fit's rows that are drawn, in users' units."""

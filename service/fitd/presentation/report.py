@@ -171,7 +171,7 @@ def ranking_report(reply: Mapping[str, Any]) -> str:
     for entry in reply["ranking"]:
         fit = entry["fit"]
         numbers = (_number(entry["aicc"]), f"{entry['weight']:.3f}")
-        codes = " ".join(dict.fromkeys(item["code"] for item in fit["warnings"]))
+        codes = " ".join(warning_codes(fit))
         r_squared = _number(fit["statistics"]["r_squared"])
         rows.append([_model_name(entry["model"]), *numbers, r_squared, codes or "-"])
     failures = (

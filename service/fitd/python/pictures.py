@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fitd.plots.query import MEDIA_TYPES
 from fitd.runtime.errors import FitError
-
-_MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
 
 Draw = Callable[[Mapping[str, Any]], bytes]
 
@@ -30,13 +29,13 @@ class Picture:
         # A PNG has two pixels for each of the page's.
         zoom = ' style="zoom: 0.5"' if self.format == "png" else ""
         data = base64.b64encode(self.content).decode()
-        return f'<img alt="The fit"{zoom} src="data:{_MEDIA_TYPES[self.format]};base64,{data}">'
+        return f'<img alt="The fit"{zoom} src="data:{MEDIA_TYPES[self.format]};base64,{data}">'
 
 
 def picture(draw: Draw, path: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> Picture:
     """Draw, and save to `path` if there is one, in the format that its suffix names."""
     format = options.get("format", "svg") if path is None else Path(path).suffix[1:].lower()
-    if format not in _MEDIA_TYPES or options.get("format", format) != format:
+    if format not in MEDIA_TYPES or options.get("format", format) != format:
         raise FitError('A plot is "svg" or "png". Give a file name that ends in the one you want.')
     content = draw({**options, "format": format})
     if path is not None:

@@ -14,6 +14,7 @@ import numpy as np
 import orjson
 
 from fitd.python.engine import Reply
+from fitd.schema.json.encode import dumps
 
 #: A longer list or array is shown by its ends, as NumPy shows a large one.
 _MOST_SHOWN = 20
@@ -21,7 +22,7 @@ _MOST_SHOWN = 20
 
 def as_json(value: Any) -> Any:
     """Just what the service would send: lists for arrays, and None for NaN and infinity."""
-    return orjson.loads(orjson.dumps(value, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY))
+    return orjson.loads(dumps(value))
 
 
 class View:

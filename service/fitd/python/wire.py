@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fitd.python.arrays import as_list
 from fitd.python.engine import Request
+from fitd.schema.json.encode import dumps
 
 #: With fewer values, an array takes less time as text than as a column of its own in Arrow.
 _LARGE = 2_000
@@ -27,8 +28,7 @@ def _array_as_json(array: Any) -> Any:
         return as_list(array)
     if _has_infinity(array):
         return np.where(np.isinf(array), np.array(_INFINITY), array).tolist()
-    # orjson hands back the arrays that are not contiguous.
-    return orjson.Fragment(orjson.dumps(array, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY))
+    return orjson.Fragment(dumps(array))
 
 
 def _has_infinity(array: NDArray[Any]) -> bool:

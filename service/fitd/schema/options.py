@@ -55,6 +55,12 @@ class Strict(BaseModel):
     )
 
 
+class Textual(Strict):
+    """For a query or a form, in which numbers and booleans come as text."""
+
+    model_config = ConfigDict(strict=False)
+
+
 _WORDS = re.compile(r"[\w ]*")
 
 

@@ -173,9 +173,7 @@ class _Defaults:
         numbers = (i for i in ranked if i not in self.exact and self.kind(i) == "number")
         last = next(numbers, None)
         if last is None:
-            raise FitError(
-                f"No column of numbers is left for {form_field('y')}. {self.finder.listing}", "/y"
-            )
+            raise self._no_y()
         if not self._is_error(last):
             return self.finder.pick(last)
         before = [i for i in self.offered if i < last and i not in self.indexes]
@@ -200,9 +198,7 @@ class _Defaults:
         positions = [i for i in self.unused if i > start or i not in self.indexes]
         positions = [i for i in positions if self.kind(i) == "number"]
         if not positions:
-            raise FitError(
-                f"No column of numbers is left for {form_field('y')}. {self.finder.listing}", "/y"
-            )
+            raise self._no_y()
         return [*map(self.finder.numbered if may_share_names else self.finder.pick, positions)]
 
     def x(self, named: list[Pick], y: list[Pick]) -> list[Pick]:
@@ -230,6 +226,11 @@ class _Defaults:
                 "/x",
             )
         return [*map(self.finder.pick, others)]
+
+    def _no_y(self) -> FitError:
+        return FitError(
+            f"No column of numbers is left for {form_field('y')}. {self.finder.listing}", "/y"
+        )
 
     def _is_error(self, position: int) -> bool:
         key = self.keys[position]
