@@ -4,9 +4,10 @@ from fitd import plots
 from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost
 from fitd.http import examples
+from fitd.http.costs import job_cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.replies import Reply
-from fitd.http.uploads import FORM, FileForm, MemberQuery, job_cost, uploaded_job
+from fitd.http.uploads import FORM, FileForm, MemberQuery, uploaded_job
 from fitd.jobs.tables import Job
 from fitd.plots.query import DEFAULT_WIDTH, MEDIA_TYPES, PlotQuery
 from fitd.schema.requests import BatchRequest, FitRequest
@@ -16,6 +17,10 @@ _EXAMPLE = {"x": {"Dose": [1, 2, 4, 8, 16, 32]}, "y": [1.7, 2.8, 4.5, 6.1, 7.7, 
 #: To draw one panel of a grid, and to hold its pixels twice while they are packed.
 _PANEL = Cost(0.01, 900_000)
 _SVG_PANEL_BYTES = 300_000
+#: To set up any figure and save it; and to place one row's point and residual.
+_FIGURE_SECONDS, _ROW = 0.2, Cost(2e-7, 100)
+#: Times the square of a PNG's width: its pixels, which are doubled both ways, and their copies.
+_PIXEL_BYTES = 60
 
 
 @endpoint(
@@ -67,14 +72,14 @@ def plot_file(body: bytearray, call: Call) -> Work[Reply]:
 
 def _draw(job: Job, query: PlotQuery, call: Call, member: int | None = None) -> Work[Reply]:
     plots.check_count(job, member)
-    sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
+    sets = job.datasets()
     rows = sum(len(data.y) for data in sets if isinstance(data, Dataset))
     cost, width = job_cost(job), query.width or DEFAULT_WIDTH
     panels = (_PANEL.bytes if query.format == "png" else _SVG_PANEL_BYTES) * len(sets)
-    pixels = 60 * width**2 if query.format == "png" else 0
+    pixels = _PIXEL_BYTES * width**2 if query.format == "png" else 0
     yield Cost(
-        cost.seconds + 0.2 + 2e-7 * rows + _PANEL.seconds * len(sets),
-        cost.bytes + pixels + panels + 100 * rows,
+        cost.seconds + _FIGURE_SECONDS + _ROW.seconds * rows + _PANEL.seconds * len(sets),
+        cost.bytes + pixels + panels + _ROW.bytes * rows,
     )
     _, picture = plots.plot_job(job, call.budget, query, member)
     return Reply([picture], MEDIA_TYPES[query.format])

@@ -1,51 +1,12 @@
 """The endpoints that take JSON data."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 from fitd import operations
-from fitd.data.dataset import Dataset
-from fitd.estimation.cost import Cost, dataset_cost, expected_cost, inversion_cost
 from fitd.http import examples
+from fitd.http.costs import batch_cost, compare_cost, fit_cost, predict_cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.results import ResultsQuery
-from fitd.problem.memory import BASE_BYTES
-from fitd.problem.spec import FitSpec
-from fitd.runtime.errors import FitError
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.responses import BatchReply, CompareReply, FitReply, PredictReply
-
-#: A member's refusal, as objects and as text.
-_ERROR_BYTES = 3000.0
-
-
-def fit_cost(spec: FitSpec, data: Dataset) -> Cost:
-    cost = dataset_cost(spec, data)
-    return Cost(cost.seconds, BASE_BYTES + cost.bytes)
-
-
-def batch_cost(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> Cost:
-    shapes = Counter(
-        [
-            (*own.x.values.shape, own.may_be_reweighted)
-            for own in datasets
-            if isinstance(own, Dataset)
-        ]
-    )
-    seconds, size = 0.0, BASE_BYTES + _ERROR_BYTES * (len(datasets) - shapes.total())
-    for shape, count in shapes.items():
-        cost = expected_cost(spec, *shape)
-        seconds += count * cost.seconds
-        size += count * cost.bytes
-    return Cost(seconds, size)
-
-
-def compare_cost(candidates: Sequence[tuple[object, FitSpec]], data: Dataset) -> Cost:
-    specs = [spec for _, spec in candidates]
-    costs = [dataset_cost(spec, data) for spec in specs]
-    # They are fitted in turn, so only what they add to the reply adds up.
-    size = (sum if specs[0].include or specs[0].predict else max)(cost.bytes for cost in costs)
-    return Cost(sum(cost.seconds for cost in costs), BASE_BYTES + size)
 
 
 @endpoint("/v1/fit", takes=FitRequest, gives=FitReply, examples=examples.FIT)
@@ -90,12 +51,5 @@ def compare(request: CompareRequest, call: Call) -> Work[CompareReply]:
 @endpoint("/v1/predict", takes=PredictRequest, gives=PredictReply, examples=examples.PREDICT)
 def predict(request: PredictRequest, call: Call) -> Work[PredictReply]:
     """Evaluate or invert a model that was fitted earlier."""
-    model = request.fitted_model
-    terms, length = len(model["values"]), len(model.get("formula", ""))
-    points = 0 if request.x is None else len(request.x.values)
-    seconds, size = 1e-5 * length + 1e-8 * points * (30 + terms + length), 200.0 * points
-    if request.y is not None:
-        inversion = inversion_cost(len(request.y), terms + length)
-        seconds, size = inversion.seconds, BASE_BYTES + inversion.bytes
-    yield Cost(seconds, size)
+    yield predict_cost(request)
     return operations.predict(request, call.budget)

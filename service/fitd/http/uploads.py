@@ -5,13 +5,12 @@ from typing import Annotated, Any, TypeVar, get_origin
 
 from pydantic import Field, WithJsonSchema
 
-from fitd.data.dataset import Dataset
 from fitd.estimation.cost import Cost
+from fitd.http.costs import job_cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.fields import ColumnFields, SpellingFields
 from fitd.http.forms import read_form
 from fitd.http.results import ResultsQuery
-from fitd.http.routes import batch_cost
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.formats import read_file
 from fitd.jobs.tables import Job, choose_columns, default_options, table_job, value_count
@@ -150,14 +149,6 @@ def _choose(table: Table, wanted: Wanted, spec: FitSpec, call: Call) -> Work[Cho
         size = 16 * value_count(table, choice) + sum(cells.nbytes for cells in table.cells)
         yield Cost(1e-9 * size, size)
     return choice
-
-
-def job_cost(job: Job) -> Cost:
-    sets = [job.data] if isinstance(job.data, Dataset) else [data for _, data in job.data]
-    cost = batch_cost(job.spec, sets)
-    # A packed file's numbers take more memory than its body has claimed.
-    held = sum(data.x.values.nbytes for data in sets if isinstance(data, Dataset))
-    return Cost(cost.seconds, cost.bytes + held)
 
 
 def _form(model: type[Form], body: bytearray, call: Call) -> Form:

@@ -20,6 +20,8 @@ from fitd.tables.table import Table
 
 
 class Job(Record, frozen=True):
+    """One fit or a batch, with its data in memory."""
+
     spec: FitSpec
     data: Dataset | list[Member]
     y_name: str = "y"
@@ -51,9 +53,13 @@ class Job(Record, frozen=True):
         ]
         return self._with_columns(operations.batch_reply(replies, joint)), fits
 
+    def datasets(self) -> list[Dataset | FitError]:
+        """The one data set, or a batch's without their ids."""
+        return [self.data] if isinstance(self.data, Dataset) else [data for _, data in self.data]
+
     def dataset(self, member: int | None) -> Dataset:
         """The one data set, or a batch's by its index."""
-        sets = [self.data] if isinstance(self.data, Dataset) else [data for _, data in self.data]
+        sets = self.datasets()
         if (member is None and len(sets) > 1) or (member or 0) >= len(sets):
             raise FitError(
                 f'Choose one data set with "member" in the query, from 0 to {len(sets) - 1}.',
@@ -68,8 +74,8 @@ class Job(Record, frozen=True):
         """`None` if the fit chooses how many there are. A batch's data sets have the same."""
         if not self.spec.model.is_settled:
             return None
-        members = enumerate(self.data if isinstance(self.data, list) else ())
-        first = next((index for index, (_, data) in members if isinstance(data, Dataset)), 0)
+        usable = (k for k, data in enumerate(self.datasets()) if isinstance(data, Dataset))
+        first = next(usable, 0)
         return driver.parameter_names(self.spec, self.dataset(first), budget)
 
     def _with_columns(self, reply: Any) -> Any:
