@@ -21,8 +21,8 @@ from fitd.schema.options import Strict, Textual
 from fitd.schema.requests import TableCompareOptions, TableOptions
 from fitd.schema.responses import BatchReply, FitReply
 from fitd.schema.validation import validate
+from fitd.tables.arrow import is_text
 from fitd.tables.choice import Choice, Wanted
-from fitd.tables.columns import is_text
 from fitd.tables.limits import FileLimits
 from fitd.tables.listing import TableReply, list_table
 from fitd.tables.options import ReadOptions

@@ -24,7 +24,7 @@ from fitd.sources.reading import Reading
 from fitd.sources.rows import Stream, observe_source
 from fitd.sources.spill import Spill
 from fitd.sources.workers import Clock, ClusterError, Workers
-from fitd.tables.columns import arrow_flags, distinct
+from fitd.tables.arrow import arrow_flags, distinct
 from fitd.tables.datasets import to_members
 from fitd.tables.labels import group_codes
 

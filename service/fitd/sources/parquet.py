@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import quoted
 from fitd.sources.paths import Located, source_error
+from fitd.tables.arrow import is_text
 from fitd.tables.columnar import PARQUET_OPTIONS, RangeIndex, range_index, shown_fields
-from fitd.tables.columns import is_text
 
 #: Enough to hide the cost of Python's calls, and little enough to stay in the cache.
 _BATCH_CELLS = 2**19

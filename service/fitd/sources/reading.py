@@ -14,9 +14,10 @@ from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.sources.parquet import Contents, File, Span, batches
+from fitd.tables.arrow import arrow_flags, as_numpy, is_text
 from fitd.tables.choice import Choice, Kind, Wanted, choose
 from fitd.tables.columnar import is_flat, wrong_type
-from fitd.tables.columns import Column, arrow_flags, as_numpy, is_text, kind_of, read_column
+from fitd.tables.columns import Column, kind_of, read_column
 from fitd.tables.header import Header, Pick, column_names
 from fitd.tables.labels import JOINER, combined
 from fitd.tables.options import ReadOptions

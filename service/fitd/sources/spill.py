@@ -17,7 +17,7 @@ from fitd.runtime.arrays import Ints
 from fitd.sources.parquet import Span
 from fitd.sources.reading import FileRows, Reading, plain
 from fitd.sources.workers import Clock
-from fitd.tables.columns import arrow_indexes, as_numpy
+from fitd.tables.arrow import arrow_indexes, as_numpy
 
 #: Batches are sorted this many at a time, so that each share's pieces are few and large.
 _BATCHES = 4

@@ -2,7 +2,6 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,9 @@ import pyarrow as pa
 
 from fitd.runtime.errors import FitError, MalformedError, quoted
 from fitd.runtime.wording import form_field
-from fitd.tables.columns import is_text, kind_of
+from fitd.tables.arrow import is_text
+from fitd.tables.arrow_messages import file_messages, unpacked_size
+from fitd.tables.columns import kind_of
 from fitd.tables.header import Header, column_names
 from fitd.tables.limits import FileLimits
 from fitd.tables.options import ReadOptions
@@ -77,10 +78,10 @@ def read_arrow(data: memoryview, limits: FileLimits, options: ReadOptions) -> Ta
     buffer = pa.py_buffer(data)
     is_file = bytes(data[:6]) == b"ARROW1"
     try:
-        messages = _file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer)
+        messages = file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer)
         size = 0
         for message in messages:
-            size += _unpacked_size(message)
+            size += unpacked_size(message)
             limits.check_bytes(size)
         table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(buffer).read_all()
         limits.check_shape(table.num_rows, table.num_columns)
@@ -174,47 +175,3 @@ def shown_fields(schema: pa.Schema, index: RangeIndex | None) -> list[pa.Field]:
 def _pandas_indexes(schema: pa.Schema) -> list[Any]:
     about = schema.pandas_metadata
     return about.get("index_columns", []) if isinstance(about, dict) else []
-
-
-# pyarrow tells a compressed batch's size only by unpacking it. So these functions look it up in
-# the FlatBuffers tables that Arrow's File.fbs and Message.fbs define.
-
-
-def _file_messages(file: pa.Buffer) -> Iterator[pa.Message]:
-    (length,) = struct.unpack_from("<I", file, len(file) - 10)
-    footer = memoryview(file)[-10 - length : -10]
-    for slot in (2, 3):  # Footer.dictionaries, Footer.recordBatches
-        for offset, _, _ in _structs(footer, _child(footer, _follow(footer, 0), slot), "<qqq"):
-            yield pa.ipc.read_message(file[offset:])
-
-
-def _unpacked_size(message: pa.Message) -> int:
-    if message.type not in ("record batch", "dictionary"):
-        return 0
-    about, body = memoryview(message.metadata), message.body or b""
-    batch = _child(about, _follow(about, 0), 2)  # Message.header
-    if message.type == "dictionary":
-        batch = _child(about, batch, 1)  # DictionaryBatch.data
-    buffers = _structs(about, _child(about, batch, 2), "<qq")  # RecordBatch.buffers
-    if not _child(about, batch, 3):  # RecordBatch.compression
-        return sum(max(length, 0) for _, length in buffers)
-    # A compressed buffer begins with its full length.
-    return sum(max(*struct.unpack_from("<q", body, at), length) for at, length in buffers if length)
-
-
-def _follow(data: memoryview, position: int) -> int:
-    return position + struct.unpack_from("<I", data, position)[0]
-
-
-def _child(data: memoryview, table: int, slot: int) -> int:
-    """Where a table's field points to, or 0 if it is absent."""
-    slots = table - struct.unpack_from("<i", data, table)[0]
-    if 4 + 2 * slot >= struct.unpack_from("<H", data, slots)[0]:
-        return 0
-    (offset,) = struct.unpack_from("<H", data, slots + 4 + 2 * slot)
-    return _follow(data, table + offset) if offset else 0
-
-
-def _structs(data: memoryview, vector: int, layout: str) -> Iterator[tuple[int, ...]]:
-    count = struct.unpack_from("<I", data, vector)[0] if vector else 0
-    return struct.iter_unpack(layout, data[vector + 4 :][: count * struct.calcsize(layout)])

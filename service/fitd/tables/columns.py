@@ -1,23 +1,31 @@
 """A column's cells as numbers: what is missing, what is a date, and what is stray text."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.record import Record
 from fitd.tables import spelling
+from fitd.tables.arrow import (
+    arrow_flags,
+    arrow_texts,
+    as_numpy,
+    distinct,
+    floats_of,
+    is_text,
+    matching,
+)
 from fitd.tables.choice import Kind
 from fitd.tables.codes import code_values
 from fitd.tables.dates import read_dates
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import Mark
 
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Some cells of every column are enough to show its decimal mark.
 _VOTERS = 1000
 
@@ -33,12 +41,6 @@ class Column(Record, frozen=True):
 
     def values(self, out: Floats | None = None) -> Floats:
         return np.concatenate(self.pieces or [np.empty(0)], out=out)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        return is_text(kind.value_type)
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def kind_of(kind: pa.DataType) -> Kind:
@@ -69,53 +71,13 @@ def read_column(
     elif (kind := kind_of(cells.type)) == "text":
         column = Column(kind, [np.full(len(cells), np.nan)], as_numpy(cells.is_valid()) > 0)
     else:
-        column = Column(kind, [_floats(chunk) for chunk in cells.chunks if len(chunk)])
+        column = Column(kind, [floats_of(chunk) for chunk in cells.chunks if len(chunk)])
     if column.kind != "number" or not options.missing_values:
         return column
     if not len(codes := code_values(options.missing_values, mark)):
         return column
     pieces = [np.where(np.isin(piece, codes), np.nan, piece) for piece in column.pieces]
     return column._replace(pieces=pieces)
-
-
-def as_numpy(cells: pa.Array | pa.ChunkedArray) -> Floats:
-    chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
-    return np.concatenate([np.empty(0), *(_floats(chunk) for chunk in chunks if len(chunk))])
-
-
-def _floats(cells: pa.Array) -> Floats:
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if pa.types.is_date(cells.type):
-        cells = cells.cast(pa.timestamp("ms"))
-    if unit := getattr(cells.type, "unit", None):
-        return (
-            _floats(cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()))
-            / _TICKS_PER_SECOND[unit]
-        )
-    if pa.types.is_decimal(cells.type):
-        # Arrow's direct cast is not correctly rounded.
-        cells = cells.cast(pa.string())
-    if cells.type != pa.float64():
-        cells = cells.cast(pa.float64(), safe=False)
-    # Arrow's own `to_numpy` imports pandas if it is installed, which takes longer than most fits.
-    validity, data = cells.buffers()
-    values = np.frombuffer(data, np.float64, len(cells), 8 * cells.offset)
-    if not cells.null_count:
-        return values
-    valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
-    return np.where(valid[cells.offset :][: len(cells)], values, np.nan)
-
-
-def distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The different cells, in order of first appearance, and each row's index among them.
-
-    A null's index is -1.
-    """
-    encoded = cells.combine_chunks()
-    if not pa.types.is_dictionary(cells.type):
-        encoded = encoded.dictionary_encode()
-    return encoded.dictionary, np.nan_to_num(as_numpy(encoded.indices), nan=-1).astype(np.intp)
 
 
 def _read_plain(cells: pa.ChunkedArray, mark: Mark | None) -> Column | None:
@@ -189,44 +151,6 @@ def _commonest_spelling(
         if not rest.any():
             break
     return max(found.items(), key=lambda item: uses[item[1]].sum())
-
-
-def matching(texts: pa.Array | pa.ChunkedArray, pattern: str) -> Flags:
-    """The texts that the pattern matches in full."""
-    import pyarrow.compute as pc
-
-    return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$")) > 0
-
-
-# `pa.array` imports pandas if it is installed, so these build arrays from their buffers.
-
-
-def arrow_texts(texts: Sequence[str | None]) -> pa.Array:
-    encoded = [(text or "").encode(errors="replace") for text in texts]
-    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    valid = _bits(np.array([text is not None for text in texts], bool))
-    buffers = [valid, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
-
-
-def arrow_floats(numbers: Sequence[float | None]) -> pa.Array:
-    values = np.array(numbers, np.float64)
-    buffers = [_bits(~np.isnan(values)), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.float64(), len(values), buffers)
-
-
-def arrow_indexes(indexes: Ints) -> pa.Array:
-    """Null where an index is −1."""
-    buffers = [_bits(indexes >= 0), pa.py_buffer(indexes.astype(np.int64))]
-    return pa.Array.from_buffers(pa.int64(), len(indexes), buffers)
-
-
-def arrow_flags(flags: Flags) -> pa.Array:
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
-
-
-def _bits(flags: Flags) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _only(texts: pa.Array, flags: Flags) -> pa.Array:

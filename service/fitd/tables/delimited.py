@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.wording import form_field
-from fitd.tables.columns import is_text, matching
+from fitd.tables.arrow import is_text, matching
 from fitd.tables.excerpt import TextExcerpt, read_excerpt
 from fitd.tables.grid import Grid
 from fitd.tables.header import column_names, positions_of

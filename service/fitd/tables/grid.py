@@ -15,7 +15,7 @@ from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
-from fitd.tables.columns import as_numpy, is_text
+from fitd.tables.arrow import as_numpy, is_text
 from fitd.tables.layout import COMMENT, TextRows
 from fitd.tables.spelling import PADDING, Mark
 

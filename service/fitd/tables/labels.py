@@ -10,8 +10,8 @@ import pyarrow as pa
 from fitd.data.dataset import MAX_NAME_LENGTH
 from fitd.runtime.arrays import Ints
 from fitd.runtime.errors import FitError, TooLargeError, quoted
+from fitd.tables.arrow import arrow_indexes, arrow_texts, distinct
 from fitd.tables.codes import code_values
-from fitd.tables.columns import arrow_indexes, arrow_texts, distinct
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import PADDING, UNCALCULATED, uncalculated
 

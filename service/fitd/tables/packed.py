@@ -36,6 +36,7 @@ def pack(text: bytes, arrays: Mapping[Path, NDArray[Any]]) -> bytes:
 
 
 def _pointer(path: Path) -> str:
+    """Whole, where `pointer_to` cuts long names for a message."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 

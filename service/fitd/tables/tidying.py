@@ -10,7 +10,7 @@ from fitd.runtime.arrays import Flags, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.wording import form_field
-from fitd.tables.columns import arrow_flags, as_numpy, is_text
+from fitd.tables.arrow import arrow_flags, as_numpy, is_text
 from fitd.tables.header import Header, column_names
 from fitd.tables.layout import no_rows
 from fitd.tables.options import ReadOptions
@@ -18,6 +18,8 @@ from fitd.tables.spelling import DATE, PADDING, Mark
 from fitd.tables.table import Table
 
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|合计|合計):?")
+#: Such a label counts among this many last rows, if no other of the last `_TAIL_ROWS` has it too.
+_SUMMARY_ROWS, _TAIL_ROWS = 4, 20
 
 
 def tidy_table(
@@ -99,8 +101,9 @@ def _with_time_of_day(days: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.Chunk
 def _refuse_summary(cells: list[pa.ChunkedArray], rows: range | Ints) -> None:
     """A row of totals would pass for a reading, since its label is in a column that is not used."""
     for column in filter(lambda column: is_text(column.type), cells):
-        tail = [(cell or "").strip() for cell in column[max(len(rows) - 20, 0) :].to_pylist()]
-        for back, cell in reversed([*enumerate(reversed(tail[-4:]), 1)]):
+        last = column[max(len(rows) - _TAIL_ROWS, 0) :]
+        tail = [(cell or "").strip() for cell in last.to_pylist()]
+        for back, cell in reversed([*enumerate(reversed(tail[-_SUMMARY_ROWS:]), 1)]):
             if _SUMMARY.fullmatch(cell) and tail.count(cell) == 1:
                 raise FitError(
                     f"Row {rows[-back]} is labelled {quoted(cell)}, so it seems to sum up the "

@@ -12,7 +12,7 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from fitd.runtime.errors import FitError, MalformedError, UnsupportedFormatError, listed, quoted
-from fitd.tables.columns import arrow_floats, arrow_texts
+from fitd.tables.arrow import arrow_floats, arrow_texts
 from fitd.tables.layout import (
     SAMPLE_ROWS,
     Layout,
