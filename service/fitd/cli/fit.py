@@ -36,8 +36,12 @@ from fitd.tables.limits import FileLimits
 from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table
 
+#: A larger file is mapped into memory, which saves copying it.
+_MAPPED_BYTES = 2**20
+
 
 def fit_command(arguments: Namespace) -> NoReturn:
+    """Fit, print, and end the process with its status."""
     advise_flags(vars(arguments))
     use_threads(pa.cpu_count())
     progress, budget, status = Progress(), _budget(), 1
@@ -129,8 +133,8 @@ def _prepare(arguments: Namespace, budget: Budget) -> Job | SourceJob:
 
 def _content(path: str) -> bytes | mmap.mmap:
     with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
-        # A pipe has no size, and a large file is not worth copying.
-        is_large = path != "-" and os.fstat(file.fileno()).st_size > 2**20
+        # A pipe has no size.
+        is_large = path != "-" and os.fstat(file.fileno()).st_size > _MAPPED_BYTES
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
 
 
@@ -195,7 +199,9 @@ def _print(job: Job | SourceJob, reply: Any, arguments: Namespace) -> int:
     failed = [result for result in reply.get("results", ()) if "error" in result]
     for result in failed:
         _complain(f"{result['id']}: {result['error']['detail']}")
-    return 0 if not failed else 3 if len(failed) < len(reply["results"]) else 1
+    if not failed:
+        return 0
+    return 3 if len(failed) < len(reply["results"]) else 1
 
 
 def _complain(message: str) -> None:

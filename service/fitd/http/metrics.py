@@ -33,22 +33,22 @@ class _Series(ctypes.Structure):
     )
 
 
-Table: TypeAlias = "ctypes.Array[_Series]"
+SeriesTable: TypeAlias = "ctypes.Array[_Series]"
 
 
-def shared_tables(workers: int) -> list[Table]:
+def shared_tables(workers: int) -> list[SeriesTable]:
     """A table for each worker, which can be passed to a new process."""
     return [RawArray(_Series, _MOST_SERIES) for _ in range(workers)]
 
 
-def _used(table: Table) -> Iterator[_Series]:
+def _used(table: SeriesTable) -> Iterator[_Series]:
     return itertools.takewhile(lambda series: series.status, table)
 
 
 class Metrics(Collector):
     """Counts in the table of worker number `own`, and reports the sum of all the tables."""
 
-    def __init__(self, tables: Sequence[Table] = (), own: int = 0) -> None:
+    def __init__(self, tables: Sequence[SeriesTable] = (), own: int = 0) -> None:
         self._tables = tables or [(_Series * _MOST_SERIES)()]
         self._own = self._tables[own]
         self._series = {(row.endpoint.decode(), row.status): row for row in _used(self._own)}

@@ -42,7 +42,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
 
 
 def _work(
-    settings: Settings, listener: socket.socket, tables: Sequence[metrics.Table], number: int
+    settings: Settings, listener: socket.socket, tables: Sequence[metrics.SeriesTable], number: int
 ) -> None:
     """The life of one worker."""
     longest = settings.max_source_seconds if settings.data_root else settings.max_seconds

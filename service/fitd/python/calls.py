@@ -15,6 +15,8 @@ from fitd.runtime.errors import MalformedError
 
 
 class Calls:
+    """Each turns its arguments into a request, and wraps the engine's reply."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

@@ -84,12 +84,12 @@ class _Service:
     def close(self) -> None:
         self._http.close()
 
-    def fit(self, request: Request) -> "_Solved":
+    def fit(self, request: Request) -> "_SolvedRemotely":
         validate(FitRequest, request)
         asked = request.get("include", [])
         reply = self._upload("/v1/fit", request | {"include": [*asked, "fitted_model"]})
         stored = reply["fitted_model"] if "fitted_model" in asked else reply.pop("fitted_model")
-        return _Solved(self, request, reply, stored)
+        return _SolvedRemotely(self, request, reply, stored)
 
     def fit_batch(self, request: Request) -> Reply:
         # The data sets are left to the service, since a bad one refuses nothing.
@@ -159,7 +159,7 @@ def _retry_after(response: httpx.Response) -> float:
     return math.inf if moment is None else max(mktime_tz(moment) - time.time(), _LEAST_PAUSE)
 
 
-class _Solved:
+class _SolvedRemotely:
     def __init__(self, service: _Service, request: Request, reply: Reply, stored: Reply) -> None:
         self._service, self._request, self._stored = service, request, stored
         self.reply = reply

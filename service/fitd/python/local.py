@@ -23,7 +23,7 @@ from fitd.schema.validation import validate
 _SECONDS_PER_VALUE = 1e-7
 
 
-class _Solved:
+class _SolvedHere:
     def __init__(self, spec: FitSpec, data: Dataset) -> None:
         def solve(budget: Budget) -> tuple[Fit, Reply]:
             fit = driver.fit_one(spec, data, budget)
@@ -42,9 +42,9 @@ class _Solved:
 class InProcess:
     """The `Engine` of `fitd.fit` and its like."""
 
-    def fit(self, request: Request) -> _Solved:
+    def fit(self, request: Request) -> _SolvedHere:
         checked = validate(FitRequest, request)
-        return _Solved(checked.to_spec(), checked.to_dataset())
+        return _SolvedHere(checked.to_spec(), checked.to_dataset())
 
     def fit_batch(self, request: Request) -> Reply:
         checked = validate(BatchRequest, request)

@@ -23,6 +23,8 @@ _KINDS = {bool: "a boolean", str: "text", list: "a list", Cells: "a list", dict:
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([Tt ]\d\d.*)?", re.ASCII)
 #: Cells that are handled as Python objects at one time, which bounds memory and holds of the GIL.
 _PIECE = 16_384
+#: Up to this many dates are not worth loading Arrow for.
+_FEW_DATES = 500
 #: Far more columns than can be fitted. Naming millions of them would itself take gigabytes.
 _WIDEST = 100_000
 
@@ -66,7 +68,7 @@ def _read_numbers(piece: list[Any] | Cells) -> Floats:
 
 
 def _read_dates(piece: list[Any] | Cells) -> Floats:
-    if isinstance(piece, Cells) and len(piece) > 500:
+    if isinstance(piece, Cells) and len(piece) > _FEW_DATES:
         seconds = piece.to_unix_seconds()
         if seconds is not None:
             return seconds
@@ -227,7 +229,7 @@ def _columns(value: Any) -> Columns:
     elif isinstance(value, list) and isinstance(_first_present(value), list):
         return _rows(value)
     values, is_date = _column(value)
-    return Columns(("x",), values[:, None], "numbers", frozenset("x" if is_date else ""))
+    return Columns(("x",), values[:, None], "numbers", frozenset({"x"} if is_date else ()))
 
 
 def _columns_to_fit(value: Any) -> Columns:

@@ -27,6 +27,8 @@ _LOADING = threading.Lock()
 
 
 class Cluster(Workers):
+    """The workers of the Dask scheduler at `address`."""
+
     def __init__(self, address: str, deadline: Deadline, watcher: Watcher | None = None) -> None:
         super().__init__(deadline, watcher)
         try:

@@ -32,6 +32,8 @@ from fitd.tables.labels import group_codes
 HELD_CELLS = 2**23
 #: If each worker would read the source more often than this, its rows are first sorted by group.
 _MOST_READINGS = 4
+#: How long after the deadline the tasks' answers are still collected.
+_GRACE_SECONDS = 10.0
 
 
 class _Share(NamedTuple):
@@ -113,7 +115,7 @@ def _fit_shares(
     stream: Stream, shares: list[_Share], spec: FitSpec, limits: Limits, workers: Workers
 ) -> Iterator[BatchResult]:
     # Tasks that are out of time answer at once, and the groups that were done keep their fits.
-    workers.clock.grace = 10.0
+    workers.clock.grace = _GRACE_SECONDS
     held = [share for share in shares if share.is_held]
     fits = iter(list(workers.map(functools.partial(_fit_held, spec, limits), held)))
     for ids, is_held, reading, spans in shares:

@@ -26,6 +26,8 @@ from fitd.tables.options import ReadOptions
 
 
 class SourceJob(Record, frozen=True):
+    """One fit or a batch, whose rows are read from their files in each pass."""
+
     spec: FitSpec
     plan: ReadingPlan
     spans: list[Span]

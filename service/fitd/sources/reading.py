@@ -23,6 +23,9 @@ from fitd.tables.labels import JOINER, combined
 from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table
 
+#: A column of text that is empty at the start of so many spans is taken to hold no numbers.
+_SPANS_FOR_KIND = 8
+
 
 class FileRows(NamedTuple):
     """Some rows of one file."""
@@ -64,6 +67,8 @@ class _Batch(Table, frozen=True):
 
 
 class Reading(NamedTuple):
+    """The columns to read for one y, and how they become a table."""
+
     #: The columns of numbers and dates, as the files spell them.
     names: list[str]
     kinds: list[Kind]
@@ -151,7 +156,7 @@ def plan_readings(
         if not is_text(field.type):
             return kind_of(field.type)
         # Text may hold numbers or dates. Its first cells that are not empty show which.
-        for span in contents.spans[:8]:
+        for span in contents.spans[:_SPANS_FOR_KIND]:
             _, (cells,) = next(batches(span, [field.name]))
             column = read_column(cells, names[position], options, budget.deadline)
             if column.kind != "text" or (column.stray is not None and column.stray.any()):

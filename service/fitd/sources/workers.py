@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 #: Is told the number of the pass over the rows, and the share of it that is done.
 Watcher = Callable[[int, float], None]
+#: Two readings of the clock differ by less than this, even on a busy machine.
+_MOVED_SECONDS = 0.5
 
 
 class ClusterError(FitError):
@@ -33,11 +35,13 @@ class Clock:
 
     def check(self) -> None:
         # A deadline that has moved was cancelled, and then nobody waits for the answer.
-        cancelled = self.deadline.remaining() < self._due - time.monotonic() - 0.5
+        cancelled = self.deadline.remaining() < self._due - time.monotonic() - _MOVED_SECONDS
         self.deadline.check(0.0 if cancelled else self.grace)
 
 
 class Workers:
+    """Does each pass over a source on this process's threads, and reports its progress."""
+
     def __init__(self, deadline: Deadline, watcher: Watcher | None = None) -> None:
         self.clock, self._watcher, self._passes = Clock(deadline), watcher, 0
 
