@@ -118,3 +118,12 @@ def test_a_sources_errors_point_into_its_own_request(tmp_path, change, pointer):
         reply = client.post("/v1/fit/source", json={"source": "line.parquet", **change}).json()
     problem = reply["results"][0]["error"] if "results" in reply else reply
     assert problem["errors"][0]["pointer"].startswith(pointer)
+
+
+@pytest.mark.parametrize("path", ["/v1/fit", "/v1/compare"])
+def test_a_table_is_refused_where_there_is_none(client, path):
+    body = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    refused = client.post(path, params={"format": "csv"}, json=body)
+    assert refused.status_code == 422
+    assert "/v1/fit/batch" in refused.json()["detail"]
+    assert client.post(path, params={"format": "json"}, json=body).status_code == 200

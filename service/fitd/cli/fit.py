@@ -16,7 +16,7 @@ from fitd.cli.terminal import Progress, printable
 from fitd.data.dataset import Dataset, Readings
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.formats import read_file
-from fitd.jobs.tables import Job, choose_columns, default_options, table_job
+from fitd.jobs.tables import Job, choose_columns, default_options, refuse_extras, table_job
 from fitd.plots import plot_job
 from fitd.plots.query import PlotQuery
 from fitd.presentation.report import report
@@ -81,6 +81,8 @@ def work(arguments: Namespace, budget: Budget, progress: Progress) -> tuple[Job 
     _check_outputs(arguments)
     progress.stage = "Reading"
     job = _prepare(arguments, budget)
+    if arguments.csv == "-":
+        refuse_extras(job.spec, "give --csv a file")
     if isinstance(job, SourceJob):
         return job, job.run(budget, os.environ.get("FITD_SCHEDULER"), show_pass(progress))
     data = job.data

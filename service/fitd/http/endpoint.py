@@ -78,6 +78,7 @@ class Endpoint(APIRoute):
         time_limit: str = "max_seconds",
     ) -> None:
         self._takes = takes
+        self._takes_query = query is not None
         self._takes_json = media_type == JSON
         self._time_limit = time_limit
         # FastAPI learns what a route takes from its function's signature.
@@ -116,6 +117,8 @@ class Endpoint(APIRoute):
             await exchange.send(reply)
 
     def _work(self, body: bytearray, call: Call) -> Work[Any]:
+        if not self._takes_query:
+            call.refuse_format()
         request: Any = body
         call.held = len(body)
         if self._takes_json:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from fitd.http.replies import Reply, packed
+from fitd.jobs.tables import refuse_extras
 from fitd.presentation.results import as_csv
+from fitd.problem.spec import FitSpec
 from fitd.runtime.errors import FitError
 from fitd.schema.options import Textual
 from fitd.tables.spelling import Mark
@@ -21,21 +23,19 @@ class ResultsQuery(Textual):
     csv_decimal: Mark | None = None
     """`,` writes decimal commas with semicolons between them, for a spreadsheet that expects so."""
 
-    def check(self, spec: Any) -> None:
+    def check(self, spec: FitSpec) -> None:
         """Refuse, before the work is done, what the reply could not show."""
         if self.format == "json" and self.csv_decimal:
             raise FitError('"csv_decimal" needs format=csv. Add that, or leave it out.')
-        if self.format == "csv" and (spec.include or spec.predict):
-            raise FitError(
-                'A table has no place for "include" or "predict". Leave them out, or ask for JSON.'
-            )
+        if self.format == "csv":
+            refuse_extras(spec, "ask for JSON")
 
     @property
     def pack(self) -> Callable[[Any], Any]:
         """What to do with each fit of a batch, as soon as it is made."""
         return packed if self.format == "json" else lambda fit: fit
 
-    def answer(self, reply: Any, spec: Any) -> Any:
+    def answer(self, reply: Any, spec: FitSpec) -> Any:
         if self.format == "json":
             return reply
         return Reply(

@@ -82,8 +82,20 @@ class Call:
         return scanned.parse()
 
     def query(self, model: type[Model]) -> Model:
-        text = self._exchange.scope["query_string"].decode("latin-1")
-        return validate(model, dict(parse_qsl(text, keep_blank_values=True)))
+        return validate(model, self._query_fields())
+
+    def refuse_format(self) -> None:
+        """For an endpoint that has no query, so that nobody takes its JSON for a table."""
+        if self._query_fields().get("format", "json") != "json":
+            raise FitError(
+                'This endpoint answers only in JSON. Leave "format" out of the query, or for a '
+                "table send the data to /v1/fit/batch or /v1/fit/file.",
+                "/format",
+            )
+
+    def _query_fields(self) -> dict[str, str]:
+        text = self._exchange.scope["query_string"]
+        return dict(parse_qsl(text.decode("latin-1"), keep_blank_values=True)) if text else {}
 
 
 class Runner:

@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from fitd.data.dataset import Dataset
-from fitd.jobs.tables import Job
+from fitd.jobs.tables import Job, refuse_extras
 from fitd.runtime.budget import Budget
-from fitd.runtime.errors import FitError
 from fitd.tables.choice import Choice
 from fitd.tables.datasets import Places
 from fitd.tables.listing import whole_columns
@@ -19,8 +18,7 @@ def fitted_rows(
     table: Table, choice: Choice, job: Job, budget: Budget
 ) -> list[tuple[str, list[Any]]]:
     """Each column's heading and cells. A row that no fit counted has `None` in those added."""
-    if job.spec.include or job.spec.predict:
-        raise FitError('A table has no place for "include" or "predict". Leave them out.')
+    refuse_extras(job.spec)
     per_row = frozenset({"fitted", "residuals", "diagnostics"})
     reply = job._replace(spec=job.spec._replace(include=per_row)).run(budget)
     if isinstance(job.data, Dataset):

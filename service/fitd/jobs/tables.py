@@ -86,6 +86,13 @@ def with_notice(fit: FitReply, notice: Notice | None) -> FitReply:
     return {**fit, "warnings": [*fit["warnings"], notice]} if notice else fit
 
 
+def refuse_extras(spec: FitSpec, otherwise: str = "") -> None:
+    """For a reply that is a table. `otherwise` is how the caller can have them after all."""
+    if spec.include or spec.predict:
+        remedy = f"Leave them out, or {otherwise}." if otherwise else "Leave them out."
+        raise FitError(f'A table has no place for "include" or "predict". {remedy}')
+
+
 def default_options(wanted: Wanted) -> dict[str, Any]:
     """Columns of replicates have gaps wherever a reading was lost, or fewer were taken."""
     return {"missing": "drop"} if wanted.stack else {}
