@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.interpolate import BSpline
 
 import fitd
 from fitd.python.calls import Calls
@@ -144,3 +145,51 @@ def test_an_error_pickles(way):
         way.fit([1, 2, 3], [1, None, 3])
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (str(copy), copy.pointer, copy.code) == (str(raised.value), "/y/1", "invalid_request")
+
+
+def test_tests_and_derived_quantities_are_typed(way):
+    fit = way.fit(DOSE, response(), model="four_pl", derived={"span": "top-bottom"})
+    span, test = fit.derived["span"], fit.tests["against_constant"]
+    assert span.value == pytest.approx(fit.coefficients[1] - fit.coefficients[0])
+    assert span.interval[0] < span.value < span.interval[1]
+    assert test.degrees_of_freedom == [3, 20]
+    r_squared = fit.statistics.r_squared
+    assert test.statistic == pytest.approx(r_squared / 3 / ((1 - r_squared) / 20))
+    assert (fit.alternatives, fit.knots) == (None, None)
+    assert way.fit(DOSE, response()).derived == {}
+
+
+def test_alternatives_are_typed(way):
+    x = np.linspace(0.5, 12, 24)
+    y = 4 * (np.exp(-0.3 * x) - np.exp(-1.5 * x)) + 0.01 * np.sin(7 * x)
+    fit = way.fit(x, y, model="ka/(v*(ka-ke))*(exp(-ke*x)-exp(-ka*x))")
+    (other,) = fit.alternatives
+    assert other["ka"] == pytest.approx(fit.parameters["ke"].value)
+
+
+def test_a_splines_knots_are_an_array(way):
+    x = np.linspace(0, 6, 40)
+    fit = way.fit(x, np.sin(x) + 0.05 * np.cos(40 * x), model="spline", include=["fitted"])
+    assert isinstance(fit.knots, np.ndarray)
+    assert BSpline(fit.knots, fit.coefficients, 3)(x) == pytest.approx(fit.fitted)
+
+
+def test_readings_have_a_status(way):
+    readings = [7, 30, np.nan]
+    fit = way.fit([1, 2, 3, 4], [3.1, 4.9, 7.1, 8.9], predict={"y": readings})
+    assert fit.predictions.status == fit.invert(readings).status == ["inside", "above", "missing"]
+    with pytest.raises(AttributeError, match=r"has no y\.$"):
+        _ = fit.predictions.y
+
+
+def test_a_joint_fit_is_typed(way):
+    plates = {"A": response(), "B": response() + 0.5 * np.sin(np.arange(24))}
+    derived = {"ratio": "ec50[A]/ec50[B]"}
+    batch = way.fit_batch(DOSE, plates, model="four_pl", shared=["top"], derived=derived)
+    joint = batch.joint
+    first, second = (batch[name].parameters["ec50"].value for name in plates)
+    assert joint.parameters["ec50[A]"].value == first
+    assert joint.derived["ratio"].value == pytest.approx(first / second)
+    assert joint.tests["top"].degrees_of_freedom == [1, 40]
+    assert (joint.statistics.n, joint.converged) == (48, True)
+    assert way.fit_batch(DOSE, plates).joint is None

@@ -15,6 +15,7 @@ import orjson
 
 from fitd.python.engine import Reply
 from fitd.schema.json.encode import dumps
+from fitd.schema.requests import Extra
 
 #: A longer list or array is shown by its ends, as NumPy shows a large one.
 _MOST_SHOWN = 20
@@ -26,7 +27,8 @@ def as_json(value: Any) -> Any:
 
 
 class View:
-    """A declared field is None if the reply lacks it and its type allows that."""
+    """A declared field that the reply lacks is None if its type allows that, or else if it is a
+    dictionary, empty."""
 
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
@@ -60,7 +62,9 @@ class View:
             return value
         if type(None) in typing.get_args(declared):
             return None
-        remedy = "" if declared is Any else f' Ask for it with include=["{key}"].'
+        if typing.get_origin(declared) is dict:
+            return {}
+        remedy = f' Ask for it with include=["{key}"].' if key in typing.get_args(Extra) else ""
         raise AttributeError(
             f"This {type(self).__name__} has no {key}.{remedy}", name=name, obj=self
         )
