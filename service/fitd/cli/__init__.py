@@ -32,7 +32,8 @@ examples:
 
 def main() -> None:
     # fitd gives BLAS one thread. Unless it is told before NumPy loads, the others spin meanwhile.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # And what MKL is told later holds only for the thread that tells it.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     arguments = command_parser().parse_args()
     if arguments.command == "serve":
         from fitd.http.server import serve
