@@ -116,6 +116,11 @@ def test_the_table_does_not_replace_the_data(tmp_path):
     assert (fitd("fit", path, "--csv", path)[0], path.read_text()) == (1, CLEAN)
 
 
+def test_a_printed_table_refuses_what_it_cannot_show():
+    status, _, errors = fitd("fit", "-", "--csv=-", '--options={"predict":{"x":[1]}}', given=CLEAN)
+    assert (status, "give --csv a file" in errors) == (1, True)
+
+
 def test_the_limits_on_size_do_not_bind():
     limits = {"FITD_MAX_BODY_BYTES": "10", "FITD_MAX_VALUES": "3", "FITD_MAX_CELLS": "3"}
     assert fitd("fit", "-", given=CLEAN, **limits)[0] == 0
