@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 
 from tests.support.fits import (
     SEEDS,
@@ -422,3 +422,26 @@ def test_a_bad_member_refuses_the_request_and_is_pointed_at(client, change, poin
     assert response.status_code == 422
     assert response.json()["errors"][0]["pointer"] == "/datasets/1" + pointer
     assert response.json()["detail"].startswith('In data set "m')
+
+
+def test_a_flat_member_stalls_alone_and_the_rest_reach_their_minimum(client):
+    active, table = plate(4)
+    shared, stalls = ["bottom", "top", "hill"], 0
+    for seed in range(6):
+        # A little below the others' bottom, so that the best ec50 is infinite.
+        y = 4 + 3 * np.random.default_rng(seed).standard_normal(len(DOSES))
+        y -= np.linspace(0, 4, len(DOSES))
+        datasets = [*active, {"id": "flat", "x": DOSES, "y": y}]
+        reply = joint(client, datasets, shared, model="four_pl", intervals="wald")
+        *others, flat = (result["fit"] for result in reply["results"])
+        assert reply["joint"]["converged"] and all(own["converged"] for own in others)
+        stalls += not flat["converged"]
+
+        def residuals(vector, y=y):
+            curves = [four_pl(DOSES, *vector[:2], ec50, vector[2]) for ec50 in vector[3:]]
+            misses = [own["y"] - curve for own, curve in zip(active, curves, strict=True)]
+            return np.concatenate([*misses, y - vector[0]])
+
+        limit = optimize.least_squares(residuals, [5, 100, 1, *table[:, 2]])
+        assert reply["joint"]["objective"] == pytest.approx(2 * limit.cost, rel=1e-6)
+    assert stalls

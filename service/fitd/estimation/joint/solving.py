@@ -8,6 +8,7 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block
+from fitd.estimation.curves.kinks import may_meet_boundary
 from fitd.estimation.curves.symmetry import usual_form
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.reweighting import (
@@ -59,6 +60,18 @@ class JointMinimum(Record, frozen=True, dict=True):
         return self.solution.params
 
     @property
+    def stop(self) -> Stop:
+        """Of the joint fit. A member whose own parameters run off to infinity, as a flat one's do,
+        has all but reached its least cost, so the others are none the worse for it."""
+        first, stops = self.problem.first, self.stops
+        has_kinks = isinstance(first.model, CurveModel) and may_meet_boundary(first.model)
+        if (stops == Stop.CONVERGED).any() and not has_kinks:
+            stops = stops[stops != Stop.STALLED]
+            if first.control.max_iterations is None:
+                stops = stops[stops != Stop.ITERATION_LIMIT]
+        return Stop(max(self.solution.stop, stops.max()))
+
+    @property
     def held(self) -> Block:
         assert self.data.whole is not None
         return self.data.whole
@@ -98,13 +111,6 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     spec, control = problem.first.spec, problem.first.control
     noise = joint_noise(problem)
     is_reweighted = noise is not None or spec.loss.resists_outliers
-    if noise is not None and spec.loss.resists_outliers:
-        raise FitError(
-            f"Data sets that share parameters take {spec.loss.name} only with weights that are "
-            "known. Write them with y in place of fitted, or use l2.",
-            "/loss",
-            'not together with "shared"',
-        )
     _check_solvable(problem, _REWEIGHTED if is_reweighted else _LEAST_SQUARES)
     block = problem.whole if noise is None else noise.for_start(problem.data).whole
     assert block is not None

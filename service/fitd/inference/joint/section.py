@@ -22,7 +22,6 @@ from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.nonlinear.arrow import Elimination, eliminate
-from fitd.solvers.solution import Stop
 
 
 class Section(Record, frozen=True):
@@ -130,11 +129,10 @@ def section_estimate(
     errors[[*held, *unidentified]] = np.nan
     effective = round(sum(own.information.effective_parameters for own in estimates))
     condition = max(own.information.condition for own in estimates)
-    stop = Stop(max(minimum.solution.stop, minimum.stops.max()))
     residuals = minimum.held._replace(y=minimum.held_residuals * minimum.data.y_scale)
     return Estimate(
         problem,
-        minimum.solution._replace(params=variables, stop=stop),
+        minimum.solution._replace(params=variables, stop=minimum.stop),
         np.ldexp(variables, exponents).tolist(),
         {k: float(variables[k]) for k in held},
         joint_sums(minimum),

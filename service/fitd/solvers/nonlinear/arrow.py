@@ -200,7 +200,11 @@ class _Trials:
         if not cost < math.inf:
             return np.full((len(values) + 1, len(values) + 1), math.inf)
         factors = arrow.factors(settled.table)
-        elimination = eliminate(factors, arrow.are_free(settled.table) & ~arrow.is_shared)
+        # A member that is running off to infinity, as a flat one does, cannot follow its tangent.
+        # It is as if on a bound, and projecting its columns out would give a false gradient.
+        can_follow = (settled.stops == Stop.CONVERGED)[:, None] | arrow.is_linear
+        following = arrow.are_free(settled.table) & ~arrow.is_shared & can_follow
+        elimination = eliminate(factors, following)
         merged = with_cost(elimination.merged(self._shared), cost)
         # Where the members' own can stand in for a shared parameter, only rounding is left of it.
         whole = np.einsum("mrk,mrk->k", factors, factors)[self._shared]
