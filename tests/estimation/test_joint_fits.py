@@ -445,3 +445,13 @@ def test_a_flat_member_stalls_alone_and_the_rest_reach_their_minimum(client):
         limit = optimize.least_squares(residuals, [5, 100, 1, *table[:, 2]])
         assert reply["joint"]["objective"] == pytest.approx(2 * limit.cost, rel=1e-6)
     assert stalls
+
+
+@pytest.mark.parametrize("shared", ["center1", "fwhm1", "background0"])
+def test_peaks_far_from_zero_may_begin_at_different_x(client, shared):
+    xs = [np.linspace(low, 10_020, 120) for low in (10_002, 10_000)]
+    datasets = simulate(lambda x, a: 3 + a * np.exp(-((x - 10_010) ** 2) / 2), xs, [[10], [6]], 0.1)
+    model = {"type": "peaks", "count": 1, "background": 2}
+    reply = joint(client, datasets, [shared], model=model, include=["residuals"])
+    assert table_of(reply)[:, 1] == pytest.approx(10_010, abs=0.02)
+    assert all(np.std(result["fit"]["residuals"]) < 0.12 for result in reply["results"])

@@ -92,7 +92,7 @@ def _is_far(problem: Problem) -> bool:
 
 
 def _from_smallest_x(problem: Problem) -> Problem:
-    model = as_curve(problem.model)._replace(x_origin=problem.data.survey.low[0])
+    model = as_curve(problem.model).measured_from(problem.data.survey.low[0])
     return problem._replace(model=model)
 
 

@@ -51,10 +51,11 @@ def fit_apart(problem: JointProblem) -> tuple[JointProblem, Floats]:
     origins = _origins(problem, found)
     if any(origins):
         members = [
-            member._replace(model=as_curve(member.model)._replace(x_origin=origin))
+            member._replace(model=as_curve(member.model).measured_from(origin))
             for member, origin in zip(members, origins, strict=True)
         ]
-        problem = problem._replace(members=members)
+        variables = problem.variables._replace(formula=as_curve(members[0].model).formula)
+        problem = problem._replace(members=members, variables=variables)
         found = _fits([_keeping_origin(member) for member in members])
     return problem, _table(problem, found)
 
@@ -74,14 +75,15 @@ def _table(problem: JointProblem, found: Sequence[Estimate | FitError | None]) -
 
 def _origins(problem: JointProblem, found: Sequence[Estimate | FitError | None]) -> list[float]:
     """Each member's smallest x, if any fit needed an origin. A shared amplitude or phase means one
-    thing only if all have the same."""
+    thing only if all have the same, and peaks have theirs in the one formula."""
     if not any(own.problem.model.x_origin for own in found if isinstance(own, Estimate)):
         return [0.0] * len(found)
     formula = problem.variables.formula
     moves_with_origin = formula.linear.copy()
     moves_with_origin[structure_of(formula).phases] = True
     moves_with_origin[[name == "c" for name in formula.names]] = False  # The named curves' level.
-    if (moves_with_origin & problem.variables.is_shared).any():
+    is_named = as_curve(problem.first.model).named is not None
+    if not is_named or (moves_with_origin & problem.variables.is_shared).any():
         return [problem.data.survey.low[0]] * len(found)
     return [member.data.survey.low[0] for member in problem.members]
 
@@ -175,10 +177,10 @@ class JointSearch:
     def _pooled(self) -> Floats | None:
         """The fit of one curve to a sample of all the rows. With no other start, it must exist."""
         problem = self._problem
-        shifted = problem.as_rows(self._block._replace(x=problem.inputs(self._block.x)))
-        sample = shifted.sample(STACK_ROWS // 2)
+        aligned = problem.inputs(self._block.x) + problem.first.model.x_origin
+        sample = problem.as_rows(self._block._replace(x=aligned)).sample(STACK_ROWS // 2)
         data = problem.data._replace(rows=problem.as_rows(sample), whole=sample, with_x_sigma=None)
-        model = as_curve(problem.first.model)._replace(y_scale=data.y_scale, x_origin=0.0)
+        model = as_curve(problem.first.model)._replace(y_scale=data.y_scale)
         pooled = problem.first._replace(data=data, model=model).without_limits()
         (found,) = fit_curves([_keeping_origin(pooled)])
         if isinstance(found, Estimate):

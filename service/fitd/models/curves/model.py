@@ -95,6 +95,10 @@ class CurveModel(Record, frozen=True):
     def moved(self, params: Floats, step: Floats) -> Floats:
         return params + step
 
+    def measured_from(self, origin: float) -> "CurveModel":
+        """The same kind of curve, with x measured from this origin."""
+        return self._replace(x_origin=origin)
+
     def shifted(self, x: Floats) -> Floats:
         """x as the formula takes it."""
         return x - self.x_origin if self.x_origin else x

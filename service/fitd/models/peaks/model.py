@@ -4,7 +4,7 @@ import numpy as np
 
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model
-from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape
+from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
 from fitd.runtime.arrays import Floats
 
 
@@ -30,6 +30,11 @@ class PeakModel(CurveModel, frozen=True, kw_only=True):
     @property
     def background_terms(self) -> int:
         return len(self.names) - self.count * len(self.shape.parameters)
+
+    def measured_from(self, origin: float) -> "PeakModel":
+        """Only the background moves, so the formula must undo the origin in the centres."""
+        formula = spectrum_formula(self.shape, self.count, self.background_terms, origin)
+        return self._replace(formula=formula, x_origin=origin)
 
     def peaks_in(self, params: Floats) -> Floats:
         """A view of the peaks' params, with a row for each peak."""
