@@ -126,3 +126,12 @@ def test_a_stored_model_gives_new_counts_their_own_noise(client):
 )
 def test_refusals(client, request_, words):
     assert words in refusal(client, **{"x": [0, 1, 2, 3], "y": [1, 2, 4, 5], **request_})
+
+
+@pytest.mark.parametrize(
+    "noise", [{"loss": "poisson"}, {"weights": "1/fitted"}, {"sigma": 4.0, "x_sigma": 0.01}]
+)
+def test_the_place_of_a_step_is_identified_under_any_noise(client, noise):
+    reply = fit(client, X, counts(np.where(X < 4, 10, 60)), model="where(x<k,a,b)", **noise)
+    assert "rank_deficient" not in codes(reply)
+    assert reply["statistics"]["degrees_of_freedom"] == len(X) - 3

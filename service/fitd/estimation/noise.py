@@ -9,11 +9,8 @@ import math
 import operator
 from collections.abc import Sequence
 
-import numpy as np
-
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
-from fitd.data.survey import Sums, merge_sums, sums_of
 from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.irls import Weighting, iterate
 from fitd.estimation.m_estimates import MEstimation
@@ -23,9 +20,8 @@ from fitd.objectives.m_estimators import MEstimator
 from fitd.objectives.noise import NoiseModel, located, weighted_squares
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
-from fitd.problem.estimate import Estimate
-from fitd.problem.frame import frame_for
-from fitd.problem.information import assess, release_idle_bounds
+from fitd.problem.estimate import Estimate, residual_sums
+from fitd.problem.information import information_at
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, NumericalError
@@ -206,12 +202,10 @@ def held_estimate(
     problem = observed._replace(data=data)
     residuals = data.rows.derive(with_residuals, model, params)
     factor = best_factor(model, residuals, functools.partial(model.design, params=params))
-    factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
-    active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
+    active, information = information_at(problem, factor, params, active)
 
     # The norms are of y − f(x), whatever the held rows make of them.
-    plain = Sums(*observed.residual_rows(params).reduce(_sums, merge_sums).tolist())
-    sums = plain._replace(
+    sums = residual_sums(observed.residual_rows(params))._replace(
         weighted_squares=residuals.reduce(weighted_squares, operator.add, 0.0, 1.0),
         variation=noise.variation(observed.data, data),
     )
@@ -221,7 +215,7 @@ def held_estimate(
         problem.values_at(params, active),
         active,
         sums,
-        assess(problem, factor, inverse, active),
+        information,
         rows.reduce(noise.objective, operator.add) + problem.penalty_at(params, active),
         kept_residuals=residuals,
     )
@@ -231,7 +225,3 @@ def _rise(before: Block, noise: NoiseModel, model: Model, params: Floats) -> flo
     return noise.rise(
         before, located(before._replace(y=before.y[:, 0]), model.at(before.x, params))
     )
-
-
-def _sums(residuals: Block) -> Floats:
-    return sums_of(residuals.y, residuals.weights)

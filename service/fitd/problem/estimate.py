@@ -5,8 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums, merge_sums, sums_of
 from fitd.models.curves.model import CurveModel
@@ -14,8 +12,10 @@ from fitd.models.factoring import best_factor
 from fitd.problem.choice import Selection
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
-from fitd.problem.frame import frame_for
-from fitd.problem.information import Information, allow_for_boundaries, assess, release_idle_bounds
+from fitd.problem.information import (
+    Information,
+    information_at,
+)
 from fitd.runtime.arrays import Floats
 from fitd.runtime.attempts import attempt_each
 from fitd.runtime.errors import FitError
@@ -123,21 +123,22 @@ def moved_estimate(
         factor = information.factor
         if not model.is_linear:
             factor = best_factor(model, residuals, functools.partial(model.design, params=params))
-        factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
-        active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
-        information = assess(problem, factor, inverse, active)
-        information = allow_for_boundaries(problem, information, params)
-    sums = Sums(*residuals.reduce(_sums, merge_sums).tolist())
+        active, information = information_at(problem, factor, params, active)
     return Estimate(
         problem,
         solution,
         problem.values_at(params, active),
         active,
-        sums._replace(variation=start.sums.variation),
+        residual_sums(residuals)._replace(variation=start.sums.variation),
         information,
         loss + problem.penalty_at(params, active),
         kept_residuals=residuals,
     )
+
+
+def residual_sums(residuals: Rows) -> Sums:
+    """Of rows whose y are residuals. They cannot show y's variation, which is left at zero."""
+    return Sums(*residuals.reduce(_sums, merge_sums).tolist())
 
 
 def _sums(residuals: Block) -> Floats:

@@ -11,7 +11,7 @@ from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem, in_callers_units
-from fitd.problem.frame import Frame
+from fitd.problem.frame import Frame, frame_for
 from fitd.runtime.arrays import TINY, Floats, lengths
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
@@ -125,6 +125,16 @@ def assess(problem: Problem, factor: Floats, inverse: Inverse, active: ActiveSet
     for index in (*active, *unidentified):
         errors[index] = math.nan
     return Information(factor, root, errors, rank, rank, condition, unidentified)
+
+
+def information_at(
+    problem: Problem, factor: Floats, params: Floats, active: ActiveSet
+) -> tuple[ActiveSet, Information]:
+    """Where a loss other than least squares has ended: the bounds that really hold, and the
+    information in the factor there."""
+    factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
+    active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
+    return active, allow_for_boundaries(problem, assess(problem, factor, inverse, active), params)
 
 
 def allow_for_boundaries(problem: Problem, information: Information, params: Floats) -> Information:
