@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from tests.support.fits import answer, codes, errors, fit, polynomial, refusal
 
@@ -135,3 +135,16 @@ def test_the_place_of_a_step_is_identified_under_any_noise(client, noise):
     reply = fit(client, X, counts(np.where(X < 4, 10, 60)), model="where(x<k,a,b)", **noise)
     assert "rank_deficient" not in codes(reply)
     assert reply["statistics"]["degrees_of_freedom"] == len(X) - 3
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(16, 40), (72, 20)])
+def test_scoring_that_circles_its_minimum_has_converged(client, seed, rows):
+    random = np.random.default_rng(seed)
+    x = random.uniform(-3, 3, rows)
+    y = (random.random(rows) < special.expit(1.5 * x)).astype(float)
+    reply = fit(client, x, y, model="1/(1+exp(-k*(x-x0)))", loss="binomial", intervals="wald")
+    best = optimize.minimize(
+        lambda p: 2 * np.logaddexp(0, (1 - 2 * y) * p[0] * (x - p[1])).sum(), [1, 0]
+    )
+    assert reply["converged"] and reply["iterations"] < 100
+    assert reply["coefficients"] == pytest.approx(best.x, abs=1e-4)

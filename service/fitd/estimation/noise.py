@@ -99,19 +99,25 @@ class NoiseWeighting(Weighting):
         #: The params that were last tried, with their located rows and their value.
         self.trial: tuple[Floats, Rows, float] | None = None
         self.slack, self.idle_steps = 0.0, 0
+        #: The lowest value so far under this noise model.
+        self.lowest = math.inf
 
     def weigh(self, params: Floats, step_length: float) -> None:
-        before, self.params = self.value, params
+        self.params = params
         if self.trial is not None and self.trial[0] is params:
             _, self.rows, self.value = self.trial
         else:
             self.rows, self.value = self._located(params), math.nan
         noise = self.noise.tightened(self.rows)
+        if noise is not self.noise:
+            self.lowest = math.inf
         if noise is not self.noise or math.isnan(self.value):
             self.noise = noise
             self.value = self._value(self.rows, params, {})
         self.slack = _NO_GAIN * self.value + 4 * self.rounding(params) * math.sqrt(abs(self.value))
-        is_idle = noise.is_minimised and abs(before - self.value) <= self.slack
+        # Steps may lose up to the slack, so winning that back is no gain.
+        is_idle = noise.is_minimised and self.lowest - self.slack <= self.value < math.inf
+        self.lowest = min(self.lowest, self.value)
         self.idle_steps = self.idle_steps + 1 if is_idle else 0
         self.is_stagnant = not noise.is_relaxed and self.idle_steps >= _IDLE_STEPS
 
