@@ -190,7 +190,7 @@ def growth():
         "plot": lambda _, n: load.plane(1000 * n, 1, "/v1/plot"),
     }
     for name, request in load.FEATURES.items():
-        jobs[name] = lambda _, n, request=request: request(100 * n)
+        jobs[name] = lambda _, n, request=request: request(300 * n)
     passed = True
     for name, job in jobs.items():
         figures, tally = [], Tally()

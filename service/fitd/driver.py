@@ -35,6 +35,7 @@ from fitd.runtime.budget import Budget
 from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError
 from fitd.runtime.threads import locked, parallel_map
+from fitd.runtime.wording import form_field
 from fitd.selection.choose import choose
 
 Kept = TypeVar("Kept")
@@ -55,8 +56,8 @@ def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
     """`Observations` are for rows that are not in memory, or that are checked already."""
     if spec.shared is not None:
         raise FitError(
-            '"shared" is for several data sets, and this is one. Name a column to group by, or '
-            "several y; or leave it out.",
+            f"{form_field('shared')} is for several data sets, and this is one. Name a column to "
+            "group by, or several y; or leave it out.",
             "/shared",
             "needs several data sets",
         )

@@ -121,6 +121,12 @@ def test_a_printed_table_refuses_what_it_cannot_show():
     assert (status, "give --csv a file" in errors) == (1, True)
 
 
+@pytest.mark.parametrize("flag", ["--intervals=profile", "--standard-errors=hc3", "--shared=x"])
+def test_advice_names_the_flag_to_leave_out(flag):
+    status, _, errors = fitd("fit", "-", "--loss=l1", flag, given=CLEAN)
+    assert (status, flag.partition("=")[0] in errors) == (1, True)
+
+
 def test_the_limits_on_size_do_not_bind():
     limits = {"FITD_MAX_BODY_BYTES": "10", "FITD_MAX_VALUES": "3", "FITD_MAX_CELLS": "3"}
     assert fitd("fit", "-", given=CLEAN, **limits)[0] == 0

@@ -25,6 +25,7 @@ from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats, lengths
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
 from fitd.solvers.linalg.factors import by_householder, cholesky
 
 #: A row whose leverage is this close to 1 decides a parameter alone, so its residual is rounding.
@@ -198,13 +199,13 @@ def estimator_for(spec: FitSpec) -> CovarianceEstimator:
         return _usual_for(kind)
     if spec.model.is_smoother:
         fault = "do not exist for a spline, whose bands allow for its smoothing"
-        remedy = 'Leave out "standard_errors".'
+        remedy = f"Leave out {form_field('standard_errors')}."
     elif not isinstance(spec.loss, SquaredError):
         fault = f"are for the l2 loss, and {spec.loss.name} has errors of its own"
-        remedy = 'Leave out "standard_errors", or use l2.'
+        remedy = f"Leave out {form_field('standard_errors')}, or use l2."
     elif spec.is_penalised:
         fault = "do not exist under a penalty, which biases the coefficients"
-        remedy = 'Leave out "standard_errors" or the penalty.'
+        remedy = f"Leave out {form_field('standard_errors')} or the penalty."
     else:
         return _SANDWICHES[name]
     raise FitError(f'"{name}" standard errors {fault}. {remedy}', "/standard_errors", fault)

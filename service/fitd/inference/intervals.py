@@ -40,6 +40,7 @@ from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import EPSILON, Floats
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field, option
 from fitd.solvers.solution import Stop
 
 #: How near a walk must come to an end. Its last interpolation then leaves an error of about 1e-7 of
@@ -73,7 +74,7 @@ def check_intervals(spec: FitSpec) -> None:
     """Refuse a profile that does not exist."""
     if spec.intervals == "profile" and (reason := _why_no_profile(spec)):
         raise FitError(
-            f'There are no "profile" intervals {reason}. Leave out "intervals".',
+            f'There are no "profile" intervals {reason}. Leave out {form_field("intervals")}.',
             "/intervals",
             f"no profile {reason}",
         )
@@ -259,7 +260,7 @@ class _Profiler:
     def _leave(self, fits: Iterable[int], subject: str) -> None:
         message = (
             f"The intervals are Wald's, which may mislead here, since profiles are not traced for "
-            f'{subject}. Ask for "intervals": "profile", or accept these with "wald".'
+            f'{subject}. Ask for {option("intervals", "profile")}, or accept these with "wald".'
         )
         for fit in fits:
             self._members[fit].tables.warnings.append(

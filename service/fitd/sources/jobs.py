@@ -13,6 +13,7 @@ from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, listed
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
 from fitd.schema.responses import BatchResult
 from fitd.sources.groups import fit_groups, most_held, result_of
 from fitd.sources.parquet import Span, contents_of
@@ -103,7 +104,7 @@ def source_job(
     if spec.shared is not None:
         raise FitError(
             "Data sets that share parameters must all be in memory. Send one file of their rows in "
-            'place of a source, or leave out "shared".',
+            f"place of a source, or leave out {form_field('shared')}.",
             "/options/shared",
         )
     if spec.method.batch_size is not None:

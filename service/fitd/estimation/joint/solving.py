@@ -30,6 +30,7 @@ from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import TINY, Floats, Ints
 from fitd.runtime.errors import FitError, NumericalError, listed
 from fitd.runtime.record import Record
+from fitd.runtime.wording import form_field
 from fitd.solvers.solution import Control, Solution, Stop
 
 _LEAST_SQUARES, _REWEIGHTED = "levenberg_marquardt", "irls"
@@ -86,7 +87,8 @@ def check_joint(spec: FitSpec) -> None:
     """Refuse what no data could make into a joint fit."""
 
     def refusal(field: str, fault: str, remedy: str) -> FitError:
-        detail = f'Data sets that share parameters {fault}. {remedy}, or leave out "shared".'
+        remedy += f", or leave out {form_field('shared')}"
+        detail = f"Data sets that share parameters {fault}. {remedy}."
         return FitError(detail, f"/{field}", 'not together with "shared"')
 
     if spec.model.is_linear and not isinstance(spec.model, PolynomialSpec):
