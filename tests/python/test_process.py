@@ -121,5 +121,5 @@ def test_only_memory_limits_a_size(remote):
     assert len(fitd.fit(x, np.sin(9 * x), model=polynomial(55)).coefficients) == 56
     with pytest.raises(fitd.FitError, match="FITD_MAX_DEGREE"):
         remote.fit(x, np.sin(9 * x), model=polynomial(55))
-    with pytest.raises(fitd.FitError, match="terms"):
+    with pytest.raises(fitd.FitError, match=r"terms.*memory"):
         fitd.fit(np.ones((5, 20)), np.ones(5), model=polynomial(50))

@@ -12,6 +12,7 @@ from fitd.formula.syntax import TypedFormula
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, TooLargeError
+from fitd.runtime.memory_limits import source_of
 
 
 class FittedCurve(Protocol):
@@ -185,7 +186,8 @@ def check_size(terms: int, rows: int, limits: Limits) -> None:
     if terms > limits.max_terms:
         raise FitError(
             f"The model has {terms if terms < 10**15 else 'countless'} terms, and the limit is "
-            f"{limits.max_terms} (FITD_MAX_TERMS). Send fewer columns, or lower the degree.",
+            f"{limits.max_terms} ({source_of(limits, 'FITD_MAX_TERMS')}). Send fewer columns, or "
+            "lower the degree.",
             "/model",
             "too many terms",
         )

@@ -12,6 +12,7 @@ import psutil
 
 from fitd.python.cores import borrowed_cores
 from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.memory_limits import MemoryLimits
 from fitd.runtime.threads import start
 
 Result = TypeVar("Result")
@@ -33,7 +34,7 @@ def _limits() -> Limits:
     """None but memory: a model's triangular factor alone has terms² doubles."""
     terms = math.isqrt(psutil.virtual_memory().total // 8)
     unlimited = dict.fromkeys(Limits.__struct_fields__, sys.maxsize)
-    return Limits(**unlimited)._replace(max_terms=terms, max_degree=terms)
+    return MemoryLimits(**unlimited)._replace(max_terms=terms, max_degree=terms)
 
 
 def run(work: Callable[[Budget], Result], expected_seconds: float = math.inf) -> Result:

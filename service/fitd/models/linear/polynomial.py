@@ -22,6 +22,7 @@ from fitd.models.model import ModelSpec, check_size
 from fitd.runtime.arrays import EPSILON, Floats, Ints, lengths
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError
+from fitd.runtime.memory_limits import source_of
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import NARROW
 from fitd.solvers.linear import basis
@@ -69,8 +70,8 @@ class PolynomialSpec(ModelSpec):
         for key, degree in (("degree", self.degree), ("max_degree", self.max_degree)):
             if degree is not None and degree > limits.max_degree:
                 raise FitError(
-                    f"model.{key} is above the limit of {limits.max_degree} (FITD_MAX_DEGREE). "
-                    "Lower it.",
+                    f"model.{key} is above the limit of {limits.max_degree} "
+                    f"({source_of(limits, 'FITD_MAX_DEGREE')}). Lower it.",
                     f"/model/{key}",
                     "too high",
                 )
