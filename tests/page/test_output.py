@@ -120,6 +120,11 @@ def test_a_phone_shows_a_slider_with_the_plot_and_a_comparisons_warnings(page):
         plot = page.locator("#plot").bounding_box()
         assert plot["y"] + plot["height"] <= slider.bounding_box()["y"]
 
+    height = slider.bounding_box()["y"]
+    change(page, {"penalty.lambda": "-1"})
+    expect(page.locator("#failure .error")).to_be_in_viewport(ratio=0.99)
+    assert slider.bounding_box()["y"] == pytest.approx(height, abs=20)
+
     change(page, {"model.type": "compare"})
     warning = page.locator("#ranking td.notes:not(:empty)").first
     warning.scroll_into_view_if_needed()
