@@ -73,6 +73,9 @@ def test_an_automatic_choice_is_shown_even_in_the_field_that_has_the_focus(page)
     page.get_by_label("λ slider").press("End")
     settle(page)
     assert abs(values(page)["x"]) < abs(loose) / 2
+    page.get_by_label("Automatic λ").check()
+    settle(page)
+    assert float(strength.input_value()) == pytest.approx(chosen, rel=0.01)
 
 
 def test_gradient_descent_converges_at_the_advised_rate_and_is_charted(page):
@@ -123,8 +126,15 @@ def test_the_parameters_table_holds_starts_bounds_and_fixed_values(page):
     page.get_by_label("Min of top").fill("1,500")
     settle(page)
     expect(page.locator("#failure")).to_contain_text("Min of top needs a number")
+    press(page, "Show where")
+    expect(page.get_by_label("Min of top")).to_be_focused()
     press(page, "Clear starts")
     assert values(page)["bottom"] != 2.5
+
+    press(page, "Hide starts")
+    change(page, {"range.1": "0.3"})
+    press(page, "Fix or bound a parameter")
+    expect(page.get_by_label("Start of bottom")).to_be_focused()
 
 
 def test_a_formulas_parameters_are_listed_though_it_fails(page):

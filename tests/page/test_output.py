@@ -89,6 +89,8 @@ def test_snippets_of_long_cells_read_their_download(page, tmp_path):
     paste(page, f"#{'.' * 20_000}\n{LINE}")
     with page.expect_download() as started:
         press(page, "Download the cells")
+    press(page, "Copy curl")
+    assert page.evaluate("() => navigator.clipboard.readText()") == page.input_value("#curl")
     started.value.save_as(tmp_path / "cells.txt")
     for reply in run_snippets(page, cwd=tmp_path):
         assert reply["coefficients"] == pytest.approx([1, 2])
@@ -135,6 +137,8 @@ def test_a_phone_shows_a_slider_with_the_plot_and_a_comparisons_warnings(page):
 
 def test_is_worked_by_keyboard(page):
     paste(page, LINE)
+    page.locator("#skip").press("Enter")
+    expect(page.locator("#status")).to_be_focused()
     page.focus("#cells")
     reached = set()
     for _ in range(70):

@@ -3,7 +3,7 @@
 import { Refusal, callForBlob } from "./api.js";
 import { $, link, setValue, show } from "./dom.js";
 import { destination, reset } from "./fields.js";
-import { change, state } from "./state.js";
+import { blankState, change, state } from "./state.js";
 
 const EXAMPLES = [
   { title: "One dose-response curve", file: "example-dose.tsv", model: "four_pl" },
@@ -31,17 +31,8 @@ export function sourceFile() {
 /** Start afresh from an example. */
 export async function loadExample({ file, model } = EXAMPLES[0]) {
   const text = await (await callForBlob(`static/${file}`)).text();
-  reset((control) => control.name !== "csv_decimal");
-  state.fields["model.type"] = model;
-  const fresh = {
-    columns: [],
-    roles: null,
-    isExampleModel: true,
-    models: {},
-    member: null,
-    showsRules: false,
-  };
-  Object.assign(state, fresh, { source: { text, isExample: true } });
+  const fields = { "model.type": model, csv_decimal: state.fields.csv_decimal };
+  Object.assign(state, blankState(), { source: { text, isExample: true }, fields });
 }
 
 /** How one file is written says nothing of another. */

@@ -1,6 +1,6 @@
 // All that the user has chosen. Controls only change it, and are drawn from it.
 
-export const state = {
+export const blankState = () => ({
   /** Pasted `{text}`, or a chosen `{name, file}`. After a reload, a large file has only its name. */
   source: null,
   /** By a control's name, its text or its tick. One that is absent has its default in index.html. */
@@ -16,7 +16,9 @@ export const state = {
   /** The index of the one fit of a batch that is shown, or null for all. */
   member: null,
   showsRules: false,
-};
+});
+
+export const state = blankState();
 
 /**
  * What is said in terms of the model's parameters, and so means nothing to another model.
