@@ -7,10 +7,12 @@ fixed point is sped up by Anderson's method.
 
 import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from fitd.problem.constraints import ActiveSet
+from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import EPSILON, Floats
 from fitd.solvers.nonlinear.anderson import Anderson
 from fitd.solvers.solution import Control, Solution, Stop
@@ -30,11 +32,25 @@ _NEAR = 0.02
 _SHORTEST_LENGTH = 1e-150
 
 
+class Outset(NamedTuple):
+    """What a weighting takes from the least-squares fit at which it starts."""
+
+    #: A small matrix that stands for the weighted Jacobian.
+    design: Floats
+    #: Σ w r².
+    squares: float
+    #: How many rows the model could pass through.
+    flexibility: float
+
+    @classmethod
+    def of(cls, start: Estimate) -> "Outset":
+        return cls(start.information.design, start.sums.weighted_squares, start.flexibility)
+
+
 class Weighting(ABC):
     """How one fit's rows are weighted, and its state between the steps."""
 
-    #: A small matrix that stands for the weighted Jacobian at the start.
-    design: Floats
+    outset: Outset
     #: Whether several steps in a row have gained nothing.
     is_stagnant = False
 
@@ -68,11 +84,11 @@ class Weighting(ABC):
 
     def effect(self, step: Floats) -> Floats:
         """A short vector that stands for how a step moves the weighted fit."""
-        return self.design @ step
+        return self.outset.design @ step
 
     def rounding(self, params: Floats) -> float:
         """The length of the rounding errors in the weighted fit."""
-        return EPSILON * _length(self.design * np.atleast_2d(params)[0]) + _SHORTEST_LENGTH
+        return EPSILON * _length(self.outset.design * np.atleast_2d(params)[0]) + _SHORTEST_LENGTH
 
 
 def iterate(

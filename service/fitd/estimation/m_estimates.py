@@ -10,11 +10,12 @@ import operator
 from fitd.data.quantiles import weighted_quantile
 from fitd.data.rows import Block, Rows
 from fitd.estimation.families import FromLeastSquares, Steps, family_of
-from fitd.estimation.irls import Weighting, iterate
+from fitd.estimation.irls import Outset, Weighting, iterate
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.m_estimators import NORMAL_MEDIAN, MEstimator, residual_sizes
 from fitd.problem import small_samples
 from fitd.problem.constraints import ActiveSet
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, moved_estimate
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
@@ -32,7 +33,8 @@ _NO_WEIGHT = 1e-200
 
 class MEstimation(FromLeastSquares):
     def refit(self, start: Estimate) -> Estimate:
-        problem, weighting = start.problem, RobustWeighting(start)
+        problem = start.problem
+        weighting = RobustWeighting(problem, Outset.of(start), family_of(problem).steps(problem))
         params, active = start.params, start.active
         if (wild := small_samples.outlying_row(start)) is not None:
             residuals = weighting.steps.residuals(params, 0.0)
@@ -57,18 +59,16 @@ class RobustWeighting(Weighting):
     #: The rows at the present params, with their residuals for y.
     residuals: Rows
 
-    def __init__(self, start: Estimate) -> None:
-        problem, loss = start.problem, start.problem.spec.loss
+    def __init__(self, problem: Problem, outset: Outset, steps: Steps) -> None:
+        loss = problem.spec.loss
         assert isinstance(loss, MEstimator)
-        self.start, self.problem, self.loss = start, problem, loss
-        self.design = start.information.design
-        self.steps: Steps = family_of(problem).steps(problem)
+        self.problem, self.outset, self.steps, self.loss = problem, outset, steps, loss
         self.is_weighted = problem.data.weights.are_given
         #: The length of a column of ones. Lengths over it are root mean squares.
         self.root_count = math.sqrt(problem.data.rows.count)
         self.scale = 0.0
         #: Where least squares last led, which is surely inside the curve's domain.
-        self.target = start.params
+        self.target: Floats | None = None
 
     def weigh(self, params: Floats, step_length: float) -> None:
         typical_root_weight = math.sqrt(self.problem.data.survey.weight) / self.root_count
@@ -85,8 +85,9 @@ class RobustWeighting(Weighting):
                 "loss.scale is so small that no row keeps any weight. Raise it, or leave it out.",
                 "/loss/scale",
             )
-        self.target, active = self.steps.improve(rows, params)
-        return self.target, active
+        target, active = self.steps.improve(rows, params)
+        self.target = target
+        return target, active
 
     def admits(self, params: Floats, active: ActiveSet) -> bool:
         """The loss changes with the scale, so it cannot judge a step."""
@@ -109,14 +110,14 @@ class RobustWeighting(Weighting):
 
     def residual_length(self) -> float:
         """One wild row would make the residuals' own length a poor yardstick, so use the scale."""
-        return min(self.scale * self.root_count, math.sqrt(self.start.sums.weighted_squares))
+        return min(self.scale * self.root_count, math.sqrt(self.outset.squares))
 
     def _scale_at(self, params: Floats, step_length: float) -> float:
         """median(√w |r|) / 0.6745, unless the caller gave the scale."""
         if self.loss.scale:
             scale = self.loss.scale / self.problem.data.unit
         else:
-            count, parameters = self.problem.data.rows.count, self.start.flexibility
+            count, parameters = self.problem.data.rows.count, self.outset.flexibility
             level = 0.5
             if small_samples.is_small(count, parameters):
                 level = small_samples.corrected_median_level(count, parameters)

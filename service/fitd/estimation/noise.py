@@ -11,12 +11,11 @@ from collections.abc import Sequence
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
-from fitd.estimation.families import FromLeastSquares, family_of
-from fitd.estimation.irls import Weighting, iterate
+from fitd.estimation.families import FromLeastSquares, Steps, family_of
+from fitd.estimation.irls import Outset, Weighting, iterate
 from fitd.estimation.m_estimates import MEstimation
 from fitd.models.factoring import best_factor
 from fitd.models.model import Model, with_residuals
-from fitd.objectives.m_estimators import MEstimator
 from fitd.objectives.noise import NoiseModel, located, weighted_squares
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
@@ -44,8 +43,9 @@ class NoiseEstimation(FromLeastSquares):
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
-        is_robust = isinstance(problem.spec.loss, MEstimator)
-        weighting = (_RobustNoiseWeighting if is_robust else NoiseWeighting)(problem, start)
+        kind = _RobustNoiseWeighting if problem.spec.loss.resists_outliers else NoiseWeighting
+        steps, noise = family_of(problem).steps(problem), _noise_of(problem).relaxed()
+        weighting = kind(problem, Outset.of(start), steps, noise)
         solution, active = iterate(weighting, start.params, start.active, problem.control)
         weighting.noise.check(problem.data, weighting.rows)
         if not math.isfinite(weighting.value):
@@ -92,10 +92,8 @@ class NoiseWeighting(Weighting):
     rows: Rows
     value: float = math.inf
 
-    def __init__(self, problem: Problem, start: Estimate) -> None:
-        self.problem, self.noise = problem, _noise_of(problem).relaxed()
-        self.design, self.start_squares = start.information.design, start.sums.weighted_squares
-        self.steps = family_of(problem).steps(problem)
+    def __init__(self, problem: Problem, outset: Outset, steps: Steps, noise: NoiseModel) -> None:
+        self.problem, self.outset, self.steps, self.noise = problem, outset, steps, noise
         #: The params that were last tried, with their located rows and their value.
         self.trial: tuple[Floats, Rows, float] | None = None
         self.slack, self.idle_steps = 0.0, 0
@@ -145,7 +143,7 @@ class NoiseWeighting(Weighting):
         return loss + self.problem.penalty_at(params, active)
 
     def residual_length(self) -> float:
-        return math.sqrt(self.start_squares)
+        return math.sqrt(self.outset.squares)
 
     def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
         """At the solution where the rows were last weighed."""
@@ -156,9 +154,8 @@ class NoiseWeighting(Weighting):
         problem = self.problem
         rise = self.rows.reduce(_rise, operator.add, self.noise, problem.model, params)
         rise += problem.penalty_at(params, active) - problem.penalty_at(self.params, {})
-        return (
-            rise <= _NO_GAIN * self.start_squares + self.rounding(params) * self.residual_length()
-        )
+        rounding = self.rounding(params) * self.residual_length()
+        return rise <= _NO_GAIN * self.outset.squares + rounding
 
     def _located(self, params: Floats) -> Rows:
         rows = self.noise.observed_rows(self.problem.data)

@@ -7,9 +7,7 @@ from typing import cast
 import numpy as np
 
 from fitd.data.rows import Block, Rows, join
-from fitd.data.survey import Sums
-from fitd.estimation.families import Steps
-from fitd.estimation.irls import Weighting
+from fitd.estimation.irls import Outset, Weighting
 from fitd.estimation.m_estimates import RobustWeighting
 from fitd.estimation.noise import NoiseWeighting
 from fitd.models.model import Model, with_residuals
@@ -17,14 +15,11 @@ from fitd.objectives.errors_in_x import ErrorsInX
 from fitd.objectives.noise import Curve, NoiseModel
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
-from fitd.problem.estimate import Estimate
-from fitd.problem.information import Information
 from fitd.problem.joint import JointProblem, free_parameters
 from fitd.problem.noise import noise_model
-from fitd.runtime.arrays import TINY, Flags, Floats
+from fitd.runtime.arrays import EPSILON, TINY, Flags, Floats
 from fitd.runtime.errors import FitError
-from fitd.solvers.nonlinear.arrow import rounding_of
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control
 
 #: The weights change at the next step, so each needs only the way towards its minimum.
 _STEP_ITERATIONS, _STEP_TOLERANCE = 30, 1e-3
@@ -37,11 +32,6 @@ class JoinedModel:
 
     def __init__(self, problem: JointProblem) -> None:
         self.problem = problem
-
-    @property
-    def names(self) -> range:
-        """Only their number matters here."""
-        return range(free_parameters(self.problem))
 
     def table(self, params: Floats) -> Floats:
         return params.reshape(len(self.problem.members), -1)
@@ -83,25 +73,23 @@ class JointSteps:
 
 
 class _Joint(Weighting):
-    """What differs where the Jacobian is an arrow: each member has a factor of its own."""
-
-    def join(self, model: JoinedModel, factors: Floats, held: Flags | None) -> None:
-        self._model, self._factors = model, factors
-        self.steps: Steps = JointSteps(model, held)
+    """What differs where the Jacobian is an arrow: the outset has a design for each member."""
 
     def effect(self, step: Floats) -> Floats:
-        return np.einsum("mrk,mk->mr", self._factors[:, :, :-1], self._model.table(step)).ravel()
+        designs = self.outset.design
+        return np.einsum("mrk,mk->mr", designs, step.reshape(len(designs), -1)).ravel()
 
     def rounding(self, params: Floats) -> float:
-        return rounding_of(self._factors, self._model.table(params)) + TINY**0.5
+        table = params.reshape(len(self.outset.design), 1, -1)
+        return EPSILON * float(np.linalg.norm(self.outset.design * table)) + TINY**0.5
 
 
 class JointNoiseWeighting(_Joint, NoiseWeighting):
-    pass
+    """A noise model's weights, on the joined rows."""
 
 
 class JointRobustWeighting(_Joint, RobustWeighting):
-    pass
+    """An M-estimator's weights, with one scale for all the members."""
 
 
 @dataclass(frozen=True)
@@ -147,20 +135,11 @@ def weighting_for(
     model, first = JoinedModel(problem), problem.first
     spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
     joined = Problem(spec, problem.data, cast(Model, model), None, first.control)
-    squares, nothing = float((factors[:, :, -1] ** 2).sum()), np.empty((0, 1))
-    sums, information = (
-        Sums(0.0, 0.0, squares, 0.0, 0.0),
-        Information(nothing, nothing, [], 0, 0, 0),
-    )
-    start = Estimate(joined, Solution(table.ravel()), [], {}, sums, information, squares)
-    weighting: JointNoiseWeighting | JointRobustWeighting
+    squares = float((factors[:, :, -1] ** 2).sum())
+    outset = Outset(factors[:, :, :-1], squares, free_parameters(problem))
     if noise is None:
-        weighting = JointRobustWeighting(start)
-    else:
-        weighting = JointNoiseWeighting(joined, start)
-        weighting.noise = noise
-    weighting.join(model, factors, held)
-    return weighting
+        return JointRobustWeighting(joined, outset, JointSteps(model, held))
+    return JointNoiseWeighting(joined, outset, JointSteps(model, held), noise)
 
 
 def check_domain(problem: JointProblem, noise: NoiseModel, located: Block) -> None:
