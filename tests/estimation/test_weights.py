@@ -135,3 +135,10 @@ def test_a_files_refusals(client, form, words):
 )
 def test_refusals(client, request_, words):
     assert words in refusal(client, **{"x": [0, 1, 2, 3], "y": [0, 2, 4, 5], **request_})
+
+
+def test_the_history_of_a_robust_fit_with_weights_from_the_fit_ends_at_its_objective(client):
+    x = np.linspace(1, 10, 30)
+    y = 5 * x + np.sqrt(x) * np.random.default_rng(0).standard_t(2, 30) + 10
+    reply = fit(client, x, y, loss="huber", weights="1/fitted", include=["history"])
+    assert reply["history"][-1] == pytest.approx(reply["objective"], rel=1e-6)

@@ -169,9 +169,16 @@ class NoiseWeighting(Weighting):
 class _RobustNoiseWeighting(NoiseWeighting):
     """Each step is an M-estimate under the present weights, in place of least squares."""
 
+    #: Of the last M-estimate.
+    _objective = math.nan
+
     def improve(self, params: Floats) -> tuple[Floats, ActiveSet]:
         found = self._m_estimate(Solution(params, Stop.CONVERGED), {})
+        self._objective = found.objective
         return found.params, found.active
+
+    def objective(self, params: Floats, active: ActiveSet) -> float:
+        return self._objective
 
     def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
         found = self._m_estimate(solution, active)
