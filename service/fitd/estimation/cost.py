@@ -8,8 +8,7 @@ known; see `problem/memory.py`.
 from fitd.data.dataset import Dataset, NewPoints, Readings
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.methods import BY_NAME
-from fitd.models.curves.spec import FormulaSpec, NamedSpec
-from fitd.models.linear.spline import MOST_COEFFICIENTS
+from fitd.models.curves.spec import NamedSpec
 from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
@@ -27,8 +26,6 @@ _DEGREE_NUMBERS, _STRENGTH_NUMBERS, _HISTORY_NUMBERS = 25, 200, 100
 _READING_BYTES = 600.0
 #: A row's checked copies and its weight, in doubles beside its x.
 _ROW_DOUBLES = 4
-#: Where the count of peaks is open, it is taken to be this.
-_USUAL_PEAKS = 16
 #: Where the noise follows the curve, a fit also keeps its working rows and their residuals.
 _HELD_DOUBLES = 8
 
@@ -73,20 +70,10 @@ def spline_reply_bytes(spec: FitSpec, coefficients: int) -> float:
 
 def _width(spec: FitSpec, rows: int, columns: int) -> int:
     """About the number of parameters, and one."""
-    model = spec.model
-    if isinstance(model, NamedSpec):
-        return len(model.curve.names) + 1
-    if isinstance(model, FormulaSpec):  # A parameter takes some four characters.
-        return min(100, len(model.text) // 4 + 2)
-    if isinstance(model, PeaksSpec):
-        return (
-            (model.count or _USUAL_PEAKS) * len(model.shape.parameters) + model.background_terms + 1
-        )
-    if model.is_smoother:
-        return min(rows + 2, MOST_COEFFICIENTS) + 1
-    if spec.is_penalised:
-        return model.width(columns)
-    return min(model.width(columns), rows + spec.fixed_count + 1)
+    parameters = spec.model.expected_parameters(rows, columns)
+    if spec.model.is_linear and not spec.is_penalised:  # With too few rows, it will be refused.
+        parameters = min(parameters, rows + spec.fixed_count)
+    return parameters + 1
 
 
 def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: bool) -> float:
@@ -124,9 +111,8 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: b
 
 
 def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> float:
-    if (
-        spec.model.is_linear and not spec.model.is_settled
-    ):  # It seldom grows far, and claims more if it does.
+    if spec.model.is_linear and not spec.model.is_settled:
+        # It seldom grows far, and claims more if it does.
         width = min(width, 4 * (columns + 2))
     numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
     numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.

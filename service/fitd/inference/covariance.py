@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from abc import ABC, abstractmethod
-from typing import cast
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fitd.data.rows import Block
 from fitd.estimation.pseudo_data import information_of, pseudo_data, robust_noise
 from fitd.inference.autocorrelation import serial_noise
 from fitd.inference.sandwich import kernel_sandwich
-from fitd.models.linear.spline import Spline
+from fitd.models.linear.spline import as_spline
 from fitd.models.model import Model, linearised
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Likelihood
@@ -157,7 +156,7 @@ class Posterior(CovarianceEstimator):
             noise = hidden * (robust_noise(estimate) if pseudo.deviation else noise)
         if estimate.active:
             information = information_of(estimate, pseudo, {})
-        root = cast(Spline, problem.model).with_straight_ends(information.unit_root)
+        root = as_spline(problem.model).with_straight_ends(information.unit_root)
         root = root * (hidden * pseudo.deviation if pseudo.deviation else noise)
         errors = lengths(root) / problem.data.y_scale
         return Covariance(root, errors.tolist(), noise, max(degrees_of_freedom, _LEAST_FREEDOM))

@@ -17,7 +17,6 @@ from fitd.inference.predictions import Predictions
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import Scatter
 from fitd.inference.statistics import Statistics
-from fitd.models.linear.model import reported
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.definition import Problem
@@ -91,7 +90,7 @@ class Fit(Record, frozen=True):
         known = np.isfinite(self.covariance.standard_errors)
         if root is None:
             return np.full((len(known), len(known)), math.nan)
-        rows = np.ldexp(reported(model, model.transform @ root), np.array(model.exponents)[:, None])
+        rows = np.ldexp(model.reported(model.transform @ root), np.array(model.exponents)[:, None])
         return np.where(np.outer(known, known), rows @ rows.T, math.nan)
 
     @np.errstate(all="ignore")

@@ -76,6 +76,10 @@ class Model(Protocol):
 
     def scaled(self, params: Floats) -> Floats: ...
 
+    def reported(self, scaled: Floats) -> Floats:
+        """The caller's parameters in scaled units, from scaled parameters along the first axis.
+        They differ only where the bounds act on combinations of the caller's."""
+
     def moved(self, params: Floats, step: Floats) -> Floats:
         """params + step, in whatever precision the params have."""
 
@@ -176,6 +180,10 @@ class ModelSpec:
     @abstractmethod
     def width(self, columns: int) -> int:
         """About how many values a row becomes in the fit, which sets the size of a block."""
+
+    def expected_parameters(self, rows: int, columns: int) -> int:
+        """About how many its model of such data has, for a guess at the cost."""
+        return self.width(columns) - 1
 
     @abstractmethod
     def build(self, data: Observations, limits: Limits) -> Model:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fitd.data.observations import Observations
-from fitd.models.linear.model import as_linear
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.linear.spline import Spline, SplineSpec
 from fitd.models.model import Model
@@ -118,7 +117,8 @@ def penalty_sizes(spec: FitSpec, data: Observations, model: Model, standardize: 
     """What turns each scaled parameter into the β that is penalised; 0 for an exempt intercept."""
     sizes = np.ldexp(1.0, model.exponents)
     if standardize:
-        sizes[int(model.has_intercept) :] = as_linear(model).standardised_sizes(data)
+        assert isinstance(model, Polynomial)
+        sizes[int(model.has_intercept) :] = model.standardised_sizes(data)
     if model.has_intercept and not (spec.penalty and spec.penalty.penalize_intercept):
         sizes[0] = 0.0
     return sizes

@@ -7,7 +7,6 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Rows
-from fitd.models.linear.model import reported
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.likelihoods import Likelihood
@@ -77,7 +76,7 @@ class Problem(Record, frozen=True):
         if self.constraints is not None:
             scaled = np.clip(scaled, self.constraints.lower, self.constraints.upper)
             scaled[list(active)] = list(active.values())
-            scaled = reported(self.model, scaled)
+            scaled = self.model.reported(scaled)
         return in_callers_units(scaled.tolist(), self.model.exponents)
 
 

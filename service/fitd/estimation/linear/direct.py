@@ -10,7 +10,7 @@ from fitd.data.rows import Rows
 from fitd.estimation.linear.refinement import FactorSolution, conclude
 from fitd.models.factoring import condition_limit, is_well_conditioned
 from fitd.models.linear.model import LinearModel, as_linear
-from fitd.models.linear.spline import Spline
+from fitd.models.linear.spline import as_spline
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem, in_callers_units
 from fitd.problem.estimate import Estimate
@@ -62,8 +62,7 @@ def fit_by_first_of(methods: Sequence[DirectMethod], problem: Problem) -> Estima
     if is_plain and (estimate := _in_one_call(problem, model, methods[0])):
         return estimate
     if problem.spec.model.is_smoother and len(methods) > 1:
-        assert isinstance(model, Spline)
-        found = solve(problem, frame, BANDED, rows, model.band_at_origin, model.origin())
+        found = solve(problem, frame, BANDED, rows, as_spline(model).band_at_origin, model.origin())
         return conclude(problem, found, refine=True)
     normal = model.factor_at_origin(rows) if model.is_factored else None
     if normal is not None and not is_well_conditioned(model, rows.count, normal):

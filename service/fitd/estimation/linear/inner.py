@@ -5,7 +5,7 @@ import numpy as np
 from fitd.data.rows import Rows
 from fitd.estimation.linear import direct, iterative
 from fitd.models.factoring import best_factor
-from fitd.models.linear.spline import Spline
+from fitd.models.linear.spline import as_spline
 from fitd.models.model import tangent_rows, with_residuals
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
@@ -72,9 +72,8 @@ class SplineSteps:
     """The same for a spline. Its columns are nearly all zeros, so they are never laid out."""
 
     def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.model, Spline)
         self._problem, self._frame = problem.without_limits(), frame_for(problem)
-        self._spline = problem.model
+        self._spline = as_spline(problem.model)
 
     def residuals(self, params: Floats, scale: float) -> Rows:
         return self._problem.data.rows.derive(with_residuals, self._spline, params)

@@ -100,6 +100,9 @@ class _SectionModel(Record, frozen=True):
     def scaled(self, params: Floats) -> Floats:
         return params
 
+    def reported(self, scaled: Floats) -> Floats:
+        return scaled
+
     def values_lose_curve(self, values: list[float]) -> bool:
         return False
 

@@ -92,6 +92,9 @@ class CurveModel(Record, frozen=True):
     def scaled(self, params: Floats) -> Floats:
         return params
 
+    def reported(self, scaled: Floats) -> Floats:
+        return scaled
+
     def moved(self, params: Floats, step: Floats) -> Floats:
         return params + step
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fitd.data.observations import Observations, row_error
 from fitd.formula.binding import Formula, bind
+from fitd.formula.names import MAX_PARAMETERS
 from fitd.formula.syntax import TypedFormula, formula_error
 from fitd.formula.tokens import words_in
 from fitd.models.curves.model import CurveModel
@@ -14,6 +15,8 @@ from fitd.runtime.errors import FitError, listed
 
 #: Derivatives are as large as x² · y, which must stay below the largest double.
 _LARGEST_SIZE = 1e100
+#: With its operator, a parameter takes at least about this much of a formula's text.
+_CHARACTERS_PER_PARAMETER = 4
 
 
 class CurveSpec(ModelSpec):
@@ -36,6 +39,9 @@ class FormulaSpec(CurveSpec):
     @property
     def label(self) -> str:
         return "formula"
+
+    def expected_parameters(self, rows: int, columns: int) -> int:
+        return min(len(self.text) // _CHARACTERS_PER_PARAMETER + 1, MAX_PARAMETERS - 1)
 
     def declaring(self, parameters: tuple[str, ...]) -> "FormulaSpec":
         return FormulaSpec(self.text, parameters)
@@ -75,6 +81,9 @@ class NamedSpec(CurveSpec):
     @property
     def log_x(self) -> bool:
         return self.curve.log_x
+
+    def expected_parameters(self, rows: int, columns: int) -> int:
+        return len(self.curve.names)
 
     def check(self, limits: Limits) -> None:
         """It has no options."""

@@ -5,13 +5,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums
 from fitd.models.factoring import best_factor
 from fitd.models.model import Model
 from fitd.runtime.arrays import Floats
-from fitd.runtime.errors import FitError
 from fitd.solvers.linalg import exact
 
 
@@ -60,14 +58,7 @@ class LinearModel(Model, ABC):
     ) -> tuple[Floats, Floats, Floats]:
         """The residuals r, their `Sums`, and if wanted XᵀWr, all worked out in double-double."""
 
-    @abstractmethod
-    def standardised_sizes(self, data: Observations) -> Floats:
-        """What turns each scaled parameter but the intercept into the coefficient of its column at
-        unit variance."""
-
     def reported(self, scaled: Floats) -> Floats:
-        """The caller's coefficients in scaled units, from scaled parameters along the first axis.
-        They differ only where the bounds act on combinations of the coefficients."""
         return scaled
 
     def solve_small(self, block: Block) -> SmallFit | None:
@@ -88,9 +79,6 @@ class LinearModel(Model, ABC):
         at_zero = Block(x, np.zeros(len(x)), np.ones(len(x)))
         return self.residuals(at_zero, params) / -self.y_scale
 
-    def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
-        raise FitError("x_sigma is for curves and polynomials. Leave it out.", "/x_sigma")
-
     def residuals(self, block: Block, params: Floats) -> Floats:
         return self.exact_pass(block, params, False)[0]
 
@@ -105,11 +93,6 @@ class LinearModel(Model, ABC):
 
     def curve_covariance_root(self, root: Floats) -> Floats:
         return root / self.y_scale
-
-
-def reported(model: Model, scaled: Floats) -> Floats:
-    """`LinearModel.reported`, for any model."""
-    return model.reported(scaled) if isinstance(model, LinearModel) else scaled
 
 
 def as_linear(model: Model) -> LinearModel:

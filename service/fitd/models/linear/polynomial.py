@@ -37,6 +37,8 @@ _UNSEEN_ERROR, _HARMLESS_ERROR = 1e-9, 2e-6
 #: Doubles reach 2^±1022. Past these powers of two a coefficient may have underflowed, or a power of
 #: x may overflow.
 _COEFFICIENT_EXPONENT, _MONOMIAL_EXPONENT = 960, 900
+#: Some tens of roundings of a y that is scaled to near 1.
+_Y_ROUNDING = 64 * EPSILON
 #: A column that varies by less than this is constant, and has no variance to divide by.
 _LEAST_DEVIATION = 1e-290
 
@@ -185,6 +187,8 @@ class Polynomial(LinearModel):
         return SmallFit(params, scaled, factor, root, Sums(*sums.tolist()), condition)
 
     def standardised_sizes(self, data: Observations) -> Floats:
+        """What turns each scaled parameter but the intercept into the coefficient of its column at
+        unit variance."""
         centred = self if self.has_intercept else Polynomial(data, self.degree, True)
         # Below the intercept's row, the factor is that of the centred columns.
         columns = centred.factor_at_origin(data.rows)[1:, 1:-1]
@@ -233,7 +237,7 @@ class Polynomial(LinearModel):
                 return False
             error += EPSILON * monomial * math.ldexp(abs(value), -exponent)
         # Where y hardly varies, its own rounding is the measure.
-        return error <= share * self._y_half_range + 64 * EPSILON
+        return error <= share * self._y_half_range + _Y_ROUNDING
 
 
 def _centred_text(column: str, scale: float, shift: float) -> str:

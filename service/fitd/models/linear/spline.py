@@ -11,7 +11,7 @@ from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.models.linear.model import LinearModel
 from fitd.models.linear.restrictions import Between, Falling, Free, Rising
-from fitd.models.model import ModelSpec
+from fitd.models.model import Model, ModelSpec
 from fitd.runtime.arrays import EPSILON, Floats, Ints
 from fitd.runtime.budget import Limits
 from fitd.runtime.record import Record
@@ -66,6 +66,9 @@ class SplineSpec(ModelSpec):
 
     def width(self, columns: int) -> int:
         return _BLOCK_WIDTH
+
+    def expected_parameters(self, rows: int, columns: int) -> int:
+        return min(rows + 2, MOST_COEFFICIENTS)
 
     def build(self, data: Observations, limits: Limits) -> "Spline":
         assert self.knots is not None
@@ -196,9 +199,6 @@ class Spline(LinearModel):
         curve = BSpline(self.knots, (params[0] - params[0, 0]) / self.y_scale, bsplines.DEGREE)
         return self.at(x, params), curve(x[:, 0].clip(self.knots[0], self.knots[-1]), 1)
 
-    def standardised_sizes(self, data: Observations) -> Floats:
-        raise NotImplementedError("A spline takes no penalty but its own.")
-
     def fitted_curve(self, params: Floats) -> SplineCurve:
         """What is only rounding becomes zero, since as an increment it would tilt a level end."""
         scaled = np.clip(self.scaled(params), *self.bounds())
@@ -216,6 +216,12 @@ class Spline(LinearModel):
 
 
 _NAMES = tuple(f"c{k}" for k in range(MOST_COEFFICIENTS))
+
+
+def as_spline(model: Model) -> Spline:
+    """For a model that is known to be one."""
+    assert isinstance(model, Spline)
+    return model
 
 
 def _dense(cells: Ints, blends: Floats, size: int) -> Floats:
