@@ -28,6 +28,8 @@ _NORMAL_IQR = 1.34
 _ROUNDING = 1e-14
 #: The kernel is cut off at this many widths, where it is 1e-196, so that it cannot underflow.
 _KERNEL_REACH = 30.0
+#: The bandwidth is the one that suits a 95% interval, as in `summary.rq`.
+_BANDWIDTH_LEVEL = 0.975
 
 
 def kernel_sandwich(estimate: Estimate) -> tuple[Floats | None, float]:
@@ -68,9 +70,8 @@ def _hall_sheather_bandwidth(tau: float, count: int) -> float:
     """In standard deviations of the residuals (Hall and Sheather, 1988)."""
     normal = NormalDist()
     z = normal.inv_cdf(tau)
-    share = (1.5 * (normal.inv_cdf(0.975) * normal.pdf(z)) ** 2 / (2 * z * z + 1) / count) ** (
-        1 / 3
-    )
+    shape = 1.5 * normal.pdf(z) ** 2 / (2 * z * z + 1)
+    share = math.cbrt(normal.inv_cdf(_BANDWIDTH_LEVEL) ** 2 * shape / count)
     while share and not share < tau < 1 - share:
         share /= 2
     return normal.inv_cdf(tau + share) - normal.inv_cdf(tau - share)

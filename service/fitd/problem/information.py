@@ -22,7 +22,7 @@ from fitd.solvers.linalg.factors import squared, triangle
 Invert = Callable[[Floats, Floats, float, int], Inverse]
 
 #: A derivative gathers the rounding of a whole formula, so its rank needs this much more room.
-_FORMULA_ROUNDING = 10
+FORMULA_ROUNDING = 10
 #: A share of a unit vector that is surely more than the rounding of an SVD: a few times √ε.
 _VISIBLE_SHARE = 1e-7
 
@@ -65,7 +65,7 @@ def invert_free(
     model = problem.model
     tolerance = rank_tolerance(problem.data.rows.count, len(model.names))
     if not model.is_linear:
-        tolerance *= _FORMULA_ROUNDING
+        tolerance *= FORMULA_ROUNDING
     if frame is None:
         return invert(squared(factor), model.rounding, tolerance, int(model.has_intercept))
     free = np.array([index not in active for index in frame.pinned.tolist()])

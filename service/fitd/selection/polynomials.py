@@ -1,13 +1,11 @@
 """Choosing a polynomial's degree, its λ, or both."""
 
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from fitd.data.observations import Observations
-from fitd.data.rows import Block
 from fitd.estimation import methods
 from fitd.estimation.linear.inner import least_squares_start
 from fitd.estimation.piecewise import LinearProgramming
@@ -15,6 +13,7 @@ from fitd.models.linear.model import as_linear
 from fitd.models.linear.polynomial import DEFAULT_MAX_DEGREE, PolynomialSpec
 from fitd.models.linear.terms import count_terms, term_names
 from fitd.objectives.least_squares import SquaredError
+from fitd.objectives.noise import variation_of
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import constrain, penalty_sizes
 from fitd.problem.definition import Problem, pose
@@ -83,18 +82,13 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     return methods.solve(problem)._replace(selection=selection)
 
 
-def _variation(block: Block, mean: float, scale: float) -> float:
-    return float(block.weights @ (block.y * scale - mean * scale) ** 2)
-
-
 def _ratio_in_callers_units(ratio: float, data: Observations) -> float:
     """The l1_ratio that mixes the penalties on y as `ratio` does on y of unit variance.
 
     Σ|β| grows with y's units and Σβ² with their square, so no λ can make up for a change of units.
     As glmnet does, the ridge is divided by y's standard deviation s: ρ becomes ρ s / (ρ s + 1 − ρ).
     """
-    variation = data.rows.reduce(_variation, operator.add, data.survey.y_mean, data.y_scale)
-    lasso = ratio * math.sqrt(variation / data.survey.weight) / data.y_scale
+    lasso = ratio * math.sqrt(variation_of(data) / data.survey.weight) / data.y_scale
     return lasso / (lasso + (1 - ratio)) if lasso else ratio
 
 

@@ -18,11 +18,10 @@ from fitd.problem.estimate import Estimate, least_squares_estimate
 from fitd.problem.frame import frame_for
 from fitd.problem.information import allow_for_boundaries, assess, invert_free
 from fitd.runtime.arrays import Floats
+from fitd.solvers.nonlinear.arrow import WIDE_RADIUS
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: From a start near the minimum, the first step may be a full Gauss–Newton one.
-_WIDE_RADIUS = 100.0
 #: The weights of IRLS change at its next step, so each needs only a few steps towards its minimum.
 _STEP_ITERATIONS, _STEP_TOLERANCE = 3, 1e-12
 #: Enough to shrink the trust region until some step is taken.
@@ -37,7 +36,7 @@ def descend_from(problem: Problem, rows: Rows, start: Floats, control: Control) 
     else:
         stack = stack_of([problem], [rows.sample(rows.count)])
         solved = solvable(as_curve(problem.model).formula, stack, False)
-        found = minimise(stack, start[None, None], solved, control, _WIDE_RADIUS).solutions()[0]
+        found = minimise(stack, start[None, None], solved, control, WIDE_RADIUS).solutions()[0]
     return settle(passes, found, control)
 
 

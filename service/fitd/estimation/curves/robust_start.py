@@ -11,7 +11,7 @@ import numpy as np
 from fitd.data.observations import row_error
 from fitd.data.rows import STACK_ROWS
 from fitd.data.weights import power_of_two
-from fitd.estimation.curves.landscape import solvable
+from fitd.estimation.curves.landscape import curves, solvable
 from fitd.estimation.curves.multistart import Multistart
 from fitd.estimation.curves.stacks import multistart_for
 from fitd.formula.program import evaluate
@@ -39,6 +39,11 @@ _ROWS_PER_OUTLIER = 5
 _WIDE_GAP = 3
 #: A row is gross if a fit to the others misses it by this many times the range of their y.
 _GROSS = 2.0
+#: Those others are this share of the rows: the ones that lie nearest the curve.
+_TAME_SHARE = 0.75
+#: A running median takes so many neighbours to each side, which passes over two wild rows in a row.
+#: It needs two rows more than its window, to differ from place to place.
+_NEIGHBOURS, _FEWEST_FOR_MEDIANS = 2, 7
 
 
 def robust_start(problem: Problem, plain: Floats) -> Floats | None:
@@ -73,7 +78,7 @@ def check_not_captured(start: Estimate, params: Floats) -> None:
     rows = data.whole or data.rows.sample(STACK_ROWS)
     before, after = model.at(rows.x, start.params), model.at(rows.x, params)
     distances = np.abs(rows.y - before)
-    tame = distances <= np.quantile(distances, 0.75, method="higher")
+    tame = distances <= np.quantile(distances, _TAME_SHARE, method="higher")
     extent = np.ptp(np.append(before, rows.y[tame]))
     captured = (distances > _GROSS * extent) & (np.abs(after - before) > extent)
     if captured.any():
@@ -112,7 +117,7 @@ def _significantly_better(
 
 def _squares(stack: Stack, params: Floats) -> Floats:
     """w r² for each row of a stack of one."""
-    residuals = stack.y[0] - evaluate(stack.program, stack.x[0], params, False)[0]
+    residuals = stack.y[0] - curves(stack, params[None])[0]
     return stack.weights[0] * residuals**2
 
 
@@ -145,10 +150,11 @@ def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
         return []
     # Rows may be wild by their distance from that curve, or from their neighbours' median.
     expected = [evaluate(program, x, params, False)[0], np.full(rows, np.median(y))]
-    if x.shape[1] == 1 and rows >= 7:
+    if x.shape[1] == 1 and rows >= _FEWEST_FOR_MEDIANS:
         order = x[:, 0].argsort(kind="stable")
-        windows = np.arange(rows).clip(2, rows - 3)[:, None] + np.arange(-2, 3)
-        expected[1][order] = np.sort(y[order][windows], axis=1)[:, 2]
+        middles = np.arange(rows).clip(_NEIGHBOURS, rows - 1 - _NEIGHBOURS)
+        windows = middles[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
+        expected[1][order] = np.median(y[order][windows], axis=1)
     sets = []
     for distances in np.abs(y - expected):
         widest = np.sort(distances)[-spare - 1 :]
@@ -161,13 +167,9 @@ def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
 def _fitted_to(multistart: Multistart, kept: Ints) -> Floats:
     """The least-squares params for these rows, with y scaled anew for them."""
     program, x, y, weights, units, constraints = multistart.stack
-    x, y, weights, ridge = (
-        x.take(kept, 1),
-        y.take(kept, 1),
-        weights.take(kept, 1),
-        constraints.copy(),
-    )
+    x, y, weights = x.take(kept, 1), y.take(kept, 1), weights.take(kept, 1)
+    constraints = constraints.copy()
     own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + TINY)]])
-    ridge[:, 2] *= own[0, 0] / units[0, 0]
-    stack = Stack(program, x, y, weights, own, ridge)
+    constraints[:, 2] *= own[0, 0] / units[0, 0]  # The ridge follows y's scale.
+    stack = Stack(program, x, y, weights, own, constraints)
     return multistart._replace(stack=stack, judge=None).locate().minima.params[0, 0]

@@ -10,16 +10,13 @@ from fitd.models.model import linearised
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.noise import variation_of
 from fitd.problem.estimate import Estimate
-from fitd.problem.information import Information, allow_for_boundaries, assess
+from fitd.problem.information import FORMULA_ROUNDING, Information, allow_for_boundaries, assess
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.nonlinear.arrow import eliminate
 from fitd.solvers.solution import Stop
-
-#: As for a single curve, a derivative gathers the rounding of a whole formula.
-_FORMULA_ROUNDING = 10
 
 
 class JointInformation:
@@ -48,7 +45,7 @@ class JointInformation:
         self.unseen = directions * (self.are_free & ~is_shared & ~removed)[:, None]
         if not len(shared):
             return
-        tolerance = _FORMULA_ROUNDING * rank_tolerance(len(minimum.held.y), len(is_shared))
+        tolerance = FORMULA_ROUNDING * rank_tolerance(len(minimum.held.y), len(is_shared))
         rounding = tolerance * np.linalg.norm(self.norms[:, shared], axis=0)
         inverse = solve_any_rank(elimination.merged(shared), rounding, tolerance)
         seen, unseen = np.split(shared, [inverse.root.shape[1]])

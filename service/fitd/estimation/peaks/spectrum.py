@@ -8,11 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fitd.data.observations import Observations
 from fitd.data.rows import Block
 from fitd.models.peaks.spec import MOST_ROWS
+from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.runtime.arrays import Floats
 from fitd.runtime.record import Record
 
-#: The median of |z| for a standard normal z.
-_NORMAL_MEDIAN = 0.6745
 #: With y scaled to about 1, the search takes smaller residuals than this for rounding.
 _ROUNDING = 1e-9
 #: A row is wild if it lies this many deviations from where it is expected, as 1 in 1.7 million do.
@@ -66,7 +65,7 @@ class Spectrum(Record, frozen=True):
 def robust_variance(values: Floats) -> float:
     """Of normal values around zero, from their median size."""
     middle = len(values) // 2
-    return float(np.partition(np.abs(values), middle)[middle] / _NORMAL_MEDIAN) ** 2
+    return float(np.partition(np.abs(values), middle)[middle] / NORMAL_MEDIAN) ** 2
 
 
 def spectrum_of(data: Observations, sign: float) -> Spectrum:

@@ -126,7 +126,7 @@ class Tangent:
 
     def __init__(self, fitter: Fitter, trial: Trial) -> None:
         spectrum, params = fitter.spectrum, trial.params
-        self._fitter, self._trial, self._roots = fitter, trial, np.sqrt(spectrum.weights)
+        self._trial, self._roots = trial, np.sqrt(spectrum.weights)
         outputs = evaluate(fitter.formula(trial).program, spectrum.x[:, None], params, True)
         #: y − model, and the same times √w.
         self.residuals = spectrum.y - outputs[-1]
