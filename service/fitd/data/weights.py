@@ -9,13 +9,13 @@ from fitd.data.dataset import Rule
 from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.record import Record
 
-Weighting = Literal["none", "weights", "sigma"]
+WeightKind = Literal["none", "weights", "sigma"]
 
 
 class Weights(Record, frozen=True):
     """The caller's weights, or 1/σ², are the blocks' weights times root²."""
 
-    kind: Weighting = "none"
+    kind: WeightKind = "none"
     root: float = 1.0
     #: Σ log of the caller's.
     log_sum: float = 0.0

@@ -12,7 +12,7 @@ from fitd.inference.notice import Notice
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import ReadingNoise
 from fitd.inference.student import critical_value
-from fitd.inference.tabulation import StoredCurve, Table, tabulate
+from fitd.inference.tabulation import CurveTable, StoredCurve, tabulate
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Budget, Memory
 from fitd.runtime.errors import FitError, TooLargeError, listed
@@ -119,7 +119,7 @@ def _roots(function: Callable[..., Floats], low: Floats, high: Floats, *others: 
     return roots
 
 
-def _crossings(table: Table, readings: Floats, memory: Memory) -> tuple[Ints, Ints]:
+def _crossings(table: CurveTable, readings: Floats, memory: Memory) -> tuple[Ints, Ints]:
     """Each pair of a reading and a cell of the table that passes through it, as their indexes.
     Cell k lies between entries k and k + 1."""
     cells = np.flatnonzero(np.abs(np.diff(table.values)) > 0)
@@ -138,7 +138,7 @@ def _crossings(table: Table, readings: Floats, memory: Memory) -> tuple[Ints, In
     return order[ranks], np.repeat(cells, counts)
 
 
-def _solutions(curve: StoredCurve, table: Table, readings: Floats) -> tuple[Ints, Floats]:
+def _solutions(curve: StoredCurve, table: CurveTable, readings: Floats) -> tuple[Ints, Floats]:
     """The index of each solution's reading, and its x, in order of reading and then of x."""
     owners, cells = _crossings(table, readings, curve.budget.memory)
     x = np.empty(len(cells))
@@ -152,7 +152,7 @@ def _solutions(curve: StoredCurve, table: Table, readings: Floats) -> tuple[Ints
     return owners[kept], x[kept]
 
 
-def _solve_in_cells(curve: StoredCurve, table: Table, cells: Ints, readings: Floats) -> Floats:
+def _solve_in_cells(curve: StoredCurve, table: CurveTable, cells: Ints, readings: Floats) -> Floats:
     low, high = table.x[cells], table.x[cells + 1]
     x = _roots(lambda x, reading: curve.values(x) - reading, low, high, readings)
     x[_is_jump(curve, x, readings)] = math.nan
@@ -174,7 +174,7 @@ class _PredictionBand:
     """The band f(x) ± critical · √(error(x)² + noise²), in which a new reading at x would lie."""
 
     def __init__(
-        self, curve: StoredCurve, table: Table, critical: float, noise: ReadingNoise
+        self, curve: StoredCurve, table: CurveTable, critical: float, noise: ReadingNoise
     ) -> None:
         self.curve, self.table, self.critical = curve, table, critical
         #: Its factor follows the curve, and multiplies the sizes that the methods take as `noise`.

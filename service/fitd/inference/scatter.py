@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.data.dataset import Columns, Dataset, NewNoise, Rule
 from fitd.data.intake import check_noise
-from fitd.data.weights import Weighting
+from fitd.data.weights import WeightKind
 from fitd.objectives.likelihoods import Likelihood
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, pointer_to
@@ -36,7 +36,7 @@ class Scatter(Record, frozen=True):
 
     #: The standard deviation of a reading of weight 1, if that is known.
     noise: float | None
-    weighting: Weighting = "none"
+    weighting: WeightKind = "none"
     #: What held for all the fit's rows, and so holds for new points that say nothing else.
     rule: Rule | None = None
     sigma: float | None = None

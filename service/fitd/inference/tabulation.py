@@ -52,20 +52,20 @@ class StoredCurve:
         return self.predictor.curve(x.reshape(-1, 1), True)
 
 
-class Table(NamedTuple):
+class CurveTable(NamedTuple):
     """Ascending x, with the curve's values. A pole or a gap in the domain has the value NaN."""
 
     x: Floats
     values: Floats
 
 
-def tabulate(curve: StoredCurve) -> Table:
+def tabulate(curve: StoredCurve) -> CurveTable:
     """The branch of the curve that holds the data, with its exact turning points."""
     points = _FIRST_POINTS
     while True:
         curve.budget.memory.need(_POINT_BYTES * points)
         x = _grid(curve, points)
-        table = Table(x, curve.values(x))
+        table = CurveTable(x, curve.values(x))
         turns = _turns(table.values)
         if len(turns) * _POINTS_PER_TURN < points or points >= _MOST_POINTS:
             break
@@ -98,7 +98,7 @@ def _turns(values: Floats) -> Ints:
     return moving[1:][rising[1:] != rising[:-1]]
 
 
-def _with_exact_turns(curve: StoredCurve, table: Table, turns: Ints) -> Table:
+def _with_exact_turns(curve: StoredCurve, table: CurveTable, turns: Ints) -> CurveTable:
     """Narrow each turn down between its neighbours, and add it. One that is a pole gets NaN."""
     x, values = table
     low, high = x[turns - 1], x[turns + 1]
@@ -114,20 +114,20 @@ def _with_exact_turns(curve: StoredCurve, table: Table, turns: Ints) -> Table:
     nearby = np.minimum(np.abs(values[turns - 1]), np.abs(values[turns + 1]))
     extremes[np.abs(extremes) > _POLE_GROWTH * (nearby + np.abs(rises))] = math.nan
     x, order = np.unique(np.append(places, x), return_index=True)
-    return Table(x, np.append(extremes, values)[order])
+    return CurveTable(x, np.append(extremes, values)[order])
 
 
-def _own_branch(curve: StoredCurve, table: Table) -> Table:
+def _own_branch(curve: StoredCurve, table: CurveTable) -> CurveTable:
     """The table between the nearest breaks below and above the data."""
     x, values = table
     broken = ~np.isfinite(values)
     below = x[broken & (x < curve.low)].max(initial=-np.inf)
     above = x[broken & (x > curve.high)].min(initial=np.inf)
     kept = (x > below) & (x < above)
-    return Table(x[kept], np.where(broken, math.nan, values)[kept])
+    return CurveTable(x[kept], np.where(broken, math.nan, values)[kept])
 
 
-def _without_ripples(curve: StoredCurve, table: Table) -> Table:
+def _without_ripples(curve: StoredCurve, table: CurveTable) -> CurveTable:
     """Rounding makes a level stretch ripple, which would give a reading there many solutions."""
     x, values = table
     within = np.abs(values[(x >= curve.low) & (x <= curve.high)])
@@ -138,4 +138,4 @@ def _without_ripples(curve: StoredCurve, table: Table) -> Table:
     first_of_stretch = np.maximum.accumulate(np.where(is_level, 0, np.arange(len(x))))
     leaves_a_flat = ~np.append(is_level[1:], True) & (values == values[first_of_stretch])
     kept = ~is_level | ends_a_run | leaves_a_flat
-    return Table(x[kept], values[kept])
+    return CurveTable(x[kept], values[kept])

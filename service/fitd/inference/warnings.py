@@ -18,7 +18,7 @@ from fitd.runtime.errors import Remedy, listed
 from fitd.runtime.wording import option
 from fitd.solvers.solution import Stop
 
-Rule = Callable[[Estimate, Covariance], str | None]
+WarningRule = Callable[[Estimate, Covariance], str | None]
 
 
 def _not_converged(estimate: Estimate, _: Covariance) -> str | None:
@@ -152,7 +152,7 @@ def _max_degree_reached(estimate: Estimate, _: Covariance) -> str | None:
 
 
 #: By code, in the order in which a reply lists them.
-RULES: dict[str, Rule] = {
+RULES: dict[str, WarningRule] = {
     "not_converged": _not_converged,
     "rank_deficient": _rank_deficient,
     "no_degrees_of_freedom": _no_degrees_of_freedom,

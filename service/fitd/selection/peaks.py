@@ -5,7 +5,7 @@ from dataclasses import replace
 from fitd.data.observations import Observations
 from fitd.estimation import methods
 from fitd.estimation.noise import with_start_weights
-from fitd.estimation.peaks.finding import Finding, find, most_peaks, room_for
+from fitd.estimation.peaks.finding import FoundPeaks, find, most_peaks, room_for
 from fitd.estimation.peaks.start import started
 from fitd.models.peaks.spec import PeaksSpec
 from fitd.problem.choice import Selection, Trial
@@ -47,7 +47,7 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     return methods.solve(problem)._replace(selection=selection)
 
 
-def _selection(finding: Finding, count: int, data: Observations) -> Selection:
+def _selection(finding: FoundPeaks, count: int, data: Observations) -> Selection:
     search = finding.search
     candidates: list[Trial] = [
         {"count": tried, "score": cost / len(search.fitter.spectrum.x) * data.unit * data.unit}

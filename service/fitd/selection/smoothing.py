@@ -50,7 +50,7 @@ _NUDGE = 1.001
 _FIRST_COUNT, _LATER_COUNT = bands.LANES, bands.LANES // 2
 
 
-class Choice(NamedTuple):
+class SmoothingChoice(NamedTuple):
     strength: float
     #: The criterion at each λ that was tried.
     scores: Scores
@@ -98,7 +98,7 @@ class Smoother:
         closest = np.partition(cells, len(cells) // 20)[len(cells) // 20]
         return _ROUGHEST * float(closest), _SMOOTHEST * total * float(widths.sum()) ** 3
 
-    def choose(self, known_variance: float | None) -> Choice:
+    def choose(self, known_variance: float | None) -> SmoothingChoice:
         low, high = self.strength_range()
         tried, count = np.empty((len(_Trials._fields), 0)), _FIRST_COUNT
         while True:
@@ -111,7 +111,7 @@ class Smoother:
             if step <= _FINEST_STEP:
                 by_strength = dict(zip(trials.strengths.tolist(), scores.tolist(), strict=True))
                 is_rough = bool(trials.spare[index] < _ROUGH * self._count)
-                return Choice(_largest_as_good(by_strength), by_strength, is_rough)
+                return SmoothingChoice(_largest_as_good(by_strength), by_strength, is_rough)
             low, high, count = best / step, best * step, _LATER_COUNT
 
     def _trials(self, strengths: Floats, known_variance: float | None) -> "_Trials":

@@ -29,7 +29,7 @@ from fitd.problem.spec import FitSpec, MethodChoice
 from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
 from fitd.selection.grids import Scores
-from fitd.selection.smoothing import Choice, Smoother
+from fitd.selection.smoothing import Smoother, SmoothingChoice
 from fitd.solvers.linear.bsplines import with_ends
 
 #: Turns end when λ changes by less than this factor, which is a tenth in the bandwidth.
@@ -87,7 +87,7 @@ class _Search:
                 noisier = (own.deviation / centre.deviation) ** 2
                 self.strongest = strength / centre.curvature * noisier
 
-    def choose(self) -> Choice:
+    def choose(self) -> SmoothingChoice:
         if self.pilot:
             return self._settle(self._on_pseudo_data(self.pilot))
         choice = self.first.choose(self._known_variance())
@@ -95,7 +95,7 @@ class _Search:
             choice = self._without_spikes(choice)
         return self._settle(choice) if self.noise or self.spec.loss.resists_outliers else choice
 
-    def _without_spikes(self, first: Choice) -> Choice:
+    def _without_spikes(self, first: SmoothingChoice) -> SmoothingChoice:
         """One wild row can make a curve through every row look best, and then no residual would
         show it. So λ is chosen again without such rows, and is taken if it is far larger."""
         choice, rows = first, self.data.rows
@@ -110,7 +110,7 @@ class _Search:
                 break
         return choice if choice.strength > _FAR_LARGER * first.strength else first
 
-    def _settle(self, choice: Choice) -> Choice:
+    def _settle(self, choice: SmoothingChoice) -> SmoothingChoice:
         for _ in range(_MOST_TURNS):
             self.budget.deadline.check()
             before, choice = choice.strength, self._on_pseudo_data(self.trial(choice.strength))
@@ -118,11 +118,11 @@ class _Search:
                 break
         return choice
 
-    def _on_pseudo_data(self, near: Estimate) -> Choice:
+    def _on_pseudo_data(self, near: Estimate) -> SmoothingChoice:
         pseudo = pseudo_data(near, _for_trials(self.spec.loss))
         found = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
         scores = {tried * pseudo.curvature: score for tried, score in found.scores.items()}
-        return Choice(min(found.strength, self.strongest) * pseudo.curvature, scores)
+        return SmoothingChoice(min(found.strength, self.strongest) * pseudo.curvature, scores)
 
     def _known_variance(self) -> float | None:
         loss, data = self.spec.loss, self.data

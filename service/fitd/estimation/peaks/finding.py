@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.estimation.peaks.bumps import Bumps, Contrasts
-from fitd.estimation.peaks.search import Search
+from fitd.estimation.peaks.search import PeakSearch
 from fitd.estimation.peaks.spectrum import Spectrum, spectrum_of
-from fitd.estimation.peaks.trials import Fitter, Trial
+from fitd.estimation.peaks.trials import Fitter, PeakFit
 from fitd.formula.names import MAX_PARAMETERS
 from fitd.models.peaks.model import as_peaks
 from fitd.models.peaks.shapes import CENTRE, HEIGHT
@@ -25,11 +25,11 @@ _CLEANINGS = 2
 _SPARE_PEAKS = 4
 
 
-class Finding(NamedTuple):
+class FoundPeaks(NamedTuple):
     """The significant peaks, and the search that found them."""
 
-    search: Search
-    trial: Trial
+    search: PeakSearch
+    trial: PeakFit
 
 
 def most_peaks(problem: Problem) -> int:
@@ -45,7 +45,7 @@ def room_for(problem: Problem) -> int:
     return max(min(2 * count + _SPARE_PEAKS, most_peaks(problem)), count)
 
 
-def find(problem: Problem, most: int) -> Finding:
+def find(problem: Problem, most: int) -> FoundPeaks:
     """Up to so many peaks, whatever the problem's own count and bounds are."""
     model, resists_outliers = as_peaks(problem.model), problem.spec.loss.resists_outliers
     whole = spectrum_of(problem.data, model.sign)
@@ -54,8 +54,8 @@ def find(problem: Problem, most: int) -> Finding:
     bumps = _first_bumps(spectrum, most)
 
     first, *later = _stages(exact, bumps)
-    search = Search(first, model.background_terms, most)
-    start = Trial(first.shape.typical_peaks(*bumps), np.zeros(model.background_terms))
+    search = PeakSearch(first, model.background_terms, most)
+    start = PeakFit(first.shape.typical_peaks(*bumps), np.zeros(model.background_terms))
     trial = search.significant(first.fit([start], 0))
     for fitter in later:
         peaks, shape = trial.peaks, search.fitter.shape
@@ -64,11 +64,11 @@ def find(problem: Problem, most: int) -> Finding:
                 peaks[:, HEIGHT], peaks[:, CENTRE], shape.fwhm(peaks)
             )
         search.use(fitter)
-        trial = search.significant(Trial(peaks, trial.background))
+        trial = search.significant(PeakFit(peaks, trial.background))
     for _ in range(_CLEANINGS if resists_outliers else 0):
         search.use(exact._replace(spectrum=whole.without_outliers(exact.curve(trial))))
         trial = search.significant(trial)
-    return Finding(search, trial)
+    return FoundPeaks(search, trial)
 
 
 def _first_bumps(spectrum: Spectrum, most: int) -> Bumps:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitd.estimation.curves.pursuit import SPLIT_SHIFT, SPLIT_WIDTH
 from fitd.estimation.peaks.bumps import Bumps, Contrasts
-from fitd.estimation.peaks.trials import Fitter, Tangent, Trial
+from fitd.estimation.peaks.trials import Fitter, PeakFit, Tangent
 from fitd.formula.program import evaluate
 from fitd.models.peaks.shapes import CENTRE, FWHM_IN_SIGMAS, HEIGHT, Shape, spectrum_formula
 from fitd.runtime.arrays import TINY, Floats
@@ -32,7 +32,7 @@ class Addition(NamedTuple):
     host: int | None
 
 
-def additions(fitter: Fitter, trial: Trial, tangent: Tangent) -> list[Addition]:
+def additions(fitter: Fitter, trial: PeakFit, tangent: Tangent) -> list[Addition]:
     """The residuals' likeliest bumps, and the likeliest that each peak hides. Best first."""
     shape, x, places = fitter.shape, fitter.spectrum.x, len(_HIDING_PLACES)
     bumps = Contrasts(fitter.spectrum, tangent.residuals).likeliest(_BUMPS)
@@ -69,7 +69,7 @@ def _curves(shape: Shape, x: Floats, bumps: Bumps) -> Floats:
     return evaluate(program, offsets.reshape(-1, 1), unit, False).reshape(offsets.shape)
 
 
-def starts_with(shape: Shape, trial: Trial, addition: Addition) -> list[Trial]:
+def starts_with(shape: Shape, trial: PeakFit, addition: Addition) -> list[PeakFit]:
     """With the new peak; and where another hides it, also with that one split in two."""
     added = trial.adding(addition.peak[None])
     if addition.host is None:
@@ -78,7 +78,7 @@ def starts_with(shape: Shape, trial: Trial, addition: Addition) -> list[Trial]:
     return [added, _split(shape, trial, addition.host)]
 
 
-def starts_without(shape: Shape, trial: Trial, index: int) -> list[Trial]:
+def starts_without(shape: Shape, trial: PeakFit, index: int) -> list[PeakFit]:
     """Without one peak; and with its area given to the peak that overlaps it most."""
     partner = _partner(shape, trial, index)
     if partner is None:
@@ -86,7 +86,7 @@ def starts_without(shape: Shape, trial: Trial, index: int) -> list[Trial]:
     return [trial.without(index), _merged(shape, trial, partner, index).without(index)]
 
 
-def starts_dealt_anew(shape: Shape, trial: Trial, index: int) -> list[Trial]:
+def starts_dealt_anew(shape: Shape, trial: PeakFit, index: int) -> list[PeakFit]:
     """For a peak that overlaps another, other ways to share their sum out: evenly, and mirrored.
     The smaller of two may have settled on the wrong side of the larger, or on top of it."""
     partner = _partner(shape, trial, index)
@@ -95,10 +95,10 @@ def starts_dealt_anew(shape: Shape, trial: Trial, index: int) -> list[Trial]:
     merged = _merged(shape, trial, partner, index)
     mirrored, pair = trial.peaks.copy(), [index, partner]
     mirrored[pair, CENTRE] = 2 * merged.peaks[partner, CENTRE] - mirrored[pair, CENTRE]
-    return [_split(shape, merged, partner).without(index), Trial(mirrored, trial.background)]
+    return [_split(shape, merged, partner).without(index), PeakFit(mirrored, trial.background)]
 
 
-def _split(shape: Shape, trial: Trial, index: int) -> Trial:
+def _split(shape: Shape, trial: PeakFit, index: int) -> PeakFit:
     """With one peak as two halves, of which the second comes last."""
     split, halves = trial.adding(trial.peaks[index, None]), [index, -1]
     # The shift is in half-widths at half height, which are near a Gaussian's deviations.
@@ -108,7 +108,7 @@ def _split(shape: Shape, trial: Trial, index: int) -> Trial:
     return split
 
 
-def _partner(shape: Shape, trial: Trial, index: int) -> int | None:
+def _partner(shape: Shape, trial: PeakFit, index: int) -> int | None:
     """The peak that overlaps this one most, if any does."""
     widths, centres = shape.fwhm(trial.peaks), trial.peaks[:, CENTRE]
     distances = np.abs(centres - centres[index]) / (widths + widths[index])
@@ -116,7 +116,7 @@ def _partner(shape: Shape, trial: Trial, index: int) -> int | None:
     return int(distances.argmin()) if distances.min() <= 1 else None
 
 
-def _merged(shape: Shape, trial: Trial, heir: int, other: int) -> Trial:
+def _merged(shape: Shape, trial: PeakFit, heir: int, other: int) -> PeakFit:
     """With one peak given the area, the centroid and the spread of itself and another together."""
     peaks, pair = trial.peaks.copy(), trial.peaks[[heir, other]]
     widths = shape.fwhm(pair)
@@ -127,4 +127,4 @@ def _merged(shape: Shape, trial: Trial, heir: int, other: int) -> Trial:
     width = np.sqrt(shares @ (widths**2 + (FWHM_IN_SIGMAS * (pair[:, CENTRE] - centre)) ** 2))
     peaks[heir, HEIGHT], peaks[heir, CENTRE] = areas.sum() / width, centre
     peaks[heir, shape.width_columns] *= width / widths[0]
-    return Trial(peaks, trial.background)
+    return PeakFit(peaks, trial.background)

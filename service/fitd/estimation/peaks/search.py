@@ -14,7 +14,7 @@ import numpy as np
 
 from fitd.estimation.peaks.moves import additions, starts_dealt_anew, starts_with, starts_without
 from fitd.estimation.peaks.significance import Noise, are_correlated, score_if_correlated, threshold
-from fitd.estimation.peaks.trials import SPAN, Fitter, Tangent, Trial
+from fitd.estimation.peaks.trials import SPAN, Fitter, PeakFit, Tangent
 from fitd.formula.names import MAX_PARAMETERS
 from fitd.models.peaks.shapes import CENTRE
 from fitd.runtime.arrays import Floats
@@ -39,7 +39,7 @@ _CHANGES_PER_PEAK = 3
 _BROAD, _VERY_BROAD, _FURTHER_TERMS = 0.2, 0.5, 3
 
 
-class Search:
+class PeakSearch:
     """For up to `most` peaks, on a background that the caller wants to have so many `terms`."""
 
     def __init__(self, fitter: Fitter, terms: int, most: int) -> None:
@@ -54,10 +54,10 @@ class Search:
         #: The lowest cost that it has seen with each count.
         self.costs: dict[int, float] = {}
         #: By a trial's cost and the index of one of its peaks, the fit without that.
-        self._removals: dict[tuple[float, int], Trial] = {}
-        self._tangent: tuple[Trial, Tangent] | None = None
+        self._removals: dict[tuple[float, int], PeakFit] = {}
+        self._tangent: tuple[PeakFit, Tangent] | None = None
 
-    def significant(self, start: Trial) -> Trial:
+    def significant(self, start: PeakFit) -> PeakFit:
         """The significant peaks, and at least one. The background may have gained terms."""
         self.most_wanted = max(self.most_wanted, start.count)
         trial = self._grown(self._pruned(self.followed(start)))
@@ -71,7 +71,7 @@ class Search:
             self._pruned(self._grown(untangled), is_complete=True)
         )
 
-    def with_count(self, trial: Trial, count: int) -> Trial:
+    def with_count(self, trial: PeakFit, count: int) -> PeakFit:
         """The best so many peaks, from a trial of the significant ones."""
         if trial.count == count:
             return trial
@@ -84,7 +84,7 @@ class Search:
             trial = self._one_more(trial, _TRIED_FOR_BEST)
         return self._untangled(self._rearranged(trial))
 
-    def _untangled(self, trial: Trial) -> Trial:
+    def _untangled(self, trial: PeakFit) -> PeakFit:
         """With overlapping peaks that can nearly stand in for each other dealt out anew."""
         shape, placed = self.fitter.shape, self.fitter.placed
         for _ in range(trial.count):
@@ -106,7 +106,7 @@ class Search:
             trial = other
         return trial
 
-    def _rearranged(self, trial: Trial) -> Trial:
+    def _rearranged(self, trial: PeakFit) -> PeakFit:
         """With one peak at a time moved, for as long as that helps."""
         for _ in range(_CHANGES_PER_PEAK * trial.count):
             if self.fitter.deadline.expired() or not (moved := self._one_moved(trial)):
@@ -114,34 +114,34 @@ class Search:
             trial = moved
         return trial
 
-    def followed(self, start: Trial) -> Trial:
+    def followed(self, start: PeakFit) -> PeakFit:
         trial = self.fitter.fit([start], _FOLLOWED_STEPS)
         self.costs[trial.count] = min(self.costs.get(trial.count, math.inf), trial.cost)
         return trial
 
-    def _tried(self, starts: list[Trial]) -> Trial:
+    def _tried(self, starts: list[PeakFit]) -> PeakFit:
         return self.followed(self.fitter.fit(starts, _TRIAL_STEPS) if starts[1:] else starts[0])
 
-    def _tangent_at(self, trial: Trial) -> Tangent:
+    def _tangent_at(self, trial: PeakFit) -> Tangent:
         if self._tangent is None or self._tangent[0] is not trial:
             self._tangent = trial, Tangent(self.fitter, trial)
         return self._tangent[1]
 
-    def _noise(self, trial: Trial, is_complete: bool = False) -> Noise:
+    def _noise(self, trial: PeakFit, is_complete: bool = False) -> Noise:
         residuals = self._tangent_at(trial).weighted_residuals
         return Noise(self.fitter.spectrum, trial, residuals, is_complete)
 
     def _least_gains(self, noise: Noise, peaks: Floats) -> Floats:
         return noise.least_gains(peaks[:, CENTRE], self.fitter.shape.fwhm(peaks))
 
-    def _is_better(self, trial: Trial, than: Trial) -> bool:
+    def _is_better(self, trial: PeakFit, than: PeakFit) -> bool:
         return trial.cost < than.cost - _SAME_MINIMUM * than.variance(self.fitter.spectrum)
 
-    def _has_room(self, trial: Trial) -> bool:
+    def _has_room(self, trial: PeakFit) -> bool:
         size = trial.params.size + trial.peaks.shape[1]
         return trial.count < self.most and size <= MAX_PARAMETERS
 
-    def _grown(self, trial: Trial) -> Trial:
+    def _grown(self, trial: PeakFit) -> PeakFit:
         """With peaks added for as long as they are significant."""
         for _ in range(_CHANGES_PER_PEAK * self.most):
             self.most_wanted = max(self.most_wanted, trial.count + 1)
@@ -155,7 +155,7 @@ class Search:
             trial = larger
         return trial
 
-    def _promising_starts(self, trial: Trial) -> list[Trial]:
+    def _promising_starts(self, trial: PeakFit) -> list[PeakFit]:
         """With one more peak, wherever the tangent shows that one may be significant."""
         found = additions(self.fitter, trial, self._tangent_at(trial))
         least_gains = self._least_gains(self._noise(trial), np.array([own.peak for own in found]))
@@ -164,7 +164,7 @@ class Search:
         chosen = [found[k] for k in best if promises[k] > _PROMISING]
         return [start for own in chosen for start in starts_with(self.fitter.shape, trial, own)]
 
-    def _pruned(self, trial: Trial, is_complete: bool = False) -> Trial:
+    def _pruned(self, trial: PeakFit, is_complete: bool = False) -> PeakFit:
         """Without the peaks that are not significant."""
         # Measured once, or each peak that is taken out would make the next look like noise.
         noise, placed = self._noise(trial, is_complete), self.fitter.placed
@@ -178,7 +178,7 @@ class Search:
             trial = smaller
         return trial
 
-    def _without(self, trial: Trial, index: int, least_gain: float) -> Trial | None:
+    def _without(self, trial: PeakFit, index: int, least_gain: float) -> PeakFit | None:
         """The fit without one peak, if that loses less than this."""
         key = trial.cost, index
         if key not in self._removals:
@@ -189,7 +189,7 @@ class Search:
         smaller = self._removals[key]
         return smaller if smaller.cost < trial.cost + least_gain else None
 
-    def _without_correlated_noise(self, trial: Trial) -> Trial:
+    def _without_correlated_noise(self, trial: PeakFit) -> PeakFit:
         """If the residuals are correlated: the best of ever fewer peaks, allowing for that."""
         if not are_correlated(self._tangent_at(trial).weighted_residuals):
             return trial
@@ -203,7 +203,7 @@ class Search:
             trial = self._one_fewer(trial, 1)
         return best
 
-    def _one_more(self, trial: Trial, tried: int) -> Trial:
+    def _one_more(self, trial: PeakFit, tried: int) -> PeakFit:
         """The best of so many additions, significant or not."""
         best, shape = (
             additions(self.fitter, trial, self._tangent_at(trial))[:tried],
@@ -211,13 +211,13 @@ class Search:
         )
         return self._tried([start for own in best for start in starts_with(shape, trial, own)])
 
-    def _one_fewer(self, trial: Trial, tried: int = _TRIED) -> Trial:
+    def _one_fewer(self, trial: PeakFit, tried: int = _TRIED) -> PeakFit:
         """Without the peak that is missed least, of so many that are tried."""
         order = [k for k in self._tangent_at(trial).losses().argsort() if k >= self.fitter.placed]
         shape = self.fitter.shape
         return self._tried([own for k in order[:tried] for own in starts_without(shape, trial, k)])
 
-    def _one_moved(self, trial: Trial) -> Trial | None:
+    def _one_moved(self, trial: PeakFit) -> PeakFit | None:
         """A better trial of the same count, by way of one more peak or one fewer."""
         if self._has_room(trial):
             moved = self._one_fewer(self._one_more(trial, _TRIED))
@@ -228,7 +228,7 @@ class Search:
         moved = self._one_more(self._one_fewer(trial), _TRIED_FOR_BEST)
         return moved if self._is_better(moved, than=trial) else None
 
-    def _with_background_for_peaks(self, trial: Trial) -> Trial | None:
+    def _with_background_for_peaks(self, trial: PeakFit) -> PeakFit | None:
         """With further terms of the background in place of peaks that only stood in for them.
 
         A polynomial can pass for a broad peak too. So a peak that the data hold whole gives way

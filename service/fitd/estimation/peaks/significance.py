@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fitd.estimation.peaks.spectrum import Spectrum
-from fitd.estimation.peaks.trials import Trial
+from fitd.estimation.peaks.trials import PeakFit
 from fitd.runtime.arrays import TINY, Floats
 
 #: A significant peak gains 2 log(rows) variances, which is about what the best of so many places
@@ -31,7 +31,7 @@ class Noise:
     their differences, until the trial `is_complete`."""
 
     def __init__(
-        self, spectrum: Spectrum, trial: Trial, residuals: Floats, is_complete: bool
+        self, spectrum: Spectrum, trial: PeakFit, residuals: Floats, is_complete: bool
     ) -> None:
         self._x, variance = spectrum.x, trial.variance(spectrum)
         if is_complete:
@@ -62,7 +62,7 @@ def are_correlated(residuals: Floats) -> bool:
     return _correlation(residuals) > _CORRELATION_ERRORS / math.sqrt(len(residuals))
 
 
-def score_if_correlated(spectrum: Spectrum, trial: Trial, residuals: Floats) -> float:
+def score_if_correlated(spectrum: Spectrum, trial: PeakFit, residuals: Floats) -> float:
     """−2 log likelihood, with the threshold for each peak, for noise in which each row's is a share
     of the last one's and something new (AR(1)). Smoothed noise has bumps that are no peaks."""
     rows, share = len(residuals), min(max(_correlation(residuals), 0.0), _MOST_CORRELATION)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.estimation.peaks.finding import Finding, find, room_for
-from fitd.estimation.peaks.search import Search
+from fitd.estimation.peaks.finding import FoundPeaks, find, room_for
+from fitd.estimation.peaks.search import PeakSearch
 from fitd.estimation.peaks.spectrum import Spectrum
-from fitd.estimation.peaks.trials import Trial
+from fitd.estimation.peaks.trials import PeakFit
 from fitd.models.peaks.model import PeakModel, as_peaks
 from fitd.models.peaks.shapes import CENTRE, HEIGHT
 from fitd.problem.constraints import rule_values
@@ -22,7 +22,7 @@ _WIDENING, _DRIFT = 1.5, 0.5
 _SIZE_WEIGHT = 1e-3
 
 
-def started(problem: Problem, finding: Finding | None = None) -> Problem:
+def started(problem: Problem, finding: FoundPeaks | None = None) -> Problem:
     """The problem with a start in its model. Given every centre and width, there is no search, and
     the start is NaN for the heights and terms that the caller has left out."""
     model = as_peaks(problem.model)
@@ -80,7 +80,7 @@ def _places(problem: Problem, spectrum: Spectrum, given: Floats) -> _Places:
     return _Places(slots.tolist(), windows[:, slots])
 
 
-def _placed(search: Search, free: Trial, places: _Places, count: int) -> Trial:
+def _placed(search: PeakSearch, free: PeakFit, places: _Places, count: int) -> PeakFit:
     """So many peaks, of which the first lie in the caller's places.
 
     Each place takes a peak that was found there, or else a new one.
@@ -101,7 +101,7 @@ def _placed(search: Search, free: Trial, places: _Places, count: int) -> Trial:
     usual_widths = np.full(len(middles), np.median(widths))
     peaks = fitter.shape.typical_peaks(np.zeros(len(middles)), middles, usual_widths)
     peaks[slots] = free.peaks[taken]
-    start = Trial(peaks, free.background).adding(free.without(taken.tolist()).peaks)
+    start = PeakFit(peaks, free.background).adding(free.without(taken.tolist()).peaks)
     search.use(fitter._replace(windows=places.windows))
     return search.with_count(search.followed(search.fitter.fit([start], 0)), count)
 
@@ -116,7 +116,7 @@ def _dealt(peaks: Floats, slots: list[int]) -> Floats:
     return dealt
 
 
-def _in_callers_units(model: PeakModel, spectrum: Spectrum, trial: Trial) -> Floats:
+def _in_callers_units(model: PeakModel, spectrum: Spectrum, trial: PeakFit) -> Floats:
     params = trial.params
     peaks, terms = model.peaks_in(params), len(trial.background)
     peaks[:, HEIGHT] *= spectrum.y_unit

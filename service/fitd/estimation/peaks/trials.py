@@ -31,8 +31,8 @@ _RIDGE_SHARE = 0.01
 SPAN = 2.0
 
 
-class Trial(Record, frozen=True):
-    """In a spectrum's units."""
+class PeakFit(Record, frozen=True):
+    """A trial of some peaks, in a spectrum's units."""
 
     #: A row for each peak, in no order.
     peaks: Floats
@@ -54,15 +54,15 @@ class Trial(Record, frozen=True):
         freedom = max(len(spectrum.x) - self.peaks.size - len(self.background), 1)
         return max(self.cost / freedom, spectrum.least_variance)
 
-    def adding(self, peaks: Floats) -> "Trial":
-        return Trial(np.concatenate([self.peaks, peaks]), self.background)
+    def adding(self, peaks: Floats) -> "PeakFit":
+        return PeakFit(np.concatenate([self.peaks, peaks]), self.background)
 
-    def without(self, indexes: Sequence[int] | int) -> "Trial":
-        return Trial(np.delete(self.peaks, indexes, axis=0), self.background)
+    def without(self, indexes: Sequence[int] | int) -> "PeakFit":
+        return PeakFit(np.delete(self.peaks, indexes, axis=0), self.background)
 
-    def with_terms(self, terms: int) -> "Trial":
+    def with_terms(self, terms: int) -> "PeakFit":
         """With the background cut or padded to so many terms."""
-        return Trial(self.peaks, np.append(self.background, np.zeros(terms))[:terms])
+        return PeakFit(self.peaks, np.append(self.background, np.zeros(terms))[:terms])
 
 
 class Fitter(Record, frozen=True):
@@ -79,14 +79,14 @@ class Fitter(Record, frozen=True):
     def placed(self) -> int:
         return self.windows.shape[1]
 
-    def formula(self, trial: Trial) -> Formula:
+    def formula(self, trial: PeakFit) -> Formula:
         return spectrum_formula(self.shape, trial.count, len(trial.background))
 
-    def curve(self, trial: Trial) -> Floats:
+    def curve(self, trial: PeakFit) -> Floats:
         x = self.spectrum.x[:, None]
         return evaluate(self.formula(trial).program, x, trial.params, False)[0]
 
-    def bounds(self, trial: Trial) -> Floats:
+    def bounds(self, trial: PeakFit) -> Floats:
         """Its constraints as a stack has them: [lower, upper, ridge]."""
         x, shape = self.spectrum.x, self.shape
         constraints = unconstrained(trial.peaks.size + len(trial.background), 1)[0]
@@ -104,7 +104,7 @@ class Fitter(Record, frozen=True):
         upper[:, shape.width_columns] = WIDEST * SPAN
         return constraints
 
-    def fit(self, starts: Sequence[Trial], steps: int) -> Trial:
+    def fit(self, starts: Sequence[PeakFit], steps: int) -> PeakFit:
         """The best that so many steps reach from any of these starts, which have one size. With no
         steps, only the heights and the background are fitted."""
         spectrum, first = self.spectrum, starts[0]
@@ -118,13 +118,13 @@ class Fitter(Record, frozen=True):
         else:
             params, costs = screen(formula, stack, params, self.deadline)
         best, size = params[0, costs.argmin()], first.peaks.size
-        return Trial(best[:size].reshape(first.peaks.shape), best[size:], float(costs.min()))
+        return PeakFit(best[:size].reshape(first.peaks.shape), best[size:], float(costs.min()))
 
 
 class Tangent:
     """A fitted trial as a linear model, in which the effect of a change needs no refit."""
 
-    def __init__(self, fitter: Fitter, trial: Trial) -> None:
+    def __init__(self, fitter: Fitter, trial: PeakFit) -> None:
         spectrum, params = fitter.spectrum, trial.params
         self._trial, self._roots = trial, np.sqrt(spectrum.weights)
         outputs = evaluate(fitter.formula(trial).program, spectrum.x[:, None], params, True)
