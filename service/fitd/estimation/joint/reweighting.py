@@ -17,8 +17,9 @@ from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.joint import JointProblem, free_parameters
 from fitd.problem.noise import noise_model
-from fitd.runtime.arrays import EPSILON, TINY, Flags, Floats
+from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.arrow import rounding_of
 from fitd.solvers.solution import Control
 
 #: The weights change at the next step, so each needs only the way towards its minimum.
@@ -80,8 +81,8 @@ class _Joint(Weighting):
         return np.einsum("mrk,mk->mr", designs, step.reshape(len(designs), -1)).ravel()
 
     def rounding(self, params: Floats) -> float:
-        table = params.reshape(len(self.outset.design), 1, -1)
-        return EPSILON * float(np.linalg.norm(self.outset.design * table)) + TINY**0.5
+        designs = self.outset.design
+        return rounding_of(designs, params.reshape(len(designs), -1)) + TINY**0.5
 
 
 class JointNoiseWeighting(_Joint, NoiseWeighting):

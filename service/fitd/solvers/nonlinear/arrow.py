@@ -221,12 +221,12 @@ class _Trials:
             return False
         factors, _, merged = self._best
         table = self._starts[:, 0]
-        rounding = rounding_of(factors, table) * _ROUNDINGS
+        rounding = rounding_of(factors[:, :, :-1], table) * _ROUNDINGS
         free = self._arrow.are_free(table)[0, self._shared]
         gains = triangle(merged[:, [*free, True]])[:-1, -1]
         return bool(gains @ gains <= rounding * (rounding + math.sqrt(self._cost)))
 
 
-def rounding_of(factors: Floats, table: Floats) -> float:
-    """The length of the rounding errors in the weighted fit."""
-    return EPSILON * float(np.linalg.norm(factors[:, :, :-1] * table[:, None]))
+def rounding_of(designs: Floats, table: Floats) -> float:
+    """The length of the rounding errors in the weighted fit, from each member's Jacobian."""
+    return EPSILON * float(np.linalg.norm(designs * table[:, None]))
