@@ -26,7 +26,8 @@ from fitd.inference.joint.summary import JointFit, check_joint_formulas, summari
 from fitd.inference.summary import check_requested, summarise
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
-from fitd.problem.joint import Id, member_error, pose_jointly, with_one_spec
+from fitd.problem.joining import pose_jointly, with_one_spec
+from fitd.problem.joint import Id, member_error
 from fitd.problem.memory import SMALL_CELLS, joint_member_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
