@@ -32,6 +32,7 @@ Kept = TypeVar("Kept")
 
 
 def fit(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> FitReply:
+    """Fit one model to one data set."""
     return fit_reply(driver.fit_one(spec, data, budget))
 
 
@@ -69,6 +70,7 @@ def fit_members(
 def batch_reply(
     replies: Sequence[tuple[str | int | None, FitReply | FitError]], joint: JointFit | None
 ) -> BatchReply:
+    """From each member's id with its reply or its error, and any joint fit."""
     results: list[BatchResult] = [
         {"id": name, "error": problem_for(found)}
         if isinstance(found, FitError)
@@ -120,6 +122,7 @@ def compare(
 
 @np.errstate(all="ignore")
 def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
+    """Use a stored model at new points, or read x off it."""
     predictor = restore(request.fitted_model, budget.limits)
     confidence = request.confidence or predictor.confidence
     predictions, warnings = answer(predictor, request.to_asked(), confidence, budget)
@@ -127,6 +130,7 @@ def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
 
 
 def list_models() -> ModelsReply:
+    """The named curves and the methods."""
     return {
         "models": [
             {

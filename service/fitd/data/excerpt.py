@@ -18,6 +18,8 @@ _RUN = 64
 
 
 class Plan(NamedTuple):
+    """Which rows an excerpt takes."""
+
     #: The sample takes one row in this many.
     stride: int
     #: The ends of the window, if there is one column.
@@ -25,6 +27,8 @@ class Plan(NamedTuple):
 
 
 class Excerpt(NamedTuple):
+    """The rows that stand for large data."""
+
     #: Rows from all over the data, and their indexes.
     sample: Block
     indexes: Ints
@@ -37,6 +41,7 @@ Parts = tuple[list[Block], list[Block]]
 
 
 def is_large(rows: int) -> bool:
+    """Whether so many rows are checked on an excerpt."""
     return rows >= 2 * EXCERPT_ROWS
 
 
@@ -50,6 +55,7 @@ def plan_for(survey: Survey) -> Plan:
 
 
 def gather(block: Block, plan: Plan) -> Parts:
+    """One block's parts of the excerpt."""
     sample = block.take(sampled_rows(block.start, len(block.y), plan.stride))
     if plan.window is None:
         return [sample], []
@@ -79,11 +85,13 @@ def _first_within(x: Floats, low: float, high: float) -> Ints:
 
 
 def merge_parts(a: Parts, b: Parts) -> Parts:
+    """Those of two blocks in order. The window takes no more once it is full."""
     is_full = sum(len(part.y) for part in a[1]) >= EXCERPT_ROWS
     return a[0] + b[0], a[1] if is_full else a[1] + b[1]
 
 
 def excerpt_of(rows: Rows, survey: Survey) -> Excerpt:
+    """The same rows, however the data are split into blocks."""
     plan = plan_for(survey)
     samples, windows = rows.recall(gather, merge_parts, plan)
     sample = join(samples)

@@ -103,6 +103,7 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
 
 
 def rule_of(data: Dataset) -> Rule | None:
+    """The formula for the weights, if they are given as one."""
     return None if isinstance(data.weights, np.ndarray) else data.weights
 
 

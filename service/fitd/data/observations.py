@@ -63,6 +63,7 @@ class Observations(Record, frozen=True):
 
 
 def y_scale_for(found: Survey) -> float:
+    """The power of two that brings the largest |y| into [½, 1)."""
     return power_of_two(max(found.y_high, -found.y_low))
 
 

@@ -11,6 +11,8 @@ from fitd.runtime.record import Record
 
 
 class Role(Record, frozen=True):
+    """What one such column means, and which values it refuses."""
+
     name: str
     #: What a column in this role holds, as in "a column of ...".
     holds: str

@@ -31,11 +31,14 @@ _HELD_DOUBLES = 8
 
 
 class Cost(Record, frozen=True):
+    """The time of a fit, and the memory that it keeps."""
+
     seconds: float
     bytes: float
 
 
 def dataset_cost(spec: FitSpec, data: Dataset) -> Cost:
+    """`expected_cost`, for data in memory."""
     rows, columns = data.x.values.shape
     return expected_cost(spec, rows, columns, data.may_be_reweighted)
 

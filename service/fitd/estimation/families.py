@@ -35,6 +35,8 @@ class Steps(Protocol):
 
 
 class Family(Record, frozen=True):
+    """What differs between linear models, splines and curves."""
+
     #: Finds the starts, by least squares.
     least_squares: Solver
     steps: Callable[[Problem], Steps]
@@ -62,6 +64,7 @@ _CURVES = Family(fit_curves, local.CurveSteps, _accept_curve)
 
 
 def family_of(problem: Problem) -> Family:
+    """By the kind of its model."""
     if problem.spec.model.is_smoother:
         return _SPLINES
     return _LINEAR if problem.model.is_linear else _CURVES

@@ -12,6 +12,8 @@ from fitd.runtime.errors import FitError
 
 
 class Form(Enum):
+    """Each value is what a refusal calls it."""
+
     LINE = "a straight line by least squares"
     LEAST_SQUARES = "linear least squares, with ridge or fixed values"
     BOUNDED = "linear least squares with bounds"
@@ -24,6 +26,7 @@ class Form(Enum):
 
 
 def form_of(problem: Problem) -> Form:
+    """Unlike the spec alone, the data may show that the noise follows the curve."""
     model, data = problem.model, problem.data
     if noise_model(problem.spec.loss, data.original or data):
         return Form.NOISE

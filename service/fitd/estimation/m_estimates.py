@@ -32,6 +32,8 @@ _NO_WEIGHT = 1e-200
 
 
 class MEstimation(FromLeastSquares):
+    """The solver for `huber` and `bisquare`."""
+
     def refit(self, start: Estimate) -> Estimate:
         problem = start.problem
         weighting = RobustWeighting(problem, Outset.of(start), family_of(problem).steps(problem))
@@ -56,6 +58,8 @@ def weighted_rows(estimate: Estimate) -> Rows:
 
 
 class RobustWeighting(Weighting):
+    """The weights ψ(u)/u, at a scale that is estimated anew in each step."""
+
     #: The rows at the present params, with their residuals for y.
     residuals: Rows
 

@@ -29,6 +29,8 @@ from fitd.solvers.nonlinear.marquardt import solve_marquardt
 
 
 class Method(Record, frozen=True):
+    """One that a request can name."""
+
     name: str
     summary: str
     #: How it solves each form that it can.
@@ -123,6 +125,7 @@ def solve_all(problems: Sequence[Problem]) -> list[Estimate | FitError]:
 
 
 def solve(problem: Problem) -> Estimate:
+    """`solve_all` for one problem, whose error is raised."""
     return only(solve_all([problem]))
 
 
@@ -132,6 +135,7 @@ def automatic_method(problem: Problem) -> Method:
 
 
 def automatic_solver(problem: Problem) -> Solver:
+    """How the `automatic_method` solves this problem's form."""
     return automatic_method(problem).solvers[form_of(problem)]
 
 

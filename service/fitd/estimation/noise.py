@@ -33,6 +33,8 @@ _IDLE_STEPS = 10
 
 
 class NoiseEstimation(FromLeastSquares):
+    """The solver for any `NoiseModel`. Where its first start fails, it may have a second."""
+
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         results = super().__call__([with_start_weights(problem) for problem in problems])
         for index, found in enumerate(results):

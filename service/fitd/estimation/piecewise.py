@@ -46,6 +46,8 @@ _MOST_KINKS, _SAME_KINK = 6, 1e-9
 
 
 class LinearProgramming(FromLeastSquares):
+    """The solver for a piecewise-linear loss, around one for linear programs."""
+
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
 

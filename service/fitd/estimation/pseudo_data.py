@@ -38,6 +38,8 @@ _BANDWIDTH = 0.97
 
 
 class PseudoData(NamedTuple):
+    """Rows on which least squares stands in for another loss."""
+
     #: With z for y, in the caller's units.
     rows: Rows
     #: κ.

@@ -26,6 +26,8 @@ _SAMPLE_ROWS = 50
 
 
 class Step(NamedTuple):
+    """Where one linear program leads."""
+
     solution: Solution
     active: ActiveSet
     #: The longest move of a coordinate, which is about how far it moves the fit.

@@ -18,6 +18,8 @@ from fitd.runtime.jit import FLOAT, kernel, read
 
 
 class SerialNoise(NamedTuple):
+    """The estimated ρ, and what it does to one fit."""
+
     rho: float
     #: QᵀΣQ, whose trace is what the fit takes out of the residuals' sum of squares.
     meat: Floats

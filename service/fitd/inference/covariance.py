@@ -35,6 +35,8 @@ _LEAST_FREEDOM = 2.0
 
 
 class Covariance(Record, frozen=True):
+    """What errors, intervals and bands are all made from."""
+
     #: K with K Kᵀ the covariance of the params, or `None` where there is none.
     root: Floats | None
     #: Of the caller's parameters, with NaN for one that has none.
@@ -46,6 +48,8 @@ class Covariance(Record, frozen=True):
 
 
 class CovarianceEstimator(ABC):
+    """A way from an estimate to its `Covariance`."""
+
     @abstractmethod
     def covariance(self, estimate: Estimate) -> Covariance: ...
 
@@ -244,6 +248,7 @@ def _from_root(estimate: Estimate, root: Floats | None, robust_noise: float) -> 
 def with_root(
     estimate: Estimate, root: Floats | None, noise: float, degrees_of_freedom: float
 ) -> Covariance:
+    """The covariance that has this root, or none if the root or the noise is unknown."""
     is_penalised = estimate.problem.spec.is_penalised
     if root is None or is_penalised or math.isnan(noise) or not np.isfinite(root).all():
         return _unknown(estimate, noise, degrees_of_freedom)

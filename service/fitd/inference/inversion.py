@@ -44,6 +44,8 @@ Status = Literal["inside", "below", "above", "unreachable", "missing"]
 
 
 class Inversion(NamedTuple):
+    """The x of some readings."""
+
     #: For each reading, the ascending x at which the curve gives it. A missing one has `None`.
     x: list[Floats | None]
     #: For each reading, (solutions, 2). There are none unless the readings' noise is known.

@@ -25,6 +25,7 @@ class Notice(TypedDict):
 
 
 def notice(code: str, message: str, remedy: Remedy | None) -> Notice:
+    """A warning, which has the key `remedy` only if there is one."""
     warning = Notice(code=code, message=message)
     if remedy:
         warning["remedy"] = remedy

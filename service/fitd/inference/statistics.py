@@ -60,6 +60,7 @@ class Statistics(TypedDict):
 
 
 def residual_norms(estimate: Estimate) -> ResidualNorms:
+    """In the caller's units."""
     sums, y_scale = estimate.sums, estimate.problem.data.y_scale
     return {
         "l1": sums.absolute / y_scale,

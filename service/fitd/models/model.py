@@ -191,6 +191,7 @@ class ModelSpec:
 
 
 def check_size(terms: int, rows: int, limits: Limits) -> None:
+    """Refuse a model or a design that is beyond the limits."""
     if terms > limits.max_terms:
         raise FitError(
             f"The model has {terms if terms < 10**15 else 'countless'} terms, and the limit is "

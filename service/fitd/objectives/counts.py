@@ -40,6 +40,8 @@ _LONGEST_MOVE = 10.0
 
 @dataclass(frozen=True)
 class CountingNoise(NoiseModel):
+    """The noise of a `Likelihood`, whose loss is the deviance."""
+
     likelihood: Likelihood
     #: The caller's weights are the blocks' times this squared.
     root: float

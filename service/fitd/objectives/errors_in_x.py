@@ -33,6 +33,8 @@ _SHIFT, _CURVE, _SLOPE, _STEP = range(_STATE)
 
 @dataclass(frozen=True)
 class ErrorsInX(NoiseModel):
+    """Its located rows are the tangents at the nearest points."""
+
     #: 1/σ² is a block's weight times this squared.
     root: float
     y_scale: float

@@ -19,6 +19,8 @@ from fitd.runtime.arrays import EPSILON, Flags, Floats
 
 
 class Likelihood(Loss):
+    """A distribution of counts, by its variance and its deviance."""
+
     #: The mean lies between 0 and this.
     highest_mean: ClassVar[float]
     takes_trials: ClassVar[bool]

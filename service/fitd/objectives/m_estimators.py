@@ -37,6 +37,8 @@ class _StandardisedError(AbsoluteError):
 
 @dataclass(frozen=True)
 class MEstimator(Loss):
+    """A subclass gives ρ, ψ and ψ′."""
+
     resists_outliers = True
     #: The k that is 95% as efficient as least squares under normal noise (Holland and Welsch,
     #: 1977).

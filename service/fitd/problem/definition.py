@@ -22,6 +22,8 @@ from fitd.solvers.solution import Control
 
 
 class Problem(Record, frozen=True):
+    """The objective of a settled model on some data."""
+
     spec: FitSpec
     data: Observations
     model: Model

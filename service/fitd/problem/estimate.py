@@ -27,6 +27,8 @@ NO_FREEDOM = 1e-9
 
 
 class Estimate(Record, frozen=True):
+    """A problem's solution, with its sums and its information."""
+
     #: The problem as it was solved: with what was chosen automatically, and in the coordinates that
     #: the solver settled on.
     problem: Problem

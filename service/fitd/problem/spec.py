@@ -86,6 +86,8 @@ class ParameterRule(Record, frozen=True):
 
 
 class FitSpec(Record, frozen=True):
+    """All the options of a fit. The members of a batch share one."""
+
     model: ModelSpec = PolynomialSpec()
     loss: Loss = SquaredError()
     penalty: Penalty | None = None

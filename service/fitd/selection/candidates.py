@@ -16,6 +16,8 @@ _TIE, _ROUNDING = 1e-10, 16 * EPSILON
 
 
 class Candidate(NamedTuple):
+    """A λ, with its loss on the rows that were left out."""
+
     strength: float
     score: float
     #: Only where the degree is chosen.

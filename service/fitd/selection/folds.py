@@ -30,6 +30,8 @@ def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
 
 
 class Folds(NamedTuple):
+    """A split of the rows for cross-validation."""
+
     number: int
     seed: int
     #: A fold's fit has fewer rows, so the same balance needs only this share of λ.

@@ -42,11 +42,13 @@ def _descending(high: float, decades: float, per_decade: float) -> Floats:
 
 
 def scored(scorer: Scorer, grid: Floats) -> Scores:
+    """By λ. One that cannot be scored gets infinity."""
     found = np.nan_to_num(scorer(grid), nan=np.inf, posinf=np.inf)
     return dict(zip(grid.tolist(), found.tolist(), strict=True))
 
 
 def best_of(scores: Scores) -> float:
+    """The λ with the lowest score."""
     return min(scores, key=scores.__getitem__)
 
 

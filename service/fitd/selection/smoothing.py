@@ -51,6 +51,8 @@ _FIRST_COUNT, _LATER_COUNT = bands.LANES, bands.LANES // 2
 
 
 class SmoothingChoice(NamedTuple):
+    """The λ that was chosen, and why."""
+
     strength: float
     #: The criterion at each λ that was tried.
     scores: Scores

@@ -86,6 +86,8 @@ class StackFit(Record, frozen=True):
 
 
 class Multistart(Record, frozen=True):
+    """Finds the minima of one formula on a stack of data sets."""
+
     formula: Formula
     named: NamedCurve | None
     stack: Stack

@@ -68,6 +68,8 @@ _RIVAL_VARIANCES, _MOST_RIVALS = 20, 3
 
 
 class Effort(NamedTuple):
+    """How hard a search tries."""
+
     #: In each round: the candidates that are compared, tried, and followed to the end.
     candidates: int
     tried: int
@@ -96,6 +98,8 @@ def effort_for(formula: Formula, sought: int, has_own_candidates: bool) -> Effor
 
 
 class Search(Record, frozen=True):
+    """The rounds of candidates for one stack of fits."""
+
     formula: Formula
     proposals: Proposals
     effort: Effort

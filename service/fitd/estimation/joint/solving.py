@@ -39,6 +39,8 @@ _WILD = 10.0
 
 
 class JointMinimum(Record, frozen=True, dict=True):
+    """Where a joint fit ended."""
+
     #: With the rows as they were observed.
     problem: JointProblem
     #: Its params are the table.

@@ -30,6 +30,8 @@ _ANY_CONDITION = 1e300
 
 
 class DirectMethod(Record, frozen=True):
+    """A way to reduce the rows to a triangle, and a way to solve that."""
+
     name: str
     #: Takes the rows, and a function that gives a block's columns or its band.
     factorise: Callable[[Rows, Any], Floats]

@@ -59,6 +59,7 @@ def _correlation(residuals: Floats) -> float:
 
 
 def are_correlated(residuals: Floats) -> bool:
+    """Whether neighbouring residuals are more alike than independent noise would be."""
     return _correlation(residuals) > _CORRELATION_ERRORS / math.sqrt(len(residuals))
 
 

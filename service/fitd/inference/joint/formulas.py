@@ -10,6 +10,8 @@ from fitd.runtime.record import Record
 
 
 class Formulas(Record, frozen=True):
+    """The caller's derived quantities, by where they are answered."""
+
     joint: Mapping[str, str]
     #: Those for each member, with the joint ones that they name.
     each: Mapping[str, str]

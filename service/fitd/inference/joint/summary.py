@@ -23,6 +23,8 @@ from fitd.runtime.record import Record
 
 
 class JointFit(Record, frozen=True):
+    """A finished joint fit."""
+
     members: list[Fit]
     #: Of a section's estimate, with every member's parameters, and the joint `derived`.
     whole: Fit
@@ -37,6 +39,7 @@ def check_joint_formulas(problem: JointProblem, formulas: Formulas) -> None:
 
 
 def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas) -> JointFit:
+    """Every member's fit, with the joint errors and intervals; and the tests of sharing."""
     problem, information = minimum.problem, JointInformation(minimum)
     estimates = member_estimates(minimum, information)
     for estimate in estimates:

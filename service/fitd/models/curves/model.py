@@ -145,5 +145,6 @@ class CurveModel(Record, frozen=True):
 
 
 def as_curve(model: Model) -> CurveModel:
+    """For a model that is known to be one."""
     assert isinstance(model, CurveModel)
     return model

@@ -33,6 +33,8 @@ _LARGEST_ASYMMETRY = 4.0
 
 @dataclass(frozen=True)
 class NamedCurve:
+    """All that is particular to one curve."""
+
     formula: str
     #: In the order of the coefficients, separated by spaces.
     parameters: str

@@ -117,6 +117,7 @@ def curve_model(
 
 
 def check_one_column(model_name: str, data: Observations) -> None:
+    """Refuse several columns, for a model that takes one."""
     if len(data.names) > 1:
         raise FitError(
             f"{model_name} takes one column, but x has {listed(data.names)}. Send one, or write a "
@@ -127,6 +128,7 @@ def check_one_column(model_name: str, data: Observations) -> None:
 
 
 def check_units(data: Observations) -> None:
+    """Refuse data so large or so small that a curve's derivatives would overflow."""
     x_size = max(max(data.survey.high), -min(data.survey.low)) or 1.0
     smallest, largest = 1 / _LARGEST_SIZE, _LARGEST_SIZE
     if not (smallest < x_size < largest and smallest < data.y_scale < largest):

@@ -87,6 +87,7 @@ def _too_few(data: Observations) -> FitError:
 
 
 def overflow() -> FitError:
+    """The refusal of units in which λ is beyond a double."""
     return FitError(
         "A spline's smoothing would overflow a double in these units. Rescale x, or the weights.",
         "/model/smoothing",

@@ -96,5 +96,6 @@ class LinearModel(Model, ABC):
 
 
 def as_linear(model: Model) -> LinearModel:
+    """For a model that is known to be one."""
     assert model.is_linear  # `isinstance` is slow on a protocol's subclass.
     return cast(LinearModel, model)

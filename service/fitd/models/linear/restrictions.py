@@ -33,6 +33,8 @@ class Free:
 
 @dataclass(frozen=True)
 class Rising(Free):
+    """No increment is negative, and the first coefficient is at least `lowest`."""
+
     lowest: float = -np.inf
 
     def bounds(self, size: int) -> tuple[Floats, Floats]:

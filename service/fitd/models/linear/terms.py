@@ -30,6 +30,7 @@ class Terms(NamedTuple):
 
 
 def count_terms(columns: int, degree: int, intercept: bool) -> int:
+    """How many monomials there are, up to this total degree."""
     return math.comb(columns + degree, degree) - (not intercept)
 
 
@@ -45,6 +46,7 @@ def _leja_nodes(count: int) -> list[float]:
 
 @functools.lru_cache(64)
 def terms_of(columns: int, degree: int, intercept: bool) -> Terms:
+    """By total degree, and within that by column."""
     monomials = tuple(
         monomial
         for total in range(not intercept, degree + 1)
@@ -74,6 +76,7 @@ def _product(factors: list[str], power: str) -> str:
 
 @functools.lru_cache(64)
 def term_names(columns: tuple[str, ...], degree: int, intercept: bool) -> tuple[str, ...]:
+    """Such as x1^2*x2. A column that is named like another term is refused."""
     terms = terms_of(len(columns), degree, intercept)
     names = tuple(
         _product([columns[c] for c in m], "^") if m else "intercept" for m in terms.monomials
@@ -97,6 +100,7 @@ def spelt_terms(columns: tuple[str, ...], degree: int, intercept: bool) -> list[
 
 
 def factor_text(factors: list[str]) -> str:
+    """The product as it follows a coefficient, such as *x**2."""
     return "*" + _product(factors, "**") if factors else ""
 
 

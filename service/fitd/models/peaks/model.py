@@ -57,5 +57,6 @@ class PeakModel(CurveModel, frozen=True, kw_only=True):
 
 
 def as_peaks(model: Model) -> PeakModel:
+    """For a model that is known to be one."""
     assert isinstance(model, PeakModel)
     return model

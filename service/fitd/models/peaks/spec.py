@@ -36,6 +36,8 @@ _USUAL_COUNT = 16
 
 @dataclass(frozen=True)
 class PeaksSpec(CurveSpec):
+    """A sum of peaks of one shape, on a polynomial."""
+
     shape: Shape
     #: `None` asks for a choice.
     count: int | None
