@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from fitd.estimation.curves import multistart
+from fitd.estimation.curves.search import Search
 from tests.support.fits import codes, fit, formula, refusal, starts
 
 X = np.arange(9.0)
@@ -39,15 +39,15 @@ def test_only_a_converged_fit_vouches_for_its_fitted_values(client, limit):
 
 
 def test_a_search_that_the_time_limit_cut_short_has_not_converged(client, monkeypatch):
-    search = multistart.search
+    run = Search.run
 
-    def search_until_the_deadline(formula, stack, draw, effort, known, control, judge):
-        found = search(formula, stack, draw, effort, known, control, judge)
-        control.deadline.cancel()
-        control.deadline.flag[0] = False  # As before the timer fires: the last solver sees nothing.
+    def search_until_the_deadline(search, stack):
+        found, deadline = run(search, stack), search.control.deadline
+        deadline.cancel()
+        deadline.flag[0] = False  # As before the timer fires: the last solver sees nothing.
         return found
 
-    monkeypatch.setattr(multistart, "search", search_until_the_deadline)
+    monkeypatch.setattr(Search, "run", search_until_the_deadline)
     reply = fit(client, X, Y, model=DECAY)
     assert (reply["converged"], reply["stop_reason"]) == (False, "time_limit")
     assert codes(reply) == ["not_converged"]
