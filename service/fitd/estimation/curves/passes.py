@@ -18,9 +18,11 @@ _EXTREMES = 128
 _ROUGH_ITERATIONS, _ROUGH_TOLERANCE = 30, 1e-4
 
 
-def _measure(
+def measure_block(
     block: Block, model: CurveModel, params: Floats, units: Floats
 ) -> tuple[Floats, Floats]:
+    """The square factor of [Jacobian | residual], and the residuals' sums. `units` is
+    [[y_scale, the mean of y]]."""
     x, y, weights = (
         np.ascontiguousarray(model.shifted(block.x))[None],
         block.y[None],
@@ -48,7 +50,7 @@ class Passes:
         key = params.tobytes()
         if key not in self.recent:
             factor, sums = self.rows.reduce(
-                _measure, _merge, self.problem.model, params.copy(), self.units
+                measure_block, _merge, self.problem.model, params.copy(), self.units
             )
             found = factor, Sums(*sums.tolist())
             self.recent = dict([*self.recent.items(), (key, found)][-2:])

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
+from fitd.estimation.curves.passes import measure_block
 from fitd.formula.quantity import Quantity
 from fitd.inference.profile.screen import is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares
+from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model, linearised
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
@@ -23,6 +25,8 @@ from fitd.solvers.linalg.factors import merge_factors, squared, triangle
 _SAMPLE_ROWS = STACK_ROWS // 2
 #: A sample stands for all the rows if it puts each step's parabola right to within this factor.
 _FAIR_SAMPLE = 2.0
+#: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
+_KEPT_FACTORS = 8
 
 
 class NoiseSurface(SerialSurface):
@@ -76,12 +80,21 @@ class _Objective:
         self.noise = noise.softened() if is_soft else noise
         self.rows = noise.observed_rows(problem.data.original)
         self.directions = np.linalg.inv(self.model.transform)
+        self._recent: dict[bytes, Floats] = {}
 
     @functools.cached_property
     def minimum(self) -> float:
         return self._measure(self.rows, np.zeros(len(self.directions)))[1]
 
     def factor(self, change: Floats) -> Floats:
+        key = change.tobytes()
+        if key not in self._recent:
+            if len(self._recent) == _KEPT_FACTORS:
+                del self._recent[next(iter(self._recent))]
+            self._recent[key] = self._scoring_factor(change)
+        return self._recent[key]
+
+    def _scoring_factor(self, change: Floats) -> Floats:
         """That of the working rows, but with the loss as the square of its last column's length.
         So Levenberg–Marquardt takes the steps of Fisher's scoring, and judges them by the loss."""
         factor, loss = self._measure(self.rows, change)
@@ -106,7 +119,7 @@ class _Objective:
             expected = self._expected_heights(changes, lengths)
             if is_near_parabola(expected, lengths):
                 return expected
-        heights = np.sqrt([self._loss_across(self.rows, own) - self.minimum for own in changes])
+        heights = np.sqrt(self._losses_across(self.rows, changes) - self.minimum)
         # On few counts even the profile covers a little less than it should, so none is given up.
         return heights if is_near_parabola(heights, lengths) else np.full(len(lengths), math.nan)
 
@@ -119,28 +132,32 @@ class _Objective:
         rows = HeldRows([exact], len(x), problem.control.deadline)
         factor, least = self._measure(rows, np.zeros(changes.shape[1]))
         parabolas = ((changes @ factor[:, :-1].T) ** 2).sum(axis=1)
-        rises = np.array([self._loss_across(rows, own) - least for own in changes])
+        rises = self._losses_across(rows, changes) - least
         shares = parabolas * self.rows.count / rows.count / lengths**2
         is_fair = (shares > 1 / _FAIR_SAMPLE) & (shares < _FAIR_SAMPLE)
         heights = np.where(is_fair, lengths * np.sqrt(rises / parabolas), math.nan)
         return np.where(lengths > 0, heights, 0.0)
 
-    def _loss_across(self, rows: Rows, change: Floats) -> float:
-        """The loss after a change, less what one step at right angles to it would gain."""
-        if self.estimate.problem.control.deadline.expired():
-            return math.nan
-        factor, loss = self._measure(rows, change)
-        if not (np.isfinite(factor).all() and np.isfinite(change).all()):
-            return math.nan
+    def _losses_across(self, rows: Rows, changes: Floats) -> Floats:
+        """The loss after each change, less what one step at right angles to it would gain."""
+        count, size = changes.shape
+        factors, losses = np.full((count, size + 1, size + 1), math.nan), np.full(count, math.nan)
+        for k, change in enumerate(changes):
+            if not self.estimate.problem.control.deadline.expired():
+                factors[k], losses[k] = self._measure(rows, change)
+        is_finite = np.isfinite(factors).all(axis=(1, 2)) & np.isfinite(changes).all(axis=1)
+        factors, changes = factors[is_finite], changes[is_finite]
+
         information = self.estimate.information
-        # The directions in which the fit's own parabola is a unit sphere, and the change in those.
+        # The directions in which the fit's own parabola is a unit sphere, and the changes in those.
         basis = self.model.transform @ information.unit_root
-        along = (information.design @ information.unit_root).T @ (
-            information.design @ (self.directions @ change)
-        )
-        across = np.linalg.qr(along[:, None], mode="complete").Q[:, 1:]
-        columns = np.linalg.qr(factor[:, :-1] @ basis @ across).Q
-        return loss - float(((factor[:, -1] @ columns) ** 2).sum())
+        moves = changes @ self.directions.T @ information.design.T
+        along = moves @ (information.design @ information.unit_root)
+        across = np.linalg.qr(along[:, :, None], mode="complete").Q[:, :, 1:]
+        columns = np.linalg.qr(factors[:, :, :-1] @ basis @ across).Q
+        gains = np.full(count, math.nan)
+        gains[is_finite] = (np.einsum("kr,krc->kc", factors[:, :, -1], columns) ** 2).sum(axis=1)
+        return losses - gains
 
     def _params(self, change: Floats) -> Floats:
         return self.model.moved(self.estimate.params, self.directions @ change)
@@ -157,7 +174,14 @@ def _of_block(
     block: Block, noise: NoiseModel, model: Model, params: Floats
 ) -> tuple[Floats, float]:
     located = noise.locate(block, model, params)
-    return triangle(linearised(noise.working(located), model, params).T), noise.loss(located)
+    return _factor(noise.working(located), model, params), noise.loss(located)
+
+
+def _factor(block: Block, model: Model, params: Floats) -> Floats:
+    """That of [Jacobian | residual]. A curve has a kernel for it, which lays out no columns."""
+    if isinstance(model, CurveModel):
+        return measure_block(block, model, params, np.array([[model.y_scale, 0.0]]))[0]
+    return triangle(linearised(block, model, params).T)
 
 
 def _touches_edge(block: Block, noise: NoiseModel, model: Model, params: Floats) -> bool:
