@@ -8,7 +8,7 @@ serve: $(VENV)/has-fitd
 	$(BIN)/fitd serve $(ARGS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
