@@ -23,6 +23,8 @@ _CONNECT_SECONDS = 5
 #: How long a cluster may be without workers, as it is while they restart.
 _EMPTY_SECONDS = 15
 _POLL_SECONDS = 0.1
+#: How long the result of a finished task may take to arrive, before the clock is looked at again.
+_FETCH_SECONDS = 5
 _LOADING = threading.Lock()
 
 
@@ -63,11 +65,14 @@ class Cluster(Workers):
                 yield result
 
     def _result(self, future: distributed.Future[Any]) -> Any:
-        staffed = time.monotonic()
+        staffed, finished = time.monotonic(), threading.Event()
+        future.add_done_callback(lambda _: finished.set())
         while True:
             self.clock.check()
-            with contextlib.suppress(TimeoutError):
-                return future.result(_POLL_SECONDS)
+            # A timeout cancels the fetch itself, so the wait for the task is kept apart from it.
+            if finished.wait(_POLL_SECONDS):
+                with contextlib.suppress(TimeoutError):
+                    return future.result(_FETCH_SECONDS)
             if self._client.status != "running":
                 raise ConnectionError
             if self._client.nthreads():
