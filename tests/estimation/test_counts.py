@@ -148,3 +148,15 @@ def test_scoring_that_circles_its_minimum_has_converged(client, seed, rows):
     )
     assert reply["converged"] and reply["iterations"] < 100
     assert reply["coefficients"] == pytest.approx(best.x, abs=1e-4)
+
+
+@pytest.mark.parametrize(("slope", "fewest", "most"), [(1.5, 0, 0), (0.0, 9, 10)])
+def test_the_effect_in_zeros_and_ones_is_judged_by_the_deviance(client, slope, fewest, most):
+    warned = 0
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        x = random.uniform(-3, 3, 100)
+        y = (random.random(100) < special.expit(slope * x)).astype(float)
+        reply = fit(client, x, y, model="1/(1+exp(-a-b*x))", loss="binomial", intervals="wald")
+        warned += "no_effect" in codes(reply)
+    assert fewest <= warned <= most

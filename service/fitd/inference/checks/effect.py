@@ -1,5 +1,7 @@
 """Whether a curve does better than it would on noise alone, allowing for its search."""
 
+import operator
+
 import numpy as np
 from scipy import special
 
@@ -12,7 +14,10 @@ from fitd.inference.checks.measures import Residuals
 from fitd.models.curves.model import CurveModel
 from fitd.models.peaks.model import PeakModel
 from fitd.models.peaks.shapes import HEIGHT
+from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.noise import located
 from fitd.problem.estimate import Estimate
+from fitd.problem.noise import minimised_noise
 
 #: A curve must beat noise at this level.
 _LEVEL = 0.01
@@ -40,6 +45,9 @@ def chance_on_noise(
         seen, weighted = survey(kept), residuals.columns[index, -1]
         squares = float(weighted @ weighted)
         before = float(((kept.y - seen.y_mean) * data.y_scale) ** 2 @ kept.weights)
+    if isinstance(problem.spec.loss, Likelihood):
+        # Pearson's χ² of 0s and 1s is about their number under any curve, so it shows no effect.
+        before = squares + _fall_in_deviance(estimate)
     terms = 1
     if isinstance(model, PeakModel) and model.background_terms > 1 and kept is None:
         # A sloping background is no effect of the peaks.
@@ -69,6 +77,20 @@ def chance_on_noise(
     )
     chance = float(p_value) * (rows if is_searched else _MONOTONE_TRIALS)
     return min(chance, 1.0) if chance > _LEVEL else None
+
+
+def _fall_in_deviance(estimate: Estimate) -> float:
+    """From the best constant to the curve: the likelihood ratio's statistic, in scaled units."""
+    problem = estimate.problem
+    noise, observed = minimised_noise(problem), problem.data.original
+    assert noise is not None and observed is not None
+    level = observed.rows.view(_at_level, observed.survey.y_mean)
+    deviance = estimate.objective - problem.penalty_at(estimate.params, estimate.active)
+    return level.reduce(noise.objective, operator.add) - deviance
+
+
+def _at_level(block: Block, level: float) -> Block:
+    return located(block, np.full(len(block.y), level))
 
 
 def _turns(residuals: Residuals) -> bool:

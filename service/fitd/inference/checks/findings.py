@@ -53,7 +53,7 @@ class Outliers(Finding, frozen=True):
     def remedy(self, problem: Problem) -> Remedy | None:
         # Noise that follows the curve, and the sandwiches, are for least squares alone.
         is_open = not problem.spec.errors.is_sandwich and problem.data.original is None
-        return {"loss": "bisquare"} if is_open else None
+        return {"loss": "bisquare"} if is_open and problem.spec.intervals != "profile" else None
 
     def _names(self, problem: Problem) -> str:
         data = problem.data
@@ -154,7 +154,7 @@ class Correlation(Finding, frozen=True):
 
     def message(self, problem: Problem) -> str:
         remedy = "Plot the residuals. If they show a shape, change the model"
-        if _takes_sandwich(problem) and problem.spec.shared is None:
+        if self.remedy(problem):
             remedy += f"; if the noise drifts, set {option('standard_errors', 'ar1')}"
         else:
             remedy += "; if the noise drifts, fit the means of runs of rows"
@@ -164,7 +164,8 @@ class Correlation(Finding, frozen=True):
         )
 
     def remedy(self, problem: Problem) -> Remedy | None:
-        return {"standard_errors": "ar1"} if _takes_sandwich(problem) else None
+        is_open = _takes_sandwich(problem) and problem.spec.shared is None
+        return {"standard_errors": "ar1"} if is_open else None
 
 
 class Spread(Finding, frozen=True):
