@@ -104,6 +104,7 @@ class HeldRows(Rows):
         *arguments: Any,
     ) -> Summary:
         if len(self.blocks) == 1:
+            self.deadline.check(_GRACE_SECONDS)
             return function(self.blocks[0], *arguments)
         return functools.reduce(merge, self._map(function, arguments))
 
