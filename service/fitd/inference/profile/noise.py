@@ -163,25 +163,26 @@ class _Objective:
         return self.model.moved(self.estimate.params, self.directions @ change)
 
     def _measure(self, rows: Rows, change: Floats) -> tuple[Floats, float]:
-        params = self._params(change)
-        factor, loss = rows.reduce(_of_block, _merge, self.noise, self.model, params)
-        factor = squared(factor)
-        factor[:, :-1] = factor[:, :-1] @ self.directions
-        return triangle(factor) if self.model.is_linear else factor, loss
+        arguments = self.noise, self.model, self._params(change), self.directions
+        factor, loss = rows.reduce(_of_block, _merge, *arguments)
+        return squared(factor), loss
 
 
 def _of_block(
-    block: Block, noise: NoiseModel, model: Model, params: Floats
+    block: Block, noise: NoiseModel, model: Model, params: Floats, directions: Floats
 ) -> tuple[Floats, float]:
     located = noise.locate(block, model, params)
-    return _factor(noise.working(located), model, params), noise.loss(located)
+    return _factor(noise.working(located), model, params, directions), noise.loss(located)
 
 
-def _factor(block: Block, model: Model, params: Floats) -> Floats:
-    """That of [Jacobian | residual]. A curve has a kernel for it, which lays out no columns."""
+def _factor(block: Block, model: Model, params: Floats, directions: Floats) -> Floats:
+    """That of [Jacobian | residual], for changes in the scaled parameters. Those are a curve's own
+    params, so its kernel serves."""
     if isinstance(model, CurveModel):
         return measure_block(block, model, params, np.array([[model.y_scale, 0.0]]))[0]
-    return triangle(linearised(block, model, params).T)
+    columns = linearised(block, model, params)
+    columns[:-1] = directions.T @ columns[:-1]
+    return triangle(columns.T)
 
 
 def _touches_edge(block: Block, noise: NoiseModel, model: Model, params: Floats) -> bool:
