@@ -62,6 +62,18 @@ def test_a_line_rests_on_zero_where_it_would_cross_it(client, seed):
     assert "at_bound" in codes(reply)
 
 
+@pytest.mark.parametrize("model", [polynomial(5), "a+b*x+c*x^2+d*x^3+f*x^4+g*x^5"])
+def test_a_curve_reaches_its_minimum_among_many_zeros(client, model):
+    x = np.linspace(0, 10, 2000)
+    y = counts(30 * np.exp(-2 * x))
+    reply = fit(client, x, y, model=model, loss="poisson", intervals="wald", include=["fitted"])
+    assert reply["converged"]
+    # The deviance is convex. At its minimum, the rows that rest on zero bear all of its slope.
+    mean, design = np.array(reply["fitted"]), np.polynomial.legendre.legvander(x / 5 - 1, 5).T
+    slope = design @ (1 - y / np.maximum(mean, 1e-12))
+    assert optimize.nnls(design[:, mean < 1e-9], slope)[1] < 1e-4 * np.linalg.norm(slope)
+
+
 @pytest.mark.parametrize("mean", [3 + X, 0.05 + 0.5 * X], ids=["inside", "at-the-edge"])
 def test_a_profile_ends_where_the_deviance_has_risen_enough(client, mean):
     y = counts(mean, 2)

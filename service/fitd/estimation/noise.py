@@ -30,6 +30,8 @@ from fitd.solvers.solution import Solution, Stop
 _NO_GAIN = 1e-12
 #: The last digits of the params take a few steps that the loss cannot see. This many are too many.
 _IDLE_STEPS = 10
+#: A relaxed loss is tightened once a step gains less than this share of it.
+_SETTLED = 1e-3
 
 
 class NoiseEstimation(FromLeastSquares):
@@ -108,7 +110,7 @@ class NoiseWeighting(Weighting):
             _, self.rows, self.value = self.trial
         else:
             self.rows, self.value = self._located(params), math.nan
-        noise = self.noise.tightened(self.rows)
+        noise = self._next_noise()
         if noise is not self.noise:
             self.lowest = math.inf
         if noise is not self.noise or math.isnan(self.value):
@@ -150,6 +152,13 @@ class NoiseWeighting(Weighting):
     def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
         """At the solution where the rows were last weighed."""
         return held_estimate(self.problem, self.noise, self.rows, solution, active)
+
+    def _next_noise(self) -> NoiseModel:
+        """A relaxed loss is kept while its steps gain much. Under a tighter one they are shorter,
+        so a fit that is still far off would creep along the edge of the domain."""
+        tighter = self.noise.tightened(self.rows)
+        is_falling = self.lowest - self.value > _SETTLED * abs(self.value)
+        return self.noise if tighter.is_relaxed and is_falling else tighter
 
     def _is_downhill(self, params: Floats, active: ActiveSet) -> bool:
         """By the stand-in for a loss that is not minimised."""

@@ -2,8 +2,8 @@
 
 A row's weight is w / V(μ). With no link function, nothing stops a curve from leaving the domain of
 the mean. So within a margin of its edge, the deviance goes on as a parabola. The margin is wide
-for a start outside the domain, and shrinks at each step. At last the parabola is a steep wall, on
-which a curve can rest where the counts are zero.
+for a start outside the domain, and shrinks as the fit settles. At last the parabola is a steep
+wall, on which a curve can rest where the counts are zero.
 """
 
 import operator
@@ -18,7 +18,7 @@ from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.noise import NoiseModel, variation_of
 from fitd.runtime.arrays import EPSILON, Flags, Floats
 
-#: The first margin, as a share of the largest y, and what each step leaves of it.
+#: The first margin, as a share of the largest y, and what each tightening leaves of it.
 _WIDEST_MARGIN, _SHRINKAGE = 0.1, 0.1
 #: The last margin: far above the curve's rounding, and far below what counts could show.
 WALL = 1e-12
