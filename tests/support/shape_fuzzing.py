@@ -16,7 +16,9 @@ import numpy as np
 import orjson
 
 from fitd.http.app import create_app
+from fitd.http.resources import cores
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.runtime.threads import use_threads
 from fitd.settings import Settings
 
 FORMULAS = {
@@ -196,6 +198,7 @@ class Service:
     """The application in this process. It keeps no copy of a reply, so its memory can be traced."""
 
     def __init__(self, max_seconds):
+        use_threads(cores())  # As `fitd serve` does.
         self.app = create_app(Settings(access_log=False, max_seconds=max_seconds))
         self._runner = asyncio.Runner()
 
