@@ -32,7 +32,7 @@ from fitd.problem.memory import SMALL_CELLS, joint_member_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
-from fitd.runtime.budget import Budget
+from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError
 from fitd.runtime.threads import locked, parallel_map
@@ -62,8 +62,7 @@ def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
             "/shared",
             "needs several data sets",
         )
-    methods.check(spec, budget.limits)
-    check_requested(spec, budget.limits)
+    check(spec, budget.limits)
     observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
     return only(_fit_all(spec, [observations], budget))
 
@@ -79,8 +78,7 @@ def fit_many(
 
     Threads share the members in lots of one shape, and a lot's fits are freed once they are kept.
     """
-    methods.check(spec, budget.limits)
-    check_requested(spec, budget.limits)
+    check(spec, budget.limits)
     results: list[Any] = list(datasets)
     python_turn = threading.Lock()
 
@@ -112,8 +110,7 @@ def fit_jointly(
 ) -> JointFit:
     """One fit to data sets that share the parameters in `spec.shared`. A bad one refuses it."""
     check_joint(spec)
-    methods.check(spec, budget.limits)
-    check_requested(spec, budget.limits)
+    check(spec, budget.limits)
     ids, datasets = [name for name, _ in members], [data for _, data in members]
 
     def pose_member(data: Dataset) -> Problem:
@@ -149,6 +146,12 @@ def parameter_names(spec: FitSpec, data: Dataset, budget: Budget) -> list[str]:
     """Of a model whose size is stated."""
     spec.model.check(budget.limits)
     return list(spec.model.build(observed(spec, budget, data), budget.limits).names)
+
+
+def check(spec: FitSpec, limits: Limits) -> None:
+    """Refuse what no data could make right, before any are read."""
+    methods.check(spec, limits)
+    check_requested(spec, limits)
 
 
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:

@@ -83,6 +83,8 @@ def check_intervals(spec: FitSpec) -> None:
 def _why_no_profile(spec: FitSpec) -> str | None:
     if type(spec.loss) not in SURFACES:
         return f"under the {spec.loss.name} loss, which is no likelihood"
+    if spec.model.is_smoother:
+        return "for a spline, whose smoothing biases the coefficients"
     if spec.is_penalised:
         return "under a penalty, which biases the coefficients"
     if spec.errors.is_sandwich:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fitd import operations
+from fitd.driver import check
 from fitd.estimation.cost import Cost, expected_cost
-from fitd.estimation.methods import check
 from fitd.problem.memory import BASE_BYTES, working_bytes
 from fitd.problem.spec import PER_ROW, FitSpec
 from fitd.runtime.budget import Budget
