@@ -74,6 +74,31 @@ def test_a_curve_reaches_its_minimum_among_many_zeros(client, model):
     assert optimize.nnls(design[:, mean < 1e-9], slope)[1] < 1e-4 * np.linalg.norm(slope)
 
 
+def test_a_profile_follows_the_edge_among_many_zeros(client):
+    x = np.linspace(0, 1, 200)
+    y = counts(8 * np.exp(-10 * x), 2)
+    reply = fit(client, x, y, model=polynomial(4), loss="poisson", intervals="profile")
+    basis, factor = np.linalg.qr(np.vander(x, 5, increasing=True))
+    inside = optimize.LinearConstraint(basis, 1e-6 * (y > 0), np.inf)
+
+    def deviance_and_slope(point):
+        mean = np.maximum(basis @ point, 1e-9)
+        return 2 * (special.xlogy(y, y / mean) - y + basis @ point).sum(), 2 * (
+            1 - y / mean
+        ) @ basis
+
+    start = factor @ reply["coefficients"] + basis.sum(axis=0)
+    for row, parameter in zip(np.linalg.inv(factor), reply["parameters"].values(), strict=True):
+        length = np.linalg.norm(row)
+        for end in parameter["interval"]:
+            held = optimize.LinearConstraint(row / length, end / length, end / length)
+            lowest = optimize.minimize(
+                deviance_and_slope, start, jac=True, method="SLSQP", constraints=[inside, held]
+            )
+            rise = lowest.fun - reply["objective"]
+            assert rise == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.01)
+
+
 @pytest.mark.parametrize("mean", [3 + X, 0.05 + 0.5 * X], ids=["inside", "at-the-edge"])
 def test_a_profile_ends_where_the_deviance_has_risen_enough(client, mean):
     y = counts(mean, 2)

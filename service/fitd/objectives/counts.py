@@ -22,9 +22,6 @@ from fitd.runtime.arrays import EPSILON, Flags, Floats
 _WIDEST_MARGIN, _SHRINKAGE = 0.1, 0.1
 #: The last margin: far above the curve's rounding, and far below what counts could show.
 WALL = 1e-12
-#: A step can only multiply a mean that is near zero, so a curve is slow to leave the wall. It
-#: leaves a margin of this width at once.
-_SOFT_MARGIN = 1e-3
 #: A row that expects fewer counts than this is at the edge.
 _NO_COUNT = 1e-4
 #: The wall is this many times steeper than the deviance before it, so that a curve which is
@@ -88,8 +85,8 @@ class CountingNoise(NoiseModel):
     def relaxed(self) -> NoiseModel:
         return replace(self, margin=_WIDEST_MARGIN / _SHRINKAGE)
 
-    def softened(self) -> NoiseModel:
-        return replace(self, margin=_SOFT_MARGIN)
+    def softened(self, margin: float) -> NoiseModel:
+        return replace(self, margin=margin)
 
     def at_edge(self, block: Block) -> Flags:
         (y, mean), highest = block.y.T, self.likelihood.highest_mean

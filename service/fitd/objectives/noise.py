@@ -86,8 +86,9 @@ class NoiseModel(ABC):
         """The noise model for a first step."""
         return self
 
-    def softened(self) -> "NoiseModel":
-        """One whose minimum lies near this one's, but on which the domain's edge has no hold."""
+    def softened(self, margin: float) -> "NoiseModel":
+        """One whose minimum lies near this one's, but whose domain has an edge that gives way
+        within this share of y."""
         return self
 
     def at_edge(self, block: Block) -> Flags:

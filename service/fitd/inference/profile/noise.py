@@ -27,33 +27,36 @@ _SAMPLE_ROWS = STACK_ROWS // 2
 _FAIR_SAMPLE = 2.0
 #: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
 _KEPT_FACTORS = 8
+#: A step can only multiply a mean that is near zero, so a curve is slow to leave the domain's edge.
+#: It leaves a margin of the first width at once. The second brings it near enough to finish.
+_SOFT_MARGINS = (1e-3, 1e-6)
 
 
 class NoiseSurface(SerialSurface):
-    def __init__(self, estimates: Sequence[Estimate], is_soft: bool = False) -> None:
+    def __init__(self, estimates: Sequence[Estimate], margin: float | None = None) -> None:
         super().__init__(estimates[0].problem.control.deadline)
         self._estimates = estimates
-        self._objectives = [_Objective(estimate, is_soft) for estimate in estimates]
+        self._objectives = [_Objective(estimate, margin) for estimate in estimates]
 
     @functools.cached_property
-    def _soft(self) -> "NoiseSurface":
-        return NoiseSurface(self._estimates, is_soft=True)
+    def _soft(self) -> "list[NoiseSurface]":
+        return [NoiseSurface(self._estimates, margin) for margin in _SOFT_MARGINS]
 
     def refit(
         self, holds: Holds, derived: Sequence[Quantity], tolerance: float
     ) -> tuple[Floats, Floats]:
         """A refit that ends at the edge of the domain may only have stuck there. So it is made
-        again, by way of a loss whose edge is soft."""
+        again, by way of losses whose edge is soft, and then less so."""
         values, rises = super().refit(holds, derived, tolerance)
         ends = zip(holds.fits.tolist(), values, strict=True)
         stuck = np.flatnonzero([self._objectives[fit].touches_edge(own) for fit, own in ends])
         if not len(stuck):
             return values, rises
         again = holds.take(stuck)
-        starts = SerialSurface.refit(self._soft, again, derived, tolerance)[0]
-        others, other_rises = super().refit(
-            again._replace(starts=starts[:, None]), derived, tolerance
-        )
+        for soft in self._soft:
+            starts = SerialSurface.refit(soft, again, derived, tolerance)[0]
+            again = again._replace(starts=starts[:, None])
+        others, other_rises = super().refit(again, derived, tolerance)
         is_lower = other_rises < rises[stuck]
         values[stuck[is_lower]], rises[stuck[is_lower]] = others[is_lower], other_rises[is_lower]
         return values, rises
@@ -73,11 +76,11 @@ class NoiseSurface(SerialSurface):
 class _Objective:
     """One fit's loss, as a function of the changes in its scaled parameters."""
 
-    def __init__(self, estimate: Estimate, is_soft: bool) -> None:
+    def __init__(self, estimate: Estimate, margin: float | None) -> None:
         problem, noise = estimate.problem, minimised_noise(estimate.problem)
         assert noise is not None and problem.data.original is not None
         self.estimate, self.model = estimate, problem.model
-        self.noise = noise.softened() if is_soft else noise
+        self.noise = noise if margin is None else noise.softened(margin)
         self.rows = noise.observed_rows(problem.data.original)
         self.directions = np.linalg.inv(self.model.transform)
         self._recent: dict[bytes, Floats] = {}
