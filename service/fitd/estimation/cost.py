@@ -120,7 +120,7 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
     numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
     numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.
     numbers += _DEGREE_NUMBERS * (not spec.model.is_settled)
-    numbers += _STRENGTH_NUMBERS * spec.chooses_strength
+    numbers += _STRENGTH_NUMBERS * spec.chooses_strength * (1 if spec.model.is_settled else 4)
     if include := spec.include:
         numbers += rows * (len(include & PER_ROW) + 4 * ("diagnostics" in include))
         stores_covariance = "fitted_model" in include and not spec.is_penalised

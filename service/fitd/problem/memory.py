@@ -11,7 +11,7 @@ from fitd.problem.spec import FitSpec
 
 _DOUBLE = 8
 #: What every request that fits anything claims: for a small problem, and the search for a start.
-BASE_BYTES = 5 * 2**20
+BASE_BYTES = 6 * 2**20
 #: Up to this many values in the rows and in a factor, that is enough.
 SMALL_CELLS = 2**13
 #: Copies of a block, of the whole design and of the factor, that are held at once.
