@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fitd.problem.small_samples import log_deletion_p_value
 from tests.support.fits import answer, codes, errors, fit, refusal, with_intercept
 
 X = np.arange(1.0, 16)
@@ -117,3 +118,8 @@ def test_a_peak_that_huber_cannot_hold_is_refused_and_bisquare_fits_it(client, w
     assert detail.startswith("x[6]")
     reply = fit(client, x, y, model="gaussian", loss="bisquare", include=["fitted"])
     assert reply["fitted"] == pytest.approx(truth, abs=0.7)
+
+
+def test_deleting_no_row_is_no_evidence_of_an_outlier():
+    assert log_deletion_p_value(8, 0, 3, 0.5) == np.inf
+    assert log_deletion_p_value(8, 1, 3, 0.001) < np.log(0.02)

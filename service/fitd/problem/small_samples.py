@@ -43,7 +43,7 @@ def log_deletion_p_value(rows: int, deleted: int, parameters: float, share_left:
     close wherever the p-value is small, and whose log cannot underflow.
     """
     a, b = (rows - deleted - parameters) / 2, deleted / 2
-    if not (a > 0 and share_left < 1):
+    if not (a > 0 and b > 0 and share_left < 1):  # Tied rows can leave none to delete.
         return math.inf
     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
     log_tail = a * math.log(max(share_left, TINY)) - math.log(a) - log_beta
