@@ -89,7 +89,12 @@ def run(seed, cases, datasets):
         session.trust_env = False
 
         def send(case):
-            response = case.call_and_validate(session=session, checks=CHECKS, timeout=60)
+            response = case.call(session=session, timeout=60)
+            if response.status_code == 200 and (case.query or {}).get("format") == "csv":
+                # The document promises this type in the text of `format`: see `ResultsQuery`.
+                assert response.headers["content-type"] == ["text/csv; charset=utf-8"]
+            else:
+                case.validate_response(response, checks=CHECKS)
             statuses[response.status_code] += 1
 
         limits = {"FITD_MAX_SECONDS": 0.1, "FITD_MAX_SOURCE_SECONDS": 0.1, "FITD_DATA_ROOT": folder}
