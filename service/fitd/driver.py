@@ -15,7 +15,7 @@ import numpy as np
 
 from fitd.data.dataset import Dataset
 from fitd.data.intake import rule_of
-from fitd.data.observations import Observations, observe
+from fitd.data.observations import Observations, observe_all
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
 from fitd.estimation.joint.solving import check_joint, solve_jointly
@@ -24,14 +24,14 @@ from fitd.inference.fit import Fit
 from fitd.inference.joint.formulas import sort_formulas
 from fitd.inference.joint.summary import JointFit, check_joint_formulas, summarise_jointly
 from fitd.inference.summary import check_requested, summarise
-from fitd.problem.definition import Problem, pose
+from fitd.problem.definition import Problem, poser
 from fitd.problem.estimate import Estimate
 from fitd.problem.joining import pose_jointly, with_one_spec
 from fitd.problem.joint import Id, member_error
 from fitd.problem.memory import SMALL_CELLS, joint_member_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
-from fitd.runtime.attempts import attempt, attempt_each, attempt_together, only
+from fitd.runtime.attempts import attempt, attempt_each, attempt_together, in_groups, only
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError
@@ -85,7 +85,7 @@ def fit_many(
     def fit_members(members: list[Dataset]) -> Sequence[Kept | FitError]:
         if late := attempt(budget.deadline.check):
             return [late] * len(members)
-        observations = attempt_each(_observer(spec, budget, members[0]), members)
+        observations = attempt_together(partial(_observe_alike, spec, budget), members)
         return attempt_each(keep, _fit_all(spec, observations, budget))
 
     def fit_lot(lot: dict[int, Dataset]) -> None:
@@ -113,14 +113,17 @@ def fit_jointly(
     check(spec, budget.limits)
     ids, datasets = [name for name, _ in members], [data for _, data in members]
 
-    def pose_member(data: Dataset) -> Problem:
-        problem = pose(spec, observed(spec, budget, data), budget)
+    pose = poser(spec, budget)
+
+    def pose_member(data: Observations) -> Problem:
+        problem = pose(data)
         budget.memory.keep(
             joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1)
         )
         return problem
 
-    posed = attempt_each(pose_member, datasets, budget.deadline)
+    observations = attempt_together(partial(_observe_all, spec, budget), datasets)
+    posed = attempt_each(pose_member, observations, budget.deadline)
     problems = []
     for index, found in enumerate(posed):
         if isinstance(found, FitError):
@@ -156,13 +159,23 @@ def check(spec: FitSpec, limits: Limits) -> None:
 
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
     """The rows that count, in blocks of a size that suits the spec's model."""
-    return _observer(spec, budget, data)(data)
+    return only(_observe_alike(spec, budget, [data]))
 
 
-def _observer(spec: FitSpec, budget: Budget, like: Dataset) -> Callable[[Dataset], Observations]:
-    """`observed`, for any data set with the same columns as this one."""
-    intake, width = spec.intake, spec.model.width(len(like.x.names))
-    return lambda data: observe(data, intake, width, budget.deadline)
+def _observe_all(
+    spec: FitSpec, budget: Budget, datasets: Sequence[Dataset]
+) -> list[Observations | FitError]:
+    """For data sets of any shapes."""
+    shapes = [(data.x.names, len(data.y)) for data in datasets]
+    return in_groups(partial(_observe_alike, spec, budget), datasets, shapes)
+
+
+def _observe_alike(
+    spec: FitSpec, budget: Budget, datasets: Sequence[Dataset]
+) -> list[Observations | FitError]:
+    """For data sets with the same columns and the same number of rows."""
+    width = spec.model.width(len(datasets[0].x.names))
+    return observe_all(datasets, spec.intake, width, budget.deadline)
 
 
 def _fit_all(
@@ -171,7 +184,7 @@ def _fit_all(
     """For data sets with the same columns."""
     estimates: list[Estimate | FitError]
     if spec.is_settled:
-        problems = attempt_each(lambda data: pose(spec, data, budget), observations)
+        problems = attempt_each(poser(spec, budget), observations)
         if spec.derived:
             problems = attempt_each(with_known_names, problems)
         estimates = attempt_together(methods.solve_all, problems)

@@ -1,24 +1,23 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fitd.data.dataset import Dataset, cell_error
 from fitd.data.intake import Intake, usable_rows
-from fitd.data.rows import Block, HeldRows, Rows
-from fitd.data.survey import Survey, merge_surveys, survey
-from fitd.data.weights import UNWEIGHTED, Weights, power_of_two, weigh
+from fitd.data.rows import Block, HeldRows, Rows, block_rows
+from fitd.data.survey import Survey, merge_surveys, survey, surveys
+from fitd.data.weights import UNWEIGHTED, Weights, power_of_two, unit_weights, weigh
 from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 
 #: Leaves a thousandfold room below the largest double.
 _LARGEST_UNIT = 1e305
-#: The weights of small data sets that have none.
-_ONES = np.ones(4096)
-_ONES.flags.writeable = False
 
 
 class Observations(Record, frozen=True):
@@ -64,29 +63,65 @@ class Observations(Record, frozen=True):
 
 def y_scale_for(found: Survey) -> float:
     """The power of two that brings the largest |y| into [½, 1)."""
-    return power_of_two(max(found.y_high, -found.y_low))
+    return power_of_two(found.y_high if found.y_high > -found.y_low else -found.y_low)
 
 
-def observe(data: Dataset, intake: Intake, width: int, deadline: Deadline) -> Observations:
-    """`width` is about how many values a row becomes in the fit."""
-    x, y = data.x.values, data.y
-    # Most data have no gaps, and the survey shows that without a further pass.
-    takes_all = intake.x_range is None and intake.counting is None
-    if takes_all and (weighed := _plain_weights(data)):
-        whole = Block(x, y, weighed[0])
-        rows = HeldRows.split(whole, width, deadline)
-        found = rows.reduce(survey, merge_surveys)
-        if math.isfinite(sum(found.mean, found.y_mean)):
-            return _scaled(data, whole, rows, found, weighed[1])
+def observe_all(
+    datasets: Sequence[Dataset], intake: Intake, width: int, deadline: Deadline
+) -> list[Observations | FitError]:
+    """For data sets with the same columns and the same number of rows. `width` is about how many
+    values a row becomes in the fit."""
+    as_sent: dict[int, Observations] = {}
+    if intake.x_range is None and intake.counting is None:
+        as_sent = _without_gaps(datasets, width, deadline)
+    return [
+        as_sent.get(index) or attempt(_row_by_row, data, intake, width, deadline)
+        for index, data in enumerate(datasets)
+    ]
+
+
+def _without_gaps(
+    datasets: Sequence[Dataset], width: int, deadline: Deadline
+) -> dict[int, Observations]:
+    """By index, those in which every row counts. Most data have no gaps, and the survey shows that
+    without a further pass."""
+    indexes, wholes, units = [], [], []
+    for index, data in enumerate(datasets):
+        if weighed := _plain_weights(data):
+            indexes.append(index)
+            wholes.append(Block(data.x.values, data.y, weighed[0]))
+            units.append(weighed[1])
+    if not indexes:
+        return {}
+    surveyed = zip(indexes, wholes, *_surveyed(wholes, width, deadline), units, strict=True)
+    return {
+        index: _scaled(datasets[index], whole, rows, found, weights)
+        for index, whole, rows, found, weights in surveyed
+        if math.isfinite(sum(found.mean, found.y_mean))
+    }
+
+
+def _row_by_row(data: Dataset, intake: Intake, width: int, deadline: Deadline) -> Observations:
     usable = usable_rows(data, intake)
     if not len(usable.whole.y):
-        raise no_rows(intake, len(y))
+        raise no_rows(intake, len(data.y))
     rows = HeldRows.split(usable.whole, width, deadline)
     found = rows.reduce(survey, merge_surveys)
     seen = _scaled(data, usable.whole, rows, found, usable.weights)
     if usable.x_sigma is not None:
         seen = seen._replace(with_x_sigma=HeldRows.split(usable.with_x_sigma(), width, deadline))
     return seen._replace(dropped=usable.dropped, kept=usable.kept)
+
+
+def _surveyed(
+    wholes: list[Block], width: int, deadline: Deadline
+) -> tuple[list[HeldRows], list[Survey]]:
+    """The rows in blocks, and their surveys. They all have one shape."""
+    count = len(wholes[0].y)
+    if count <= block_rows(width):
+        return [HeldRows([whole], count, deadline) for whole in wholes], surveys(wholes)
+    split = [HeldRows.split(whole, width, deadline) for whole in wholes]
+    return split, [rows.reduce(survey, merge_surveys) for rows in split]
 
 
 def no_rows(intake: Intake, sent: int) -> FitError:
@@ -114,7 +149,7 @@ def _plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
     if not (0 < rows == len(data.x.values) and data.x_sigma is None and data.trials is None):
         return None
     if noise is None:
-        return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows), UNWEIGHTED
+        return unit_weights(rows), UNWEIGHTED
     if not isinstance(noise, np.ndarray):
         return None
     if (data.weights is None or data.sigma is None) and len(noise) == rows and noise.min() > 0:

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,6 +32,12 @@ class Block(NamedTuple):
 
     def take(self, chosen: Ints | Flags) -> "Block":
         return Block(self.x[chosen], self.y[chosen], self.weights[chosen])
+
+
+def block_rows(width: int) -> int:
+    """The most rows in a block, for work on `width` values a row."""
+    # A block's factor has width² cells, so a block must be taller than that is.
+    return max(BLOCK_CELLS // max(width, 4), 4 * width)
 
 
 class Rows(ABC):
@@ -80,8 +86,7 @@ class HeldRows(Rows):
     def split(cls, whole: Block, width: int, deadline: Deadline) -> "HeldRows":
         """Split for work on `width` values a row."""
         x, y, weights, start = whole
-        # A block's factor has width² cells, so a block must be taller than that is.
-        size = max(BLOCK_CELLS // max(width, 4), 4 * width)
+        size = block_rows(width)
         if len(y) <= size:
             return cls([whole], len(y), deadline)
         # An even number of equal blocks keeps two threads busy to the end.
@@ -155,6 +160,23 @@ def join(blocks: list[Block]) -> Block:
         return blocks[0]
     x, y, weights, _ = zip(*blocks, strict=True)
     return Block(np.concatenate(x), np.concatenate(y), np.concatenate(weights))
+
+
+def stacked(blocks: Sequence[Block]) -> tuple[Floats, Floats, Floats]:
+    """The x, y and weights of blocks that have one shape, along a first axis. A single block is
+    not copied."""
+    if len(blocks) == 1:
+        x, y, weights, _ = blocks[0]
+        return x[None], y[None], weights[None]
+    xs, ys, all_weights, _ = zip(*blocks, strict=True)
+    return _one_after_another(xs), np.array(ys), _one_after_another(all_weights)
+
+
+def _one_after_another(arrays: Sequence[Floats]) -> Floats:
+    """The members of a batch mostly have the very same x and weights, which are quick to repeat."""
+    if len(set(map(id, arrays))) == 1:
+        return arrays[0][None].repeat(len(arrays), axis=0)
+    return np.array(arrays)
 
 
 def scramble(numbers: Ints, seed: int = 0) -> Ints:

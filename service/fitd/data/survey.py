@@ -1,8 +1,10 @@
 """Summaries of the data and of residuals, one block at a time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fitd.data.rows import Block
+from fitd.data.rows import Block, stacked
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import check_shapes, inner, kernel, larger, read
 from fitd.runtime.record import Record
@@ -69,10 +71,17 @@ def extents(x: Floats, y: Floats, weights: Floats) -> Floats:
     return out
 
 
+def surveys(blocks: Sequence[Block]) -> list[Survey]:
+    """Of blocks that have one shape."""
+    found, size = [], len(blocks[0].y)
+    for low, high, mean in extents(*stacked(blocks)).tolist():
+        weight, _, _ = low.pop(), high.pop(), mean.pop()
+        found.append(Survey(size, low, high, mean, low.pop(), high.pop(), mean.pop(), weight))
+    return found
+
+
 def survey(block: Block) -> Survey:
-    low, high, mean = extents(block.x[None], block.y[None], block.weights[None])[0].tolist()
-    weight, _, _ = low.pop(), high.pop(), mean.pop()
-    return Survey(len(block.y), low, high, mean, low.pop(), high.pop(), mean.pop(), weight)
+    return surveys([block])[0]
 
 
 def merge_surveys(a: Survey, b: Survey) -> Survey:

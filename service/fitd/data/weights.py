@@ -1,15 +1,20 @@
 """The rows' weights in a fit's scaled units, and what they stood for in the caller's."""
 
+import functools
 import math
 from typing import Literal
 
 import numpy as np
 
 from fitd.data.dataset import Rule
+from fitd.data.rows import STACK_ROWS
 from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.record import Record
 
 WeightKind = Literal["none", "weights", "sigma"]
+
+#: A scale stays within this power of two, so that it and its inverse are normal doubles.
+_LARGEST_EXPONENT = 1000
 
 
 class Weights(Record, frozen=True):
@@ -42,9 +47,24 @@ class Weights(Record, frozen=True):
 UNWEIGHTED = Weights()
 
 
+def unit_weights(rows: int) -> Floats:
+    """For rows that have no weights. Small data sets share theirs, so these cannot be changed."""
+    return _shared_ones(rows) if rows <= STACK_ROWS else np.ones(rows)
+
+
+@functools.lru_cache(64)
+def _shared_ones(rows: int) -> Floats:
+    ones = np.ones(rows)
+    ones.flags.writeable = False
+    return ones
+
+
 def power_of_two(size: float) -> float:
     """The power of two that brings a size into [½, 1)."""
-    return math.ldexp(1.0, -max(-1000, min(1000, math.frexp(size)[1])))
+    exponent = math.frexp(size)[1]
+    if abs(exponent) > _LARGEST_EXPONENT:
+        exponent = _LARGEST_EXPONENT if exponent > 0 else -_LARGEST_EXPONENT
+    return math.ldexp(1.0, -exponent)
 
 
 def weigh(noise: Floats, is_sigma: bool, root: float | None = None) -> tuple[Floats, Weights]:

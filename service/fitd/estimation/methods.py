@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from fitd.estimation.families import fit_curves
 from fitd.estimation.forms import Form, form_of, formulate
 from fitd.estimation.gradient_descent import checks as descent_checks
@@ -119,7 +121,7 @@ def solve_all(problems: Sequence[Problem]) -> list[Estimate | FitError]:
     method = _method_for(form, problems[0].spec.method.name, len(problems[0].model.names))
     # A direct method has already said which of its fallbacks proved accurate.
     return [
-        found if isinstance(found, FitError) or found.method else found._replace(method=method.name)
+        found if isinstance(found, FitError) or found.method else replace(found, method=method.name)
         for found in method.solvers[form](problems)
     ]
 

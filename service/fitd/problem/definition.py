@@ -1,7 +1,7 @@
 """One fit as a method sees it: minimise loss + penalty over a model's params, within bounds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -84,23 +84,36 @@ class Problem(Record, frozen=True):
 
 def pose(spec: FitSpec, data: Observations, budget: Budget) -> Problem:
     """The problem of fitting a settled model to these data."""
-    if len(data.names) > 1:  # Only then can a model be large.
-        budget.memory.need(model_bytes(spec.model.width(len(data.names))))
-    model = spec.model.build(data, budget.limits)
-    if spec.is_penalised and isinstance(model, Polynomial):
-        check_raw_powers(spec, data, model.degree)
-    _check_names(spec, model)
-    if own_bounds := spec.model.own_bounds(data):
-        spec = with_own_bounds(spec, own_bounds)
-    _check_enough_rows(spec, data.rows.count, len(model.names))
-    rows, width = data.rows.count, len(model.names) + 1
-    if (rows + width) * width > SMALL_CELLS and data.whole is not None:
-        has_noise_model = data.weights.follow_fit or data.with_x_sigma is not None
-        has_noise_model |= isinstance(spec.loss, Likelihood)
-        budget.memory.need(working_bytes(spec, rows, width, has_noise_model))
+    return poser(spec, budget)(data)
+
+
+def poser(spec: FitSpec, budget: Budget) -> Callable[[Observations], Problem]:
+    """`pose` for many data sets, with all that follows from the spec alone worked out once."""
     method, keep_history = spec.method, "history" in spec.include
     control = Control(budget.deadline, method.max_iterations, method.tolerance, keep_history)
-    return Problem(spec, data, model, constrain(spec, data, model), control)
+    is_penalised, is_constrained = spec.is_penalised, spec.is_constrained
+
+    def pose_one(data: Observations) -> Problem:
+        if len(data.names) > 1:  # Only then can a model be large.
+            budget.memory.need(model_bytes(spec.model.width(len(data.names))))
+        model = spec.model.build(data, budget.limits)
+        if is_penalised and isinstance(model, Polynomial):
+            check_raw_powers(spec, data, model.degree)
+        if spec.parameters:
+            _check_names(spec, model)
+        own_bounds = spec.model.own_bounds(data)
+        own = with_own_bounds(spec, own_bounds) if own_bounds else spec
+        rows, width = data.rows.count, len(model.names) + 1
+        if rows < width:
+            _check_enough_rows(own, rows, len(model.names))
+        if (rows + width) * width > SMALL_CELLS and data.whole is not None:
+            has_noise_model = data.weights.follow_fit or data.with_x_sigma is not None
+            has_noise_model |= isinstance(spec.loss, Likelihood)
+            budget.memory.need(working_bytes(own, rows, width, has_noise_model))
+        constraints = constrain(own, data, model) if is_constrained or own_bounds else None
+        return Problem(own, data, model, constraints, control)
+
+    return pose_one
 
 
 def in_callers_units(scaled: list[float], exponents: Sequence[int]) -> list[float]:

@@ -1,7 +1,8 @@
 """Steps over many items, in which a failure is an item's result and harms no other item."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from numpy.linalg import LinAlgError
@@ -70,6 +71,22 @@ def attempt_together(
         return list(found)
     answers = iter(found)
     return [item if isinstance(item, FitError) else next(answers) for item in items]
+
+
+def in_groups(
+    function: Callable[[Sequence[Item]], list[Answer]],
+    items: Sequence[Item],
+    keys: Sequence[Hashable],
+) -> list[Answer]:
+    """A `function` of many items, called once for each group whose keys are equal. The answers
+    are in the order of the items."""
+    if len(set(keys)) == 1:
+        return function(items)
+    groups: dict[Hashable, list[Item]] = defaultdict(list)
+    for key, item in zip(keys, items, strict=True):
+        groups[key].append(item)
+    answers = {key: iter(function(group)) for key, group in groups.items()}
+    return [next(answers[key]) for key in keys]
 
 
 def only(results: Sequence[Answer | FitError]) -> Answer:

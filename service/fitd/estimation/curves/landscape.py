@@ -34,7 +34,10 @@ _SAME_MINIMUM = 1e-7
 _FREQUENCY_PENALTY = 1e-6
 #: A fit that leaves less than this share of y's variation, with no pattern, has left only noise.
 #: One that leaves less than the second is exact, whatever pattern its rounding has.
-_NOISE_SHARE, _EXACT_SHARE = 0.1, 1e-20
+NOISE_SHARE, _EXACT_SHARE = 0.1, 1e-20
+#: On more rows than this, a missed feature shows as a pattern, or as a residual so many times the
+#: usual, which noise on a thousand rows never is.
+MANY_ROWS, WILD_RESIDUAL = 320, 5.0
 #: Residuals show a pattern if neighbours are correlated by this many standard errors. Noise does so
 #: about one time in fifteen, which costs only a longer search.
 _PATTERN_ERRORS = 1.5
@@ -107,7 +110,7 @@ def leaves_only_noise(stack: Stack, params: Floats, wild: float = np.inf) -> Fla
     is_correlated = ~(products < _PATTERN_ERRORS * squares / np.sqrt(rows))
     has_wild_row = np.abs(residuals).max(axis=1) > wild * np.sqrt(squares / rows)
     share = squares / variation(stack)
-    return (share < _EXACT_SHARE) | ((share < _NOISE_SHARE) & ~is_correlated & ~has_wild_row)
+    return (share < _EXACT_SHARE) | ((share < NOISE_SHARE) & ~is_correlated & ~has_wild_row)
 
 
 def ranked(formula: Formula, stack: Stack, params: Floats, cost: Floats) -> Ints:

@@ -6,7 +6,6 @@ sample, and then solved by passes over its rows.
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from fitd.estimation.curves.coordinates import solve_with_origins, with_rescaled_amplitudes
@@ -26,7 +25,7 @@ from fitd.models.curves.model import as_curve
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline
 from fitd.problem.information import Information
-from fitd.runtime.attempts import attempt, attempt_each
+from fitd.runtime.attempts import attempt, in_groups
 from fitd.runtime.errors import FitError
 from fitd.solvers.solution import Solution, Stop
 
@@ -46,28 +45,28 @@ def fit_formulas(
     estimate's model may have gained an x origin, or other units for an amplitude.
     """
     solve = functools.partial(_solve_stack, finish=finish)
-    named = as_curve(problems[0].model).named
-    results: dict[int, Estimate | FitError] = {}
-    for indexes in _stacks(problems):
-        stack = [problems[k] for k in indexes]
-        found = (
-            solve_with_origins(stack, named.rates, solve) if named and named.rates else solve(stack)
-        )
-        rescued = attempt_each(functools.partial(_rescued, solve), found)
-        results.update(zip(indexes, rescued, strict=True))
-    return [results[k] for k in range(len(problems))]
+    # Small problems are solved with the others of their size, and a large one alone.
+    stacks = [
+        problem.data.rows.count if is_stacked(problem) else -index
+        for index, problem in enumerate(problems)
+    ]
+    return in_groups(functools.partial(_fit_stack, solve), problems, stacks)
 
 
-def _stacks(problems: Sequence[Problem]) -> list[list[int]]:
-    """The indexes of the problems that can be solved together."""
-    by_rows: dict[int, list[int]] = defaultdict(list)
-    large = []
-    for index, problem in enumerate(problems):
-        if is_stacked(problem):
-            by_rows[problem.data.rows.count].append(index)
-        else:
-            large.append([index])
-    return [*by_rows.values(), *large]
+def _fit_stack(solve: Solver, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+    first, named = problems[0], as_curve(problems[0].model).named
+    if named and named.rates:
+        results = solve_with_origins(problems, named.rates, solve)
+    else:
+        results = solve(problems)
+    all_in_doubt = first.spec.loss.resists_outliers or first.control.deadline.expired()
+    converged = Stop.CONVERGED
+    return [
+        attempt(_rescued, solve, found)
+        if isinstance(found, Estimate) and (all_in_doubt or found.solution.stop != converged)
+        else found
+        for found in results
+    ]
 
 
 def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Estimate | FitError]:
@@ -75,39 +74,54 @@ def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Est
     ends_here = finish is None and is_stacked(first)
     multistart = multistart_for(problems, first.control if ends_here else None)
     found = multistart.locate()
-    results: list[Estimate | FitError] = []
-    for k, (problem, solution) in enumerate(zip(problems, found.minima.solutions(), strict=True)):
-        if not found.costs[k] < math.inf:
-            results.append(domain_error(problem, solution.params, multistart.given is not None))
-        elif ends_here:
-            results.append(attempt(_from_stack, problem, solution, found, k))
-        elif finish:
-            results.append(attempt(finish, problem, solution))
-        else:
-            results.append(attempt(_by_passes, problem, multistart, solution))
-    return results
+    solutions = found.minima.solutions()
+
+    def conclude(problem: Problem, solution: Solution, cost: float) -> Estimate:
+        if not cost < math.inf:
+            raise domain_error(problem, solution.params, multistart.given is not None)
+        if finish:
+            return finish(problem, solution)
+        if ends_here:
+            return _with_care(problem, solution)
+        return _by_passes(problem, multistart, solution)
+
+    ready = _from_stack(problems, solutions, found) if ends_here else [None] * len(problems)
+    return [
+        estimate or attempt(conclude, problem, solution, cost)
+        for estimate, problem, solution, cost in zip(
+            ready, problems, solutions, found.costs, strict=True
+        )
+    ]
 
 
-def _from_stack(problem: Problem, solution: Solution, found: StackFit, k: int) -> Estimate:
-    """The stack has inverted each factor. That serves unless a constraint or the rank matters."""
+def _from_stack(
+    problems: Sequence[Problem], solutions: list[Solution], found: StackFit
+) -> Sequence[Estimate | None]:
+    """The stack has inverted each factor. That serves unless a constraint, a boundary or the rank
+    matters, and then the estimate is `None`."""
+    spec, model = problems[0].spec, as_curve(problems[0].model)
+    if spec.is_penalised or any(model.exponents) or may_meet_boundary(model):
+        return [None] * len(problems)
+    size, estimates = len(model.names), list[Estimate | None]()
+    for k, problem in enumerate(problems):
+        solution, sums, condition = solutions[k], found.sums[k], found.conditions[k]
+        is_regular = found.costs[k] < math.inf and condition < _FULL_RANK_CONDITION
+        if not is_regular or (problem.constraints and active_set(problem, solution.params)):
+            estimates.append(None)
+            continue
+        factor, root, errors = found.factors[k], found.roots[k], found.unit_errors[k]
+        information = Information(factor, root, errors, size, size, condition)
+        values, squares = found.values[k], sums.weighted_squares
+        estimates.append(Estimate(problem, solution, values, {}, sums, information, squares))
+    return estimates
+
+
+def _with_care(problem: Problem, solution: Solution) -> Estimate:
+    """For a small fit that the stack could not conclude."""
+    passes = Passes(problem, problem.data.rows)
     if may_meet_boundary(as_curve(problem.model)):
-        finished = _at_boundaries(Passes(problem, problem.data.rows), solution)
-        if finished is not solution:
-            return estimate_at(problem, finished)
-    if (
-        problem.spec.is_penalised
-        or any(problem.model.exponents)
-        or active_set(problem, solution.params)
-        or not found.conditions[k] < _FULL_RANK_CONDITION
-    ):
-        return estimate_at(problem, solution)
-    size, sums = len(problem.model.names), found.sums[k]
-    information = Information(
-        found.factors[k], found.roots[k], found.unit_errors[k], size, size, found.conditions[k]
-    )
-    return Estimate(
-        problem, solution, found.values[k], {}, sums, information, sums.weighted_squares
-    )
+        solution = _at_boundaries(passes, solution)
+    return estimate_at(problem, solution, passes)
 
 
 def _by_passes(problem: Problem, multistart: Multistart, sampled: Solution) -> Estimate:

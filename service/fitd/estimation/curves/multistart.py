@@ -13,9 +13,13 @@ from msgspec.structs import astuple
 from fitd.data.rows import Block
 from fitd.data.survey import Sums
 from fitd.estimation.curves.landscape import (
+    MANY_ROWS,
+    NOISE_SHARE,
+    WILD_RESIDUAL,
     Proposals,
     holding,
     initial_guesses,
+    leaves_only_noise,
     screen,
     solvable,
     take_each,
@@ -148,7 +152,7 @@ class Multistart(Record, frozen=True):
 
     def _in_doubt(self, found: StackFit) -> list[int]:
         """The fits that need the search after all. A close, sharply determined one leaves no room
-        for a better one elsewhere."""
+        for a better one elsewhere. On many rows, nor does one that leaves only noise."""
         nonlinear = self.formula.nonlinear
         if not nonlinear or self._has_start():
             return []
@@ -160,14 +164,28 @@ class Multistart(Record, frozen=True):
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
         freedom = self._degrees_of_freedom()
         close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
-        doubtful = []
+        weight, converged = _CONDITION_WEIGHT / freedom, Stop.CONVERGED.value
+        doubtful, nearly_close = [], []
         for fit, stop in enumerate(stops.tolist()):
             sums, condition = found.sums[fit], found.conditions[fit]
-            inflation = max(1, _CONDITION_WEIGHT * condition * condition / freedom)
-            is_close = sums.weighted_squares * inflation <= close * sums.variation
-            if stop != Stop.CONVERGED or not is_close:
+            inflation = weight * condition * condition
+            squares = sums.weighted_squares * (inflation if inflation > 1 else 1)
+            if stop != converged or not squares <= close * sums.variation:
                 doubtful.append(fit)
+                if stop == converged and squares <= NOISE_SHARE * sums.variation:
+                    nearly_close.append(fit)
+        if nearly_close and self._rows_can_vouch():
+            fits = np.array(nearly_close)
+            is_noise = leaves_only_noise(
+                self.stack.take(fits), found.minima.params[fits, 0], WILD_RESIDUAL
+            )
+            return sorted(set(doubtful).difference(fits[is_noise].tolist()))
         return doubtful
+
+    def _rows_can_vouch(self) -> bool:
+        """Whether a wrong minimum would show as a pattern in the residuals. That takes many rows,
+        and a wave's alias leaves none."""
+        return self.stack.y.shape[1] > MANY_ROWS and not structure_of(self.formula).waves
 
     def _degrees_of_freedom(self) -> int:
         return max(1, self.stack.y.shape[1] - len(self.formula.names))

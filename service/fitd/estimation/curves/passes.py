@@ -91,7 +91,8 @@ def _extremes(block: Block, low: float, high: float) -> list[tuple[Block, Block]
 def _ends(block: Block) -> Block:
     if not len(block.y):
         return block
-    return block.take(np.union1d(block.x.argmin(axis=0), block.x.argmax(axis=0)))
+    rows = {*block.x.argmin(axis=0).tolist(), *block.x.argmax(axis=0).tolist()}
+    return block.take(np.array(sorted(rows)))
 
 
 def representatives(rows: Rows, size: int) -> Block:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.estimation.curves.landscape import (
+    MANY_ROWS,
+    WILD_RESIDUAL,
     Proposals,
     leaves_only_noise,
     ranked,
@@ -54,11 +56,10 @@ _DEPTH = 0.8
 #: The values in the candidates that are held at once. With their copies they take some 2 MiB.
 _CANDIDATE_CELLS = 2**15
 
-#: Data with four times as many rows are first averaged into this many.
-_BINS = 80
-#: Averaging has blurred a feature unless it keeps this share of y's variation, or if a residual on
-#: the rows themselves is so many times the usual, which noise on a thousand rows never is.
-_KEPT_BY_AVERAGING, _WILD_RESIDUAL = 0.9, 5.0
+#: Data with `MANY_ROWS` are first averaged into a quarter of that number.
+_BINS = MANY_ROWS // 4
+#: Averaging has blurred a feature unless it keeps this share of y's variation.
+_KEPT_BY_AVERAGING = 0.9
 #: Steps from the minimum of the averages to that of the rows, which is near.
 _STEPS_AFTER_AVERAGING = 12
 
@@ -116,7 +117,7 @@ class Search(Record, frozen=True):
         fits, rows, columns = stack.x.shape
         pool = np.empty((fits, self.effort.followed, len(self.formula.names)))
         is_open = np.ones(fits, bool)
-        if self.effort.may_average and rows > 4 * _BINS and columns == 1:
+        if self.effort.may_average and rows > MANY_ROWS and columns == 1:
             coarse = _averaged(stack)
             smooth = np.flatnonzero(variation(coarse) > _KEPT_BY_AVERAGING * variation(stack))
             if len(smooth):
@@ -133,7 +134,7 @@ class Search(Record, frozen=True):
         part = stack.take(fits)
         params, cost = self._descend(part, hasty._rounds(coarse, fits), _STEPS_AFTER_AVERAGING)
         pool = take_each(params, ranked(self.formula, part, params, cost))
-        return pool, ~leaves_only_noise(part, pool[:, 0], _WILD_RESIDUAL)
+        return pool, ~leaves_only_noise(part, pool[:, 0], WILD_RESIDUAL)
 
     def _descend(self, stack: Stack, starts: Floats, steps: int) -> tuple[Floats, Floats]:
         control = Control(self.control.deadline, steps, self.control.tolerance_or(ROUGH_TOLERANCE))

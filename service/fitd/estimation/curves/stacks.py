@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.data.rows import STACK_ROWS, Block
+from fitd.data.rows import STACK_ROWS, Block, stacked
 from fitd.estimation.curves.multistart import Multistart
 from fitd.estimation.curves.passes import cost_from, representatives
 from fitd.formula.structure import structure_of
@@ -27,19 +27,19 @@ def is_stacked(problem: Problem) -> bool:
 
 def stack_of(problems: Sequence[Problem], blocks: Sequence[Block]) -> Stack:
     """The problems on these blocks, which have one shape."""
-    models = [as_curve(problem.model) for problem in problems]
+    first = as_curve(problems[0].model)
     given = [problem.constraints for problem in problems if problem.constraints]
     if given:
         constraints = np.array([(own.lower, own.upper, own.ridge) for own in given])
     else:
-        constraints = unconstrained(len(models[0].names), len(problems))
+        constraints = unconstrained(len(first.names), len(problems))
+    x, y, weights = stacked(blocks)
+    origins = [problem.model.x_origin for problem in problems]
+    if any(origins):
+        x = x - np.array(origins)[:, None, None]
+    units = np.array([(problem.data.y_scale, problem.data.survey.y_mean) for problem in problems])
     return Stack(
-        models[0].formula.program,
-        np.array([model.shifted(block.x) for model, block in zip(models, blocks, strict=True)]),
-        np.array([block.y for block in blocks]),
-        np.array([block.weights for block in blocks]),
-        np.array([(problem.data.y_scale, problem.data.survey.y_mean) for problem in problems]),
-        constraints,
+        first.formula.program, *map(np.ascontiguousarray, (x, y, weights)), units, constraints
     )
 
 

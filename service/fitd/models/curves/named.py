@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 
+from fitd.formula.binding import Formula, bind
 from fitd.models.curves.guesses import InitialGuess
 from fitd.runtime.arrays import Floats
 
@@ -59,6 +60,11 @@ class NamedCurve:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self.parameters.split())
+
+    @cached_property
+    def bound(self) -> Formula:
+        """Its formula, ready to evaluate."""
+        return bind(self.formula, ("x",), self.names)
 
 
 def _within(u: Floats, part: tuple[float, float]) -> Floats:

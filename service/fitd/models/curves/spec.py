@@ -93,7 +93,7 @@ class NamedSpec(CurveSpec):
         curve = self.curve
         if data.survey.low[0] <= 0:
             self._check_domain(data)
-        return curve_model(bind(curve.formula, ("x",), curve.names), curve, data, limits)
+        return curve_model(curve.bound, curve, data, limits)
 
     def _check_domain(self, data: Observations) -> None:
         domain, is_negative = self.curve.domain, data.survey.low[0] < 0
@@ -129,7 +129,7 @@ def check_one_column(model_name: str, data: Observations) -> None:
 
 def check_units(data: Observations) -> None:
     """Refuse data so large or so small that a curve's derivatives would overflow."""
-    x_size = max(max(data.survey.high), -min(data.survey.low)) or 1.0
+    x_size = max(map(abs, data.survey.low + data.survey.high)) or 1.0
     smallest, largest = 1 / _LARGEST_SIZE, _LARGEST_SIZE
     if not (smallest < x_size < largest and smallest < data.y_scale < largest):
         raise FitError(
