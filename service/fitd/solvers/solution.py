@@ -26,6 +26,8 @@ class Control(Record, frozen=True):
     max_iterations: int | None = None
     tolerance: float | None = None
     keep_history: bool = False
+    #: For Levenberg–Marquardt. With 0, a start that is within the tolerance is the answer.
+    min_iterations: int = 1
 
     def iterations_or(self, default: int) -> int:
         return default if self.max_iterations is None else self.max_iterations

@@ -62,14 +62,15 @@ class Settings(NamedTuple):
     initial_radius: float
     tolerance: float
     max_iterations: int
+    min_iterations: int
 
     @classmethod
     def of(cls, control: Control, initial_radius: float) -> "Settings":
         tolerance, limit = control.tolerance_or(TOLERANCE), control.iterations_or(MAX_ITERATIONS)
-        return cls(float(initial_radius), float(tolerance), limit)
+        return cls(float(initial_radius), float(tolerance), limit, control.min_iterations)
 
 
-SETTINGS = types.NamedTuple([FLOAT, FLOAT, INT], Settings)
+SETTINGS = types.NamedTuple([FLOAT, FLOAT, INT, INT], Settings)
 
 
 @inner(inline=True)
@@ -149,7 +150,7 @@ def _accept_trial(state: State, cost: float, undamped: Flags) -> None:
 def _reason_to_stop(progress: Any, settings: Settings) -> int:
     cost, attainable = progress.cost, progress.attainable_fall
     small = settings.tolerance**2 * cost + (_BELOW_ROUNDING * progress.residual_rounding) ** 2
-    if attainable <= small and progress.iterations > 0:
+    if attainable <= small and progress.iterations >= settings.min_iterations:
         return Stop.CONVERGED.value
     if progress.stall_count >= _MAX_STALL_COUNT:
         near = attainable <= _NEARLY_CONVERGED * cost + 4 * _rounding_floor(progress)

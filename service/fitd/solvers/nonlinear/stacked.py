@@ -23,7 +23,12 @@ from fitd.formula.program import (
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.threads import parallel_map, unlocked
-from fitd.solvers.linalg.triangles import add_diagonal_row, factor_free_columns, solve_least_squares
+from fitd.solvers.linalg.triangles import (
+    add_diagonal_row,
+    copy_factor,
+    factor_free_columns,
+    solve_least_squares,
+)
 from fitd.solvers.nonlinear import marquardt
 from fitd.solvers.nonlinear.jacobian import (
     LOWER,
@@ -49,6 +54,7 @@ _PARTS = 8
 _STOPS = list(Stop)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
+_NO_FACTORS = np.empty((0, 0, 0))
 
 
 class Minima(NamedTuple):
@@ -269,7 +275,7 @@ def _columns_of(solved: Flags) -> Ints:
     return order[:count]
 
 
-@kernel(*STACK, read(3), write(3), read(1, BOOL), SETTINGS, INT, BOOL, read(1, BOOL))
+@kernel(*STACK, read(3), write(3), read(1, BOOL), SETTINGS, INT, BOOL, read(1, BOOL), write(3))
 def _minimise(
     program: Program,
     x: Floats,
@@ -283,11 +289,13 @@ def _minimise(
     history_length: int,
     best_only: bool,
     halt: Flags,
+    factors: Floats,
 ) -> tuple[Floats, Ints, Ints, Floats]:
     """Move `params` from the starts to the minima. Gives the other fields of `Minima`."""
     (fits, starts, size), rows = params.shape, y.shape[1]
     check_stack(program, x, y, weights, units, fits, size)
     check_shapes(len(constraints) >= fits and constraints.shape[2] == len(solved) == size)
+    check_shapes(not len(factors) or factors.shape == (fits, size + 1, size + 1))
     # These stand for the starts that a halt leaves out. Each fit's first is always evaluated.
     costs, stops = np.full((fits, starts), math.inf), np.full((fits, starts), Stop.TIME_LIMIT.value)
     iterations = np.zeros((fits, starts), np.int64)
@@ -322,6 +330,8 @@ def _minimise(
             )  # fmt: skip
             costs[fit, start] = state.progress[0].cost
             iterations[fit, start] = state.progress[0].iterations
+        if len(factors):
+            copy_factor(state.best_factor, factors[fit])
     return costs, stops, iterations, history
 
 
@@ -332,19 +342,23 @@ def minimise(
     control: Control,
     initial_radius: float = 1.0,
     best_only: bool = False,
+    factors: Floats = _NO_FACTORS,
 ) -> Minima:
     """Minimise each fit of the stack by Levenberg–Marquardt from each of its starts, (fits, starts,
     params). The parameters marked as `solved` are linear, and are solved for at each trial.
 
     With a limit of 0 iterations, it only solves for those and gives the cost. With `best_only`, it
-    does that first, and goes on from each fit's best start alone.
+    does that first, and goes on from each fit's best start alone. For one start each, or with
+    `best_only`, `factors` is filled with the factor at each minimum whose cost is finite.
     """
     settings, halt = Settings.of(control, initial_radius), control.deadline.flag
     limit = settings.max_iterations
     history_length = min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0
 
     def run_from(params: Floats) -> Minima:
-        others = _minimise(*stack, params, solved, settings, history_length, best_only, halt)
+        others = _minimise(
+            *stack, params, solved, settings, history_length, best_only, halt, factors
+        )
         found = params, *others
         return Minima(*[array[:, :1] for array in found] if best_only else found)
 
