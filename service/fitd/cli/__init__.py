@@ -5,6 +5,7 @@ import functools
 import gc
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from fitd import __version__
 
 #: At Python's default, a fit spends a tenth of its time looking for garbage among the modules.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+_TAKEN_FOR_FLAG = re.compile(r"-(inf|infinity|[0-9]+\.|[0-9.]+e[-+]?[0-9]+)", re.IGNORECASE)
 _EXAMPLES = """\
 examples:
   fitd fit data.csv                                  the last column against the others
@@ -34,7 +36,7 @@ def main() -> None:
     # fitd gives BLAS one thread. Unless it is told before NumPy loads, the others spin meanwhile.
     # And what MKL is told later holds only for the thread that tells it.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    arguments = command_parser().parse_args()
+    arguments = command_parser().parse_args([_as_value(word) for word in sys.argv[1:]])
     if arguments.command == "serve":
         from fitd.http.server import serve
 
@@ -44,6 +46,11 @@ def main() -> None:
         from fitd.cli.fit import fit_command
 
         fit_command(arguments)
+
+
+def _as_value(word: str) -> str:
+    """argparse would take -1e-3 and -inf for flags, but no word that begins with a space."""
+    return f" {word}" if _TAKEN_FOR_FLAG.fullmatch(word) else word
 
 
 def command_parser() -> argparse.ArgumentParser:

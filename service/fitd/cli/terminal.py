@@ -13,6 +13,8 @@ from fitd.runtime.threads import start
 Result = TypeVar("Result")
 
 _QUIET_SECONDS = 1.5
+#: The width of the bar that shows a pass.
+_BAR = 30
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -25,6 +27,10 @@ class Progress:
     """Shows on standard error, if that is a terminal, what is being done and for how long."""
 
     stage = "Starting"
+
+    def show_pass(self, number: int, share: float) -> None:
+        """Of a source's passes over its rows."""
+        self.stage = f"Pass {number} [{'#' * round(_BAR * share):-<{_BAR}}] {share:4.0%}"
 
     def watch(self, work: Callable[[], Result]) -> Result:
         """The work gets a thread, since Ctrl-C cannot reach a main thread that is in a kernel."""

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from fitd.data.roles import ROLES
+from fitd.runtime.shapes import Description
 
 
 def _field(kind: Any, description: str) -> Any:
-    return Annotated[kind, Field(description=description)]
+    return Annotated[kind, Description(description)]
 
 
 if TYPE_CHECKING:

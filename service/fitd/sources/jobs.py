@@ -16,8 +16,8 @@ from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.schema.responses import BatchResult
 from fitd.sources.groups import fit_groups, most_held, result_of
-from fitd.sources.parquet import Span, contents_of
-from fitd.sources.paths import find_files, source_error
+from fitd.sources.parquet import Span, check_options, contents_of
+from fitd.sources.paths import find_files
 from fitd.sources.reading import Reading, ReadingPlan, plan_readings
 from fitd.sources.rows import Stream, observe_source
 from fitd.sources.workers import ClusterError, Watcher, Workers
@@ -93,8 +93,7 @@ def source_job(
 ) -> SourceJob:
     """Refuses all that can be refused without a pass over the rows."""
     check(spec, budget.limits)
-    options.check()
-    options.refuse("a source", "sheet", "header_row", "first_row", "last_row", "encoding")
+    check_options(options)
     if per_row := sorted(spec.include & PER_ROW):
         raise FitError(
             f"A source gives no output for each row. Remove {listed(per_row)} from include, or "
@@ -113,8 +112,6 @@ def source_job(
             "/options/method/batch_size",
         )
     contents = contents_of(find_files(source, root, budget.deadline), budget.deadline)
-    if not contents.spans:
-        raise source_error("The source's files have no rows.")
     wanted = wanted._replace(for_all_rows=spec.for_all_rows)
     plan = plan_readings(contents, wanted, options, spec.model.typed_formula(budget.limits), budget)
     return SourceJob(spec, plan, contents.spans)

@@ -11,11 +11,15 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fitd.runtime.arrays import Ints
 from fitd.runtime.budget import Deadline
-from fitd.runtime.errors import quoted
+from fitd.runtime.errors import FitError, quoted
+from fitd.runtime.record import Record
 from fitd.sources.paths import Located, source_error
 from fitd.tables.arrow import is_text
 from fitd.tables.columnar import PARQUET_OPTIONS, RangeIndex, range_index, shown_fields
+from fitd.tables.header import Header, column_names
+from fitd.tables.options import ReadOptions
 
 #: Enough to hide the cost of Python's calls, and little enough to stay in the cache.
 _BATCH_CELLS = 2**19
@@ -49,6 +53,27 @@ class Contents(NamedTuple):
     partition: tuple[str, ...]
     spans: list[Span]
 
+    def header(self) -> Header:
+        """A column that comes from folders is used only on request."""
+        names = column_names(self.schema.names)
+        return Header(names, hidden=frozenset(range(len(names) - len(self.partition), len(names))))
+
+
+class RowsOfFiles(Record, frozen=True):
+    """Row numbers with their files."""
+
+    parts: list[tuple[File, range | Ints]]
+
+    def __len__(self) -> int:
+        return sum(len(rows) for _, rows in self.parts)
+
+    def __getitem__(self, row: int) -> str:
+        for file, rows in self.parts:
+            if row < len(rows):
+                return f"{rows[row] + 1} of {file.place}"
+            row -= len(rows)
+        raise IndexError(row)
+
 
 @contextlib.contextmanager
 def _opened(place: Located) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
@@ -71,6 +96,11 @@ def _opened(place: Located) -> Iterator[tuple[pq.ParquetFile, tuple[int, int]]]:
             f"{place} is damaged, cut short or not Parquet. Write it again, or use a glob that "
             "does not match it."
         ) from None
+
+
+def check_options(options: ReadOptions) -> None:
+    options.check()
+    options.refuse("a source", "sheet", "header_row", "first_row", "last_row", "encoding")
 
 
 def contents_of(places: list[Located], deadline: Deadline) -> Contents:
@@ -103,6 +133,8 @@ def contents_of(places: list[Located], deadline: Deadline) -> Contents:
             if count:
                 spans.append(Span(own, groups, range(start, start + count)))
             start += count
+    if not spans:
+        raise source_error("The source's files have no rows.")
     return Contents(*first[1:], spans)
 
 
@@ -118,6 +150,11 @@ def _check_alike(place: Located, schema: pa.Schema, first: Located, wanted: pa.S
                 f"{other.get(name, 'absent')} in {first}, but {own.get(name, 'absent')} in "
                 f"{place}. Write them alike, or fit them apart."
             )
+
+
+def repeated_name(name: str) -> FitError:
+    """Files are read by their columns' names."""
+    return FitError(f"Two columns are named {quoted(name)}. Rename one of them.")
 
 
 def _task_rows(rows: int, columns: int) -> int:
@@ -164,3 +201,12 @@ def batches(span: Span, names: Sequence[str]) -> Iterator[tuple[range, list[pa.C
             start += len(batch)
         if start != span.rows.stop:
             raise EOFError
+
+
+def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In one type for all files, and without the dictionary that each has of its own."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if cells.type == pa.float16():  # Arrow cannot look these up.
+        return cells.cast(pa.float32())
+    return cells.cast(pa.string()) if is_text(cells.type) else cells

@@ -11,13 +11,11 @@ import pyarrow as pa
 from fitd.formula.syntax import TypedFormula
 from fitd.runtime.arrays import Ints
 from fitd.runtime.budget import Budget
-from fitd.runtime.errors import FitError, quoted
-from fitd.runtime.record import Record
-from fitd.sources.parquet import Contents, File, Span, batches
+from fitd.sources.parquet import Contents, File, RowsOfFiles, Span, batches, plain, repeated_name
 from fitd.tables.arrow import arrow_flags, as_numpy, is_text
-from fitd.tables.choice import Choice, Kind, Wanted, choose
+from fitd.tables.choice import Choice, Wanted, choose
 from fitd.tables.columnar import is_flat, wrong_type
-from fitd.tables.columns import Column, kind_of, read_column
+from fitd.tables.columns import Column, Kind, kind_of, read_column
 from fitd.tables.header import Header, Pick, column_names
 from fitd.tables.labels import JOINER, combined
 from fitd.tables.options import ReadOptions
@@ -33,22 +31,6 @@ class FileRows(NamedTuple):
     file: File
     rows: range | Ints
     cells: list[pa.ChunkedArray]
-
-
-class _RowNames(Record, frozen=True):
-    """Row numbers with their files."""
-
-    parts: list[tuple[File, range | Ints]]
-
-    def __len__(self) -> int:
-        return sum(len(rows) for _, rows in self.parts)
-
-    def __getitem__(self, row: int) -> str:
-        for file, rows in self.parts:
-            if row < len(rows):
-                return f"{rows[row] + 1} of {file.place}"
-            row -= len(rows)
-        raise IndexError(row)
 
 
 class _Batch(Table, frozen=True):
@@ -114,18 +96,9 @@ class Reading(NamedTuple):
             pa.chunked_array([chunk for own in pieces for chunk in own.chunks], pieces[0].type)
             for pieces in zip(*(part.cells for part in parts), strict=True)
         ]
-        rows = _RowNames([(part.file, part.rows) for part in parts])
+        rows = RowsOfFiles([(part.file, part.rows) for part in parts])
         header = Header(column_names([*self.names, *(pick.name for pick in self.choice.group_by)]))
         return _Batch(header, cells, rows, self.options, kinds=self.kinds)
-
-
-def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In one type for all files, and without the dictionary that each has of its own."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    if cells.type == pa.float16():  # Arrow cannot look these up.
-        return cells.cast(pa.float32())
-    return cells.cast(pa.string()) if is_text(cells.type) else cells
 
 
 class ReadingPlan(NamedTuple):
@@ -144,21 +117,19 @@ def plan_readings(
     budget: Budget,
 ) -> ReadingPlan:
     schema, repeats = contents.schema, Counter(contents.schema.names)
-    names = column_names(schema.names)
-    from_folders = range(len(names) - len(contents.partition), len(names))
-    header = Header(names, hidden=frozenset(from_folders))
+    header = contents.header()
 
     @functools.cache
     def kind(position: int) -> Kind:
         field = schema.field(position)
         if repeats[field.name] > 1:
-            raise FitError(f"Two columns are named {quoted(field.name)}. Rename one of them.")
+            raise repeated_name(field.name)
         if not is_text(field.type):
             return kind_of(field.type)
         # Text may hold numbers or dates. Its first cells that are not empty show which.
         for span in contents.spans[:_SPANS_FOR_KIND]:
             _, (cells,) = next(batches(span, [field.name]))
-            column = read_column(cells, names[position], options, budget.deadline)
+            column = read_column(cells, header.names[position], options, budget.deadline)
             if column.kind != "text" or (column.stray is not None and column.stray.any()):
                 return column.kind
         return "text"

@@ -11,11 +11,10 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fitd.runtime.arrays import Ints
-from fitd.sources.parquet import Span
-from fitd.sources.reading import FileRows, Reading, plain
+from fitd.sources.parquet import Span, plain
+from fitd.sources.reading import FileRows, Reading
 from fitd.sources.workers import Clock
 from fitd.tables.arrow import arrow_indexes, as_numpy
 
@@ -33,6 +32,8 @@ class Spill:
         self._pieces: dict[tuple[int, str, int], list[tuple[int, int]]] = defaultdict(list)
 
     def add(self, span: Span, clock: Clock) -> None:
+        import pyarrow.compute as pc
+
         parts = self._reading.parts(span)
         while some := list(itertools.islice(parts, _BATCHES)):
             clock.check()

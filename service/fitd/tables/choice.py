@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from fitd.data.dataset import MAX_NAME_LENGTH, Rule
 from fitd.data.roles import ROLES
@@ -10,11 +10,10 @@ from fitd.formula.syntax import TypedFormula, formula_error
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
+from fitd.tables.columns import Kind
 from fitd.tables.header import Finder, Header, Pick, folded, shared_name
 from fitd.tables.roles import find_roles
 from fitd.tables.spelling import UNCALCULATED, uncalculated
-
-Kind = Literal["number", "date", "text"]
 
 #: As y, it stands for every column of numbers that has no other use.
 EVERY = "*"

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,12 @@ from fitd.tables.arrow import (
     is_text,
     matching,
 )
-from fitd.tables.choice import Kind
 from fitd.tables.codes import code_values
 from fitd.tables.dates import read_dates
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import Mark
+
+Kind = Literal["number", "date", "text"]
 
 # Some cells of every column are enough to show its decimal mark.
 _VOTERS = 1000

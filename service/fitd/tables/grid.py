@@ -15,7 +15,7 @@ from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
-from fitd.tables.arrow import as_numpy, is_text
+from fitd.tables.arrow import arrow_indexes, as_numpy, is_text
 from fitd.tables.layout import COMMENT, TextRows
 from fitd.tables.spelling import PADDING, Mark
 
@@ -142,7 +142,7 @@ class Grid(Record, frozen=True):
             raise pa.ArrowInvalid("A mended row leaves a quotation mark open.")
         was_mended = np.zeros(len(cells[0]) + len(positions), bool)
         was_mended[positions] = True
-        order = pa.array(np.argsort(np.argsort(was_mended, kind="stable"), kind="stable"))
+        order = arrow_indexes(np.argsort(np.argsort(was_mended, kind="stable"), kind="stable"))
         pairs = zip(cells, others, strict=True)
         return [pa.chunked_array(good.chunks + rest.chunks).take(order) for good, rest in pairs]
 

@@ -10,7 +10,8 @@ from fitd.data.dataset import MAX_NAME_LENGTH
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.runtime.shapes import described
 from fitd.tables.arrow import distinct
-from fitd.tables.choice import EVERY, Kind, Wanted, choose
+from fitd.tables.choice import EVERY, Wanted, choose
+from fitd.tables.columns import Kind
 from fitd.tables.datasets import column_error
 from fitd.tables.header import Finder, Pick
 from fitd.tables.labels import label

@@ -9,8 +9,7 @@ from msgspec import field
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
-from fitd.tables.choice import Kind
-from fitd.tables.columns import Column, read_column
+from fitd.tables.columns import Column, Kind, read_column
 from fitd.tables.header import Header
 from fitd.tables.options import ReadOptions
 from fitd.tables.spelling import Mark
