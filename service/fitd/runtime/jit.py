@@ -93,7 +93,7 @@ class _Kernel:
         self._function, self._arguments, self._options = function, arguments, options
         self._compiled: Callable[..., Any] | None = None
         # Taken now, since the files may be edited while this process runs.
-        self._source_key = kernel_cache.source_key(Path(inspect.getfile(function)))
+        self._source_key = kernel_cache.source_key(inspect.getfile(function))
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._compiled or self.load())(*arguments)

@@ -14,39 +14,46 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from (fitd[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"\nfrom (fitd[\w.]*) import (\([^)]*\)|.*)")
 _SEAL = "checksum"
 #: The folders that were used last are kept. This many hold about four builds of every kernel.
-MAX_FOLDERS = 160
+MAX_FOLDERS = 256
 
 
-def source_key(file: Path) -> str:
+@functools.cache
+def source_key(file: str) -> str:
     """A digest of this file, and of each file of fitd that it imports from, however indirectly."""
     files, waiting = {file}, [file]
     while waiting:
-        found = _imported_by(waiting.pop()) - files
+        found = _read(waiting.pop()).imported - files
         files |= found
         waiting += found
-    return _digest(bytes(path) + _source(path) for path in sorted(files))
+    return _digest(_read(path).digest for path in sorted(files))
+
+
+class _Source(NamedTuple):
+    digest: bytes
+    #: The files of fitd that it imports from.
+    imported: frozenset[str]
 
 
 @functools.cache
-def _source(file: Path) -> bytes:
-    return file.read_bytes()
-
-
-@functools.cache
-def _imported_by(file: Path) -> frozenset[Path]:
+def _read(file: str) -> _Source:
+    """Every start reads over a hundred files, so paths stay text: `Path` takes thrice as long."""
+    with open(file, "rb") as stream:
+        text = stream.read()
     modules = []
-    for module, names in _IMPORT.findall(_source(file).decode()):
-        path = _PACKAGE.parent.joinpath(*module.split("."))
+    for module, names in _IMPORT.findall("\n" + text.decode()):
+        path = os.path.join(_PACKAGE, *module.split(".")[1:])
         modules.append(path)
-        if path.is_dir():
-            modules += [path / name for name in ["__init__", *re.findall(r"\w+", names)]]
-    files = (module.with_suffix(".py") for module in modules)
-    return frozenset(filter(Path.is_file, files))
+        if os.path.isdir(path):
+            words = ["__init__", *re.findall(r"\w+", names)]
+            modules += [os.path.join(path, word) for word in words]
+    imported = frozenset(filter(os.path.isfile, (f"{module}.py" for module in modules)))
+    return _Source(hashlib.sha256(os.fsencode(file) + text).digest(), imported)
 
 
 def _digest(parts: Iterable[bytes]) -> str:

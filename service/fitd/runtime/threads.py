@@ -20,15 +20,50 @@ Result = TypeVar("Result")
 
 
 class _Pool:
-    helpers = 0
-    executor = ThreadPoolExecutor(os.cpu_count(), "fitd-block")
+    """The threads that help whichever work asks while they are free."""
+
+    def __init__(self) -> None:
+        self.helpers = 0
+        self._busy = 0
+        self._lock = threading.Lock()
+        self._executor = ThreadPoolExecutor(os.cpu_count(), "fitd-block")
+
+    def share(self, work: Callable[[], None], most: int) -> list[Future[None]]:
+        """Have up to `most` free helpers run `work`. More threads than cores would only fight."""
+        with self._lock:
+            count = max(min(most, self.helpers - self._busy), 0)
+            self._busy += count
+        # NumPy keeps its floating-point error state in a context variable.
+        contexts = [contextvars.copy_context() for _ in range(count)]
+        return [self._executor.submit(context.run, self._help, work) for context in contexts]
+
+    def _help(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        finally:
+            self._count_busy(-1)
+
+    def finish(self, runs: list[Future[None]]) -> None:
+        """Call off the helpers that have not begun, and wait for the others. Meanwhile this
+        thread's core is free for one more."""
+        begun = [run for run in runs if not run.cancel()]
+        self._count_busy(len(begun) - len(runs) - 1)
+        try:
+            for run in begun:
+                run.result()
+        finally:
+            self._count_busy(1)
+
+    def _count_busy(self, more: int) -> None:
+        with self._lock:
+            self._busy += more
 
 
 class _Own(threading.local):
     turn: "threading.Lock | None" = None
 
 
-_OWN = _Own()
+_POOL, _OWN = _Pool(), _Own()
 
 
 def use_threads(count: int) -> None:
@@ -39,7 +74,7 @@ def use_threads(count: int) -> None:
 
 def use_helpers(count: int) -> None:
     """Let one fit use `count` threads beside its own. BLAS is left for the caller to limit."""
-    _Pool.helpers = count
+    _POOL.helpers = count
 
 
 def start(work: Callable[[], Result]) -> Future[Result]:
@@ -62,7 +97,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     The caller works too, and never waits for a helper that has not begun. So calls may nest, and
     a busy pool slows nobody.
     """
-    if len(items) < 2 or not _Pool.helpers:
+    if len(items) < 2 or not _POOL.helpers:
         return [function(item) for item in items]
     results: dict[int, Result] = {}
     turns, failed = itertools.count(), threading.Event()
@@ -75,15 +110,12 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             failed.set()
             raise
 
-    # NumPy keeps its floating-point error state in a context variable.
-    helpers = [
-        _Pool.executor.submit(contextvars.copy_context().run, work)
-        for _ in range(min(_Pool.helpers, len(items) - 1))
-    ]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    helpers = _POOL.share(work, len(items) - 1)
+    try:
+        work()
+    finally:
+        if helpers:
+            _POOL.finish(helpers)
     return [results[index] for index in range(len(items))]
 
 

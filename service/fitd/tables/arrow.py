@@ -8,12 +8,14 @@ import pyarrow as pa
 from fitd.runtime.arrays import Flags, Floats, Ints
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DOUBLE = pa.float64()
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_text(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return is_text(kind.value_type)
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in _TEXTS
 
 
 def as_numpy(cells: pa.Array | pa.ChunkedArray) -> Floats:
@@ -23,6 +25,10 @@ def as_numpy(cells: pa.Array | pa.ChunkedArray) -> Floats:
 
 def floats_of(cells: pa.Array) -> Floats:
     """Numbers, or times as seconds, with NaN for null. Plain doubles are not copied."""
+    return _doubles(cells) if cells.type == _DOUBLE else _converted(cells)
+
+
+def _converted(cells: pa.Array) -> Floats:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_date(cells.type):
@@ -35,8 +41,10 @@ def floats_of(cells: pa.Array) -> Floats:
     if pa.types.is_decimal(cells.type):
         # Arrow's direct cast is not correctly rounded.
         cells = cells.cast(pa.string())
-    if cells.type != pa.float64():
-        cells = cells.cast(pa.float64(), safe=False)
+    return _doubles(cells.cast(_DOUBLE, safe=False))
+
+
+def _doubles(cells: pa.Array) -> Floats:
     # Arrow's own `to_numpy` imports pandas if it is installed, which takes longer than most fits.
     validity, data = cells.buffers()
     values = np.frombuffer(data, np.float64, len(cells), 8 * cells.offset)

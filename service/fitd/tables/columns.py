@@ -28,7 +28,18 @@ from fitd.tables.spelling import Mark
 
 Kind = Literal["number", "date", "text"]
 
-# Some cells of every column are enough to show its decimal mark.
+#: Durations and times of day are numbers of seconds.
+_KINDS: list[tuple[Callable[[pa.DataType], bool], Kind]] = [
+    (pa.types.is_floating, "number"),
+    (pa.types.is_integer, "number"),
+    (pa.types.is_decimal, "number"),
+    (pa.types.is_boolean, "number"),
+    (pa.types.is_duration, "number"),
+    (pa.types.is_time, "number"),
+    (pa.types.is_timestamp, "date"),
+    (pa.types.is_date, "date"),
+]
+#: Some cells of every column are enough to show its decimal mark.
 _VOTERS = 1000
 
 
@@ -47,14 +58,12 @@ class Column(Record, frozen=True):
 
 def kind_of(kind: pa.DataType) -> Kind:
     """What a typed column holds. A column of strings may still turn out to be numbers or dates."""
-    types = pa.types
-    if types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind):
         return kind_of(kind.value_type)
-    if types.is_timestamp(kind) or types.is_date(kind):
-        return "date"
-    numbers = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
-    seconds = (types.is_duration, types.is_time)
-    return "number" if any(test(kind) for test in (*numbers, *seconds)) else "text"
+    for test, found in _KINDS:
+        if test(kind):
+            return found
+    return "text"
 
 
 def read_column(
