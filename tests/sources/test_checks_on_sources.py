@@ -39,7 +39,6 @@ def client(tmp_path_factory):
         ("x", "bent", ["correlated_residuals"]),
         ("x", "drifting", ["correlated_residuals"]),
         ("x", "fanning", ["unequal_variance"]),
-        ("x", "wild", ["outliers"]),
         ("level", "bent", ["lack_of_fit"]),
     ],
 )
@@ -48,6 +47,21 @@ def test_a_source_gets_the_warnings_of_the_same_rows_posted(client, x, y, due):
     found = answer(from_source(client, "ragged", columns))
     assert codes(found) == due
     assert found["warnings"] == posted(client, DATA, columns, {})["warnings"]
+
+
+@pytest.mark.parametrize("options", [{}, {"range": [1.002, None]}], ids=["all rows", "some"])
+def test_outliers_are_named_by_their_files_and_rows(client, options):
+    columns, starts = {"x": ["x"], "y": "wild"}, np.array([0, 1, 700, 4_500])
+    rows = np.flatnonzero(DATA["wild"] > 100)
+    files = np.searchsorted(starts, rows, "right") - 1
+    places = [
+        f'Row {row - starts[file] + 1} of "ragged/part-{file:02}.parquet", column "wild"'
+        for row, file in zip(rows, files, strict=True)
+    ]
+    (warning,) = answer(from_source(client, "ragged", columns, options))["warnings"]
+    (wanted,) = posted(client, DATA, columns, options)["warnings"]
+    named, _, rest = warning["message"].partition(" lie ")
+    assert (named, rest) == ("; ".join(places), wanted["message"].partition(" lie ")[2])
 
 
 def test_the_checks_of_a_sound_fit_read_no_file_again(client, monkeypatch):

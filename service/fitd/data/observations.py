@@ -1,7 +1,7 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Observations(Record, frozen=True):
     #: If these rows hold the last weights of a fit whose noise follows the curve: the rows as
     #: they were observed.
     original: "Observations | None" = None
+    #: For rows in files: words the place of each of these rows' y, given their ascending indexes.
+    locate: Callable[[list[int]], list[str]] | None = None
 
     @property
     def unit(self) -> float:

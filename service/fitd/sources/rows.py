@@ -1,5 +1,6 @@
 """A source as `Rows`: each pass reads the files again, and keeps only its summary."""
 
+import bisect
 import functools
 import itertools
 import time
@@ -80,7 +81,9 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
     stream = _without_search_for_codes(stream)
     rows = _SourceRows(stream, tasks, found, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
-    seen = Observations(names, rows, found, y_scale_for(found), weights, dropped)
+    seen = Observations(
+        names, rows, found, y_scale_for(found), weights, dropped, locate=rows.locate
+    )
     choice = stream.reading.choice
     if "x_sigma" not in {*choice.roles, *choice.for_all_rows}:
         return seen
@@ -135,6 +138,7 @@ class _SourceRows(Rows):
     ) -> None:
         count = found.size
         self.count, self._tasks, self._workers = count, tasks, workers
+        self._stream = stream
         self._plan = excerpt.plan_for(found)
         self._excerpt: excerpt.Parts | None = None
         self._blocks = functools.partial(_blocks, stream, weight_root)
@@ -183,6 +187,29 @@ class _SourceRows(Rows):
         if size not in self._samples:
             self._samples[size] = super().sample(size)
         return self._samples[size]
+
+    def locate(self, indexes: list[int]) -> list[str]:
+        """The places of these rows, whose indexes ascend. Only the tasks that hold any are read."""
+        starts = [task.start for task in self._tasks]
+        by_task = itertools.groupby(indexes, lambda index: bisect.bisect(starts, index) - 1)
+        wanted = [(self._tasks[number], list(own)) for number, own in by_task]
+        found = self._workers.map(functools.partial(_locate_task, self._stream), wanted)
+        return list(itertools.chain.from_iterable(found))
+
+
+def _locate_task(stream: Stream, wanted: tuple[_Task, list[int]], clock: Clock) -> list[str]:
+    task, indexes = wanted
+    places, start = [], task.start
+    for data in stream.datasets(task.spans, clock):
+        assert data.place is not None
+        kept = usable_rows(data, stream.intake).kept
+        rows = np.arange(len(data.y)) if kept is None else kept
+        own = [index - start for index in indexes if 0 <= index - start < len(rows)]
+        places += [data.place("y", int(rows[index]), 0) for index in own]
+        start += len(rows)
+        if start > indexes[-1]:
+            break
+    return places
 
 
 def _with_excerpt(

@@ -63,11 +63,9 @@ class Outliers(Finding, frozen=True):
         more = " and others" if self.are_some else f" and {others} more" if others else ""
         if data.sent is not None and data.sent.place is not None:
             return _in_file([data.sent.place("y", row, 0) for row in rows]) + more
-        # A source does not record which of its rows did not count.
-        may_skip = data.dropped or data.weights.kind == "weights" or problem.spec.x_range
-        among = " among those used" if data.sent is None and may_skip else ""
-        numbers = ", ".join(map(str, rows))
-        return f"Row{'s' * (len(rows) > 1)} {numbers}{more} (counting from 0{among})"
+        if data.locate is not None:
+            return _in_file(data.locate(rows)) + more
+        return f"Row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}{more} (counting from 0)"
 
 
 class NoEffect(Finding, frozen=True):
@@ -223,12 +221,14 @@ def _axis(problem: Problem, axis: int) -> str:
 
 
 def _in_file(places: list[str]) -> str:
-    """Places such as 'Row 7, column "y"', with the column left out where they share it."""
+    """Places such as 'Row 7, column "y"' or 'Row 7 of "a.parquet", column "y"', with the column
+    and the file said once where they share them."""
     rows, _, columns = zip(*(place.partition(", column ") for place in places), strict=True)
-    if len(set(columns)) > 1:
+    numbers, _, files = zip(*(row[len("Row ") :].partition(" of ") for row in rows), strict=True)
+    if len(set(zip(files, columns, strict=True))) > 1:
         return "; ".join(places)
-    numbers = ", ".join(row.removeprefix("Row ") for row in rows)
-    return f"Row{'s' * (len(rows) > 1)} {numbers} of {columns[0]}"
+    within = f" in {files[0]}" if files[0] else ""
+    return f"Row{'s' * (len(rows) > 1)} {', '.join(numbers)} of {columns[0]}{within}"
 
 
 def _figure(value: float, digits: int = 2) -> str:
