@@ -15,6 +15,8 @@ from fitd.inference.joint.summary import JointFit
 from fitd.inference.predictions import answer
 from fitd.inference.statistics import corrected_aic
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.objectives.losses import LOSSES
+from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Budget
@@ -130,7 +132,7 @@ def predict(request: "PredictRequest", budget: Budget) -> PredictReply:
 
 
 def list_models() -> ModelsReply:
-    """The named curves and the methods."""
+    """The named curves, the losses and the methods."""
     return {
         "models": [
             {
@@ -141,6 +143,10 @@ def list_models() -> ModelsReply:
                 "log_x": curve.log_x,
             }
             for name, curve in NAMED_CURVES.items()
+        ],
+        "losses": [
+            {"name": loss.name, "title": loss.title, "tuned": issubclass(loss, MEstimator)}
+            for loss in LOSSES
         ],
         "methods": [
             {

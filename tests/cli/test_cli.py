@@ -9,9 +9,15 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from fitd.problem.spec import FitSpec
+from fitd.schema.options import Loss
+from fitd.schema.requests import TableOptions
 from tests.support.sample_files import CLEAN, NAMED, X, Y, text, upload
 
 ROOT = Path(__file__).parents[2]
@@ -173,3 +179,48 @@ def test_derived_quantities_and_open_ends_are_shown():
     )
     assert "half life_low" in fitd("fit", "-", *flags, "--csv=-", given=given)[1]
     assert "NAME=FORMULA" in fitd("fit", "-", "--derived=k", given=given)[2]
+
+
+def test_negative_numbers_are_values_however_they_are_written():
+    flags = ["--range", "-inf", "1e3", "--readings", "-1e-3", "-2.", "--missing-values", "-9.9E37"]
+    content = "x,y\n0,0\n1,1\n2,-9.9E37\n3,3\n2000,7\n"
+    status, output, errors = fitd("fit", "-", *flags, "--missing=drop", "--json", given=content)
+    assert status == 0, errors
+    assert json.loads(output)["predictions"]["x"] == [pytest.approx([-1e-3]), pytest.approx([-2])]
+
+
+def test_a_folder_is_drawn_and_gives_the_fits_that_it_gives_streamed(tmp_path):
+    for site, slope in (("north", 2), ("south", 5)):
+        (folder := tmp_path / "data" / f"site={site}").mkdir(parents=True)
+        columns = {"tags": [[1]] * len(X), "t": X, "v": [slope * y for y in Y]}
+        pq.write_table(pa.table(columns), folder / "part.parquet", row_group_size=4)
+    command = ["fit", tmp_path / "data", "--group-by=site", "--json"]
+    status, output, errors = fitd(*command, "--plot", tmp_path / "fits.svg")
+    assert status == 0, errors
+    assert json.loads(output) == json.loads(fitd(*command)[1])
+    assert "2 data sets" in (tmp_path / "fits.svg").read_text()
+
+
+def test_the_help_lists_every_loss_that_a_request_takes():
+    names = {name for own in get_args(get_args(Loss)[0]) for name in _types_of(own)}
+    listed = re.search(r"\n +--loss NAME +(.*?)--method", fitd("fit", "-h")[1], re.DOTALL)[1]
+    assert set(re.findall(r"\w+", listed)) == names | {"default"}
+
+
+def _types_of(model):
+    return get_args(model.model_fields["type"].annotation)
+
+
+def loaded_by(code):
+    code += "; import sys; print(*sys.modules)"
+    return subprocess.check_output([sys.executable, "-c", code], env=ENVIRONMENT, text=True).split()
+
+
+def test_a_file_is_read_without_the_solvers_and_fitted_without_what_only_options_need():
+    readers = "import fitd.cli.fit, fitd.sources.whole, fitd.tables.workbooks"
+    assert not {"numba", "scipy", "pydantic"} & {*loaded_by(readers)}
+    assert not {"pydantic", "matplotlib", "pyarrow.compute"} & {*loaded_by("import fitd.cli.jobs")}
+
+
+def test_a_run_with_no_options_has_the_defaults_of_a_request():
+    assert TableOptions().to_spec() == FitSpec()

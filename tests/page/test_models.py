@@ -78,6 +78,43 @@ def test_an_automatic_choice_is_shown_even_in_the_field_that_has_the_focus(page)
     assert float(strength.input_value()) == pytest.approx(chosen, rel=0.01)
 
 
+def drag(page, label, share):
+    """With the mouse, from a slider's middle to this share of its length."""
+    slider = page.get_by_label(label)
+    slider.hover()
+    box = slider.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + share * box["width"], box["y"] + box["height"] / 2, steps=3)
+    page.mouse.up()
+    settle(page)
+    return float(slider.input_value())
+
+
+def test_dragging_a_slider_sets_the_fit_and_auto_takes_it_back(page):
+    press(page, "A noisy sine")
+    change(page, {"model.type": "polynomial"})
+    degree = drag(page, "Degree slider", 0.2)
+    assert len(values(page)) == degree + 1 == int(control(page, "model.degree").input_value()) + 1
+
+    change(page, {"model.type": "spline"})
+    chosen = reply(page)
+    power = drag(page, "Smoothing slider", 0.9)
+    smoothing = float(control(page, "model.smoothing").input_value())
+    assert smoothing == pytest.approx(10**power, rel=0.05)
+    assert reply(page)["residual_norms"]["l2"] > 1.5 * chosen["residual_norms"]["l2"]
+    page.get_by_label("Automatic smoothing").check()
+    settle(page)
+    assert reply(page) == chosen
+
+
+def test_the_losses_are_those_that_the_service_lists(page, client):
+    listed = [loss["title"] for loss in client.get("/v1/models").json()["losses"]]
+    assert control(page, "loss.type").locator("option").all_inner_texts() == listed
+    for loss, fields in (("bisquare", 1), ("l1", 0)):
+        change(page, {"loss.type": loss})
+        expect(page.locator("[name='loss.tuning']:not([hidden] *)")).to_have_count(fields)
+
+
 def test_gradient_descent_converges_at_the_advised_rate_and_is_charted(page):
     paste(page, LINE.replace("7", "7.5"))
     expect(page.locator("#convergence")).to_be_hidden()

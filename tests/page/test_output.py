@@ -96,6 +96,14 @@ def test_snippets_of_long_cells_read_their_download(page, tmp_path):
         assert reply["coefficients"] == pytest.approx([1, 2])
 
 
+def test_copied_python_prints_the_fit_that_is_shown(page):
+    change(page, {"loss.type": "huber"})
+    press(page, "Copy Python")
+    script = page.evaluate("() => navigator.clipboard.readText()")
+    printed = json.loads(subprocess.check_output([sys.executable, "-"], input=script.encode()))
+    assert printed["parameters"] == json.loads(download(page, "reply.json"))["parameters"]
+
+
 def test_asks_for_the_key_and_keeps_it_out_of_the_snippets_and_the_storage(page, site):
     page.goto(f"{site}/locked/")
     settle(page)

@@ -32,6 +32,20 @@ examples:
 """
 
 
+class _Parser(argparse.ArgumentParser):
+    """Lists the losses only when its help is shown, since they are slow to load."""
+
+    loss: argparse.Action | None = None
+
+    def format_help(self) -> str:
+        if self.loss:
+            from fitd.objectives.losses import LOSSES
+
+            default, *others = (loss.name for loss in LOSSES)
+            self.loss.help = ", ".join([f"{default} (default)", *others])
+        return super().format_help()
+
+
 def main() -> None:
     # fitd gives BLAS one thread. Unless it is told before NumPy loads, the others spin meanwhile.
     # And what MKL is told later holds only for the thread that tells it.
@@ -55,7 +69,7 @@ def _as_value(word: str) -> str:
 
 def command_parser() -> argparse.ArgumentParser:
     with_examples = {"epilog": _EXAMPLES, "formatter_class": argparse.RawDescriptionHelpFormatter}
-    parser = argparse.ArgumentParser("fitd", description="Fit curves to data.", **with_examples)  # type: ignore[arg-type]
+    parser = _Parser("fitd", description="Fit curves to data.", **with_examples)  # type: ignore[arg-type]
     parser.add_argument("--version", action="version", version=f"fitd {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_serve(commands.add_parser("serve", help="run the HTTP service"))
@@ -71,7 +85,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=_between(1, 1024), metavar="N", help="processes (default: one a core)")
 
 
-def _add_fit(parser: argparse.ArgumentParser) -> None:
+def _add_fit(parser: _Parser) -> None:
     parser.description = "Fit a model to a file, with no server."
     # A second --model or --sheet must not replace the first in silence.
     parser.register("action", None, _Once)
@@ -90,11 +104,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--degree", type=_degree, metavar="N", help="a polynomial's degree, or auto")
     add("--formula", metavar="TEXT", help="in the columns' names; other names are parameters")
     add = group.add_argument
-    add(
-        "--loss",
-        metavar="NAME",
-        help="l2 (default), l1, linf, quantile, huber, bisquare, poisson or binomial",
-    )
+    parser.loss = add("--loss", metavar="NAME")
     add("--method", metavar="NAME", help="auto (default), qr, svd, gradient_descent, ...")
     add("--missing", choices=["error", "drop"], help="for rows with empty cells (default: error)")
     add(

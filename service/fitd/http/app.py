@@ -60,7 +60,7 @@ class Health(TypedDict):
 
 @router.get("/v1/models", responses=refusals(401, 403), openapi_extra=SECURITY)
 async def list_models() -> ModelsReply:
-    """The named curves with their formulas and parameters, and the methods."""
+    """The named curves with their formulas and parameters, the losses and the methods."""
     return operations.list_models()
 
 

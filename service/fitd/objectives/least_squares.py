@@ -12,6 +12,7 @@ class SquaredError(Norm):
     """Σ w r², which under `sigma` is χ²."""
 
     name = "l2"
+    title = "Least squares (l2)"
     power = 2
 
     def of_block(self, residuals: Block) -> Floats:

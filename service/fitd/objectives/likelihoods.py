@@ -67,6 +67,7 @@ class Poisson(Likelihood):
     """V = μ, and d = 2 (y log(y/μ) − (y − μ))."""
 
     name = "poisson"
+    title = "Poisson: y are counts"
     highest_mean = math.inf
     takes_trials = False
     mean_name = "mean"
@@ -89,6 +90,7 @@ class Binomial(Likelihood):
     """V = μ (1 − μ), and d = 2 (y log(y/μ) + (1 − y) log((1 − y)/(1 − μ)))."""
 
     name = "binomial"
+    title = "Binomial: y are successes"
     highest_mean = 1.0
     takes_trials = True
     mean_name = "probability"

@@ -19,6 +19,8 @@ class Loss:
 
     #: What a request calls it.
     name: ClassVar[str]
+    #: What a menu calls it, with any hint after a colon.
+    title: ClassVar[str]
     #: Whether a wild row has a bounded effect, so that least squares may be a poor start.
     resists_outliers: ClassVar[bool] = False
 

@@ -87,6 +87,7 @@ class Huber(MEstimator):
     """ρ(u) = u² for u ≤ 1, and 2u − 1 beyond, so an outlier's pull is bounded."""
 
     name = "huber"
+    title = "Huber: resists outliers"
     usual_tuning = 1.345
     redescends = False
 
@@ -105,6 +106,7 @@ class Bisquare(MEstimator):
     """Tukey's: ρ(u) = (1 − (1 − u²)³) / 3 for u ≤ 1, and ⅓ beyond, so an outlier has no pull."""
 
     name = "bisquare"
+    title = "Bisquare: ignores outliers"
     usual_tuning = 4.685
 
     def weight(self, u: Floats) -> Floats:

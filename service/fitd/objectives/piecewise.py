@@ -48,6 +48,7 @@ class Quantile(PiecewiseLinear):
     """Σ w r (τ − [r < 0]), which leaves a share τ of the weight below the curve."""
 
     name = "quantile"
+    title = "Quantile"
     resists_outliers = True
 
     tau: float = 0.5
@@ -69,6 +70,7 @@ class AbsoluteError(Quantile):
     """Σ w |r|, which is twice the loss of the median."""
 
     name = "l1"
+    title = "Least absolute (l1)"
     multiple = 2.0
 
     def of_block(self, residuals: Block) -> Floats:
@@ -80,6 +82,7 @@ class MaximumError(PiecewiseLinear):
     """max w |r|: the minimax, or Chebyshev, fit."""
 
     name = "linf"
+    title = "Minimax (linf)"
     is_sum = False
 
     def of_block(self, residuals: Block) -> Floats:

@@ -127,10 +127,24 @@ class MethodInfo(TypedDict):
 
 
 @described
+class LossInfo(TypedDict):
+    """What a fit can minimise."""
+
+    name: str
+    """What to send as `loss`."""
+    title: str
+    """What a menu calls it."""
+    tuned: bool
+    """Whether it takes `tuning` and `scale`."""
+
+
+@described
 class ModelsReply(TypedDict):
     """What can be fitted, and how."""
 
     models: list[ModelInfo]
     """The named curves."""
+    losses: list[LossInfo]
+    """The losses, with the default first."""
     methods: list[MethodInfo]
     """The methods."""

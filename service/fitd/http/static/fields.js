@@ -4,7 +4,7 @@
 //   data-in       On it or around it, where that field goes: `reading` and `columns` are the form's,
 //                 `options` are the fit's, `plot` is the picture's query, and `page` is not sent.
 //   data-kind     How its text is read: one of KINDS.
-//   data-when     On it or around it, conditions such as `loss.type: huber bisquare`, with commas
+//   data-when     On it or around it, conditions such as `model.type: linear polynomial`, with commas
 //   data-unless   between them. Each names a control or a fact. What does not apply is neither
 //                 shown nor sent.
 

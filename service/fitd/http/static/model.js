@@ -1,4 +1,4 @@
-// The lists of models and methods, and a ranking of models.
+// The lists of models, losses and methods, and a ranking of models.
 
 import { shownMember } from "./answers.js";
 import { $, element, link, show, showTable } from "./dom.js";
@@ -17,13 +17,19 @@ const HINTS = {
 };
 
 /** `x` is the name of the first x column. */
-export function drawModel({ models = [], methods = [] }, x = "x") {
+export function drawModel({ models = [], losses = [], methods = [] }, x = "x") {
   // The first clause of a description says what the curve is for.
   const title = ({ name, description }) => `${name}: ${description.split(/[.,;:] |\.$/)[0]}`;
   show(
     $("curves"),
     models.map((curve) => new Option(title(curve), curve.name)),
   );
+  if (losses.length) {
+    show(
+      $("loss"),
+      losses.map((loss) => new Option(loss.title, loss.name)),
+    );
+  }
   const named = methods.filter(({ name }) => name !== "auto");
   show(
     $("method"),

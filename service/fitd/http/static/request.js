@@ -15,6 +15,7 @@ export function factsOf({ table, sheets, catalogue }) {
   const hasSeveralY = columnsAs("y", table).length > 1;
   const isFile = Boolean(state.source?.name);
   const method = catalogue?.methods.find(({ name }) => name === valueOf("method.type"));
+  const loss = catalogue?.losses.find(({ name }) => name === valueOf("loss.type"));
   return {
     source: isFile ? "file" : "text",
     sheets: sheets.length ? "listed" : isFile && (!table || valueOf("sheet")) ? "unknown" : "none",
@@ -24,6 +25,7 @@ export function factsOf({ table, sheets, catalogue }) {
     "noise column": answer(has("weights") || has("sigma")),
     "x_sigma column": answer(has("x_sigma")),
     "trials column": answer(has("trials")),
+    tuned: answer(loss?.tuned),
     iterative: answer(valueOf("method.type") === "auto" || method?.iterative),
   };
 }
