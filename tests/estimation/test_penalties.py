@@ -1,5 +1,8 @@
 """The lasso, bounds and fixed values, and the automatic choice of λ and degree."""
 
+import itertools
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,6 +70,37 @@ def test_the_lasso_is_exact_on_a_high_degree(client, seed, exponent):
     )
     lasso = 10**exponent * (np.arange(10) > 0)
     assert_optimal(np.vander(x, 10, True), y, reply["coefficients"], lasso, 0, -np.inf, np.inf)
+
+
+def exact_lasso_minimum(columns, y, lasso):
+    """In fractions: the least objective of the stationary points for each pattern of signs."""
+    columns, y = columns - columns.mean(axis=1)[:, None], y - y.mean()
+    gram, pulls, objectives = columns @ columns.T, columns @ y, []
+    for signs in map(np.array, itertools.product([-1, 0, 1], repeat=len(columns))):
+        used = np.flatnonzero(signs)
+        system = np.column_stack([gram[np.ix_(used, used)], (pulls - lasso * signs / 2)[used]])
+        for k in range(len(used)):
+            pivot = system[k] / system[k, k]
+            system -= np.outer(system[:, k], pivot)
+            system[k] = pivot
+        values = np.zeros(len(columns), object)
+        values[used] = system[:, -1]
+        objectives.append(y @ y + values @ (gram @ values - 2 * pulls) + lasso @ abs(values))
+    return float(min(objectives))
+
+
+@pytest.mark.parametrize("strength", [1e-9, 1e-10, 1e-11, 1e-12])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_faint_lasso_is_exact_where_the_powers_of_x_cancel(client, seed, strength):
+    random = np.random.default_rng(seed)
+    x = 5000 + np.sort(random.uniform(0, 10, 60))
+    y = np.sin(x) + 0.1 * random.standard_normal(60)
+    penalty = {"type": "lasso", "lambda": strength, "standardize": True}
+    reply = fit(client, x, y, model=polynomial(4), penalty=penalty)
+    exactly, powers = np.vectorize(Fraction), np.arange(1, 5)[:, None]
+    lasso = exactly(strength * (x**powers).std(axis=1))
+    lowest = exact_lasso_minimum(exactly(x) ** powers.astype(object), exactly(y), lasso)
+    assert reply["objective"] == pytest.approx(lowest, rel=1e-9)
 
 
 @quick(40)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
 
-from fitd.solvers.linear.coordinate_descent import follow_path, solve_coordinate_descent
+from fitd.solvers.linear.coordinate_descent import Path, solve_coordinate_descent
 from fitd.solvers.linear.reduced import LeastSquares
 from fitd.solvers.nonlinear.marquardt import solve_marquardt
 from fitd.solvers.solution import Stop
@@ -18,7 +18,7 @@ from tests.support.fits import SEEDS, quick
 def problem_of(random, rows, size, lasso, correlation=5.0, bounded=True):
     design, target = regression(random, rows, size, correlation)
     bounds = some_bounds(random, size) if bounded else np.outer([-np.inf, np.inf], np.ones(size))
-    return LeastSquares(design, target, *bounds, lasso * random.random(size), np.zeros(size))
+    return LeastSquares(design, target, *bounds, lasso * random.random(size), *np.zeros((2, size)))
 
 
 def steepest_fall(problem, params, lasso, ridge=0.0):
@@ -41,6 +41,17 @@ def test_the_lasso_is_optimal_for_tall_and_wide_designs(seed, rows, size, lasso)
     assert (np.diff(found.history) <= 1e-12 * found.history[0]).all()
     # Sweeps alone would need thousands on such correlated columns.
     assert found.iterations < 200
+
+
+@quick(30)
+@given(SEEDS, st.integers(3, 40), st.integers(1, 90), st.sampled_from([1e-6, 0.1, 30.0]))
+def test_the_elastic_net_is_optimal_from_any_start(seed, rows, size, ridge):
+    random = np.random.default_rng(seed)
+    problem = problem_of(random, rows, size, 1.0)._replace(ridge=ridge * random.random(size))
+    start = random.standard_normal(size).clip(problem.lower, problem.upper)
+    found = solve_coordinate_descent(problem, start, control())
+    assert found.stop == Stop.CONVERGED
+    assert steepest_fall(problem, found.params, problem.lasso, problem.ridge) < 1e-11
 
 
 @quick(20)
@@ -70,9 +81,9 @@ def test_each_point_of_a_path_is_optimal(shape, ridge, seed):
     problem = problem_of(np.random.default_rng(seed), *shape, 1.0, correlation=1.0)
     weights = [problem.lasso + 0.5, np.full(shape[1], ridge)]
     penalties = np.multiply.outer(np.geomspace(300, 0.3, 25), weights)
-    path = follow_path(problem, penalties, np.zeros(shape[1]), control())
+    path = Path(problem).follow(penalties, control())
     for params, penalty in zip(path, penalties, strict=True):
-        assert steepest_fall(problem, params, *penalty) < 1e-6
+        assert steepest_fall(problem, params, *penalty) < 1e-10
 
 
 def test_it_says_why_it_stopped_early():

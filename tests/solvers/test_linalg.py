@@ -88,7 +88,7 @@ def cubic_basis(x):
     links = np.array([[-1, -1], [-1, 0], [1, 0], [2, 0]])
     extents = np.array([[x.min()], [x.max()], [x.mean()]])
     nodes = np.array([basis.AT_ZERO, basis.AT_MEAN, -1.0, 1.0])
-    affine, change, _ = basis.place(links, nodes, np.array([[1], [2], [3]]), extents, len(x))
+    affine, change, *_ = basis.place(links, nodes, np.array([[1], [2], [3]]), extents, len(x))
     return links, affine, change
 
 

@@ -75,7 +75,7 @@ class Subproblem(NamedTuple):
 
         origin = frame.origin(model.scaled(params))[frame.movable]
         size = length + min(radius, typical_size(rows.sample(_SAMPLE_ROWS).y))
-        error = (_INTERIOR_ERROR if len(frame.ridge) else _VERTEX_ERROR) * size * self.scales
+        error = (_INTERIOR_ERROR if frame.has_ridge else _VERTEX_ERROR) * size * self.scales
         error += _COORDINATE_ERROR * abs(origin)
         point = origin + step * self.scales
         for kink in (np.where(frame.lasso > 0, 0.0, np.nan), frame.lower, frame.upper):
@@ -91,8 +91,8 @@ class Subproblem(NamedTuple):
         origin = frame.origin(scaled)[movable]
         lasso = frame.lasso[movable] * scales / self.loss.multiple
         no_rows = np.zeros((0, len(scaled) + 1))
-        ridge_rows = frame.with_ridge(no_rows, scaled) / math.sqrt(self.loss.multiple)
-        ridge, ridge_target = ridge_rows[:, :-1][:, movable] * scales, ridge_rows[:, -1]
+        ridge_rows = frame.with_ridge(no_rows, scaled, movable) / math.sqrt(self.loss.multiple)
+        ridge, ridge_target = ridge_rows[:, :-1] * scales, ridge_rows[:, -1]
         lower = np.maximum((frame.lower[movable] - origin) / scales, -radius)
         upper = np.minimum((frame.upper[movable] - origin) / scales, radius)
         # An exact penalty: no slope of the rest can exceed this, so such a row is a hard bound.

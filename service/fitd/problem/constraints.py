@@ -67,7 +67,8 @@ class Constraints(NamedTuple):
         """The terms whose squares are penalised. `scaled` is a vector, or columns of them."""
         if self.roughness is not None:
             return self.roughness @ scaled
-        return (scaled.T * self.ridge).T[self.ridge > 0]
+        shrunk = self.ridge > 0
+        return (scaled[shrunk].T * self.ridge[shrunk]).T
 
     def half_gradient(self, scaled: Floats) -> Floats:
         """Of the penalty."""

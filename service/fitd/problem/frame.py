@@ -24,15 +24,19 @@ class Frame(NamedTuple):
     """Params move by `directions @ change`. Coordinate j is scaled parameter `pinned[j]`, or,
     where that is −1, the change in param j."""
 
-    directions: Floats
+    #: The directions, or `None` where they are the identity, as they are for a plane's slopes.
+    mixing: Floats | None
     pinned: Ints
     constraints: Constraints
     #: The coordinates' bounds and lasso weights.
     lower: Floats
     upper: Floats
     lasso: Floats
-    #: How the penalty's squared terms change with the coordinates.
-    ridge: Floats
+    #: Each coordinate's ridge, if it has a lasso too. As rows, those of wide data would be many.
+    net_ridge: Floats
+    #: The rest of the penalty's squared terms, and how they change with the coordinates.
+    rest: Constraints
+    rest_rows: Floats
     #: How much of each coordinate's column is only the rounding of x.
     rounding: Floats
 
@@ -46,40 +50,63 @@ class Frame(NamedTuple):
             constraints = Constraints.none(size)
             transform = transform if pin is not None else np.eye(size)
         lower, upper, ridge, lasso, _ = constraints
-        if not np.isfinite(transform).all():
+        largest = np.maximum(transform.max(axis=1), -transform.min(axis=1))
+        if not np.isfinite(largest).all():
             raise FitError(
                 "The raw coefficients of this polynomial overflow, so they cannot be constrained "
                 "or descended on. Lower the degree, or measure x from a point near the data."
             )
-        heavy = ridge * np.abs(transform).max(axis=1) > _HEAVY_RIDGE
+        heavy = ridge * largest > _HEAVY_RIDGE
         chosen = np.isfinite(lower) | np.isfinite(upper) | (lasso > 0) | heavy
         rows = np.flatnonzero(chosen if pin is None else chosen | pin)
-        pinned, directions, response = np.full(size, -1), np.eye(size), transform
-        if np.count_nonzero(transform[rows]) == len(rows):
+        pinned, mixing, response = np.full(size, -1), None, transform
+        if np.count_nonzero((transform != 0)[rows]) == len(rows):
             pinned[rows] = rows
         else:
             from scipy.linalg import lu  # Slow to import, and seldom needed.
 
             # Each takes the place of the coordinate that it depends on most.
             places = np.argsort(lu(transform[rows].T, p_indices=True)[0])[: len(rows)]
-            pinned[places], directions[places] = rows, transform[rows]
-            directions[:] = np.linalg.inv(directions)
-            response = transform @ directions
+            unmixing = np.eye(size)
+            pinned[places], unmixing[places] = rows, transform[rows]
+            mixing = np.linalg.inv(unmixing)
+            response = transform @ mixing
             response[rows] = np.eye(size)[places]
 
         def by_coordinate(values: Floats, otherwise: float) -> Floats:
             return np.where(pinned >= 0, values[pinned], otherwise)
 
+        rest = constraints._replace(ridge=ridge * (lasso == 0))
         return cls(
-            directions,
+            mixing,
             pinned,
             constraints,
             by_coordinate(lower, -np.inf),
             by_coordinate(upper, np.inf),
             by_coordinate(lasso, 0.0),
-            constraints.squared_terms(response),
-            model.rounding @ abs(directions),
+            by_coordinate(ridge - rest.ridge, 0.0),
+            rest,
+            rest.squared_terms(response),
+            model.rounding if mixing is None else model.rounding @ abs(mixing),
         )
+
+    @property
+    def directions(self) -> Floats:
+        return np.eye(len(self.pinned)) if self.mixing is None else self.mixing
+
+    def directions_of(self, chosen: Flags) -> Floats:
+        """Those of these coordinates, as columns."""
+        if self.mixing is not None:
+            return self.mixing[:, chosen]
+        return np.equal.outer(np.arange(len(chosen)), np.flatnonzero(chosen)).astype(float)
+
+    @property
+    def has_ridge(self) -> bool:
+        return bool(len(self.rest_rows) or self.net_ridge.any())
+
+    def step(self, change: Floats) -> Floats:
+        """The params' move for this change in the coordinates, which lie along the last axis."""
+        return change if self.mixing is None else change @ self.mixing.T
 
     @property
     def movable(self) -> Flags:
@@ -96,23 +123,36 @@ class Frame(NamedTuple):
         coordinates[self.movable] = movable
         return coordinates
 
-    def with_ridge(self, rows: Floats, scaled: Floats) -> Floats:
-        """Rows of [Jacobian | residual] at the present point, in changes of the coordinates."""
-        terms = self.constraints.squared_terms(scaled)
-        data = np.column_stack([rows[:, :-1] @ self.directions, rows[:, -1]])
-        return np.vstack([data, np.column_stack([self.ridge, -terms])])
+    def with_ridge(self, rows: Floats, scaled: Floats, chosen: Flags) -> Floats:
+        """Rows of [Jacobian | residual] at the present point, in changes of these coordinates."""
+        design, residual = self._with_rest(rows, scaled)
+        stacked = np.column_stack([design[:, chosen], residual])
+        ridge, origin = self.net_ridge[chosen], self.origin(scaled)[chosen]
+        if not ridge.any():
+            return stacked
+        return np.vstack([stacked, np.column_stack([np.diag(ridge), -ridge * origin])[ridge > 0]])
+
+    def _with_rest(self, rows: Floats, scaled: Floats) -> tuple[Floats, Floats]:
+        """The Jacobian by the coordinates, and the residual, with the `rest` below them."""
+        design, residual = rows[:, :-1], rows[:, -1]
+        if self.mixing is not None:
+            design = design @ self.mixing
+        if not len(self.rest_rows):
+            return design, residual
+        terms = self.rest.squared_terms(scaled)
+        return np.concatenate([design, self.rest_rows]), np.concatenate([residual, -terms])
 
     def reduce(self, rows: Floats, scaled: Floats) -> LeastSquares:
         """The least-squares problem in the coordinates that are not fixed."""
-        stacked, movable = self.with_ridge(rows, scaled), self.movable
-        design = stacked[:, :-1]
-        target = stacked[:, -1] + design @ (self.origin(scaled) - np.where(movable, 0, self.lower))
+        (design, residual), movable = self._with_rest(rows, scaled), self.movable
+        target = residual + design @ (self.origin(scaled) - np.where(movable, 0, self.lower))
         return LeastSquares(
-            design[:, movable],
+            design if movable.all() else design[:, movable],
             target,
             self.lower[movable],
             self.upper[movable],
             self.lasso[movable],
+            self.net_ridge[movable] ** 2,
             self.rounding[movable],
         )
 
@@ -124,12 +164,10 @@ class Frame(NamedTuple):
 
     def move(self, model: Model, params: Floats, coordinates: Floats) -> Floats:
         """The params at these coordinates."""
-        params = model.moved(
-            params, self.directions @ (coordinates - self.origin(model.scaled(params)))
-        )
+        params = model.moved(params, self.step(coordinates - self.origin(model.scaled(params))))
         # A second, tiny step removes what rounding the first left in the pinned parameters.
         missed = np.where(self.pinned >= 0, coordinates - self.origin(model.scaled(params)), 0.0)
-        return model.moved(params, self.directions @ missed)
+        return model.moved(params, self.step(missed))
 
 
 def frame_for(problem: Problem) -> Frame | None:

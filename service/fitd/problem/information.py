@@ -69,12 +69,12 @@ def invert_free(
     if frame is None:
         return invert(squared(factor), model.rounding, tolerance, int(model.has_intercept))
     free = np.array([index not in active for index in frame.pinned.tolist()])
-    stacked = frame.with_ridge(factor, model.scaled(params))[:, np.append(free, True)]
+    stacked = frame.with_ridge(factor, model.scaled(params), free)
     has_plain_intercept = model.has_intercept and free[0] and frame.pinned[0] < 0
     found = invert(
         squared(triangle(stacked)), frame.rounding[free], tolerance, int(has_plain_intercept)
     )
-    directions = frame.directions[:, free]
+    directions = frame.directions_of(free)
     null = None if found.null is None else directions @ found.null
     return Inverse(directions @ found.params, directions @ found.root, found.condition, null)
 

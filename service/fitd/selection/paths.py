@@ -1,6 +1,7 @@
 """Cross-validation of a linear model by folds, each reduced once and then solved for every λ."""
 
 import operator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from fitd.selection.folds import Folds
 from fitd.selection.grids import Scores, best_of, scored, search_path
 from fitd.selection.refits import trial
 from fitd.solvers.linalg import factors
-from fitd.solvers.linear.coordinate_descent import follow_path
+from fitd.solvers.linear.coordinate_descent import Path
 
 #: With this many terms, the solves outweigh the Python between them, so threads can share them.
 _WORTH_SHARING = 30
@@ -37,26 +38,29 @@ def _fold_grams(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
     return np.array([factors.gram(part, columns) for part in folds.split(block)])
 
 
-def _fold_triangles(block: Block, folds: Folds, columns: factors.Columns) -> Floats:
-    """The block's factor without each fold."""
-    own = [factors.block_factor(part, columns) for part in folds.split(block)]
-    width = own[0].shape[1]
-    found = np.zeros((len(own), min(len(block.y), width), width))
-    for k, factor in enumerate(found):
-        others = factors.triangle(np.vstack(own[:k] + own[k + 1 :]))
-        factor[: len(others)] = others
-    return found
+def _fold_rows(block: Block, folds: Folds, columns: factors.Columns) -> list[Floats]:
+    return [_shortened(columns(part).T) for part in folds.split(block)]
 
 
-def fold_factors(problem: Problem, rows: Rows, folds: Folds) -> list[Floats]:
-    """For each fold, the factor of the other rows."""
+def _merge_fold_rows(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return [_shortened(np.concatenate(both)) for both in zip(first, second, strict=True)]
+
+
+def _shortened(rows: Floats) -> Floats:
+    """Their factor, if that has fewer rows."""
+    return factors.triangle(rows) if len(rows) > rows.shape[1] else rows
+
+
+def fold_factors(problem: Problem, rows: Rows, folds: Folds) -> Iterable[Floats]:
+    """For each fold, the factor of the other rows; or those rows themselves, if they are few."""
     model = as_linear(problem.model)
     if rows.count > 2 * len(model.names):
         grams = rows.reduce(_fold_grams, operator.add, folds, model.columns_at_origin)
         found = [factors.cholesky(rest) for rest in grams.sum(axis=0) - grams]
         if all(is_well_conditioned(model, rows.count, factor) for factor in found):
             return found
-    return list(rows.reduce(_fold_triangles, factors.merge_factors, folds, model.columns_at_origin))
+    own = rows.reduce(_fold_rows, _merge_fold_rows, folds, model.columns_at_origin)
+    return (_shortened(np.concatenate(own[:k] + own[k + 1 :])) for k in range(len(own)))
 
 
 class Paths:
@@ -70,12 +74,10 @@ class Paths:
         self.model = model = as_linear(problem.model)
         self.frame = Frame.build(model, trial(problem, 0.0, sizes).constraints, sizes > 0)
         self.origin = model.scaled(model.origin())
-        self.systems = [
-            self.frame.reduce(factor, self.origin)
+        self.paths = [
+            Path(self.frame.reduce(factor, self.origin))
             for factor in fold_factors(problem, rows, self.folds)
         ]
-        start = np.clip(0.0, self.systems[0].lower, self.systems[0].upper)
-        self.starts = [start] * self.folds.number
 
     def score(self, strengths: Floats) -> Floats:
         """A `Scorer`."""
@@ -87,19 +89,17 @@ class Paths:
             self._by_coordinate(constraints.lasso),
         )
         paths = self._follow(np.multiply.outer(strengths / (first or 1.0), [lasso, ridge**2]))
-        fixed = frame.expand(np.zeros(len(lasso))) - frame.origin(self.origin)
-        changes = paths @ frame.directions[:, frame.movable].T + frame.directions @ fixed
+        coordinates = np.tile(frame.lower, (*paths.shape[:2], 1))
+        coordinates[..., frame.movable] = paths
+        changes = frame.step(coordinates - frame.origin(self.origin))
         return self.folds.scores(self.problem, self.model.columns_at_origin, changes)
 
     def largest_strength(self) -> float:
         """The λ at which the lasso holds every coefficient at zero: the steepest slope there."""
         spec, sizes = self.problem.spec, self._by_coordinate(self.sizes)
-        at_zero = self._follow(np.array([[_OVERWHELMING_LASSO * (sizes > 0), 0 * sizes]]))[:, 0]
+        self._follow(np.array([[_OVERWHELMING_LASSO * (sizes > 0), 0 * sizes]]))
         # Each row is in all the folds' systems but one.
-        half_gradient = sum(
-            system.residual(params) @ system.design
-            for system, params in zip(self.systems, at_zero, strict=True)
-        )
+        half_gradient = sum(path.correlations() for path in self.paths)
         root_unit = spec.loss.root_unit(self.problem.data)
         slopes = 2 * np.abs(half_gradient) / (sizes / root_unit)
         steepest = float(slopes[sizes > 0].max(initial=0.0))
@@ -111,13 +111,11 @@ class Paths:
     def _follow(self, penalties: Floats) -> Floats:
         """The coordinates (folds, penalties, coordinates), for each [lasso, ridge²]."""
 
-        def one(k: int) -> Floats:
-            return follow_path(self.systems[k], penalties, self.starts[k], self.problem.control)
+        def follow(path: Path) -> Floats:
+            return path.follow(penalties, self.problem.control)
 
         each = parallel_map if len(self.sizes) >= _WORTH_SHARING else map
-        paths = np.array(list(each(one, range(self.folds.number))))
-        self.starts = list(paths[:, -1])
-        return paths
+        return np.array(list(each(follow, self.paths)))
 
 
 def lasso_scores(problem: Problem, sizes: Floats, given: float | None) -> Scores:

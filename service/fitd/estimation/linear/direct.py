@@ -93,7 +93,7 @@ def solve(
     if frame is not None:  # First put the fixed parameters in their places.
         origin = frame.origin(model.scaled(params))
         coordinates = np.clip(origin, frame.lower, frame.upper)
-        active, shift = frame.active_set(coordinates), frame.directions @ (coordinates - origin)
+        active, shift = frame.active_set(coordinates), frame.step(coordinates - origin)
         params = frame.move(model, params, coordinates)
 
     made: dict[factors.Factorise, Floats] = {}

@@ -122,7 +122,7 @@ class Polynomial(LinearModel):
         self._y_half_range = (survey.y_high / 2 - survey.y_low / 2) * data.y_scale
 
         extents = np.array((survey.low, survey.high, survey.mean))
-        affine, self._exact_transform, facts = basis.place(
+        affine, self._exact_transform, self._transform, facts = basis.place(
             terms.links, terms.nodes, terms.raised, extents, survey.weight
         )
         self._basis, self._rounding = (terms.links, affine), facts[0]
@@ -132,7 +132,7 @@ class Polynomial(LinearModel):
 
     @property
     def transform(self) -> Floats:
-        return self._exact_transform[0]
+        return self._transform
 
     @property
     def rounding(self) -> Floats:

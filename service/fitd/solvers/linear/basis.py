@@ -158,35 +158,51 @@ def exact_residuals(
 def _monomial_matrix(links: Ints, affine: Floats, raised: Ints) -> Floats:
     """The change of basis, (2, monomials, terms) in double-double, to powers of the scaled x.
 
-    Monomial k leads term k, and `raised[k, column]` is that monomial times the column.
+    Monomial k leads term k, and `raised[k, column]` is that monomial times the column. Those of the
+    top degree are in no other term, so their rows, which are the identity's, are left out.
     """
-    terms = len(links)
-    out = np.zeros((2, terms, terms))
+    monomials, terms = len(raised), len(links)
+    out = np.zeros((2, monomials, terms))
     for k in range(terms):
         parent, column, shift = links[k, _PARENT], links[k, _COLUMN], affine[k, _SHIFT]
         if parent < 0:
-            out[0, 0, k] = -shift
-            out[0, k, k] = 1.0
+            for row, value in ((0, -shift), (k, 1.0)):
+                if row < monomials:
+                    out[0, row, k] = value
             continue
         for m in range(parent + 1):
             value, value_low = out[0, m, parent], out[1, m, parent]
             for row, factor in ((raised[m, column], 1.0), (m, -shift)):
-                total, error = exact.add_product(
-                    out[0, row, k], out[1, row, k], value, value_low, factor, 0.0
-                )
-                out[0, row, k], out[1, row, k] = exact.two_sum(total, error)
+                if row < monomials:
+                    total, error = exact.add_product(
+                        out[0, row, k], out[1, row, k], value, value_low, factor, 0.0
+                    )
+                    out[0, row, k], out[1, row, k] = exact.two_sum(total, error)
     return out
+
+
+@inner(allocates=True)
+def _in_full(change: Floats) -> Floats:
+    """The change of basis as a square matrix of doubles."""
+    _, monomials, terms = change.shape
+    matrix = np.zeros((terms, terms))
+    for m in range(terms):
+        matrix[m, m] = 1.0
+    for m in range(monomials):
+        for k in range(terms):
+            matrix[m, k] = change[0, m, k]
+    return matrix
 
 
 @kernel(read(2, INT), read(1), read(2, INT), read(2, layout="A"), FLOAT)
 def place(
     links: Ints, nodes: Floats, raised: Ints, extents: Floats, weight: float
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Fit a basis to columns with these [lows, highs, means], and this total weight.
 
     Each term's shift is its node, from −1 to 1 across its column's range. Gives `affine`; the
-    change of basis; and rows of each term's rounding noise, its monomial's largest size, and the
-    power of two by which that monomial was scaled.
+    change of basis, for `change_basis` and in full; and rows of each term's rounding noise, its
+    monomial's largest size, and the power of two by which that monomial was scaled.
     """
     terms = len(links)
     check_shapes(len(nodes) == terms and len(extents) == 3)
@@ -217,21 +233,22 @@ def place(
         if parent >= 0:
             monomial_sizes[k] *= monomial_sizes[parent]
             monomial_exponents[k] += monomial_exponents[parent]
-    return affine, _monomial_matrix(links, affine, raised), facts
+    change = _monomial_matrix(links, affine, raised)
+    return affine, change, _in_full(change), facts
 
 
 @kernel(read(3), read(2))
 def change_basis(matrix: Floats, params: Floats) -> Floats:
     """matrix @ params, rounded once. What is zero to double-double precision becomes zero."""
-    terms = params.shape[1]
-    check_shapes(matrix.shape == (2, terms, terms) and len(params) == 2)
+    parts, monomials, terms = matrix.shape
+    check_shapes(params.shape == (2, terms) and parts == 2)
     out = np.empty(terms)
     largest = 0.0
     for k in range(terms):
         largest = max(largest, abs(params[0, k]))
     for m in range(terms):
-        total = total_low = size = 0.0
-        for k in range(m, terms):
+        total, total_low, size = params[0, m], params[1, m], 1.0  # The diagonal is all ones.
+        for k in range(m + 1, terms if m < monomials else 0):
             total, total_low = exact.add_product(
                 total, total_low, matrix[0, m, k], matrix[1, m, k], params[0, k], params[1, k]
             )
