@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from fitd.data.rows import Rows
+from fitd.data.rows import STACK_ROWS, Rows
 from fitd.estimation.curves import local
 from fitd.estimation.curves.least_squares import Finish, fit_formulas
 from fitd.estimation.curves.robust_start import check_not_captured
@@ -19,6 +19,10 @@ from fitd.runtime.arrays import Floats
 from fitd.runtime.attempts import attempt_each
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
+from fitd.solvers.solution import Control
+
+#: A start is near enough once a step would move it by this share of the residuals.
+_START_TOLERANCE = 1e-3
 
 
 class Steps(Protocol):
@@ -70,12 +74,19 @@ def family_of(problem: Problem) -> Family:
     return _LINEAR if problem.model.is_linear else _CURVES
 
 
+def _as_start(problem: Problem) -> Problem:
+    """Each further digit of a large curve costs a pass, and the next loss would discard it."""
+    if problem.model.is_linear or problem.data.rows.count <= STACK_ROWS:
+        return problem.without_limits()
+    return problem._replace(control=Control(problem.control.deadline, None, _START_TOLERANCE))
+
+
 class FromLeastSquares(ABC):
     """A `Solver` for another loss, which goes on from each problem's least-squares fit."""
 
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         control = problems[0].control
-        starts = family_of(problems[0]).least_squares([own.without_limits() for own in problems])
+        starts = family_of(problems[0]).least_squares(list(map(_as_start, problems)))
 
         def refit(start: Estimate) -> Estimate:
             limited = start.problem._replace(control=control)

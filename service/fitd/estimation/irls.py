@@ -27,7 +27,7 @@ _LOOSE_TOLERANCE = 1e-4
 _ROUNDINGS = 16
 #: Acceleration begins once a step is this share of the residuals, so that it only hastens the
 #: approach to the solution that plain steps would reach.
-_NEAR = 0.02
+NEAR = 0.02
 #: Keeps the square of a length within a double.
 _SHORTEST_LENGTH = 1e-150
 
@@ -53,6 +53,8 @@ class Weighting(ABC):
     outset: Outset
     #: Whether several steps in a row have gained nothing.
     is_stagnant = False
+    #: Whether a step costs passes over many rows, so that a negligible one is not worth taking.
+    ends_before_last_step = False
 
     @abstractmethod
     def weigh(self, params: Floats, step_length: float) -> None:
@@ -106,7 +108,8 @@ def iterate(
         length, residuals = _length(change), weighting.residual_length()
         rounding = _ROUNDINGS * weighting.rounding(params)
         negligible = control.tolerance_or(_TOLERANCE) * residuals + rounding
-        if length <= negligible and weighting.may_end():
+        has_arrived = length <= negligible and weighting.may_end()
+        if has_arrived:
             stop = Stop.CONVERGED
         elif weighting.is_stagnant:
             is_close = length <= _LOOSE_TOLERANCE * residuals + rounding
@@ -116,27 +119,42 @@ def iterate(
 
         ahead = None
         if not stop and target_active == active:
-            leap = accelerator.leap(step, change, length < _NEAR * residuals)
-            # A leap to behind the last step is towards a solution that the steps are leaving.
-            if leap.any() and weighting.effect(leap) @ change >= -length * length:
-                ahead = weighting.moved(target, leap)
-            if leap.any() and (ahead is None or not weighting.admits(ahead, active)):
-                ahead, accelerator = None, Anderson()
+            leap = accelerator.leap(step, change, length < NEAR * residuals)
+            if (
+                leap.any()
+                and (ahead := _after_leap(weighting, target, active, leap, change)) is None
+            ):
+                accelerator = Anderson()
         else:
             accelerator = Anderson()
 
+        before = params
         if ahead is not None:
             params = ahead
+        elif has_arrived and target_active == active and weighting.ends_before_last_step:
+            pass
         elif weighting.admits(target, target_active):
             params, active = target, target_active
         else:
             active = dict(active.items() & target_active.items())
             params = _halved(weighting, params, active, step)
             accelerator = Anderson()
-        weighting.weigh(params, length)
+        if params is not before or not stop:
+            weighting.weigh(params, length)
         if control.keep_history:
             history.append(weighting.objective(params, active))
     return Solution(params, stop, iterations, history), active
+
+
+def _after_leap(
+    weighting: Weighting, target: Floats, active: ActiveSet, leap: Floats, change: Floats
+) -> Floats | None:
+    """Where a leap from the target leads, if that is admitted. One to behind the last step, whose
+    effect was `change`, is towards a solution that the steps are leaving."""
+    if not weighting.effect(leap) @ change >= -(change @ change):
+        return None
+    ahead = weighting.moved(target, leap)
+    return ahead if weighting.admits(ahead, active) else None
 
 
 def _halved(weighting: Weighting, params: Floats, active: ActiveSet, step: Floats) -> Floats:

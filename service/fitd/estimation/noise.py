@@ -10,19 +10,26 @@ import operator
 from collections.abc import Sequence
 
 from fitd.data.observations import Observations
-from fitd.data.rows import Block, Rows
+from fitd.data.rows import STACK_ROWS, Block, Rows
+from fitd.data.survey import Sums
+from fitd.estimation.curves.kinks import may_meet_boundary
+from fitd.estimation.curves.local import CurveSteps, active_set
+from fitd.estimation.curves.passes import Passes
 from fitd.estimation.families import FromLeastSquares, Steps, family_of
-from fitd.estimation.irls import Outset, Weighting, iterate
+from fitd.estimation.irls import NEAR, Outset, Weighting, iterate
 from fitd.estimation.m_estimates import MEstimation
+from fitd.estimation.pooling import pooled
+from fitd.models.curves.model import CurveModel
 from fitd.models.factoring import best_factor
 from fitd.models.model import Model, with_residuals
-from fitd.objectives.noise import NoiseModel, located, weighted_squares
+from fitd.objectives.noise import NoiseModel, located
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
-from fitd.problem.estimate import Estimate, residual_sums
+from fitd.problem.estimate import Estimate, in_view_of_deadline, residual_sums
 from fitd.problem.information import information_at
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
+from fitd.runtime.attempts import attempt, only
 from fitd.runtime.errors import FitError, NumericalError
 from fitd.solvers.solution import Solution, Stop
 
@@ -35,9 +42,30 @@ _SETTLED = 1e-3
 
 
 class NoiseEstimation(FromLeastSquares):
-    """The solver for any `NoiseModel`. Where its first start fails, it may have a second."""
+    """The solver for any `NoiseModel`. It starts from the least squares of pooled counts, or of the
+    rows under their first weights, or under their second: each where those before it fail."""
 
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+        results = {k: attempt(self._from_pooled, problem) for k, problem in enumerate(problems)}
+        if left := [k for k, found in results.items() if found is None or _has_failed(found)]:
+            results |= zip(left, self._from_rows([problems[k] for k in left]), strict=True)
+        return [found for found in results.values() if found is not None]
+
+    def _from_pooled(self, problem: Problem) -> Estimate | None:
+        problem = as_observed(problem)
+        if problem.control.max_iterations is not None or not (few := pooled(problem)):
+            return None
+        least_squares = family_of(problem).least_squares
+        start = only(least_squares([with_start_weights(few).without_limits()]))
+        if _has_failed(start) or start.information.unidentified:
+            return None
+        # Counts in all the rows have a χ² of about their number.
+        squares = problem.data.rows.count / problem.data.unit / problem.data.unit
+        whole = start.problem._replace(data=problem.data, control=problem.control)
+        sums = start.sums._replace(weighted_squares=squares)
+        return in_view_of_deadline(self.refit(start._replace(problem=whole, sums=sums)))
+
+    def _from_rows(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         results = super().__call__([with_start_weights(problem) for problem in problems])
         for index, found in enumerate(results):
             if _has_failed(found) and (second := _for_second_start(problems[index])):
@@ -47,9 +75,8 @@ class NoiseEstimation(FromLeastSquares):
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
-        kind = _RobustNoiseWeighting if problem.spec.loss.resists_outliers else NoiseWeighting
         steps, noise = family_of(problem).steps(problem), _noise_of(problem).relaxed()
-        weighting = kind(problem, Outset.of(start), steps, noise)
+        weighting = _kind_of_weighting(problem)(problem, Outset.of(start), steps, noise)
         solution, active = iterate(weighting, start.params, start.active, problem.control)
         weighting.noise.check(problem.data, weighting.rows)
         if not math.isfinite(weighting.value):
@@ -177,6 +204,39 @@ class NoiseWeighting(Weighting):
         return loss + self.problem.penalty_at(params, active) if self.noise.is_minimised else loss
 
 
+class _LargeCurveWeighting(NoiseWeighting):
+    """Levenberg–Marquardt spends a pass on judging each step, which `admits` does anyway. So near
+    the end the Gauss–Newton step is taken as it is, unless one has been refused."""
+
+    steps: CurveSteps
+    ends_before_last_step = True
+    #: Over the working rows of the last step, and the located rows that they came from.
+    _last: tuple[Passes, Rows] | None = None
+    _was_refused = False
+
+    def improve(self, params: Floats) -> tuple[Floats, ActiveSet]:
+        passes = Passes(self.problem, self.rows.derive(self.noise.working))
+        self._last = passes, self.rows
+        step, share = passes.gauss_newton_step(params)
+        target = params + step
+        if share < NEAR and not self._was_refused and self.problem.is_within_bounds(target, {}):
+            return target, active_set(self.problem, target)
+        return self.steps.descend(passes, params)
+
+    def admits(self, params: Floats, active: ActiveSet) -> bool:
+        is_admitted = super().admits(params, active)
+        self._was_refused |= not is_admitted
+        return is_admitted
+
+    def estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
+        """The last step's pass serves again, if it was over the rows that are held."""
+        assert self._last is not None
+        passes, rows = self._last
+        if rows is self.rows and rows.reduce(self.noise.holds_working_rows, operator.and_):
+            return held_estimate(self.problem, self.noise, rows, solution, active, passes)
+        return super().estimate(solution, active)
+
+
 class _RobustNoiseWeighting(NoiseWeighting):
     """Each step is an M-estimate under the present weights, in place of least squares."""
 
@@ -209,37 +269,63 @@ class _RobustNoiseWeighting(NoiseWeighting):
         return MEstimation().refit(held._replace(problem=held.problem.without_limits()))
 
 
+def _kind_of_weighting(problem: Problem) -> type[NoiseWeighting]:
+    if problem.spec.loss.resists_outliers:
+        return _RobustNoiseWeighting
+    model = problem.model
+    is_smooth_curve = isinstance(model, CurveModel) and not may_meet_boundary(model)
+    is_large = problem.data.rows.count > STACK_ROWS
+    return _LargeCurveWeighting if is_smooth_curve and is_large else NoiseWeighting
+
+
 def held_data(data: Observations, noise: NoiseModel, rows: Rows) -> Observations:
     """The data with the weights that the noise model gives these located rows."""
-    held = rows.derive(noise.held)
+    return _with_held_rows(data, noise, rows.derive(noise.held))
+
+
+def _with_held_rows(data: Observations, noise: NoiseModel, held: Rows) -> Observations:
     return data.with_rows(held)._replace(weights=noise.held_weights(data.weights, held))
 
 
 def held_estimate(
-    observed: Problem, noise: NoiseModel, rows: Rows, solution: Solution, active: ActiveSet
+    observed: Problem,
+    noise: NoiseModel,
+    rows: Rows,
+    solution: Solution,
+    active: ActiveSet,
+    passes: Passes | None = None,
 ) -> Estimate:
-    """The estimate at a solution, at which `rows` are located."""
-    data, model, params = held_data(observed.data, noise, rows), observed.model, solution.params
+    """The estimate at a solution, at which `rows` are located. A curve may come with the `passes`
+    that have measured its held rows."""
+    held = passes.rows if passes else rows.derive(noise.held)
+    data, params = _with_held_rows(observed.data, noise, held), solution.params
     problem = observed._replace(data=data)
-    residuals = data.rows.derive(with_residuals, model, params)
-    factor = best_factor(model, residuals, functools.partial(model.design, params=params))
+    factor, sums = passes.measure(params) if passes else _measure(problem, params)
     active, information = information_at(problem, factor, params, active)
-
-    # The norms are of y − f(x), whatever the held rows make of them.
-    sums = residual_sums(observed.residual_rows(params))._replace(
-        weighted_squares=residuals.reduce(weighted_squares, operator.add, 0.0, 1.0),
-        variation=noise.variation(observed.data, data),
-    )
+    if observed.data.with_x_sigma is not None:
+        # The norms are of y − f(x), and not of the rows that have been moved along the curve.
+        plain = residual_sums(observed.residual_rows(params))
+        sums = plain._replace(weighted_squares=sums.weighted_squares)
     return Estimate(
         problem,
         solution,
         problem.values_at(params, active),
         active,
-        sums,
+        sums._replace(variation=noise.variation(observed.data, data)),
         information,
         rows.reduce(noise.objective, operator.add) + problem.penalty_at(params, active),
-        kept_residuals=residuals,
+        located=rows,
     )
+
+
+def _measure(problem: Problem, params: Floats) -> tuple[Floats, Sums]:
+    """The factor of [Jacobian | residual], and the residuals' sums."""
+    model, rows = problem.model, problem.data.rows
+    if isinstance(model, CurveModel):
+        return Passes(problem, rows).measure(params)
+    residuals = rows.derive(with_residuals, model, params)
+    factor = best_factor(model, residuals, functools.partial(model.design, params=params))
+    return factor, residual_sums(residuals)
 
 
 def _rise(before: Block, noise: NoiseModel, model: Model, params: Floats) -> float:

@@ -19,7 +19,7 @@ _PI, _PI_LOW, _PI_LOWEST = math.pi, 1.2246467991473532e-16, -2.9947698097183397e
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 #: Beyond these, exp is zero or infinite in double precision.
 _EXP_UNDERFLOWS, _EXP_OVERFLOWS = -746.0, 710.0
-#: Safely above the subnormal numbers, whose bits `_log` would misread.
+#: Safely above the subnormal numbers, whose bits `ordinary_log` would misread.
 _SMALLEST_ORDINARY = 1e-300
 #: Up to here the count of half turns is exact, with room to spare, and three parts of π are enough.
 _LARGEST_ANGLE = 1e13
@@ -56,7 +56,7 @@ def _exp(x: float) -> float:
 
 
 @inner(inline=True)
-def _log(x: float) -> float:
+def ordinary_log(x: float) -> float:
     """For positive, normal x = 2ⁿ · m, with m near 1: log m = 2 artanh((m − 1) / (m + 1))."""
     bits = np.float64(x).view(np.int64)
     twos = (bits - _ROOT_HALF_BITS) >> 52
@@ -67,7 +67,7 @@ def _log(x: float) -> float:
 
 
 @inner(inline=True)
-def _is_ordinary(x: float) -> bool:
+def is_ordinary(x: float) -> bool:
     return (x > _SMALLEST_ORDINARY) & (x < math.inf)
 
 
@@ -81,10 +81,10 @@ def exponentials(x: Floats, out: Floats, size: int) -> None:
 def logarithms(x: Floats, out: Floats, size: int) -> None:
     ordinary = 0
     for i in range(size):
-        out[i] = _log(x[i])
-        ordinary += _is_ordinary(x[i])
+        out[i] = ordinary_log(x[i])
+        ordinary += is_ordinary(x[i])
     for i in range(size if ordinary < size else 0):
-        if not _is_ordinary(x[i]):
+        if not is_ordinary(x[i]):
             out[i] = math.log(x[i])
 
 
@@ -95,9 +95,9 @@ def powers(base: Floats, exponent: Floats, logarithm: Floats, out: Floats, size:
     ordinary = 0
     for i in range(size):
         out[i] = _exp(exponent[i] * logarithm[i])
-        ordinary += _is_ordinary(base[i])
+        ordinary += is_ordinary(base[i])
     for i in range(size if ordinary < size else 0):
-        if not _is_ordinary(base[i]):
+        if not is_ordinary(base[i]):
             out[i] = base[i] ** exponent[i]
 
 

@@ -21,8 +21,10 @@ def held_by_edge(estimate: Estimate) -> str | None:
     if observed is None or observed.with_x_sigma is not None:
         return None
     noise = noise_model(loss, observed)
+    assert noise is not None
+    located = estimate.located or observed.rows.view(noise.locate, problem.model, estimate.params)
     arguments = noise, problem.model, estimate.params, estimate.information.unit_root
-    if not observed.rows.reduce(_leverage_at_edge, operator.add, *arguments) > _HOLDING_LEVERAGE:
+    if not located.reduce(_leverage_at_edge, operator.add, *arguments) > _HOLDING_LEVERAGE:
         return None
     if not isinstance(loss, Likelihood):
         return (
@@ -37,9 +39,8 @@ def held_by_edge(estimate: Estimate) -> str | None:
 
 
 def _leverage_at_edge(
-    block: Block, noise: NoiseModel, model: Model, params: Floats, unit_root: Floats
+    located: Block, noise: NoiseModel, model: Model, params: Floats, unit_root: Floats
 ) -> float:
-    located = noise.locate(block, model, params)
     at_edge = noise.at_edge(located)
     if not at_edge.any():
         return 0.0

@@ -7,19 +7,20 @@ every row. Binomial successes are fitted as shares of their trials, with the tri
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 
 from fitd.data.dataset import Dataset, cell_error
+from fitd.formula.elementary import is_ordinary, ordinary_log
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.loss import Loss, Norm
-from fitd.runtime.arrays import EPSILON, Flags, Floats
+from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.jit import fma, inner, kernel, read
 
 
 class Likelihood(Loss):
-    """A distribution of counts, by its variance and its deviance."""
+    """A distribution of counts. Its variance and its deviance follow from its highest mean."""
 
     #: The mean lies between 0 and this.
     highest_mean: ClassVar[float]
@@ -32,13 +33,9 @@ class Likelihood(Loss):
         """Pearson's χ², on rows that hold the weights 1/V(μ)."""
         return SquaredError()
 
-    @abstractmethod
     def variance(self, mean: Floats) -> Floats:
         """V(μ), of a reading of weight 1."""
-
-    @abstractmethod
-    def deviance(self, y: Floats, mean: Floats) -> Floats:
-        """d(y, μ), for a mean strictly inside its domain."""
+        return np.asarray(variance(mean, self.highest_mean))
 
     @abstractmethod
     def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
@@ -72,17 +69,12 @@ class Poisson(Likelihood):
     takes_trials = False
     mean_name = "mean"
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean
-
-    def deviance(self, y: Floats, mean: Floats) -> Floats:
-        return 2 * _half_deviance(y, mean)
-
     def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
-        return y, y + _FEW_COUNTS
+        """A y of weight w stands for w times as many counts."""
+        return y, y + _FEW_COUNTS / np.maximum(weights, 1.0)
 
     def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
-        return -_stirling_remainder(counts)
+        return -_stirling_remainders(counts)
 
 
 @dataclass(frozen=True)
@@ -95,12 +87,6 @@ class Binomial(Likelihood):
     takes_trials = True
     mean_name = "probability"
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean * (1 - mean)
-
-    def deviance(self, y: Floats, mean: Floats) -> Floats:
-        return 2 * (_half_deviance(y, mean) + _half_deviance(1 - y, 1 - mean))
-
     def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
         """Half a success and half a failure are added, as in R's `glm`. Least squares on shares of
         0 and 1 could end in a step, from which no slope leads back."""
@@ -108,8 +94,8 @@ class Binomial(Likelihood):
         return (y * trials + 0.5) / (trials + 1), 0.25
 
     def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
-        whole, failures = _stirling_remainder(trials), _stirling_remainder(trials - counts)
-        return whole - _stirling_remainder(counts) - failures
+        whole, failures = _stirling_remainders(trials), _stirling_remainders(trials - counts)
+        return whole - _stirling_remainders(counts) - failures
 
     def check(self, data: Dataset, counted: Flags) -> None:
         super().check(data, counted)
@@ -122,15 +108,53 @@ class Binomial(Likelihood):
             _refuse(data, counted & (data.y % 1 > 0), "looks like a share, not a count", remedy)
 
 
-def _half_deviance(y: Floats, mean: Floats) -> Floats:
-    """y log(y/μ) − (y − μ), in a form that keeps its digits where y is near a large μ."""
-    residuals = y - mean
-    return y * np.log1p(np.maximum(residuals / mean, EPSILON - 1)) - residuals
+@inner(inline=True)
+def variance(mean: Any, highest_mean: float) -> Any:
+    """V(μ) of one mean, or an array of them."""
+    return mean * (highest_mean - mean) if highest_mean < math.inf else mean
 
 
-def _stirling_remainder(counts: Floats) -> Floats:
-    """log k! − (k log k − k)."""
-    return special.gammaln(counts + 1) - special.xlogy(counts, counts) + counts
+@inner(reorder=True)
+def deviance(y: Floats, mean: Floats, weights: Floats, highest_mean: float) -> float:
+    """Σ w d(y, μ), for means strictly inside their domain."""
+    half = 0.0
+    for i in range(len(y)):
+        half += weights[i] * _half_deviance(y[i], mean[i])
+    for i in range(len(y) if highest_mean < math.inf else 0):
+        half += weights[i] * _half_deviance(highest_mean - y[i], highest_mean - mean[i])
+    return 2 * half
+
+
+@inner(inline=True)
+def _half_deviance(y: float, mean: float) -> float:
+    """y log(y/μ) − (y − μ). What y/μ loses to rounding is added back, which keeps the digits where
+    y is near a large μ."""
+    ratio = y / mean
+    if is_ordinary(ratio):
+        return y * ordinary_log(ratio) + fma(-ratio, mean, y) - (y - mean)
+    return mean if ratio < 1 else ratio  # y is 0, or else the ratio is infinite or NaN.
+
+
+@inner()
+def _stirling_remainder(count: float) -> float:
+    """log k! − (k log k − k). For a large k that would cancel, and Stirling's series serves."""
+    if count >= _TABULATED:
+        return math.log(math.tau * count) / 2 + (1 - 1 / (30 * count * count)) / (12 * count)
+    return math.lgamma(count + 1) - count * math.log(count) + count if count else 0.0
+
+
+#: Whole counts below this are looked up. From here on, the series' next term is below rounding.
+_TABULATED = 512
+_REMAINDERS = np.array([_stirling_remainder(float(count)) for count in range(_TABULATED)])
+
+
+@kernel(read(1))
+def _stirling_remainders(counts: Floats) -> Floats:
+    remainders = np.empty(len(counts))
+    for i, count in enumerate(counts):
+        is_listed = 0 <= count < _TABULATED and count == int(count)
+        remainders[i] = _REMAINDERS[int(count)] if is_listed else _stirling_remainder(count)
+    return remainders
 
 
 def _refuse(data: Dataset, bad: Flags, fault: str, remedy: str) -> None:

@@ -65,6 +65,10 @@ class NoiseModel(ABC):
         """The rows on which least squares gives this fit's errors and checks."""
         return self.working(block)
 
+    def holds_working_rows(self, block: Block) -> bool:
+        """Whether those are the working rows."""
+        return True
+
     def held_weights(self, weights: Weights, held: Rows) -> Weights:
         """What the weights of those rows stand for."""
         return weights

@@ -47,6 +47,8 @@ class Estimate(Record, frozen=True):
     #: Rows whose y are the residuals, if the method had them at hand.
     kept_residuals: Rows | None = None
     selection: Selection | None = None
+    #: The observed rows as the noise model locates them, if it has one and they were at hand.
+    located: Rows | None = None
 
     @property
     def params(self) -> Floats:

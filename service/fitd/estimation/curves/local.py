@@ -30,7 +30,11 @@ _PATIENT_ITERATIONS = 30
 
 def descend_from(problem: Problem, rows: Rows, start: Floats, control: Control) -> Solution:
     """Levenberg–Marquardt on these rows, which may be weighted otherwise than the problem's."""
-    passes = Passes(problem, rows)
+    return _descend(Passes(problem, rows), start, control)
+
+
+def _descend(passes: Passes, start: Floats, control: Control) -> Solution:
+    problem, rows = passes.problem, passes.rows
     if rows.count > STACK_ROWS:
         found = passes.minimise(start, control)
     else:
@@ -101,12 +105,16 @@ class CurveSteps:
         return self.towards(residuals.view(_with_y_again, self._problem.model, params), params)
 
     def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
+        return self.descend(Passes(self._problem, rows), params)
+
+    def descend(self, passes: Passes, params: Floats) -> tuple[Floats, ActiveSet]:
+        """The same on rows that may have been measured at these params already."""
         problem, start = self._problem, np.clip(params, *self._problem.bounds())
-        found = descend_from(problem, rows, start, self._control)
+        found = _descend(passes, start, self._control)
         if found.stop == Stop.ITERATION_LIMIT and (found.params == start).all():
             # Every trial was too long, which must not pass for having arrived.
             patient = self._control._replace(max_iterations=_PATIENT_ITERATIONS)
-            found = descend_from(problem, rows, start, patient)
+            found = _descend(passes, start, patient)
         # At a kink even short steps fail, so the fit has to follow it.
-        found = settle(Passes(problem, rows), found, self._control._replace(max_iterations=None))
+        found = settle(passes, found, self._control._replace(max_iterations=None))
         return found.params, active_set(problem, found.params)

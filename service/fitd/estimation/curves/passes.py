@@ -1,5 +1,7 @@
 """A curve on data that are too large for one stack: passes over blocks, and a sample."""
 
+import math
+
 import numpy as np
 
 from fitd.data.rows import Block, Rows, concatenate, join
@@ -7,6 +9,7 @@ from fitd.data.survey import Sums, merge_sums
 from fitd.models.curves.model import CurveModel
 from fitd.problem.definition import Problem
 from fitd.runtime.arrays import Floats
+from fitd.solvers.linalg.direct import solve_factor
 from fitd.solvers.linalg.factors import merge_factors
 from fitd.solvers.nonlinear.jacobian import linearise
 from fitd.solvers.nonlinear.marquardt import solve_by_passes
@@ -16,6 +19,8 @@ from fitd.solvers.solution import Control, Solution
 _EXTREMES = 128
 #: Enough to rank the minima that starts lead to.
 _ROUGH_ITERATIONS, _ROUGH_TOLERANCE = 30, 1e-4
+#: Beyond this condition number, a step that hardly moves the curve can move the params far.
+_SOUND_CONDITION = 1e4
 
 
 def measure_block(
@@ -68,6 +73,16 @@ class Passes:
         """The sum of squares with the ridge. It is infinite where the curve is not finite."""
         cost = float((self.factor(params)[:, -1] ** 2).sum())
         return cost if cost < np.inf else np.inf
+
+    def gauss_newton_step(self, params: Floats) -> tuple[Floats, float]:
+        """The step, whatever the bounds, and the share of the residuals' length by which it moves
+        the curve. That is infinite if the Jacobian is too near singular to be trusted."""
+        factor = self.factor(params)
+        step, _, condition = solve_factor(factor, self.problem.model.rounding)
+        *reached, left = factor[:, -1].tolist()
+        length = math.hypot(*reached)
+        is_sound = condition < _SOUND_CONDITION and left > 0
+        return step, length / math.hypot(length, left) if is_sound else math.inf
 
     def minimise(self, start: Floats, control: Control) -> Solution:
         """Levenberg–Marquardt, within the problem's bounds."""
