@@ -19,6 +19,8 @@ from fitd.runtime.jit import BOOL, INT, inner, kernel, read, write
 
 #: Rows run at a time: few enough that the registers stay in the processor's cache.
 CHUNK = 256
+#: The doubles in a line of the cache, and in the widest vector instruction.
+_LINE = 8
 
 
 class Op(IntEnum):
@@ -128,28 +130,55 @@ class Program(NamedTuple):
 PROGRAM = types.NamedTuple([write(2, INT), write(1), write(1, INT)], Program)
 
 
+@inner(inline=True)
+def padded(rows: int) -> int:
+    """Rounded up to whole vectors. A loop's odd last rows would take as long as all the others."""
+    return (rows + _LINE - 1) & -_LINE
+
+
+@inner(allocates=True)
+def new_chunks(count: int, rows: int) -> Floats:
+    """Zeros for so many `padded` chunks of the rows. Each begins at a line of the cache, since a
+    vector that straddles two lines takes twice as long to move."""
+    width = padded(min(rows, CHUNK))
+    space = np.zeros(count * width + _LINE)
+    first = -np.int64(space.ctypes.data // space.itemsize) % _LINE
+    return space[first : first + count * width].reshape(count, width)
+
+
 @inner(allocates=True)
 def new_registers(program: Program, columns: int, rows: int) -> Floats:
     """Room for a chunk of rows, with the constants in place."""
     inputs = columns + len(program.outputs) - 1
-    registers = np.empty((inputs + len(program.constants) + len(program.code), min(rows, CHUNK)))
+    registers = new_chunks(inputs + len(program.constants) + len(program.code), rows)
     for k in range(len(program.constants)):
-        for i in range(registers.shape[1]):
-            registers[inputs + k, i] = program.constants[k]
+        _fill(registers[inputs + k], registers.shape[1], program.constants[k])
     return registers
+
+
+@inner(inline=True)
+def _fill(register: Floats, size: int, value: float) -> None:
+    for i in range(size):
+        register[i] = value
 
 
 @inner()
 def load(registers: Floats, x: Floats, params: Floats) -> None:
-    """Put a chunk of rows and the parameters in their registers."""
+    """Put a chunk of rows and the parameters in their registers. The last row fills the padding."""
     rows, columns = x.shape
     for j in range(columns):
         for i in range(rows):
             registers[j, i] = x[i, j]
+        for i in range(rows, padded(rows)):
+            registers[j, i] = x[rows - 1, j]
+    load_params(registers, columns, rows, params)
+
+
+@inner(inline=True)
+def load_params(registers: Floats, columns: int, rows: int, params: Floats) -> None:
+    """The same where the rows are in place already."""
     for k in range(len(params)):
-        value = params[k]
-        for i in range(rows):
-            registers[columns + k, i] = value
+        _fill(registers[columns + k], padded(rows), params[k])
 
 
 @inner()
@@ -224,13 +253,13 @@ def _from_c_library(op: int, a: float) -> float:
 @inner()
 def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
     """Run the instructions whose stage is in the mask."""
-    first = len(registers) - len(code)
+    first, width = len(registers) - len(code), padded(rows)
     for line in range(len(code)):
         if not code[line, _STAGE] & mask:
             continue
         op, out = code[line, _OP], registers[first + line]
         a, b, c = registers[code[line, _A]], registers[code[line, _B]], registers[code[line, _C]]
-        size = 1 if code[line, _IS_UNIFORM] else rows
+        size = 1 if code[line, _IS_UNIFORM] else width
         if op == Op.ADD:
             for i in range(size):
                 out[i] = a[i] + b[i]
@@ -267,10 +296,8 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
         else:
             for i in range(size):
                 out[i] = _special(op, a[i], b[i], c[i])
-        if size < rows:
-            value = out[0]
-            for i in range(rows):
-                out[i] = value
+        if size < width:
+            _fill(out, width, out[0])
 
 
 @kernel(PROGRAM, read(2, layout="A"), read(1), BOOL)

@@ -1,5 +1,6 @@
 """The formula language's grammar. A formula is parsed into arithmetic, and never executed."""
 
+import functools
 import math
 from collections.abc import Collection
 from typing import NamedTuple, NoReturn
@@ -42,7 +43,7 @@ class Node(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """A parsed formula."""
+    """A parsed formula. Callers share it, and must not change it."""
 
     #: Each comes after its operands, and the last is the whole.
     nodes: list[Node]
@@ -86,6 +87,11 @@ def formula_error(detail: str) -> FitError:
 
 def parse(formula: str, known: Collection[str] = ()) -> Tree:
     """`known` are names that stand for themselves, whatever they look like."""
+    return _parse(formula, frozenset(name for name in known if name in formula))
+
+
+@functools.lru_cache(256)
+def _parse(formula: str, known: frozenset[str]) -> Tree:
     response, tokens = _split_sides(tokenize(formula, known))
     parser = _Parser(tokens)
     parser.comparison()

@@ -6,7 +6,7 @@ target's.
 
 import math
 
-from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.jit import inner
 
 #: A column depends on earlier ones if they leave less than this share of its squared length. That
@@ -43,61 +43,59 @@ def solve_least_squares(factor: Floats, params: Floats) -> None:
     back_substitute(factor, params)
 
 
-@inner(reorder=True)
-def factor_free_columns(factor: Floats, active: Flags, out: Floats, work: Floats) -> float:
-    """Fill `out` with the factor of the columns outside the active set, by modified Gram–Schmidt.
+@inner(inline=True)
+def factor_free_columns(factor: Floats, active: Flags, out: Floats, row: Floats) -> float:
+    """Fill `out` with the factor of the columns outside the active set. `row` is working space,
+    with an entry for each parameter.
 
-    An active column becomes one of the identity, so that its parameter solves to zero. A column
-    that depends on earlier ones joins the active set. Gives the part of ‖target‖² that the free
-    columns can remove.
+    An active column becomes one of the identity, so that its parameter solves to zero, and what
+    its row said of the later columns is rotated into theirs. A column that depends on earlier ones
+    joins the active set. Gives the part of ‖target‖² that the free columns can remove.
     """
-    size = len(active)
-    for j in range(size + 1):
-        for i in range(size + 1):
-            work[j, i], out[j, i] = factor[i, j], 0.0
-    removable = 0.0
+    size, removable = len(active), 0.0
+    copy_factor(factor, out)
     for k in range(size):
-        whole = left = 0.0
+        whole = 0.0
         for i in range(k + 1):
             whole += factor[i, k] ** 2
-            left += work[k, i] ** 2
-        if active[k] or not left > _DEPENDENT * whole:
-            active[k], out[k, k] = True, 1.0
-            for i in range(k):
-                out[i, k] = 0.0
+        if not active[k] and out[k, k] ** 2 > _DEPENDENT * whole:
+            removable += out[k, size] ** 2
             continue
-        out[k, k] = math.sqrt(left)
-        for j in range(k + 1, size + 1):
-            overlap = 0.0
-            for i in range(k + 1):
-                overlap += work[k, i] * work[j, i]
-            out[k, j] = overlap / out[k, k]
-            overlap /= left
-            for i in range(k + 1):
-                work[j, i] -= overlap * work[k, i]
-        removable += out[k, size] ** 2
+        for i in range(k):
+            out[i, k] = 0.0
+        for j in range(k + 1, size):
+            row[j], out[k, j] = out[k, j], 0.0
+        _add_row(out, k + 1, row, out[k, size])
+        active[k], out[k, k], out[k, size] = True, 1.0, 0.0
     return removable
 
 
 @inner()
 def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: Floats) -> None:
-    """Add the equation value · params[k] = target to the factor, by Givens rotations. `row` is
-    working space, with an entry for each parameter."""
-    size = len(row)
-    for j in range(k, size):
+    """Add the equation value · params[k] = target to the factor. `row` is working space, with an
+    entry for each parameter."""
+    for j in range(k, len(row)):
         row[j] = 0.0
     row[k] = value
-    for i in range(k, size):
-        if row[i] != 0:
-            length = math.sqrt(factor[i, i] ** 2 + row[i] ** 2)
-            cosine, sine = factor[i, i] / length, row[i] / length
-            for j in range(i, size):
-                upper = factor[i, j]
-                factor[i, j] = cosine * upper + sine * row[j]
-                row[j] = cosine * row[j] - sine * upper
-            upper = factor[i, size]
-            factor[i, size] = cosine * upper + sine * target
-            target = cosine * target - sine * upper
+    _add_row(factor, k, row, target)
+
+
+@inner()
+def _add_row(factor: Floats, first: int, row: Floats, target: float) -> None:
+    """Add the equation row[first:] @ params[first:] = target, by Givens rotations."""
+    size = len(row)
+    for i in range(first, size):
+        if row[i] ** 2 < TINY:
+            continue
+        length = math.sqrt(factor[i, i] ** 2 + row[i] ** 2)
+        cosine, sine = factor[i, i] / length, row[i] / length
+        for j in range(i, size):
+            upper = factor[i, j]
+            factor[i, j] = cosine * upper + sine * row[j]
+            row[j] = cosine * row[j] - sine * upper
+        upper = factor[i, size]
+        factor[i, size] = cosine * upper + sine * target
+        target = cosine * target - sine * upper
     factor[size, size] = math.sqrt(factor[size, size] ** 2 + target**2)
 
 

@@ -12,7 +12,9 @@ from fitd.formula.program import (
     PROGRAM,
     Program,
     load,
+    new_chunks,
     new_registers,
+    padded,
     run,
 )
 from fitd.runtime.arrays import TINY, Floats, Ints
@@ -102,7 +104,7 @@ def absorb_chunk(
 ) -> None:
     """Update the factor with the rows, row_scales · [derivatives | residual], of a chunk on which
     the program has just run. `order` lists the parameters wanted, and ends with the residual's
-    column. `columns` is working space."""
+    column. `columns` is working space, best made by `new_chunks`."""
     rows, last = len(y), len(outputs) - 1
     for k in order[:-1]:
         derivative, column = registers[outputs[k]], columns[k]
@@ -111,7 +113,11 @@ def absorb_chunk(
     value, column = registers[outputs[last]], columns[last]
     for i in range(rows):
         column[i] = row_scales[i] * (y[i] - value[i])
-    _absorb(factor, columns, rows, order)
+    width = min(padded(rows), columns.shape[1])
+    for k in order:
+        for i in range(rows, width):
+            columns[k, i] = 0.0
+    _absorb(factor, columns, width, order)
 
 
 @inner(allocates=True)
@@ -141,7 +147,7 @@ def linearise(
     factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, SUMS_LENGTH))
     registers, order = new_registers(program, x.shape[2], rows), every_column(size)
     width = min(rows, CHUNK)
-    columns, residual, row_scales = np.empty((size + 1, width)), np.empty(width), np.empty(width)
+    columns, residual, row_scales = new_chunks(size + 1, rows), np.empty(width), np.empty(width)
     value = registers[program.outputs[size]]
     for fit in range(fits):
         y_scale = units[fit, Y_SCALE]

@@ -21,7 +21,7 @@ from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.linalg.triangles import copy_factor
 from fitd.solvers.linear.reduced import LeastSquares
-from fitd.solvers.nonlinear.secant import correct_trial
+from fitd.solvers.nonlinear.secant import correct_trial, is_corrected
 from fitd.solvers.nonlinear.trust_region import STATE, State, attainable_fall, new_state, propose
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -118,7 +118,7 @@ def _judge_trial(state: State, cost: float) -> bool:
     progress = state.progress[0]
     ratio, stall_count = _rate_trial(state, cost)
     accepted = ratio > _ACCEPTABLE_RATIO
-    if progress.secant_steps > 1 and not accepted:
+    if is_corrected(state) and not accepted:
         return False  # The secant correction may be to blame, so the plain step gets its turn.
     progress.stall_count = stall_count
     if not ratio > _POOR_RATIO:

@@ -44,6 +44,12 @@ def _learn(state: State) -> None:
 
 
 @inner(inline=True)
+def is_corrected(state: State) -> bool:
+    """Whether the trial has a correction. If such a trial fails, the plain step gets its turn."""
+    return bool(state.progress[0].secant_steps > 1)
+
+
+@inner(inline=True)
 def correct_trial(state: State, accepted: bool) -> None:
     """Add C · Jᵀr to the trial, if the last trial was `accepted` and the minimum is near."""
     progress, trial, downhill = state.progress[0], state.trial, state.downhill

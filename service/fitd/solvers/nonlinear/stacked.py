@@ -17,6 +17,8 @@ from fitd.formula.program import (
     ON_X_ALONE,
     Program,
     load,
+    load_params,
+    new_chunks,
     new_registers,
     run,
 )
@@ -42,6 +44,7 @@ from fitd.solvers.nonlinear.jacobian import (
     every_column,
 )
 from fitd.solvers.nonlinear.marquardt import SETTINGS, Settings
+from fitd.solvers.nonlinear.secant import is_corrected
 from fitd.solvers.nonlinear.trust_region import State, new_state, within_bounds
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -49,8 +52,8 @@ from fitd.solvers.solution import Control, Solution, Stop
 _WORTH_SHARING = 200_000
 #: For that estimate: an iteration's own work, counted in rows, and the usual number of iterations.
 _ROWS_OF_OVERHEAD, _USUAL_ITERATIONS = 50, 20
-#: One fit's starts are shared out in this many parts, since some take far longer than others.
-_PARTS = 8
+#: One fit's starts are shared out in up to so many parts, since some take far longer than others.
+_MOST_PARTS = 8
 _STOPS = list(Stop)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
@@ -127,7 +130,10 @@ def _linearise(member: _Member, state: State, order: Ints, stages: int) -> None:
     for first in range(0, rows, CHUNK):
         count = min(CHUNK, rows - first)
         y, row_scales = member.y[first : first + count], member.row_scales[first:]
-        load(member.registers, member.x[first : first + count], trial)
+        if rows <= CHUNK:
+            load_params(member.registers, member.x.shape[1], rows, trial)
+        else:
+            load(member.registers, member.x[first : first + count], trial)
         run(program.code, member.registers, count, stages)
         absorb_chunk(
             program.outputs, member.registers, y, row_scales, order, member.columns, factor
@@ -147,7 +153,7 @@ def _solve_within_bounds(state: State, solved: Flags) -> None:
     for k in range(size):
         active[k] = not solved[k]
     while again:
-        factor_free_columns(factor, active, state.free_factor, state.work_matrix)
+        factor_free_columns(factor, active, state.free_factor, state.work_vector)
         solve_least_squares(state.free_factor, step)
         again = False
         for k in range(size):
@@ -220,7 +226,9 @@ def _descend(
     stop, projected_cost = Stop.RUNNING.value, screened_cost
     while stop == Stop.RUNNING:
         stages = EVERYTHING
-        if len(member.solved_columns) > 1 and math.isnan(projected_cost):
+        # The last steps are so short that they move the linear parameters to their best anyway.
+        is_far = not is_corrected(state)
+        if len(member.solved_columns) > 1 and math.isnan(projected_cost) and is_far:
             projected_cost = _project(member, state)
             if len(member.y) <= CHUNK:
                 stages = AFTER_LINEAR_PART
@@ -296,16 +304,14 @@ def _minimise(
     check_stack(program, x, y, weights, units, fits, size)
     check_shapes(len(constraints) >= fits and constraints.shape[2] == len(solved) == size)
     check_shapes(not len(factors) or factors.shape == (fits, size + 1, size + 1))
+    kept = min(starts, 1) if best_only else starts
     # These stand for the starts that a halt leaves out. Each fit's first is always evaluated.
-    costs, stops = np.full((fits, starts), math.inf), np.full((fits, starts), Stop.TIME_LIMIT.value)
-    iterations = np.zeros((fits, starts), np.int64)
-    history = np.empty((fits, starts, history_length))
+    costs, stops = np.full((fits, kept), math.inf), np.full((fits, kept), Stop.TIME_LIMIT.value)
+    iterations, history = np.zeros((fits, kept), np.int64), np.empty((fits, kept, history_length))
     state, row_scales = new_state(size), np.empty(rows)
     solved_columns, all_columns = _columns_of(solved), every_column(size)
-    registers = new_registers(program, x.shape[2], rows)
-    columns = np.empty((size + 1, min(rows, CHUNK)))
-    screens = starts if best_only or settings.max_iterations == 0 else 0
-    descents = min(starts, 1) if best_only else starts - screens
+    registers, columns = new_registers(program, x.shape[2], rows), new_chunks(size + 1, rows)
+    screened = np.full(starts, math.nan)
 
     for fit in range(fits):
         member = _Member(
@@ -313,19 +319,21 @@ def _minimise(
             solved_columns, all_columns, registers, columns,
         )  # fmt: skip
         _prepare(member, state, weights[fit], units[fit, Y_SCALE], constraints[fit])
-        for start in range(screens):
-            if halt[0] and start:
-                break
-            costs[fit, start] = _screen(member, state, params[fit, start])
-            stops[fit, start] = Stop.RUNNING.value
         if best_only and starts:
-            _move_best_to_front(params[fit], costs[fit])
-        for start in range(descents):
+            for start in range(starts):
+                screened[start] = math.inf
+                if not (halt[0] and start):
+                    screened[start] = _screen(member, state, params[fit, start])
+            _move_best_to_front(params[fit], screened)
+        for start in range(kept):
             if halt[0] and start:
                 break
-            screened_cost = costs[fit, start] if screens else math.nan
+            if settings.max_iterations == 0 and not best_only:
+                costs[fit, start] = _screen(member, state, params[fit, start])
+                stops[fit, start] = Stop.RUNNING.value
+                continue
             stops[fit, start] = _descend(
-                member, state, params[fit, start], screened_cost, settings,
+                member, state, params[fit, start], screened[start], settings,
                 history[fit, start], halt,
             )  # fmt: skip
             costs[fit, start] = state.progress[0].cost
@@ -359,14 +367,17 @@ def minimise(
         others = _minimise(
             *stack, params, solved, settings, history_length, best_only, halt, factors
         )
-        found = params, *others
-        return Minima(*[array[:, :1] for array in found] if best_only else found)
+        return Minima(params[:, :1] if best_only else params, *others)
 
     params = np.array(starts, order="C")
     passes = 1 + min(limit, _USUAL_ITERATIONS)
-    if params.size * (stack.y.shape[1] + _ROWS_OF_OVERHEAD) * passes < _WORTH_SHARING:
+    work = params.size * (stack.y.shape[1] + _ROWS_OF_OVERHEAD) * passes
+    if work < _WORTH_SHARING:
         return run_from(params)
     if len(params) > 1 or best_only:
         return unlocked(run_from, params)
-    parts = parallel_map(run_from, np.array_split(params, min(_PARTS, params.shape[1]), axis=1))
+    starts_count = params.shape[1]
+    step = -(-starts_count // min(_MOST_PARTS, 2 * (work // _WORTH_SHARING)))
+    shares = [params[:, first : first + step] for first in range(0, starts_count, step)]
+    parts = parallel_map(run_from, shares)
     return Minima._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))

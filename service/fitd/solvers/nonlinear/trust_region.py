@@ -122,7 +122,7 @@ def attainable_fall(state: State, factor: Floats, point: Floats) -> float:
         state.downhill[k] = downhill
         at_lower, at_upper = point[k] <= state.lower[k], point[k] >= state.upper[k]
         state.active[k] = (at_lower and downhill <= 0) or (at_upper and downhill >= 0)
-    return factor_free_columns(factor, state.active, state.free_factor, state.work_matrix)
+    return factor_free_columns(factor, state.active, state.free_factor, state.work_vector)
 
 
 @inner(inline=True)
@@ -138,11 +138,12 @@ def _solve_damped(state: State) -> None:
     """Set the step that minimises ‖J s − r‖² + λ‖D s‖², for the least λ that keeps it within the
     radius. That λ comes from Newton's method on 1/‖D s‖ = 1/radius, which is nearly linear."""
     progress, scale, step = state.progress[0], state.scale, state.step
-    damped, work = state.work_matrix, state.work_vector
+    damped, work = state.free_factor, state.work_vector
     damping = 0.0
     for _ in range(_MAX_DAMPING_ITERATIONS):
-        copy_factor(state.free_factor, damped)
         if damping:
+            damped = state.work_matrix
+            copy_factor(state.free_factor, damped)
             for k in range(len(step)):
                 add_diagonal_row(damped, k, math.sqrt(damping) * scale[k], 0.0, work)
         solve_least_squares(damped, step)
@@ -179,7 +180,7 @@ def propose(state: State) -> None:
         _solve_damped(state)
         if not _activate_blocked(state):
             break
-        factor_free_columns(factor, state.active, state.free_factor, state.work_matrix)
+        factor_free_columns(factor, state.active, state.free_factor, state.work_vector)
     progress.step_length = _scaled_length(state.scale, step)
     for k in range(size):
         wanted = best[k] + step[k]
