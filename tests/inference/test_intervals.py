@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fitd.inference import intervals
+from fitd.inference import profiler
 from fitd.inference.profile.curves import CurveSurface
 from fitd.runtime.errors import OutOfTimeError
 from tests.support.fits import answer, codes, fit, plane, refusal, with_intercept
@@ -185,7 +185,7 @@ def test_the_default_says_when_it_gives_up(client, monkeypatch):
     request = {"x": X, "y": rise(1, noise=3), "model": RISE}
     wald = fit(client, **request, intervals="wald")["parameters"]
     for owner, name, value in (
-        (intervals, "MOST_AUTOMATIC_PARAMETERS", 1),
+        (profiler, "MOST_AUTOMATIC_PARAMETERS", 1),
         (CurveSurface, "refit", late),
     ):
         with monkeypatch.context() as patch:

@@ -2,19 +2,21 @@
 
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fitd.inference.profile.walk import Walk, Zero
+from fitd.inference.profile.walk import WALK, Zero, begin, record, target_of
 from tests.support.fits import quick
 
 
 def end_of(height, estimate, first_step, bound=None, zero=Zero.ORDINARY):
     bound = math.copysign(math.inf, first_step) if bound is None else bound
-    walk = Walk(estimate, first_step, bound, zero, 1e-4)
-    while walk.end is None:
-        walk.record(walk.target, height(walk.target))
+    walk = np.zeros(1, WALK).view(np.recarray)[0]
+    begin(walk, estimate, first_step, bound, zero, 1e-4)
+    while not walk.has_ended:
+        record(walk, target_of(walk), height(target_of(walk)))
     return walk.end
 
 

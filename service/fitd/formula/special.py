@@ -34,7 +34,7 @@ def _symbol(name: str, is_complex: bool) -> str:
         if exported.removeprefix("__pyx_fuse_").lstrip("0123456789") != name:
             continue
         signature = LowLevelCallable.from_cython(cython_special, exported).signature
-        if ("complex" in signature) == is_complex:
+        if ("complex" in signature) == is_complex and "float" not in signature:
             address = get_cython_function_address(cython_special.__name__, exported)
             binding.add_symbol(f"fitd_{name}", address)
             return f"fitd_{name}"
@@ -68,6 +68,9 @@ _digamma = _real("psi")
 _j0 = _real("j0")
 _j1 = _real("j1")
 _voigt = _real("voigt_profile", arguments=3)
+_stdtr = _real("stdtr", arguments=2)
+_fdtrc = _real("fdtrc", arguments=3)
+_chdtrc = _real("chdtrc", arguments=2)
 _wright_omega = _complex("wrightomega")
 _faddeeva = _complex("wofz")
 
@@ -157,3 +160,21 @@ def voigt_slopes(x: float, sigma: float, gamma: float) -> tuple[float, float, fl
         first = (1j / math.pi - zeta * profile) * (2 * scale * scale)
         second = -(profile + zeta * first) * (2 * scale * scale)
     return first.real, sigma * second.real, -first.imag
+
+
+@inner()
+def stdtr(degrees: float, t: float) -> float:
+    """The lower tail of Student's t."""
+    return _stdtr(degrees, t, 0)
+
+
+@inner()
+def fdtrc(between: float, within: float, f: float) -> float:
+    """The upper tail of F."""
+    return _fdtrc(between, within, f, 0)
+
+
+@inner()
+def chdtrc(degrees: float, chi_square: float) -> float:
+    """The upper tail of χ²."""
+    return _chdtrc(degrees, chi_square, 0)

@@ -4,7 +4,8 @@ from fitd.estimation.curves.stacks import stack_of
 from fitd.estimation.curves.symmetry import alternatives, may_have_alternatives
 from fitd.inference.fit import Fit
 from fitd.inference.notice import Notice
-from fitd.models.curves.model import CurveModel
+from fitd.models.curves.model import CurveModel, as_curve
+from fitd.problem.definition import Problem
 from fitd.runtime.errors import quoted
 
 #: Two curves of one formula that agree on so many rows are the same curve.
@@ -13,14 +14,18 @@ _SAMPLE_ROWS = 256
 _MOST_SHOWN = 6
 
 
+def may_be_ambiguous(problem: Problem) -> bool:
+    """Whether its formula has a symmetry that means something. A named curve has one usual form."""
+    model = problem.model
+    if not (isinstance(model, CurveModel) and model.is_typed):
+        return False
+    return may_have_alternatives(model.formula, problem.bounds())
+
+
 def with_alternatives(fit: Fit) -> Fit:
-    """The fit with its `alternatives` and the warning `ambiguous`, if there are any."""
-    estimate, problem, model = fit.estimate, fit.problem, fit.problem.model
-    # A named curve has one usual form. Unidentified values have a whole ridge of equals, and their
-    # own warning.
-    if not (isinstance(model, CurveModel) and model.is_typed) or estimate.information.unidentified:
-        return fit
-    if not may_have_alternatives(model.formula, problem.bounds()):
+    """A fit that `may_be_ambiguous`, with any `alternatives` and their warning."""
+    estimate, problem, model = fit.estimate, fit.problem, as_curve(fit.problem.model)
+    if estimate.information.unidentified:  # They have a whole ridge of equals, and their warning.
         return fit
     stack = stack_of([problem], [problem.data.rows.sample(_SAMPLE_ROWS)])
     found = alternatives(model.formula, stack, estimate.params, problem.control.deadline)

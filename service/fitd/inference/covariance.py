@@ -35,16 +35,22 @@ _LEAST_FREEDOM = 2.0
 
 
 class Covariance(Record, frozen=True):
-    """What errors, intervals and bands are all made from."""
+    """What errors, intervals and bands are all made from: deviation² · K Kᵀ, for the params."""
 
-    #: K with K Kᵀ the covariance of the params, or `None` where there is none.
-    root: Floats | None
-    #: Of the caller's parameters, with NaN for one that has none.
-    standard_errors: list[float]
+    #: K, or `None` where there is no covariance.
+    unit_root: Floats | None
+    #: The errors of the caller's parameters that K alone gives, with NaN for one that has none.
+    unit_errors: list[float]
     #: The standard deviation of a reading of weight 1, in scaled units, or NaN.
     noise: float
     #: Of Student's t for intervals. They are infinite where the noise is known.
     degrees_of_freedom: float
+    #: It stands apart so that the usual K can be that of the `Information`, with no copy.
+    deviation: float = 1.0
+
+    @property
+    def root(self) -> Floats | None:
+        return None if self.unit_root is None else self.unit_root * self.deviation
 
 
 class CovarianceEstimator(ABC):
@@ -62,8 +68,8 @@ class Classical(CovarianceEstimator):
         information = estimate.information
         if estimate.problem.spec.is_penalised or math.isnan(noise):
             return _unknown(estimate, noise, degrees_of_freedom)
-        errors = [error * noise for error in information.unit_errors]
-        return Covariance(information.unit_root * noise, errors, noise, degrees_of_freedom)
+        unit_root, unit_errors = information.unit_root, information.unit_errors
+        return Covariance(unit_root, unit_errors, noise, degrees_of_freedom, noise)
 
 
 class HC3(CovarianceEstimator):

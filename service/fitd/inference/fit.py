@@ -1,7 +1,6 @@
 """A finished fit. Replies, plots, predictions and comparisons are all made from it."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -38,11 +37,11 @@ class Fit(Record, frozen=True):
     statistics: Statistics
     tests: Tests
     warnings: list[Notice]
+    derived: dict[str, Derived]
     #: At the points that the spec asks for, if it does.
     predictions: Predictions | None = None
     #: Other values of the parameters that fit exactly as well.
     alternatives: list[dict[str, float]] | None = None
-    derived: Mapping[str, Derived] = {}
 
     @property
     def problem(self) -> Problem:
@@ -87,7 +86,7 @@ class Fit(Record, frozen=True):
     def covariance_matrix(self) -> Floats:
         """Of the parameters, with NaN for those that have no standard error."""
         model, root = self.problem.model, self.covariance.root
-        known = np.isfinite(self.covariance.standard_errors)
+        known = np.isfinite(self.covariance.unit_errors)
         if root is None:
             return np.full((len(known), len(known)), math.nan)
         rows = np.ldexp(model.reported(model.transform @ root), np.array(model.exponents)[:, None])

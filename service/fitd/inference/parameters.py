@@ -2,24 +2,33 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import from_dtype
 from typing_extensions import TypedDict
 
-from fitd.formula.quantity import Quantity
 from fitd.inference.covariance import Covariance
-from fitd.inference.notice import Notice
-from fitd.inference.profile.walk import End
 from fitd.inference.student import critical_value, two_sided_p_value
-from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import Floats
-from fitd.runtime.record import Record
+from fitd.runtime.arrays import Flags, Floats, Ints, Records
+from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.shapes import described
 
-#: e to this power is near the largest double.
-_LARGEST_EXPONENT = 709.0
-#: A sum that is this small beside its terms is zero, but for the rounding of an SVD.
-_CANCELLED = 1e-6
+#: The numbers of an entry. One that does not exist is NaN.
+VALUE, ERROR, LOW, HIGH, P_VALUE = range(5)
+#: What all the intervals of one fit have in common.
+_LEVEL = np.dtype(
+    [
+        # Of its `Covariance`.
+        ("deviation", np.float64),
+        ("noise", np.float64),
+        ("degrees_of_freedom", np.float64),
+        # The level, and Student's t at it.
+        ("confidence", np.float64),
+        ("critical", np.float64),
+    ]
+)
+_TABLE = write(3), read(1, from_dtype(_LEVEL))
 
 
 @described
@@ -50,146 +59,145 @@ class Derived(TypedDict):
     """Two-sided, against a true value of zero."""
 
 
-class Tables(Record, frozen=True):
-    """What one fit says of its quantities. A value that does not exist may be NaN or infinite."""
+class Table(NamedTuple):
+    """The numbers of a lot's quantities, which are its parameters and then the derived ones. The
+    kernels that improve its intervals do so in place."""
 
-    parameters: dict[str, Parameter]
-    derived: dict[str, Derived]
-    #: Of the intervals.
-    warnings: list[Notice]
+    #: (fits, quantities, [VALUE, ERROR, LOW, HIGH, P_VALUE]).
+    entries: Floats
+    #: A record for each fit.
+    levels: Records
 
-    def entry(self, name: str) -> Parameter | Derived:
-        return self.parameters.get(name) or self.derived[name]
-
-
-def wald_parameters(estimate: Estimate, covariance: Covariance) -> Tables:
-    """A fit's parameters, with Wald's intervals: value ± t · standard error."""
-    model, degrees = estimate.problem.model, covariance.degrees_of_freedom
-    critical, scales = critical_value(degrees, estimate.problem.spec.confidence), model.positive
-    table: dict[str, Parameter] = {}
-    rows = zip(model.names, estimate.values, covariance.standard_errors, strict=True)
-    for name, value, error in rows:
-        interval = p_value = None
-        if error < math.inf:
-            is_scale = name in scales
-            interval = _interval(value, critical * error, is_scale)
-            p_value = None if is_scale else two_sided_p_value(value, error, degrees)
-        table[name] = {
-            "value": value,
-            "standard_error": error,
-            "interval": interval,
-            "p_value": p_value,
-        }
-    return Tables(table, {}, [])
+    def take(self, fits: Sequence[int]) -> "Table":
+        return Table(self.entries[fits], self.levels[fits])
 
 
-def _interval(value: float, margin: float, is_scale: bool) -> list[float | None]:
-    """A positive scale's interval is taken on the log scale, so that it stays positive."""
-    if not (is_scale and value > 0):
-        return [value - margin, value + margin]
-    exponent = margin / value
-    factor = math.inf if exponent > _LARGEST_EXPONENT else math.exp(exponent)
-    return [value / factor, value * factor]
-
-
-def wald_derived(
-    estimates: Sequence[Estimate],
+def wald_table(
+    values: Floats,
+    unit_errors: Floats,
+    is_scale: Flags,
     covariances: Sequence[Covariance],
-    quantity: Quantity,
-    roots: Floats,
-) -> list[Derived]:
-    """One quantity of some fits, by the delta method: its error is |∇gᵀ K|, for `roots` K
-    (fits, parameters, directions) of the covariances of the caller's parameters."""
-    parameters = np.array([estimate.values for estimate in estimates])
-    values, gradients = quantity.at(parameters), quantity.gradient_at(parameters)
-    errors = np.hypot.reduce((gradients[:, None] @ roots)[:, 0], axis=1, initial=0.0)
-    for k, (estimate, covariance) in enumerate(zip(estimates, covariances, strict=True)):
-        if covariance.root is None or not _is_estimable(estimate, gradients[k]):
-            errors[k] = math.nan
-    errors[~np.isfinite(values)] = math.nan
-    degrees = [covariance.degrees_of_freedom for covariance in covariances]
+    confidence: float,
+) -> Table:
+    """With Wald's intervals, value ± t · standard error, where the errors are these times each
+    covariance's `deviation`. Shapes: (fits, quantities), and `is_scale` for the parameters."""
+    levels = np.array(
+        [
+            (
+                own.deviation,
+                own.noise,
+                own.degrees_of_freedom,
+                confidence,
+                critical_value(own.degrees_of_freedom, confidence),
+            )
+            for own in covariances
+        ],
+        _LEVEL,
+    )
+    table = Table(np.empty((*values.shape, P_VALUE + 1)), levels)
+    _fill_wald(*table, values, unit_errors, is_scale)
+    return table
 
-    confidence, entries = estimates[0].problem.spec.confidence, list[Derived]()
-    for value, error, freedom in zip(values.tolist(), errors.tolist(), degrees, strict=True):
-        margin, has_error = critical_value(freedom, confidence) * error, error < math.inf
-        entries.append(
-            {
+
+def written(entries: Floats, names: Sequence[str]) -> list[dict[str, Any]]:
+    """Each fit's `Parameter` or `Derived` by name, from these entries of a table."""
+    return [
+        {
+            name: {
                 "value": value,
                 "standard_error": error,
-                "interval": _interval(value, margin, False) if has_error else None,
-                "p_value": two_sided_p_value(value, error, freedom) if has_error else None,
+                "interval": [low, high] if low <= high else None,
+                "p_value": p_value,
             }
-        )
-    return entries
+            for name, (value, error, low, high, p_value) in zip(names, own, strict=True)
+        }
+        for own in entries.tolist()
+    ]
 
 
-def _is_estimable(estimate: Estimate, gradient: Floats) -> bool:
-    """Whether a quantity moves with some free parameter, and with no change that the data cannot
-    see. The product of two unidentified parameters may well."""
-    information, model = estimate.information, estimate.problem.model
-    if not (estimate.active or information.unidentified):
-        return True
-    slopes = np.ldexp(gradient, model.exponents)
-    slopes[list(estimate.active)] = 0.0
-    if not slopes[list(information.unidentified)].any():
-        return bool(slopes.any())
-    # Each column moves one param, and undoes as much of that as the data can see.
-    basis = information.design @ information.unit_root
-    unseen = np.eye(len(slopes)) - information.unit_root @ basis.T @ information.design
-    unseen = (model.transform @ unseen)[list(information.unidentified)]
-    own = slopes[list(information.unidentified)]
-    sizes = np.abs(own) @ np.abs(unseen)
-    is_free = np.array([k not in estimate.active for k in range(len(slopes))])
-    rounding = _CANCELLED * np.abs(slopes) @ np.abs(model.transform)
-    return bool((np.abs(own @ unseen) <= _CANCELLED * sizes + rounding)[is_free].all())
-
-
-def stop_at_bounds(estimate: Estimate, covariance: Covariance, tables: Tables) -> None:
-    """Cut Wald's intervals where they pass the caller's bounds."""
-    spec = estimate.problem.spec
-    for name, rule in spec.parameters.items():
-        entry = tables.parameters[name]
-        if entry["interval"] is None or not rule.is_bounded:
-            continue
-        value, ends = entry["value"], []
-        for end, bound, nearer in zip(
-            entry["interval"], (rule.min, rule.max), (max, min), strict=True
-        ):
-            assert end is not None
-            cut = end if bound is None else nearer(end, bound)
-            ends.append(End(cut, 1.0 if cut == end else (cut - value) / (end - value)))
-        replace_interval(entry, ends, covariance.degrees_of_freedom, spec.confidence)
-
-
-def stretch_interval(
-    entry: Parameter,
-    stretches: Sequence[float],
-    degrees_of_freedom: float,
-    confidence: float,
+@kernel(*_TABLE, read(2), read(2), read(1, BOOL), brief=True)
+def _fill_wald(
+    entries: Floats, levels: Records, values: Floats, unit_errors: Floats, is_scale: Flags
 ) -> None:
-    """Multiply the distances of the low and the high end from the estimate by these."""
-    if entry["interval"] is None:
-        return
-    value, (low, high) = entry["value"], entry["interval"]
-    assert low is not None and high is not None
-    ends = End(value + stretches[0] * (low - value)), End(value + stretches[1] * (high - value))
-    replace_interval(entry, ends, degrees_of_freedom, confidence)
+    """A positive scale has no p-value, and its interval is taken on the log scale."""
+    fits, count, _ = entries.shape
+    check_shapes(values.shape == unit_errors.shape == (len(levels), count))
+    for fit in range(fits):
+        level = levels[fit]
+        for k in range(count):
+            entry, value = entries[fit, k], values[fit, k]
+            error = unit_errors[fit, k] * level.deviation
+            entry[VALUE], entry[ERROR] = value, error
+            entry[LOW] = entry[HIGH] = entry[P_VALUE] = math.nan
+            if not error < math.inf:
+                continue
+            margin = level.critical * error
+            entry[LOW], entry[HIGH] = value - margin, value + margin
+            if not (k < len(is_scale) and is_scale[k]):
+                entry[P_VALUE] = two_sided_p_value(value / error, level.degrees_of_freedom)
+            elif value > 0:
+                factor = math.exp(margin / value)
+                entry[LOW], entry[HIGH] = value / factor, value * factor
 
 
-def replace_interval(
-    entry: Parameter | Derived, ends: Sequence[End], degrees_of_freedom: float, confidence: float
+@inner()
+def _replace_interval(
+    entry: Floats, level: Any, ends: tuple[float, float], heights: tuple[float, float]
 ) -> None:
-    """Give a quantity these ends, and a p-value that agrees with them on zero.
+    """Give a quantity these ends, and a p-value that agrees with them on zero. An end's height is
+    its t statistic as a share of the critical one: 1, but less at a bound or at an open end.
 
-    Wald's p-value stands if it does. Otherwise zero's t statistic is read from the line between the
-    estimate and the end on its side. There is none if only a bound keeps zero out.
+    Wald's p-value stands if it agrees. Otherwise zero's t statistic is read from the line between
+    the estimate and the end on its side. There is none if only a bound keeps zero out.
     """
-    (low, high), value, p_value = ends, entry["value"], entry["p_value"]
-    entry["interval"], holds_zero = [low.value, high.value], low.value <= 0 <= high.value
-    if value is None or p_value is None or (p_value >= 1 - confidence) == holds_zero:
+    entry[LOW], entry[HIGH] = ends
+    value, holds_zero, least = entry[VALUE], ends[0] <= 0 <= ends[1], 1 - level.confidence
+    if math.isnan(entry[P_VALUE]) or (entry[P_VALUE] >= least) == holds_zero:
         return
-    end = low if value > 0 else high
-    share = 1.0 if math.isinf(end.value) or end.value == value else value / (value - end.value)
-    statistic = critical_value(degrees_of_freedom, confidence) * end.height * share
-    p_value = two_sided_p_value(statistic, 1.0, degrees_of_freedom)
-    entry["p_value"] = p_value if (p_value >= 1 - confidence) == holds_zero else None
+    side = 0 if value > 0 else 1
+    end = ends[side]
+    share = 1.0 if math.isinf(end) or end == value else value / (value - end)
+    p_value = two_sided_p_value(level.critical * heights[side] * share, level.degrees_of_freedom)
+    entry[P_VALUE] = p_value if (p_value >= least) == holds_zero else math.nan
+
+
+@kernel(*_TABLE, read(3), brief=True)
+def stop_at_bounds(entries: Floats, levels: Records, bounds: Floats) -> None:
+    """Cut the intervals where they pass the bounds, (fits, [lower, upper], parameters)."""
+    fits, _, size = bounds.shape
+    check_shapes(fits == len(entries) and size <= entries.shape[1])
+    for fit in range(fits):
+        for k in range(size):
+            entry, lower, upper = entries[fit, k], bounds[fit, 0, k], bounds[fit, 1, k]
+            value, low, high = entry[VALUE], entry[LOW], entry[HIGH]
+            if low < lower or high > upper:
+                low_height = (lower - value) / (low - value) if low < lower else 1.0
+                high_height = (upper - value) / (high - value) if high > upper else 1.0
+                ends = max(low, lower), min(high, upper)
+                _replace_interval(entry, levels[fit], ends, (low_height, high_height))
+
+
+@kernel(*_TABLE, read(2), read(1, BOOL), brief=True)
+def stretch_intervals(entries: Floats, levels: Records, stretches: Floats, chosen: Flags) -> None:
+    """For the `chosen` fits, multiply the ends' distances from the estimates by the stretches:
+    each parameter's low and high one in turn."""
+    size = stretches.shape[1] // 2
+    check_shapes(len(stretches) == len(chosen) == len(entries) and size <= entries.shape[1])
+    for fit in range(len(entries)):
+        for k in range(size if chosen[fit] else 0):
+            entry, value = entries[fit, k], entries[fit, k, VALUE]
+            if entry[LOW] <= entry[HIGH]:
+                low = value + stretches[fit, 2 * k] * (entry[LOW] - value)
+                high = value + stretches[fit, 2 * k + 1] * (entry[HIGH] - value)
+                _replace_interval(entry, levels[fit], (low, high), (1.0, 1.0))
+
+
+@kernel(*_TABLE, read(1, INT), read(1, INT), read(2, layout="A"), read(2, layout="A"), brief=True)
+def replace_intervals(
+    entries: Floats, levels: Records, fits: Ints, quantities: Ints, ends: Floats, heights: Floats
+) -> None:
+    """Give each of these fits' quantities its [low, high], which have these heights."""
+    check_shapes(ends.shape == heights.shape == (len(fits), 2) and len(quantities) == len(fits))
+    for k, fit in enumerate(fits):
+        own_ends, own_heights = (ends[k, 0], ends[k, 1]), (heights[k, 0], heights[k, 1])
+        _replace_interval(entries[fit, quantities[k]], levels[fit], own_ends, own_heights)

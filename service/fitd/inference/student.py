@@ -3,9 +3,11 @@
 import functools
 import math
 
-from scipy.special import cython_special, stdtrit
+from scipy.special import stdtrit
 
+from fitd.formula import special
 from fitd.problem.estimate import NO_FREEDOM
+from fitd.runtime.jit import inner
 
 
 @functools.lru_cache(1024)
@@ -16,8 +18,7 @@ def critical_value(degrees_of_freedom: float, confidence: float) -> float:
     return -float(stdtrit(degrees_of_freedom, (1 - confidence) / 2))
 
 
-def two_sided_p_value(value: float, error: float, degrees_of_freedom: float) -> float:
-    """The chance of a t further from zero than value / error."""
-    t = value / error if error else value * math.inf
-    # On single numbers, `cython_special` takes a fifth of the time of the NumPy functions.
-    return 2 * cython_special.stdtr(float(degrees_of_freedom), -math.fabs(t))
+@inner()
+def two_sided_p_value(t: float, degrees_of_freedom: float) -> float:
+    """The chance of a t further from zero than this one. Only kernels can call it."""
+    return 2 * special.stdtr(degrees_of_freedom, -abs(t))

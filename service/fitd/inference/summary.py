@@ -1,20 +1,24 @@
-"""The one step from estimates to fits. It takes many at once, and a single fit is a list of one."""
+"""The one step from estimates to fits. It takes many at once, and a single fit is a list of one.
+
+Kernels work out the numbers of a whole `Lot`: its intervals, its screen, its checks and its tests.
+Only a fit that shows some sign is then judged, or profiled, by itself.
+"""
 
 import math
 from collections.abc import Sequence
 
-from fitd.inference.ambiguity import with_alternatives
+from fitd.estimation.lot import Lot
+from fitd.inference.ambiguity import may_be_ambiguous, with_alternatives
 from fitd.inference.checks import check_all
 from fitd.inference.covariance import Covariance, estimator_for
 from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
-from fitd.inference.intervals import check_intervals, tables_for
-from fitd.inference.parameters import Tables
+from fitd.inference.intervals import SurfaceOf, check_intervals, tables_for
 from fitd.inference.predictions import answer
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.constraints import check_lasso_terms
-from fitd.problem.estimate import Estimate
+from fitd.problem.estimate import Estimate, alike
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError
@@ -32,34 +36,40 @@ def summarise(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
     for estimate in estimates:
         check_values(estimate)
     estimator = estimator_for(estimates[0].problem.spec)
-    covariances = [estimator.covariance(estimate) for estimate in estimates]
-    return fits_from(budget, estimates, covariances, tables_for(estimates, covariances))
+    return fits_from(budget, estimates, list(map(estimator.covariance, estimates)))
 
 
 def fits_from(
     budget: Budget,
     estimates: Sequence[Estimate],
     covariances: Sequence[Covariance],
-    tables: Sequence[Tables],
+    surface_of: SurfaceOf | None = None,
 ) -> list[Fit]:
-    """The rest of that step, for estimates whose errors and intervals are known."""
-    spec = estimates[0].problem.spec
-    fits = [
-        Fit(
-            estimate,
-            covariance,
-            table.parameters,
-            statistics_of(estimate),
-            tests,
-            warnings_for(estimate, covariance, finding) + table.warnings,
-            derived=table.derived,
-        )
-        for estimate, covariance, table, (tests, finding) in zip(
-            estimates, covariances, tables, check_all(estimates), strict=True
-        )
-    ]
-    fits = [with_alternatives(fit) for fit in fits]
-    return [_with_predictions(fit, budget) for fit in fits] if spec.predict else fits
+    """The rest of that step, for estimates whose covariances are known. `surface_of` is for a joint
+    fit's members, whose profiles are of another objective."""
+    groups = alike(estimates)
+    if len(groups) == 1:
+        return _fits_of(budget, Lot(estimates), covariances, surface_of)
+    fits: dict[int, Fit] = {}
+    for group in groups:
+        lot, own = Lot([estimates[k] for k in group]), [covariances[k] for k in group]
+        fits.update(zip(group, _fits_of(budget, lot, own, surface_of), strict=True))
+    return [fits[k] for k in range(len(estimates))]
+
+
+def _fits_of(
+    budget: Budget, lot: Lot, covariances: Sequence[Covariance], surface_of: SurfaceOf | None
+) -> list[Fit]:
+    estimates, tables = lot.estimates, tables_for(lot, covariances, surface_of)
+    tests, findings = check_all(lot)
+    warnings = list(map(warnings_for, estimates, covariances, findings))
+    for fit, warning in tables.warnings.items():
+        warnings[fit].append(warning)
+    parts = tables.parameters, map(statistics_of, estimates), tests, warnings, tables.derived
+    fits = list(map(Fit, estimates, covariances, *parts))
+    if may_be_ambiguous(lot.first):
+        fits = list(map(with_alternatives, fits))
+    return [_with_predictions(fit, budget) for fit in fits] if lot.first.spec.predict else fits
 
 
 def check_values(estimate: Estimate) -> None:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
+#: Of a structured type, whose fields kernels read by name.
+Records: TypeAlias = NDArray[Any]
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: Stands in for zero as a divisor. It is near the smallest double that has all its digits.

@@ -110,7 +110,7 @@ def joint_reply(joint: JointFit) -> JointReply:
     fit, solution = joint.whole, joint.whole.estimate.solution
     return {
         "parameters": fit.parameters,
-        "derived": dict(fit.derived),
+        "derived": fit.derived,
         "tests": joint.tests,
         "objective": fit.objective(),
         "statistics": fit.statistics,
@@ -144,7 +144,7 @@ def fit_reply(fit: Fit) -> FitReply:
     if fit.alternatives:
         reply["alternatives"] = fit.alternatives
     if fit.derived:
-        reply["derived"] = dict(fit.derived)
+        reply["derived"] = fit.derived
     if model.x_origin:
         reply["x_origin"] = model.x_origin
     if estimate.selection is not None:

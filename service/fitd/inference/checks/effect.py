@@ -1,6 +1,8 @@
 """Whether a curve does better than it would on noise alone, allowing for its search."""
 
+import math
 import operator
+from typing import TypeGuard
 
 import numpy as np
 from scipy import special
@@ -12,10 +14,12 @@ from fitd.inference.checks.constants import can_be_constant
 from fitd.inference.checks.hypotheses import f_ratio
 from fitd.inference.checks.measures import Residuals
 from fitd.models.curves.model import CurveModel
+from fitd.models.model import Model
 from fitd.models.peaks.model import PeakModel
 from fitd.models.peaks.shapes import HEIGHT
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.noise import located
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.noise import minimised_noise
 
@@ -30,6 +34,24 @@ _MONOTONE_TRIALS = 2
 _TURN = 1e-3
 
 
+def evident_share(problem: Problem) -> float:
+    """A fit that leaves less than this share of y's variation has no `chance_on_noise`."""
+    model = problem.model
+    if not _is_nonlinear(model):
+        return math.inf
+    is_against_mean = not (isinstance(problem.spec.loss, Likelihood) or _has_background(model))
+    return 1 - _EVIDENT if is_against_mean else 0.0
+
+
+def _is_nonlinear(model: Model) -> TypeGuard[CurveModel]:
+    return isinstance(model, CurveModel) and bool(model.formula.nonlinear)
+
+
+def _has_background(model: Model) -> TypeGuard[PeakModel]:
+    """Whether it has peaks on a sloping background, which is no effect of theirs."""
+    return isinstance(model, PeakModel) and model.background_terms > 1
+
+
 def chance_on_noise(
     estimate: Estimate, residuals: Residuals, index: int, kept: Block | None = None
 ) -> float | None:
@@ -41,6 +63,8 @@ def chance_on_noise(
         estimate.sums.variation,
     )
     model, data, seen = problem.model, problem.data, problem.data.survey
+    if not _is_nonlinear(model):
+        return None
     if kept is not None:
         seen, weighted = survey(kept), residuals.columns[index, -1]
         squares = float(weighted @ weighted)
@@ -49,12 +73,9 @@ def chance_on_noise(
         # Pearson's χ² of 0s and 1s is about their number under any curve, so it shows no effect.
         before = squares + _fall_in_deviance(estimate)
     terms = 1
-    if isinstance(model, PeakModel) and model.background_terms > 1 and kept is None:
-        # A sloping background is no effect of the peaks.
+    if kept is None and _has_background(model):
         before, terms = _squares_without_peaks(estimate, model), model.background_terms
     if squares < (1 - _EVIDENT) * before:
-        return None
-    if not isinstance(model, CurveModel) or not model.formula.nonlinear:
         return None
     rows, added = seen.size, estimate.flexibility - terms
     if terms == 1 and not can_be_constant(problem):  # Then it has no effect where it is zero.

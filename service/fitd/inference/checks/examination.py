@@ -1,25 +1,25 @@
 """Which checks a fit gets, and how they are run on fits whose rows are all at hand."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.data.excerpt import excerpt_of, is_large
+from fitd.data.excerpt import is_large
 from fitd.data.rows import Block
-from fitd.inference.checks.effect import chance_on_noise
+from fitd.estimation.lot import Lot, all_rows
+from fitd.inference.checks.effect import chance_on_noise, evident_share
 from fitd.inference.checks.findings import Finding
-from fitd.inference.checks.hypotheses import Totals
-from fitd.inference.checks.linearisation import is_wide, residuals_of
-from fitd.inference.checks.measures import measure
+from fitd.inference.checks.hypotheses import Totals, run_tests
+from fitd.inference.checks.linearisation import is_wide, residuals_of, stacked_residuals
+from fitd.inference.checks.measures import Measures, measure
 from fitd.inference.checks.smoothers import hidden_outlier, is_artefact
-from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge
+from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge, show_signs
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import EPSILON
+from fitd.runtime.arrays import EPSILON, Floats
 from fitd.runtime.threads import unlocked
 from fitd.solvers.solution import Stop
 
@@ -40,27 +40,30 @@ def is_stackable(estimate: Estimate) -> bool:
     return is_whole and not spec.fixed_count
 
 
-def examine(estimates: Sequence[Estimate]) -> list[Examined]:
-    """For small fits of one shape that are `is_stackable`."""
-    first = estimates[0]
-    blocks = [_all_rows(estimate) for estimate in estimates]
-    allowed, residuals = allowances(first.problem.spec), residuals_of(estimates, blocks, True)
+def examine(lot: Lot) -> tuple[Floats, list[Finding | None]]:
+    """For small fits that are `is_stackable`: the numbers of their tests, and their findings."""
+    residuals = stacked_residuals(lot)
     measures, deleted = unlocked(measure, residuals)
-    examined = []
-    for index, (estimate, found) in enumerate(zip(estimates, measures, strict=True)):
-        totals, finding = totals_of(estimate, found.levels, found.pure_error), None
-        if is_judged(estimate):
-            chance = chance_on_noise(estimate, residuals, index)
-            known, deviance = known_variance(estimate), _deviance(estimate, allowed)
-            evidence = Evidence(residuals, index, found, deleted, totals, known, chance, deviance)
-            finding = judge(evidence, allowed, blocks[index].y, estimate.problem.data.y_scale)
-        examined.append((totals, finding))
-    return examined
+    tests = run_tests(lot, measures["levels"], measures["pure_error"])
+    signs = show_signs(lot.facts, measures, tests, evident_share(lot.first))
+    findings: list[Finding | None] = [None] * len(signs)
+    for index in signs.nonzero()[0].tolist():
+        estimate = lot.estimates[index]
+        if not is_judged(estimate):
+            continue
+        allowed, found = allowances(estimate.problem.spec), Measures(*measures.item(index))
+        totals = totals_of(estimate, found.levels, found.pure_error)
+        chance = chance_on_noise(estimate, residuals, index)
+        known, deviance = known_variance(estimate), _deviance(estimate, allowed)
+        evidence = Evidence(residuals, index, found, deleted, totals, known, chance, deviance)
+        y, y_scale = all_rows(estimate).y, estimate.problem.data.y_scale
+        findings[index] = judge(evidence, allowed, y, y_scale)
+    return tests, findings
 
 
 def examine_alone(estimate: Estimate) -> Examined:
     """For any small fit."""
-    block, allowed = _all_rows(estimate), allowances(estimate.problem.spec)
+    block, allowed = all_rows(estimate), allowances(estimate.problem.spec)
     evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
     if finding and is_wide(estimate, len(block.y)):
         finding = look_at(estimate, block, allowed, True)[1]
@@ -81,7 +84,7 @@ def look_at(
     # Fitted to a sample, so many terms would leave little of its residuals.
     is_too_wide = rows < min(2 * len(estimate.values), estimate.problem.data.rows.count)
     with_jacobian = with_jacobian and not (spec.is_penalised or is_too_wide)
-    residuals = residuals_of([estimate], [block], with_jacobian)
+    residuals = residuals_of(estimate, block, with_jacobian)
     if spec.loss.resists_outliers:
         weighted = residuals.columns[0, -1]
         sizes = np.abs(weighted - np.median(weighted))
@@ -154,8 +157,3 @@ def _is_exact(estimate: Estimate, evidence: Evidence) -> bool:
     own = evidence.residuals
     rounding = _EXACT**2 * own.fitted.var() + _ROUNDING**2 * (own.fitted**2).max()
     return not evidence.measures.variance > rounding * own.weights.mean()
-
-
-def _all_rows(estimate: Estimate) -> Block:
-    data = estimate.problem.data
-    return data.whole or excerpt_of(data.rows, data.survey).sample

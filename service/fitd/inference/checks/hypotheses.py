@@ -1,19 +1,25 @@
 """The reply's `tests`: χ², and the F tests for lack of fit and against a constant."""
 
 import math
-from collections.abc import Sequence
 from typing import NotRequired
 
-from scipy.special import cython_special
+import numpy as np
 from typing_extensions import TypedDict
 
+from fitd.estimation.lot import FACTS, Lot
+from fitd.formula import special
 from fitd.inference.checks.constants import can_be_constant
 from fitd.objectives.least_squares import SquaredError
-from fitd.problem.estimate import NO_FREEDOM, Estimate
-from fitd.runtime.arrays import EPSILON
+from fitd.problem.estimate import NO_FREEDOM
+from fitd.runtime.arrays import EPSILON, Floats, Records
+from fitd.runtime.jit import INT, check_shapes, inner, kernel, read
 from fitd.runtime.record import Record
 from fitd.runtime.shapes import described
 
+#: A fit's tests, and the numbers of each. One that does not apply has no `_BETWEEN` degrees of
+#: freedom, and a p-value of NaN.
+CHI_SQUARE, LACK_OF_FIT, _AGAINST_CONSTANT = range(3)
+_STATISTIC, _BETWEEN, _WITHIN, P_VALUE = range(4)
 #: A pure error below this, for each unit of weight, is the rounding of residuals.
 _EQUAL_REPLICATES = EPSILON**2
 
@@ -56,52 +62,84 @@ class Totals(Record, frozen=True, gc=False):
     def lack_of_fit(self, least_variance: float = 0.0) -> tuple[float, float, float] | None:
         """F and its degrees of freedom, if replicates exist and the model cannot meet every mean.
         Their variance is taken to be at least `least_variance`."""
-        within = self.rows - self.levels
-        between = self.spare - within
-        pure_error = max(self.pure_error, least_variance * within)
-        if not (within > 0 and between > NO_FREEDOM and pure_error > _EQUAL_REPLICATES * within):
-            return None
-        return (
-            max(self.squares - pure_error, 0.0) / between / (pure_error / within),
-            between,
-            within,
-        )
+        totals = self.rows, self.squares, self.spare, self.levels, self.pure_error
+        found = _lack_of_fit(*totals, least_variance)
+        return found if found[_BETWEEN] else None
 
 
-def tests_of(estimates: Sequence[Estimate], all_totals: Sequence[Totals]) -> list[Tests]:
-    """For fits that share a spec."""
-    first = estimates[0].problem
-    has_f_tests = isinstance(first.spec.loss, SquaredError) and not first.spec.is_penalised
-    has_constant = has_f_tests and can_be_constant(first)
-    tables: list[Tests] = []
-    for estimate, totals in zip(estimates, all_totals, strict=True):
-        data, squares, spare = estimate.problem.data, totals.squares, totals.spare
-        tests: Tests = {}
-        tables.append(tests)
-        if not spare > NO_FREEDOM:
-            continue
-        if data.weights.are_absolute:
-            tests["chi_square"] = _chi_square_test(squares * data.unit * data.unit, spare)
-            continue
-        if has_f_tests and (found := totals.lack_of_fit()):
-            tests["lack_of_fit"] = _f_test(*found)
-        added = totals.rows - 1 - spare
-        if has_constant and added > 0 and not data.y_is_constant:
-            f = f_ratio(estimate.sums.variation, squares, added, spare)
-            tests["against_constant"] = _f_test(f, added, spare)
-    return tables
+@inner()
+def _lack_of_fit(
+    rows: int, squares: float, spare: float, levels: float, pure_error: float, least_variance: float
+) -> tuple[float, float, float]:
+    """As `Totals.lack_of_fit`, with zeros where there is no test."""
+    within = rows - levels
+    between = spare - within
+    pure_error = max(pure_error, least_variance * within)
+    if not (within > 0 and between > NO_FREEDOM and pure_error > _EQUAL_REPLICATES * within):
+        return 0.0, 0.0, 0.0
+    return f_ratio(squares, pure_error, between, within), between, within
 
 
-def _chi_square_test(statistic: float, degrees: float) -> HypothesisTest:
-    p_value = cython_special.chdtrc(float(degrees), float(statistic))
-    return {"statistic": statistic, "degrees_of_freedom": [degrees], "p_value": p_value}
-
-
-def _f_test(statistic: float, between: float, within: float) -> HypothesisTest:
-    p_value = cython_special.fdtrc(float(between), float(within), float(statistic))
-    return {"statistic": statistic, "degrees_of_freedom": [between, within], "p_value": p_value}
-
-
+@inner()
 def f_ratio(before: float, after: float, added: float, spare: float) -> float:
     """Of `added` parameters that lower the squares from `before` to `after`."""
     return max(before - after, 0.0) / added / (after / spare) if after else math.inf
+
+
+def run_tests(lot: Lot, levels: Floats, pure_errors: Floats) -> Floats:
+    """The numbers (fits, tests, 4) of a lot whose `Totals` have these fields."""
+    return _run_tests(lot.facts, lot.first.data.rows.count, levels, pure_errors)
+
+
+@inner()
+def _fill_f_test(test: Floats, statistic: float, between: float, within: float) -> None:
+    test[_STATISTIC], test[_BETWEEN], test[_WITHIN] = statistic, between, within
+    if between:
+        test[P_VALUE] = special.fdtrc(between, within, statistic)
+
+
+@kernel(FACTS, INT, read(1, layout="A"), read(1, layout="A"), brief=True)
+def _run_tests(facts: Records, rows: int, levels: Floats, pure_errors: Floats) -> Floats:
+    check_shapes(len(levels) == len(pure_errors) == len(facts))
+    tests = np.zeros((len(facts), _AGAINST_CONSTANT + 1, P_VALUE + 1))
+    for k in range(len(facts)):
+        fit, own = facts[k], tests[k]
+        for test in range(len(own)):
+            own[test, P_VALUE] = math.nan
+        if not fit.spare > NO_FREEDOM:
+            continue
+        if fit.has_known_noise:
+            chi_square = fit.squares * fit.unit * fit.unit
+            own[CHI_SQUARE, _STATISTIC], own[CHI_SQUARE, _BETWEEN] = chi_square, fit.spare
+            own[CHI_SQUARE, P_VALUE] = special.chdtrc(fit.spare, chi_square)
+            continue
+        found = _lack_of_fit(rows, fit.squares, fit.spare, levels[k], pure_errors[k], 0.0)
+        _fill_f_test(own[LACK_OF_FIT], *found)
+        added = rows - 1 - fit.spare
+        if added > 0 and not fit.y_is_constant:
+            f = f_ratio(fit.variation, fit.squares, added, fit.spare)
+            _fill_f_test(own[_AGAINST_CONSTANT], f, added, fit.spare)
+    return tests
+
+
+def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
+    """Each fit's, from what `run_tests` gave. The F tests are for plain least squares."""
+    spec = lot.first.spec
+    has_f_tests = isinstance(spec.loss, SquaredError) and not spec.is_penalised
+    has_constant = has_f_tests and can_be_constant(lot.first)
+    tables = []
+    for chi_square, lack_of_fit, against_constant in tests.tolist():
+        table: Tests = {}
+        if chi_square[_BETWEEN]:
+            table["chi_square"] = _written(*chi_square)
+        if has_f_tests and lack_of_fit[_BETWEEN]:
+            table["lack_of_fit"] = _written(*lack_of_fit)
+        if has_constant and against_constant[_BETWEEN]:
+            table["against_constant"] = _written(*against_constant)
+        tables.append(table)
+    return tables
+
+
+def _written(statistic: float, between: float, within: float, p_value: float) -> HypothesisTest:
+    degrees = [between, within] if within else [between]
+    return {"statistic": statistic, "degrees_of_freedom": degrees, "p_value": p_value}

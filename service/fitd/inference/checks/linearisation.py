@@ -1,18 +1,20 @@
 """From estimates and some of their rows to the `Residuals` that the checks look at."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from fitd.data.rows import Block
-from fitd.formula.program import PROGRAM, Program, evaluate
+from fitd.estimation.curves.stacks import stack_of
+from fitd.estimation.lot import Lot, all_rows
+from fitd.formula.program import CHUNK, EVERYTHING, Program, load, new_registers, run
 from fitd.inference.checks.measures import Residuals
-from fitd.models.curves.model import CurveModel, as_curve
+from fitd.models.curves.model import CurveModel
 from fitd.objectives.likelihoods import Likelihood
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.frame import frame_for
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import kernel, read
+from fitd.solvers.nonlinear.jacobian import STACK, Y_SCALE, Stack, check_stack
 
 #: The checks cost rows · terms². With more than this, and more terms than this, they are first
 #: made without the Jacobian, which then changes little but the leverages.
@@ -25,66 +27,84 @@ def is_wide(estimate: Estimate, rows: int) -> bool:
     return terms > _FEW_TERMS and rows * terms * terms > _CHEAP_WORK
 
 
-def residuals_of(
-    estimates: Sequence[Estimate], blocks: Sequence[Block], with_jacobian: bool
-) -> Residuals:
-    """For blocks of one shape. Several fits must share their formula, and have nothing fixed.
+def stacked_residuals(lot: Lot) -> Residuals:
+    """On all the rows of small fits that have nothing fixed, with the Jacobian."""
+    if isinstance(lot.first.model, CurveModel):
+        return _of_curves(lot.first, *lot.curves)
+    parts = [_linearise(estimate, all_rows(estimate), True) for estimate in lot.estimates]
+    x, fitted, weights, columns = map(_stack, zip(*parts, strict=True))
+    return Residuals(x, fitted, weights, columns, 0.0, _are_counts(lot.first))
+
+
+def residuals_of(estimate: Estimate, block: Block, with_jacobian: bool) -> Residuals:
+    """Of any one fit, on these rows.
 
     Without the Jacobian, the terms are a constant and the fitted values. That also suits a
     penalty, whose shrinkage they take up.
     """
-    first = estimates[0]
-    x, weights = _stack([own.x for own in blocks]), _stack([own.weights for own in blocks])
-    if isinstance(first.problem.model, CurveModel) and with_jacobian:
-        models = [as_curve(estimate.problem.model) for estimate in estimates]
-        y, params = _stack([own.y for own in blocks]), _stack([own.params for own in estimates])
-        units = np.array([(model.x_origin, model.y_scale) for model in models])
-        program = first.problem.model.formula.program
-        fitted, columns = _linearise_curves(program, x, y, weights, params, units)
+    problem = estimate.problem
+    if isinstance(problem.model, CurveModel) and with_jacobian:
+        found = _of_curves(problem, stack_of([problem], [block]), np.array([estimate.params]))
     else:
-        parts = [_linearise(*own, with_jacobian) for own in zip(estimates, blocks, strict=True)]
-        fitted, columns = _stack([own[0] for own in parts]), _stack([own[1] for own in parts])
-    spent = 0.0
+        x, fitted, weights, columns = map(_stack, zip(_linearise(estimate, block, with_jacobian)))
+        found = Residuals(x, fitted, weights, columns, 0.0, _are_counts(problem))
     if not with_jacobian:
-        spent = first.information.effective_parameters * x.shape[1] / first.problem.data.rows.count
-    elif first.problem.spec.fixed_count and (frame := frame_for(first.problem)):
+        spent = estimate.information.effective_parameters * len(block.y) / problem.data.rows.count
+        return found._replace(spent=spent)
+    if problem.spec.fixed_count and (frame := frame_for(problem)):
         # One on a bound stays in: what it would mend is the matter of `at_bound`.
-        free = frame.directions[:, frame.movable].T @ columns[0, :-1]
-        columns = np.vstack([free, columns[0, -1]])[None]
-    are_counts = isinstance(first.problem.spec.loss, Likelihood)
-    return Residuals(x, fitted, weights, columns, spent, are_counts)
+        free = frame.directions[:, frame.movable].T @ found.columns[0, :-1]
+        return found._replace(columns=np.vstack([free, found.columns[0, -1]])[None])
+    return found
 
 
-def _stack(arrays: list[Floats]) -> Floats:
+def _are_counts(problem: Problem) -> bool:
+    return isinstance(problem.spec.loss, Likelihood)
+
+
+def _stack(arrays: tuple[Floats, ...]) -> Floats:
     return np.array(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0][None])
 
 
-def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, Floats]:
+def _of_curves(first: Problem, stack: Stack, params: Floats) -> Residuals:
+    fitted, columns = _linearise_curves(*stack[:-1], params)
+    return Residuals(stack.x, fitted, stack.weights, columns, 0.0, _are_counts(first))
+
+
+def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, ...]:
+    """The arrays of `Residuals`, for one fit."""
     model, params = estimate.problem.model, estimate.params
     residuals = model.residuals(block, params)
     fitted = block.y * estimate.problem.data.y_scale - residuals
     if with_jacobian:
-        return fitted, model.design(Block(block.x, residuals, block.weights), params)
-    return fitted, np.array([np.ones(len(fitted)), fitted, residuals]) * np.sqrt(block.weights)
+        columns = model.design(Block(block.x, residuals, block.weights), params)
+    else:
+        columns = np.array([np.ones(len(fitted)), fitted, residuals]) * np.sqrt(block.weights)
+    return block.x, fitted, block.weights, columns
 
 
-@kernel(PROGRAM, read(3), read(2), read(2), read(2), read(2))
+@kernel(*STACK, read(2))
 def _linearise_curves(
-    program: Program, x: Floats, y: Floats, weights: Floats, params: Floats, units: Floats
+    program: Program, x: Floats, y: Floats, weights: Floats, units: Floats, params: Floats
 ) -> tuple[Floats, Floats]:
-    """`_linearise` for a stack of curves. `units` are (fits, [x_origin, y_scale])."""
-    (fits, rows, width), terms = x.shape, params.shape[1]
+    """The `fitted` and the `columns` of a stack of curves."""
+    (fits, terms), rows = params.shape, y.shape[1]
+    check_stack(program, x, y, weights, units, fits, terms)
     fitted, columns = np.empty((fits, rows)), np.empty((fits, terms + 1, rows))
-    shifted = np.empty((rows, width))
+    registers, scales = new_registers(program, x.shape[2], rows), np.empty(min(rows, CHUNK))
+    value = registers[program.outputs[terms]]
     for fit in range(fits):
-        for i in range(rows):
-            for j in range(width):
-                shifted[i, j] = x[fit, i, j] - units[fit, 0]
-        outputs = evaluate(program, shifted, params[fit], True)
-        for i in range(rows):
-            fitted[fit, i] = outputs[terms, i] * units[fit, 1]
-            outputs[terms, i] = y[fit, i] - outputs[terms, i]
-            scale = np.sqrt(weights[fit, i]) * units[fit, 1]
-            for k in range(terms + 1):
-                columns[fit, k, i] = outputs[k, i] * scale
+        y_scale = units[fit, Y_SCALE]
+        for first in range(0, rows, CHUNK):
+            count = min(CHUNK, rows - first)
+            load(registers, x[fit, first : first + count], params[fit])
+            run(program.code, registers, count, EVERYTHING)
+            for i in range(count):
+                scales[i] = np.sqrt(weights[fit, first + i]) * y_scale
+                fitted[fit, first + i] = value[i] * y_scale
+                columns[fit, terms, first + i] = (y[fit, first + i] - value[i]) * scales[i]
+            for k in range(terms):
+                derivative, column = registers[program.outputs[k]], columns[fit, k, first:]
+                for i in range(count):
+                    column[i] = derivative[i] * scales[i]
     return fitted, columns

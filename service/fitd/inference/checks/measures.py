@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
+from numba import from_dtype
 
 from fitd.inference.checks import patterns
 from fitd.inference.checks.deletion import delete_in_turn
 from fitd.inference.checks.projection import EXACT_ROW, dot, extend, project_out
 from fitd.inference.checks.replicates import group
-from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read
+from fitd.runtime.arrays import Floats, Ints, Records
+from fitd.runtime.jit import BOOL, FLOAT, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.record import Record
 
 #: The level of each test. Some seven tests then raise fewer than 1% of false alarms together.
@@ -54,8 +55,8 @@ class Residuals(Record, frozen=True):
 
 
 class Measures(Record, frozen=True, gc=False):
-    """Of one fit, as the kernel lays them out. Each `log_p` is 0 unless its effect is large enough
-    to matter. An axis is a column's index, or −1 for the fitted values."""
+    """Of one fit. Each `log_p` is 0 unless its effect is large enough to matter. An axis is a
+    column's index, or −1 for the fitted values."""
 
     #: Σ w r² over its degrees of freedom, and those.
     variance: float
@@ -83,11 +84,13 @@ class Measures(Record, frozen=True, gc=False):
     bend_log_p_if_correlated: float
 
 
-_FIGURES = len(Measures.__struct_fields__)
+#: The same fields, as kernels have them.
+_MEASURES = np.dtype([(name, np.float64) for name in Measures.__struct_fields__])
+MEASURES = write(1, from_dtype(_MEASURES))
 
 
-def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[list[Measures], Ints]:
-    """Each fit's measures, and its rows (fits, rows), the first few of which are its outliers.
+def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[Records, Ints]:
+    """Each fit's `MEASURES`, and its rows (fits, rows), the first few of which are its outliers.
 
     No row is an outlier that lies within noise of `least_variance`.
     """
@@ -95,8 +98,9 @@ def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[list[Mea
     # NumPy sorts several times as fast as a kernel could.
     x_orders = np.ascontiguousarray(x.transpose(0, 2, 1)[:, :MOST_COLUMNS].argsort())
     arrays = x, x_orders, fitted, fitted.argsort(), residuals.weights, residuals.columns
-    figures, deleted = _measure(*arrays, residuals.spent, residuals.are_skewed, least_variance)
-    return [Measures(*own) for own in figures.tolist()], deleted
+    measures = np.zeros(len(x), _MEASURES)
+    deleted = _measure(measures, *arrays, residuals.spent, residuals.are_skewed, least_variance)
+    return measures, deleted
 
 
 @inner()
@@ -136,8 +140,11 @@ def _fill_axes(
     return len(axes), places
 
 
-@kernel(read(3), read(3, INT), read(2), read(2, INT), read(2), read(3), FLOAT, BOOL, FLOAT)
+@kernel(
+    MEASURES, read(3), read(3, INT), read(2), read(2, INT), read(2), read(3), FLOAT, BOOL, FLOAT
+)
 def _measure(
+    measures: Records,
     x: Floats,
     x_orders: Ints,
     fitted: Floats,
@@ -147,10 +154,11 @@ def _measure(
     spent: float,
     are_skewed: bool,
     least_variance: float,
-) -> tuple[Floats, Ints]:
+) -> Ints:
     fits, terms, rows = len(columns), columns.shape[1] - 1, columns.shape[2]
     last_axis, is_series = x_orders.shape[1], x.shape[2] == 1
-    figures, deleted = np.zeros((fits, _FIGURES)), np.zeros((fits, rows), np.int64)
+    check_shapes(len(measures) == fits and x.shape[:2] == fitted.shape == (fits, rows))
+    deleted = np.zeros((fits, rows), np.int64)
     basis, copy = np.zeros((terms + 3, rows)), np.zeros((terms, rows))
     axes, ranks = np.zeros((last_axis + 1, rows)), np.zeros((last_axis + 1, rows))
     orders, work, own = (
@@ -173,6 +181,8 @@ def _measure(
         squares, spare = dot(residuals, residuals), rows - max(spent, size)
         if not (spare >= 1 and 0 < squares < math.inf):
             continue
+        found = measures[fit]
+        found.variance, found.spare = squares / spare, spare
         for k in range(size):
             for i in range(rows):
                 rest[i] -= basis[k, i] ** 2
@@ -184,20 +194,23 @@ def _measure(
         outliers = delete_in_turn(
             copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
         )
+        found.outliers, found.outlier_size, found.clean_variance = outliers[:3]
+        found.outlier_gap, found.outlier_shift = outliers[3:]
 
         axis_count, places = _fill_axes(
             x[fit], x_orders[fit], fitted[fit], fitted_orders[fit], axes, orders, ranks
         )
-        levels, pure_error = rows, 0.0
+        found.levels = rows
         if places < rows:
             for i in range(rows):
                 pooled[i] = columns[fit, terms, i] / roots[i]
-            firsts, _, _, pure_error = group(x[fit], pooled, weights[fit], 1.0, rows)
-            levels = len(firsts)
+            firsts, _, _, found.pure_error = group(x[fit], pooled, weights[fit], 1.0, rows)
+            found.levels = len(firsts)
 
         correlation = 0.0
         if is_series:
             correlation = _correlation(orders[0], ranks[0], roots, residuals, pooled)
+        found.correlation = correlation
 
         # The sizes of correlated noise are correlated too, by about the square.
         independent = (spare - 1) * (1 - correlation**2) / (1 + correlation**2)
@@ -210,13 +223,14 @@ def _measure(
                 spread = (log_p, ratio, axis)
         # Each axis of several columns is another chance of a false alarm.
         log_chances = 0.0 if is_series else math.log(axis_count)
-        is_uneven = are_skewed or spread[0] + log_chances < LOG_LEVEL
+        found.spread_log_p, found.spread_ratio = spread[0] + log_chances, spread[1]
+        found.spread_axis = spread[2] if spread[2] < last_axis else -1
+        is_uneven = are_skewed or found.spread_log_p < LOG_LEVEL
 
-        serial_log_p = 0.0
         if correlation > patterns.LEAST_CORRELATION:
             for k in range(size):
                 patterns.pool(orders[0], ranks[0], roots, basis[k], copy[k])
-            serial_log_p = patterns.serial_evidence(pooled, copy, size, places, is_uneven)
+            found.serial_log_p = patterns.serial_evidence(pooled, copy, size, places, is_uneven)
 
         bend = (0.0, 0.0, 0, 0.0)
         for axis in range(1 if is_series else axis_count):
@@ -233,27 +247,7 @@ def _measure(
                 inflation = (1 + left) / (1 - left)
                 wary = patterns.bend_evidence(directions, residuals, spare, inflation, is_uneven)
                 bend = (log_p, share, axis, wary[0])
-
-        found = (
-            squares / spare,
-            spare,
-            float(levels),
-            pure_error,
-            float(outliers[0]),
-            outliers[1],
-            outliers[2],
-            outliers[3],
-            outliers[4],
-            spread[0] + log_chances,
-            spread[1],
-            float(spread[2] if spread[2] < last_axis else -1),
-            serial_log_p,
-            correlation,
-            bend[0] + log_chances,
-            bend[1],
-            float(bend[2] if bend[2] < last_axis else -1),
-            bend[3] + log_chances,
-        )
-        for k in range(_FIGURES):
-            figures[fit, k] = found[k]
-    return figures, deleted
+        found.bend_log_p, found.bend_share = bend[0] + log_chances, bend[1]
+        found.bend_axis = bend[2] if bend[2] < last_axis else -1
+        found.bend_log_p_if_correlated = bend[3] + log_chances
+    return deleted

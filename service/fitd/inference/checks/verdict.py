@@ -5,13 +5,15 @@ import math
 import numpy as np
 from scipy import special
 
+from fitd.estimation.lot import FACTS
 from fitd.inference.checks import findings
 from fitd.inference.checks.evening import evened
 from fitd.inference.checks.findings import Finding
-from fitd.inference.checks.hypotheses import Totals
-from fitd.inference.checks.measures import LEVEL, LOG_LEVEL, Measures, Residuals, measure
+from fitd.inference.checks.hypotheses import CHI_SQUARE, LACK_OF_FIT, P_VALUE, Totals
+from fitd.inference.checks.measures import LEVEL, LOG_LEVEL, MEASURES, Measures, Residuals, measure
 from fitd.inference.checks.rounding import rounding_steps
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints, Records
+from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
 from fitd.runtime.record import Record
 
 #: The residuals' variance must be this many times the noise's. Errors are then a fifth too small.
@@ -73,10 +75,26 @@ class Evidence(Record, frozen=True):
 
 def evidence_of(residuals: Residuals, known_variance: float | None, least: float = 0.0) -> Evidence:
     """Of a single fit, from these rows alone."""
-    (found,), deleted = measure(residuals, max(least, known_variance or 0.0))
+    measures, deleted = measure(residuals, max(least, known_variance or 0.0))
+    found = Measures(*measures.item(0))
     rows, squares = residuals.fitted.shape[1], found.variance * found.spare
     totals = Totals(rows, squares, found.spare, found.levels, found.pure_error)
     return Evidence(residuals, 0, found, deleted, totals, known_variance, least_variance=least)
+
+
+@kernel(FACTS, MEASURES, read(3), FLOAT, brief=True)
+def show_signs(facts: Records, measures: Records, tests: Floats, evident_share: float) -> Flags:
+    """Marks the fits of a lot that `judge` must see. Every finding needs a sign: an outlier, a test
+    that is failed, or a curve that leaves more than the `evident_share` of y's variation."""
+    check_shapes(len(facts) == len(measures) == len(tests))
+    signs = np.empty(len(facts), np.bool_)
+    for k in range(len(facts)):
+        fit, found = facts[k], measures[k]
+        log_p = min(found.spread_log_p, found.serial_log_p, found.bend_log_p)
+        is_misfit = tests[k, CHI_SQUARE, P_VALUE] < LEVEL or tests[k, LACK_OF_FIT, P_VALUE] < LEVEL
+        is_evident = fit.squares < evident_share * fit.variation
+        signs[k] = found.outliers > 0 or log_p < LOG_LEVEL or is_misfit or not is_evident
+    return signs
 
 
 def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) -> Finding | None:

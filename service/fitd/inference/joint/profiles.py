@@ -16,6 +16,7 @@ from fitd.estimation.irls import iterate
 from fitd.estimation.joint.members import JointInformation, unit_ratios
 from fitd.estimation.joint.reweighting import locate, weighting_for
 from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
 from fitd.inference.joint.parabola_rows import with_parabolas
 from fitd.inference.joint.section import Section
@@ -105,11 +106,11 @@ class JointSurfaces:
         #: Whether the section has been found not to follow its parabola.
         self.is_irregular = False
 
-    def of_section(self, estimates: Sequence[Estimate]) -> Surface:
-        return _SectionSurface(self, estimates[0])
+    def of_section(self, lot: Lot) -> Surface:
+        return _SectionSurface(self, lot.estimates[0])
 
-    def of_members(self, estimates: Sequence[Estimate]) -> Surface:
-        return _MemberSurface(self, np.array([self._indexes[id(own)] for own in estimates]))
+    def of_members(self, lot: Lot) -> Surface:
+        return _MemberSurface(self, np.array([self._indexes[id(own)] for own in lot.estimates]))
 
     @functools.cached_property
     def others(self) -> Floats:

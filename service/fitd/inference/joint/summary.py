@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from fitd.estimation.joint.members import JointInformation, member_estimates
 from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.lot import Lot
 from fitd.inference.checks.hypotheses import HypothesisTest
 from fitd.inference.derived import compile_quantities
 from fitd.inference.fit import Fit
-from fitd.inference.intervals import tables_for
+from fitd.inference.intervals import Tables, tables_for
 from fitd.inference.joint.covariances import joint_covariances
 from fitd.inference.joint.formulas import Formulas
 from fitd.inference.joint.profiles import JointSurfaces
 from fitd.inference.joint.section import Section, section_estimate
 from fitd.inference.joint.sharing import sharing_tests
 from fitd.inference.joint.warnings import joint_warnings
-from fitd.inference.parameters import Parameter, Tables
+from fitd.inference.parameters import Parameter
 from fitd.inference.statistics import statistics_of
 from fitd.inference.summary import check_values, fits_from
 from fitd.problem.joint import JointProblem, own_name
@@ -50,24 +51,23 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
     tests = sharing_tests(minimum, whole)
 
     surfaces = JointSurfaces(minimum, information, estimates, section)
-    joint = Tables({}, {}, [])
+    joint = Tables([{}], [{}], {})
     if whole.values or formulas.joint:
-        (joint,) = tables_for([whole], [covariance], surfaces.of_section)
-    tables = tables_for(estimates, covariances, surfaces.of_members)
-    shared = {name: joint.parameters[name] for name in _shared_names(problem)}
-    for own in tables:
-        own.parameters.update(shared)
+        joint = tables_for(Lot([whole]), [covariance], surfaces.of_section)
+    fits = fits_from(budget, estimates, covariances, surfaces.of_members)
+    shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
+    for fit in fits:
+        fit.parameters.update(shared)
         for name in formulas.joint:
-            own.derived.pop(name, None)
-    fits = fits_from(budget, estimates, covariances, tables)
+            fit.derived.pop(name, None)
     if shared:
         fits = _as_members(fits, list(shared))
 
     warnings = joint_warnings(whole, covariance, problem.ids, fits)
     codes = {warning["code"] for warning in warnings}
-    warnings += [warning for warning in joint.warnings if warning["code"] not in codes]
+    warnings += [warning for warning in joint.warnings.values() if warning["code"] not in codes]
     parameters, statistics = _all_parameters(problem, shared, fits), statistics_of(whole)
-    summary = Fit(whole, covariance, parameters, statistics, {}, warnings, derived=joint.derived)
+    summary = Fit(whole, covariance, parameters, statistics, {}, warnings, joint.derived[0])
     return JointFit(fits, summary, tests)
 
 

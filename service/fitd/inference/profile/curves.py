@@ -7,17 +7,16 @@ import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block
 from fitd.estimation.curves.passes import Passes
-from fitd.estimation.curves.stacks import stack_of
+from fitd.estimation.lot import Lot
 from fitd.formula.binding import Formula
 from fitd.formula.derivatives import gradient
 from fitd.formula.graph import Graph
 from fitd.formula.program import Op, Program
 from fitd.formula.quantity import Quantity
 from fitd.inference.profile.departures import departure_sums, heights_from
-from fitd.inference.profile.screen import is_near_parabola, stacked_roots
+from fitd.inference.profile.screen import is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control
 from fitd.models.curves.model import CurveModel, as_curve
-from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.nonlinear.jacobian import Stack
@@ -35,34 +34,30 @@ _WIDE_RADIUS = 100.0
 class CurveSurface(SerialSurface):
     """Fits of one formula to data sets of one size."""
 
-    def __init__(self, estimates: Sequence[Estimate]) -> None:
-        first = estimates[0].problem
-        super().__init__(first.control.deadline)
-        self._estimates, self._formula = estimates, as_curve(first.model).formula
+    def __init__(self, lot: Lot) -> None:
+        super().__init__(lot.first.control.deadline)
+        self._lot, self._estimates = lot, lot.estimates
+        self._formula = as_curve(lot.first.model).formula
         self._exponents = self._formula.exponents
-        self._problems = [estimate.problem for estimate in estimates]
-        self._is_in_memory = first.data.whole is not None
+        self._is_in_memory = lot.first.data.whole is not None
 
-    @functools.cached_property
+    @property
     def _stack(self) -> Stack:
-        return stack_of(
-            self._problems, [own.data.whole for own in self._problems if own.data.whole]
-        )
+        return self._lot.curves[0]
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         if any(self._exponents):
             steps = np.ldexp(steps, np.negative(self._exponents))
-        roots = stacked_roots([estimate.information.unit_root for estimate in self._estimates])
-        params = np.array([estimate.solution.params for estimate in self._estimates])
-        if self._is_in_memory and self._problems[0].data.rows.count <= STACK_ROWS:
-            program, x, y, weights, units, _ = self._stack
+        roots = self._lot.unit_roots
+        if self._is_in_memory and self._lot.first.data.rows.count <= STACK_ROWS:
+            (program, x, y, weights, units, _), params = self._lot.curves
             y_scales = units[:, 0].copy()
             sums = unlocked(departure_sums, program, x, y, weights, y_scales, params, steps)
             return heights_from(sums, roots, lengths)
         heights = np.empty(lengths.shape)
-        for k, problem in enumerate(self._problems):
-            own, rows = slice(k, k + 1), problem.data.rows
-            arguments = as_curve(problem.model), params[own], steps[own]
+        for k, estimate in enumerate(self._estimates):
+            own, rows = slice(k, k + 1), estimate.problem.data.rows
+            arguments = as_curve(estimate.problem.model), np.array([estimate.params]), steps[own]
             sample = rows.sample(_SAMPLE_ROWS)
             sums = _block_sums(sample, *arguments) * (rows.count / len(sample.y))
             heights[own] = heights_from(sums, roots[own], lengths[own])
@@ -72,7 +67,7 @@ class CurveSurface(SerialSurface):
         return heights
 
     def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
-        problem, size = self._problems[fit], len(self._exponents)
+        problem, size = self._estimates[fit].problem, len(self._exponents)
         return Squares(
             Passes(problem, problem.data.rows).factor,
             self._estimates[fit].objective,

@@ -8,45 +8,42 @@ with benchmarks/studies/profiles.py, so that an end is within a tenth of the int
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fitd.formula.quantity import Quantity
 from fitd.inference.profile.surface import Surface
 from fitd.runtime.arrays import Flags, Floats
-from fitd.runtime.jit import BOOL, kernel, read
-from fitd.runtime.record import Record
+from fitd.runtime.jit import BOOL, check_shapes, inner, kernel, read
 
 #: A profile that is too low at Wald's end goes on flattening, and one too high on steepening. So
 #: the stretch is the height to this power, and not to −1.
 _STRETCH_POWER = -1.25
 
 
-class Window:
-    """A range of the height at one of Wald's ends: √rise, as a share of what ends an interval."""
-
-    def __init__(self, lowest: float, highest: float) -> None:
-        self._least, self._most = highest**_STRETCH_POWER, lowest**_STRETCH_POWER
-
-    def holds(self, stretches: Sequence[float]) -> bool:
-        """Whether the heights of all these ends lie in it."""
-        return self._least <= min(stretches) and max(stretches) <= self._most
+def _window(lowest: float, highest: float) -> tuple[float, float]:
+    """The range of stretches for a range of the height at one of Wald's ends, which is √rise as a
+    share of what ends an interval."""
+    return highest**_STRETCH_POWER, lowest**_STRETCH_POWER
 
 
 #: The ends stand if all the parameters' lie in this one.
-NEAR = Window(0.87, 1.17)
+_NEAR = _window(0.87, 1.17)
 #: Where they do not, a derived quantity's must lie in this one to stand.
-VERY_NEAR = Window(0.93, 1.08)
+_VERY_NEAR = _window(0.93, 1.08)
 #: Within this one, the height places a parameter's end well enough.
-MILD = Window(0.78, 1.4)
+_MILD = _window(0.78, 1.4)
 #: Beyond these heights at any end, the screen cannot be trusted at the fit's other ends either.
 _LEAST_TRUSTED, _MOST_TRUSTED = 0.7, 1.6
 #: A sample's estimate of √rise is rougher, so it must come this near.
 _ALLOWED_ON_SAMPLE = 0.05
 _SIDES = np.array([-1.0, 1.0])
+#: The `bounds` of fits that have none.
+NO_BOUNDS = np.empty((0, 2, 0))
 
 
-class Parabolas(Record, frozen=True):
+class Parabolas(NamedTuple):
     """Fits of one model, as Wald's intervals see them, in the caller's units."""
 
     #: (fits, parameters).
@@ -55,21 +52,10 @@ class Parabolas(Record, frozen=True):
     unit_roots: Floats
     #: √rise at an end, for each fit: t times the noise.
     reach: Floats
-    #: (fits, [lower, upper], parameters), if there are bounds.
-    bounds: Floats | None
+    #: (fits, [lower, upper], parameters), or `NO_BOUNDS`.
+    bounds: Floats
     #: Which parameters are positive scales.
     is_scale: Flags
-
-
-def stacked_roots(roots: Sequence[Floats]) -> Floats:
-    """With columns of zeros for those that have fewer than others."""
-    try:
-        return np.array(roots)
-    except ValueError:
-        stacked = np.zeros((len(roots), len(roots[0]), max(root.shape[1] for root in roots)))
-        for room, root in zip(stacked, roots, strict=True):
-            room[:, : root.shape[1]] = root
-        return stacked
 
 
 def is_near_parabola(heights: Floats, lengths: Floats) -> bool:
@@ -112,7 +98,7 @@ def quantity_stretches(surface: Surface, wald: Parabolas, derived: Sequence[Quan
 
 def _within_bounds(wald: Parabolas, steps: Floats, stretches: Floats) -> Floats:
     """A bound on the way bends the profile."""
-    if wald.bounds is None:
+    if not len(wald.bounds):
         return stretches
     ends = wald.values[:, None] + steps * np.fmax(stretches, 1.0)[:, :, None]
     leave = ((ends < wald.bounds[:, :1]) | (ends > wald.bounds[:, 1:])).any(axis=2)
@@ -162,3 +148,37 @@ def _stretches(heights: Floats, lengths: Floats, reach: Floats) -> Floats:
                 is_trusted = _LEAST_TRUSTED <= height <= _MOST_TRUSTED
                 stretches[fit, step] = height**_STRETCH_POWER if is_trusted else math.inf
     return stretches
+
+
+@inner()
+def _holds(window: tuple[float, float], stretches: Floats) -> bool:
+    """Whether all of them lie in it."""
+    is_within = True
+    for stretch in stretches:
+        is_within &= window[0] <= stretch <= window[1]
+    return is_within
+
+
+@kernel(read(2), read(3), read(1, BOOL), brief=True)
+def triage(stretches: Floats, of_derived: Floats, is_blind: Flags) -> tuple[Flags, Flags]:
+    """Marks the fits whose parameters' intervals are to be stretched; and the quantities, (fits,
+    parameters + derived), that must be traced. All are, for a fit that the screen `is_blind` to.
+
+    If one parameter's interval is off, so is the parabola, and none is taken on trust.
+    """
+    fits, size, derived = len(stretches), stretches.shape[1] // 2, of_derived.shape[1]
+    check_shapes(len(of_derived) == len(is_blind) == fits)
+    is_stretched, due = np.zeros(fits, np.bool_), np.ones((fits, size + derived), np.bool_)
+    for fit in range(fits):
+        own, is_trusted = stretches[fit], not is_blind[fit]
+        for stretch in own:
+            is_trusted &= stretch < math.inf
+        if not is_trusted:
+            continue
+        is_stretched[fit] = not _holds(_NEAR, own)
+        for k in range(size):
+            due[fit, k] = not _holds(_MILD, own[2 * k : 2 * k + 2])
+        window = _VERY_NEAR if is_stretched[fit] else _NEAR
+        for k in range(derived):
+            due[fit, size + k] = not _holds(window, of_derived[fit, k])
+    return is_stretched, due

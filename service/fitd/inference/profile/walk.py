@@ -3,13 +3,19 @@
 A walk names a target for its quantity, is told the profile's height there, and names the next. The
 height is the square root of the objective's rise, as a share of that at the end. It is 0 at the
 estimate and 1 at the end, and for a linear model it is a straight line between them.
+
+It steps outward until the height passes 1, and then narrows that bracket by interpolation. Its
+state is a record, so that the kernels of `trace.py` can step many walks in one call.
 """
 
 import math
-from enum import Enum, auto
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, TypeAlias
 
-from fitd.runtime.record import Record
+import numpy as np
+
+from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.jit import inner
 
 #: No step multiplies the distance from the estimate by more than this, lest it leap over the first
 #: rise; and none divides a guarded quantity by more than the second.
@@ -29,224 +35,296 @@ _HORIZON = 1e12
 _DECADES_APART = 16.0
 #: An ordinary end takes 2 to 5 refits, an open one about 8, and the edge of a domain about 30.
 _MOST_REFITS = 80
+#: The estimate, those refits, and one that is made again.
+_MOST_POINTS = _MOST_REFITS + 2
 #: The height of a target that a derived quantity could not move towards at all.
 _OUT_OF_RANGE = 1e3
 
 
-class End(Record, frozen=True, gc=False):
-    """Of an interval."""
-
-    #: Infinite if it is open.
-    value: float
-    #: The t statistic of that value, as a share of the critical one: 1, but less at a bound or at
-    #: an open end.
-    height: float = 1.0
-
-
-class Zero(Enum):
+class Zero(IntEnum):
     """What zero is to a quantity."""
 
     #: A value like any other.
-    ORDINARY = auto()
+    ORDINARY = 0
     #: Where a term vanishes. Beyond it may lie another branch that fits well, so a walk looks there
     #: before it crosses.
-    VISITED = auto()
+    VISITED = 1
     #: Where the curve may degenerate, or have its mirror image beyond. It is crossed with care.
-    GUARDED = auto()
+    GUARDED = 2
     #: The limit of a positive scale, which is never reached.
-    UNREACHABLE = auto()
+    UNREACHABLE = 3
 
 
-class _Point(NamedTuple):
-    #: The quantity times the walk's sign, so that it grows outward.
-    place: float
-    #: Infinite where the refit failed.
-    height: float
+#: A place is the quantity times the walk's sign, so that it grows outward.
+WALK = np.dtype(
+    [
+        ("sign", np.float64),
+        # The places of the estimate, of the bound and of the next refit.
+        ("origin", np.float64),
+        ("bound", np.float64),
+        ("aim", np.float64),
+        ("first_step", np.float64),
+        ("tolerance", np.float64),
+        ("zero", np.int64),
+        # The points below a height of 1, from the estimate outward.
+        ("inside", np.int64),
+        ("inside_places", np.float64, _MOST_POINTS),
+        ("inside_heights", np.float64, _MOST_POINTS),
+        # The nearest point above it, if there is one; and how long the step to that was. Its height
+        # is infinite if the refit failed.
+        ("has_outer", np.bool_),
+        ("outer", np.float64),
+        ("outer_height", np.float64),
+        ("leap", np.float64),
+        # How many refits were made, and the places of the last three.
+        ("refits", np.int64),
+        ("tried", np.float64, 3),
+        # How many points are known, which are the estimate and the refits that succeeded; and the
+        # last three of them.
+        ("points", np.int64),
+        ("places", np.float64, 3),
+        ("heights", np.float64, 3),
+        # How many refits in a row fell inside; or outside, if it is negative.
+        ("streak", np.int64),
+        # The end is infinite if it is open. Its height is less than 1 if it is open or a bound.
+        ("has_ended", np.bool_),
+        ("end", np.float64),
+        ("end_height", np.float64),
+    ],
+    align=True,
+)
+#: A record of that type.
+Walk: TypeAlias = Any
 
 
-class Walk:
-    """Steps outward until the height passes 1, and then narrows that bracket by interpolation.
+@inner()
+def begin(
+    walk: Walk, estimate: float, first_step: float, bound: float, zero: int, tolerance: float
+) -> None:
+    """Set out, from a record of zeros. `first_step` has the walk's direction as its sign.
 
-    `first_step` has the walk's direction as its sign. The end is found once the height is within
-    `tolerance` of 1, and a last interpolation leaves an error of about its square.
+    The end is found once the height is within `tolerance` of 1, and a last interpolation leaves an
+    error of about its square.
     """
+    walk.sign = math.copysign(1.0, first_step)
+    walk.origin, walk.bound = walk.sign * estimate, walk.sign * bound
+    walk.first_step, walk.zero, walk.tolerance = abs(first_step), zero, tolerance
+    walk.end_height = 1.0
+    _add_point(walk, walk.origin, 0.0)
+    _add_inside(walk, walk.origin, 0.0)
+    walk.aim = min(walk.origin + walk.first_step, _guard(walk), walk.bound)
+    if walk.origin >= walk.bound:
+        _stop_short(walk, walk.bound)
 
-    def __init__(
-        self, estimate: float, first_step: float, bound: float, zero: Zero, tolerance: float
-    ) -> None:
-        self._sign = math.copysign(1.0, first_step)
-        self._origin, self._bound = self._sign * estimate, self._sign * bound
-        self._first_step, self._zero, self._tolerance = abs(first_step), zero, tolerance
-        #: The points below a height of 1, from the estimate outward; and the nearest above it.
-        self._inside = [_Point(self._origin, 0.0)]
-        self._outside: _Point | None = None
-        #: How long the step to the outside point was.
-        self._leap = 0.0
-        #: The refits that succeeded, in the order in which they were made.
-        self._history = self._inside.copy()
-        #: How many refits in a row fell inside; or outside, if it is negative.
-        self._streak = 0
-        #: The place of every refit.
-        self._tried: list[float] = []
-        #: The end, once it is known. It is infinite if it is open.
-        self.end: float | None = None
-        #: The height at the end, which is less than 1 if it is open or a bound.
-        self.height = 1.0
-        self._aim = min(self._origin + self._first_step, self._guard(), self._bound)
-        if self._origin >= self._bound:
-            self._stop_short(self._bound)
 
-    @property
-    def target(self) -> float:
-        """The value at which to hold the quantity next."""
-        return self._sign * self._aim
+@inner()
+def target_of(walk: Walk) -> float:
+    """The value at which to hold the quantity next."""
+    return float(walk.sign * walk.aim)
 
-    def record(self, value: float, height: float) -> bool:
-        """Take the outcome of a refit, whose `value` may have fallen short of the target. Says
-        whether that lies inside the interval."""
-        point, before = _Point(self._sign * value, height), self._inside[-1].place
-        if not (point.place < math.inf and height < math.inf):
-            point = _Point(self._aim, math.inf)
-        elif point.place <= before:
-            point = _Point(self._aim, _OUT_OF_RANGE)
-        else:
-            self._history.append(point)
-        is_inside = point.height < 1
-        if is_inside:
-            if self._aim == 0 and self._zero is Zero.VISITED:
-                self._zero = Zero.ORDINARY
-            self._inside.append(point)
-            self._streak = max(self._streak, 0) + 1
-            if self._outside and self._outside.place <= max(point.place, self._aim):
-                self._outside = None
-        else:
-            self._outside, self._leap = point, point.place - before
-            self._streak = min(self._streak, 0) - 1
-        self._tried.append(point.place)
-        self._choose(point)
-        return is_inside
 
-    def _choose(self, latest: _Point) -> None:
-        guess, inner = self._interpolated(), self._inside[-1].place
-        if abs(latest.height - 1) < _EXACT:
-            guess = latest.place
-        if self._has_arrived(latest, guess):
-            self.end = self._sign * min(guess, self._bound)
-        elif inner >= self._bound:
-            self._stop_short(self._bound)
-        elif self._outside:
-            self._narrow(guess, *self._outside)
-        else:
-            self._extend(guess)
+@inner()
+def record(walk: Walk, value: float, height: float) -> bool:
+    """Take the outcome of a refit, whose `value` may have fallen short of the target. Says whether
+    that lies inside the interval."""
+    place, before = walk.sign * value, _inner(walk)
+    if not (place < math.inf and height < math.inf):
+        place, height = walk.aim, math.inf
+    elif place <= before:
+        place, height = walk.aim, _OUT_OF_RANGE
+    else:
+        _add_point(walk, place, height)
+    if height < 1:
+        if walk.aim == 0 and walk.zero == Zero.VISITED:
+            walk.zero = Zero.ORDINARY.value
+        _add_inside(walk, place, height)
+        walk.streak = max(walk.streak, 0) + 1
+        if walk.outer <= max(place, walk.aim):
+            walk.has_outer = False
+    else:
+        walk.has_outer, walk.outer, walk.outer_height = True, place, height
+        walk.leap = place - before
+        walk.streak = min(walk.streak, 0) - 1
+    _push(walk.tried, place)
+    walk.refits += 1
+    _choose(walk, place, height)
+    return height < 1
 
-    def _has_arrived(self, latest: _Point, guess: float) -> bool:
-        """One refit cannot show that the profile is rising there, so two must."""
-        if abs(latest.height - 1) < _EXACT:
-            return True
-        if abs(latest.height - 1) > self._tolerance or len(self._history) < 3:
-            return False
-        earlier = self._history[-2]
-        is_rising = (latest.height - earlier.height) * (latest.place - earlier.place) >= 0
-        allowed = _GROWTH * self._tolerance * (latest.place - self._origin)
-        return is_rising and abs(guess - latest.place) <= allowed
 
-    def _stop_short(self, place: float) -> None:
-        self.end = self._sign * place + 0.0
-        self.height = max(point.height for point in self._inside)
+@inner()
+def _push(last_three: Floats, value: float) -> None:
+    last_three[0], last_three[1], last_three[2] = last_three[1], last_three[2], value
 
-    def _extend(self, guess: float) -> None:
-        """No point is known to lie outside yet."""
-        (before, _), (inner, _) = self._inside[-2:]
-        distance, advance, is_level = inner - self._origin, inner - before, self._is_level()
-        furthest = inner + max((_GROWTH - 1) * distance, self._first_step)
-        if advance < (self._aim - before) / 2:
-            # A derived quantity nears the limit of its range, as a square does zero.
-            if advance * _HORIZON < distance:
-                return self._stop_short(0.0 if abs(inner) * _FAR < advance * _HORIZON else inner)
-            furthest = inner + (_GROWTH - 1) * advance
-        is_far = distance > (_FAR if is_level else _HORIZON) * self._first_step
-        if is_far or len(self._tried) >= _MOST_REFITS:
-            return self._stop_short(self._bound)
-        guard = self._guard()
-        if guard < 0 and inner / self._origin < (_NEAR_ZERO if is_level else 1 / _HORIZON):
-            if self._zero is Zero.UNREACHABLE:
-                return self._stop_short(self._bound)
-            guess = guard = -inner
-        self._aim = min(guess if guess > inner else math.inf, furthest, guard, self._bound)
-        return None
 
-    def _guard(self) -> float:
-        """The furthest that the next step may go towards zero."""
-        inner = self._inside[-1].place
-        if inner >= 0 or self._zero is Zero.ORDINARY:
-            return math.inf
-        return 0.0 if self._zero is Zero.VISITED else inner / _SHRINKAGE
+@inner()
+def _add_point(walk: Walk, place: float, height: float) -> None:
+    _push(walk.places, place)
+    _push(walk.heights, height)
+    walk.points += 1
 
-    def _is_level(self) -> bool:
-        """Whether the last step gained next to nothing, and no more than the one before."""
-        if len(self._inside) < 3:
-            return False
-        first, second, third = (point.height for point in self._inside[-3:])
-        return third - second <= min(_LEVEL * (1 - third), max(second - first, _HEIGHT_NOISE))
 
-    def _narrow(self, guess: float, outer: float, outer_height: float) -> None:
-        """The end lies between the last point inside and `outer`."""
-        inner = self._inside[-1].place
-        width, size = outer - inner, outer - self._origin
-        spans_zero = inner <= 0 <= outer
-        if not spans_zero:
-            size = min(size, max(abs(inner), abs(outer)))
-        least_width = max(self._tolerance * size / _GROWTH, _GROWTH * math.ulp(outer))
-        if self._streak > 1 and not guess < outer and width < self._leap / _GROWTH:
-            # The profile points beyond. That refit may have stuck in a local minimum, so it is made
-            # again from this nearer start.
-            self._aim = outer
-        elif width <= least_width or len(self._tried) >= _MOST_REFITS:
-            self._stop_at_edge(outer_height, spans_zero)
-        elif inner < guess < outer and self._is_converging(guess):
-            self._aim = guess
-        elif not spans_zero and not 1 / _DECADES_APART < outer / inner < _DECADES_APART:
-            self._aim = inner * math.sqrt(outer / inner)
-        else:
-            self._aim = inner + width / (_SHRINKAGE if self._streak < -1 else 2)
+@inner()
+def _add_inside(walk: Walk, place: float, height: float) -> None:
+    walk.inside_places[walk.inside], walk.inside_heights[walk.inside] = place, height
+    walk.inside += 1
 
-    def _is_converging(self, guess: float) -> bool:
-        """Brent's test: the step to the guess is under half of the step before the last."""
-        if len(self._tried) < 3:
-            return True
-        first, second, third = self._tried[-3:]
-        return abs(guess - third) < abs(second - first) / 2
 
-    def _stop_at_edge(self, outer_height: float, is_at_zero: bool) -> None:
-        """The profile jumps here, or refits fail beyond. That is the edge of the curve's domain, or
-        else an overflow on the way to an open end."""
-        inner, height = self._inside[-1]
-        halfway = [own for own in self._inside if own.place <= (self._origin + inner) / 2][-1]
-        is_level = inner > self._origin and height - halfway.height <= _LEVEL * (1 - height)
-        if is_at_zero:
-            self._stop_short(0.0)
-        elif outer_height == math.inf and (is_level or self._zero is not Zero.GUARDED):
-            self._stop_short(self._bound)
-        else:
-            self.end = self._sign * inner
+@inner()
+def _inner(walk: Walk) -> float:
+    """The furthest place that is known to lie inside."""
+    return float(walk.inside_places[walk.inside - 1])
 
-    def _interpolated(self) -> float:
-        """Where the last three points put a height of 1, by inverse quadratic interpolation; or the
-        last two, if that would change their step by more than half. NaN if they cannot say."""
-        points = self._history[-3:]
-        if len(points) < 2 or points[-1].height == points[-2].height:
-            return math.nan
-        in_logs = self._zero is Zero.UNREACHABLE
-        places = [math.log(abs(place)) if in_logs else place for place, _ in points]
-        heights = [height for _, height in points]
-        slope = (places[-1] - places[-2]) / (heights[-1] - heights[-2])
-        step = slope * (1 - heights[-1])
-        if len(set(heights)) == 3:
-            earlier_slope = (places[1] - places[0]) / (heights[1] - heights[0])
-            bend = (slope - earlier_slope) / (heights[2] - heights[0])
-            correction = bend * (1 - heights[2]) * (1 - heights[1])
-            if abs(correction) <= abs(step) / 2:
-                step += correction
-        if in_logs:
-            return points[-1].place * math.exp(min(step, math.log(_HORIZON)))
-        return points[-1].place + step
+
+@inner()
+def _choose(walk: Walk, place: float, height: float) -> None:
+    """End the walk or aim its next refit, after one at this point."""
+    is_exact = abs(height - 1) < _EXACT
+    guess = place if is_exact else _interpolated(walk)
+    if is_exact or _has_arrived(walk, place, height, guess):
+        _stop(walk, min(guess, walk.bound))
+    elif _inner(walk) >= walk.bound:
+        _stop_short(walk, walk.bound)
+    elif walk.has_outer:
+        _narrow(walk, guess)
+    else:
+        _extend(walk, guess)
+
+
+@inner()
+def _has_arrived(walk: Walk, place: float, height: float, guess: float) -> bool:
+    """One refit cannot show that the profile is rising there, so two must."""
+    if abs(height - 1) > walk.tolerance or walk.points < 3:
+        return False
+    is_rising = (height - walk.heights[1]) * (place - walk.places[1]) >= 0
+    allowed = _GROWTH * walk.tolerance * (place - walk.origin)
+    return bool(is_rising and abs(guess - place) <= allowed)
+
+
+@inner()
+def _stop(walk: Walk, place: float) -> None:
+    walk.has_ended, walk.end = True, walk.sign * place + 0.0
+
+
+@inner()
+def _stop_short(walk: Walk, place: float) -> None:
+    """End where the height has not reached 1."""
+    _stop(walk, place)
+    walk.end_height = 0.0
+    for k in range(walk.inside):
+        walk.end_height = max(walk.end_height, walk.inside_heights[k])
+
+
+@inner()
+def _extend(walk: Walk, guess: float) -> None:
+    """No point is known to lie outside yet."""
+    before, inner = walk.inside_places[walk.inside - 2], _inner(walk)
+    distance, advance, is_level = inner - walk.origin, inner - before, _is_level(walk)
+    furthest = inner + max((_GROWTH - 1) * distance, walk.first_step)
+    if advance < (walk.aim - before) / 2:
+        # A derived quantity nears the limit of its range, as a square does zero.
+        if advance * _HORIZON < distance:
+            _stop_short(walk, 0.0 if abs(inner) * _FAR < advance * _HORIZON else inner)
+            return
+        furthest = inner + (_GROWTH - 1) * advance
+    guard = _guard(walk)
+    is_far = distance > (_FAR if is_level else _HORIZON) * walk.first_step
+    is_at_zero = guard < 0 and inner / walk.origin < (_NEAR_ZERO if is_level else 1 / _HORIZON)
+    if is_far or walk.refits >= _MOST_REFITS or (is_at_zero and walk.zero == Zero.UNREACHABLE):
+        _stop_short(walk, walk.bound)
+        return
+    if is_at_zero:
+        guess = guard = -inner
+    walk.aim = min(guess if guess > inner else math.inf, furthest, guard, walk.bound)
+
+
+@inner()
+def _guard(walk: Walk) -> float:
+    """The furthest that the next step may go towards zero."""
+    if _inner(walk) >= 0 or walk.zero == Zero.ORDINARY:
+        return math.inf
+    return 0.0 if walk.zero == Zero.VISITED else _inner(walk) / _SHRINKAGE
+
+
+@inner()
+def _is_level(walk: Walk) -> bool:
+    """Whether the last step gained next to nothing, and no more than the one before."""
+    heights, last = walk.inside_heights, walk.inside - 1
+    if last < 2:
+        return False
+    gain, earlier_gain = heights[last] - heights[last - 1], heights[last - 1] - heights[last - 2]
+    return bool(gain <= min(_LEVEL * (1 - heights[last]), max(earlier_gain, _HEIGHT_NOISE)))
+
+
+@inner()
+def _narrow(walk: Walk, guess: float) -> None:
+    """The end lies between the last point inside and the outer one."""
+    inner, outer = _inner(walk), walk.outer
+    width, size = outer - inner, outer - walk.origin
+    spans_zero = inner <= 0 <= outer
+    if not spans_zero:
+        size = min(size, max(abs(inner), abs(outer)))
+    least_width = max(walk.tolerance * size / _GROWTH, _GROWTH * EPSILON * abs(outer))
+    if walk.streak > 1 and not guess < outer and width < walk.leap / _GROWTH:
+        # The profile points beyond. That refit may have stuck in a local minimum, so it is made
+        # again from this nearer start.
+        walk.aim = outer
+    elif width <= least_width or walk.refits >= _MOST_REFITS:
+        _stop_at_edge(walk, spans_zero)
+    elif inner < guess < outer and _is_converging(walk, guess):
+        walk.aim = guess
+    elif not spans_zero and not 1 / _DECADES_APART < outer / inner < _DECADES_APART:
+        walk.aim = inner * math.sqrt(outer / inner)
+    else:
+        walk.aim = inner + width / (_SHRINKAGE if walk.streak < -1 else 2.0)
+
+
+@inner()
+def _is_converging(walk: Walk, guess: float) -> bool:
+    """Brent's test: the step to the guess is under half of the step before the last."""
+    tried = walk.tried
+    return bool(walk.refits < 3 or abs(guess - tried[2]) < abs(tried[1] - tried[0]) / 2)
+
+
+@inner()
+def _stop_at_edge(walk: Walk, is_at_zero: bool) -> None:
+    """The profile jumps here, or refits fail beyond. That is the edge of the curve's domain, or
+    else an overflow on the way to an open end."""
+    inner, height, halfway = _inner(walk), walk.inside_heights[walk.inside - 1], walk.inside - 1
+    while halfway and walk.inside_places[halfway] > (walk.origin + inner) / 2:
+        halfway -= 1
+    gain = height - walk.inside_heights[halfway]
+    is_level = inner > walk.origin and gain <= _LEVEL * (1 - height)
+    if is_at_zero:
+        _stop_short(walk, 0.0)
+    elif walk.outer_height == math.inf and (is_level or walk.zero != Zero.GUARDED):
+        _stop_short(walk, walk.bound)
+    else:
+        _stop(walk, inner)
+
+
+@inner()
+def _interpolated(walk: Walk) -> float:
+    """Where the last three points put a height of 1, by inverse quadratic interpolation; or the
+    last two, if that would change their step by more than half. NaN if they cannot say."""
+    heights = walk.heights
+    if walk.points < 2 or heights[2] == heights[1]:
+        return math.nan
+    slope = _slope(walk, 1)
+    step = slope * (1 - heights[2])
+    if walk.points > 2 and heights[0] != heights[1] and heights[0] != heights[2]:
+        bend = (slope - _slope(walk, 0)) / (heights[2] - heights[0])
+        correction = bend * (1 - heights[2]) * (1 - heights[1])
+        if abs(correction) <= abs(step) / 2:
+            step += correction
+    if walk.zero == Zero.UNREACHABLE:
+        return float(walk.places[2] * math.exp(min(step, math.log(_HORIZON))))
+    return float(walk.places[2] + step)
+
+
+@inner()
+def _slope(walk: Walk, k: int) -> float:
+    """Of the place by the height, from one of the last three points to the next. A positive scale
+    is followed in its logarithm."""
+    before, after = walk.places[k], walk.places[k + 1]
+    change = math.log(after / before) if walk.zero == Zero.UNREACHABLE else after - before
+    return float(change / (walk.heights[k + 1] - walk.heights[k]))
