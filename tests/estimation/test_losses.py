@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
-from scipy.optimize import linprog
+from scipy.optimize import linprog, minimize
 
 from tests.support.fits import SEEDS, errors, fit, plane, polynomial, quick, refusal, with_intercept
 
@@ -229,3 +229,21 @@ def test_bisquare_ends_where_plain_reweighting_does_despite_high_leverage(client
         kept = np.maximum(1 - (sizes / (4.685 * np.median(sizes) / 0.6745)) ** 2, 0)
     reply = fit(client, x, y, sigma=sigma, loss="bisquare")
     assert reply["coefficients"] == pytest.approx(params, rel=1e-6)
+
+
+def test_the_interior_point_method_leaves_a_cycle(client):
+    """Here its long steps narrow and widen the gap by turns, 2% above the minimum."""
+    random = np.random.default_rng(2)
+    x = np.sort(random.uniform(0, 10, 30))
+    y = 1 + x - 0.3 * x**2 + 0.02 * x**3 + 0.3 * random.standard_normal(30)
+    x, y = np.delete(x + 30, [4, 13, 28]), np.delete(y, [4, 13, 28])
+    penalty = {"type": "ridge", "lambda": 1.2, "standardize": True}
+    reply = fit(client, x, y, model=polynomial(2), loss="linf", penalty=penalty)
+    powers = stats.zscore(np.column_stack([x, x**2]))
+
+    def objective(slopes):
+        return np.ptp(y - powers @ slopes) / 2 + 1.2 * slopes @ slopes
+
+    lowest = minimize(objective, [0, 0], method="Nelder-Mead", tol=1e-10).fun
+    assert reply["stop_reason"] == "converged"
+    assert reply["objective"] == pytest.approx(lowest, rel=1e-6)

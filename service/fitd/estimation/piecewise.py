@@ -16,6 +16,7 @@ from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.subproblem import Subproblem
 from fitd.models.model import Model, tangent_rows, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, moved_estimate
 from fitd.problem.frame import Frame
 from fitd.runtime.arrays import Floats, lengths
@@ -64,35 +65,38 @@ class LinearProgramming(FromLeastSquares):
         problem, information = start.problem, start.information
         if problem.model.is_linear and problem.constraints is None and information.rank:
             orthonormal = information.unit_root * math.sqrt(problem.data.survey.weight)
-            return _solve_linear(Subproblem(problem, orthonormal), start, self.solver)
+            return _solve_linear(Subproblem(problem, orthonormal), start.params, self.solver)
         frame = Frame.build(problem.model, problem.constraints)
         if not frame.movable.any():
             return Solution(start.params, Stop.CONVERGED), start.active
         if problem.model.is_linear:
-            subproblem = Subproblem.in_frame(problem, frame, information.design)
-            return _solve_linear(subproblem, start, self.solver)
+            return self.minimise_from(start.params, problem, frame, information.design)
         return _solve_past_kinks(frame, start, self.solver)
+
+    def minimise_from(
+        self, params: Floats, problem: Problem, frame: Frame, design: Floats
+    ) -> tuple[Solution, ActiveSet]:
+        """The same for a linear model in its frame, from any params within the bounds. `design` is
+        a matrix whose columns are as long as the model's."""
+        return _solve_linear(Subproblem.in_frame(problem, frame, design), params, self.solver)
 
 
 def _solve_linear(
-    subproblem: Subproblem, start: Estimate, solver: Solver
+    subproblem: Subproblem, start: Floats, solver: Solver
 ) -> tuple[Solution, ActiveSet]:
     """One solve is exact, unless a wild outlier has dragged the start so far off that the step
     back rounds away digits. Then it is repeated from where it ended."""
     problem, frame = subproblem.problem, subproblem.frame
     may_be_zero = frame is None or ((frame.lower <= 0) & (frame.upper >= 0)).all()
-    so_far = Solution(start.params)
+    so_far = Solution(start)
     for _ in range(_MOST_SOLVES):
         control = problem.control.after(so_far)
         found, active, length = subproblem.solve(so_far.params, math.inf, solver, control)
         so_far = so_far.then(found)
-        sample = problem.data.rows.sample(_SAMPLE_ROWS)
-        residual = typical_size(problem.model.residuals(sample, found.params))
         largest = abs(found.params).max()
-        if (
-            found.stop == Stop.TIME_LIMIT
-            or length <= _LONG_STEP * residual + _LARGE_SHARE * largest
-        ):
+        residuals = problem.model.residuals(problem.data.rows.sample(_SAMPLE_ROWS), found.params)
+        longest = _LONG_STEP * typical_size(residuals) + _LARGE_SHARE * largest
+        if found.stop == Stop.TIME_LIMIT or length <= longest:
             break
         if may_be_zero and largest < _ROUNDING * length:
             so_far = so_far._replace(params=0 * found.params)

@@ -99,13 +99,9 @@ class Subproblem(NamedTuple):
         steep = (
             4 * count + 2 * lasso + 4 * lengths(ridge.T) * (np.linalg.norm(ridge_target) + count)
         )
-        zero, identity = np.zeros(len(scales)), np.eye(len(scales))
-        terms = Piecewise.empty(len(scales))
-        for target, above, below in (
-            (lower, steep, zero),
-            (upper, zero, steep),
-            (-origin / scales, lasso, lasso),
-        ):
-            used = np.isfinite(target) & (above + below > 0)
-            terms = terms.with_rows(identity[:, used], target[used], above[used], below[used])
-        return terms._replace(ridge=ridge, ridge_target=ridge_target)
+        zero = np.zeros(len(scales))
+        target = np.concatenate([lower, upper, -origin / scales])
+        above, below = np.concatenate([steep, zero, lasso]), np.concatenate([zero, steep, lasso])
+        used = np.flatnonzero(np.isfinite(target) & (above + below > 0))
+        columns = np.eye(len(scales))[:, used % len(scales)]
+        return Piecewise(columns, target[used], above[used], below[used], zero, ridge, ridge_target)

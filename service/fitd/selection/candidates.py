@@ -11,8 +11,8 @@ from fitd.runtime.arrays import EPSILON
 from fitd.selection import grids
 from fitd.selection.folds import leaves_one_out
 
-#: Scores within this share of each other are tied, as are residuals within the second figure.
-_TIE, _ROUNDING = 1e-10, 16 * EPSILON
+#: Residuals that differ by less than this are tied.
+_ROUNDING = 16 * EPSILON
 
 
 class Candidate(NamedTuple):
@@ -33,7 +33,7 @@ def best_candidate(problem: Problem, candidates: list[Candidate]) -> Candidate:
     """The lowest score. Ties, to rounding, go to the earlier: a lower degree, or a larger λ."""
     lowest = min((each.score for each in candidates if each.score < math.inf), default=math.inf)
     floor = _ROUNDING**problem.spec.loss.yardstick.power * problem.data.survey.weight
-    tied = (each for each in candidates if each.score <= lowest * (1 + _TIE) + floor)
+    tied = (each for each in candidates if each.score <= lowest * (1 + grids.TIE) + floor)
     return next(tied, candidates[0])
 
 

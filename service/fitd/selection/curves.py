@@ -38,9 +38,9 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     if refits.by_leverage(problem):
         scorer = refits.leverage_scorer(problem, sizes, refit)
     elif isinstance(methods.automatic_solver(problem), FromLeastSquares):
-        scorer = refits.fold_scorer(problem, sizes, lambda trial: refit(trial).solution)
+        scorer = refits.fold_scorer(problem, sizes, lambda trial, _: refit(trial).solution)
     else:
-        scorer = refits.fold_scorer(problem, sizes, descend)
+        scorer = refits.fold_scorer(problem, sizes, lambda trial, _: descend(trial))
     scores = grids.search_by_halving(scorer, *refits.strength_range(problem, sizes, plain))
     candidates = candidates_from(scores)
     best = best_candidate(problem, candidates)

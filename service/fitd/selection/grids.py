@@ -13,6 +13,8 @@ Scorer = Callable[[Floats], Floats]
 #: Scores by λ.
 Scores = dict[float, float]
 
+#: Scores within this share of each other are tied.
+TIE = 1e-10
 #: Two such steps are a factor of 1.47, so the best of a grid is well within 1.5 of the minimum.
 _STEPS_PER_DECADE = 12
 #: A path is followed for this many decades before its scores decide whether to go on.
@@ -48,8 +50,10 @@ def scored(scorer: Scorer, grid: Floats) -> Scores:
 
 
 def best_of(scores: Scores) -> float:
-    """The λ with the lowest score."""
-    return min(scores, key=scores.__getitem__)
+    """The largest λ with the lowest score, so that rounding does not steer a search where the
+    scores are level."""
+    lowest = min(scores.values())
+    return max(at for at, score in scores.items() if score <= lowest + TIE * abs(lowest))
 
 
 def search_all_at_once(scorer: Scorer, low: float, high: float) -> Scores:

@@ -7,9 +7,6 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.estimation import methods
-from fitd.estimation.linear.inner import least_squares_start
-from fitd.estimation.piecewise import LinearProgramming
-from fitd.models.linear.model import as_linear
 from fitd.models.linear.polynomial import DEFAULT_MAX_DEGREE, PolynomialSpec
 from fitd.models.linear.terms import count_terms, term_names
 from fitd.objectives.least_squares import SquaredError
@@ -18,8 +15,6 @@ from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import constrain, penalty_sizes
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
-from fitd.problem.frame import Frame
-from fitd.problem.information import invert_free
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
@@ -27,9 +22,10 @@ from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, OutOfTimeError
 from fitd.selection import grids, paths, refits
 from fitd.selection.candidates import Candidate, best_candidate, candidates_from, selection_of
-from fitd.selection.folds import Folds, leaves_one_out
+from fitd.selection.folds import leaves_one_out
+from fitd.selection.piecewise import piecewise_scorer
 from fitd.selection.ridge import ridge_scorer
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control
 
 #: How many degrees past the best are tried: with several columns, where the terms multiply; and
 #: where each score takes many fits. Otherwise all are.
@@ -123,7 +119,7 @@ def _scores(problem: Problem, sizes: Floats) -> grids.Scores:
         spec.has_bounds or spec.fixed_count or noise
     )
     if isinstance(spec.loss, PiecewiseLinear):
-        scorer = _piecewise_scorer(problem, sizes)
+        scorer = piecewise_scorer(problem, sizes)
     elif not leaves_one_out(spec):
         return paths.lasso_scores(problem, sizes, given)
     elif not refits.by_leverage(problem):
@@ -138,36 +134,3 @@ def _scores(problem: Problem, sizes: Floats) -> grids.Scores:
     unpenalised = FitSpec(spec.model, spec.loss) if noise else FitSpec(spec.model)
     plain = methods.solve(Problem(unpenalised, problem.data, problem.model, None, control))
     return grids.search_by_halving(scorer, *refits.strength_range(problem, sizes, plain))
-
-
-def _piecewise_scorer(problem: Problem, sizes: Floats) -> grids.Scorer:
-    """For the 1-norm, quantiles and the ∞-norm. A model that cannot be judged scores infinity.
-
-    Their minima are often not unique, and a solver stays near its start. So each fold starts from
-    its own least squares: a start from all the rows would already fit those that are left out.
-    """
-    if problem.spec.is_penalised or _folds_determine_the_fit(problem):
-        return refits.fold_scorer(problem, sizes, _piecewise_minimum)
-    return lambda strengths: np.full(len(strengths), math.inf)
-
-
-def _piecewise_minimum(problem: Problem) -> Solution:
-    solver = methods.automatic_solver(problem)
-    assert isinstance(solver, LinearProgramming)
-    return solver.minimise(least_squares_start(problem))[0]
-
-
-def _folds_determine_the_fit(problem: Problem) -> bool:
-    """Whether the rows outside each fold pin down all that the whole data do, with no penalty.
-
-    Where they do not, they say nothing of where the curve passes the rows that are left out.
-    """
-    model, rows = as_linear(problem.model), problem.data.rows
-    frame, origin = Frame.build(model, problem.constraints), model.origin()
-    fixed = dict.fromkeys(frame.pinned[~frame.movable].tolist(), 0.0)
-
-    def rank(factor: Floats) -> int:
-        return int(invert_free(problem, frame, factor, origin, fixed).root.shape[1])
-
-    whole = rank(model.factor_at_origin(rows))
-    return all(rank(own) >= whole for own in paths.fold_factors(problem, rows, Folds.of(problem)))

@@ -100,8 +100,10 @@ def leverage_scorer(
     return lambda strengths: np.array([score(strength) for strength in strengths.tolist()])
 
 
-def fold_scorer(problem: Problem, sizes: Floats, refit: Callable[[Problem], Solution]) -> Scorer:
-    """One fit for each λ and fold."""
+def fold_scorer(
+    problem: Problem, sizes: Floats, refit: Callable[[Problem, int], Solution]
+) -> Scorer:
+    """One fit for each λ and fold. `refit` is given the rows outside a fold, and its number."""
     folds, data = Folds.of(problem), problem.data
 
     def score(strengths: Floats) -> Floats:
@@ -112,7 +114,7 @@ def fold_scorer(problem: Problem, sizes: Floats, refit: Callable[[Problem], Solu
             held_out = data._replace(rows=data.rows.derive(folds.masked, fold, True))
             for index, own in enumerate(trials):
                 problem.control.deadline.check()
-                params = refit(own._replace(data=training)).params
+                params = refit(own._replace(data=training), fold).params
                 totals[index] += problem._replace(data=held_out).loss_at(params)
         return totals
 

@@ -37,8 +37,9 @@ _FEASIBLE = 1e-6
 #: Ten to thirty iterations are usual. Mehrotra's corrector can go round in circles, so after the
 #: second number it is dropped for a step that aims at no less than this share of the gap.
 _MAX_ITERATIONS, _CAUTIOUS_AFTER, _CAUTIOUS_CENTRING = 200, 40, 0.2
-#: The share of the way to the nearest zero that a step may go.
-_TO_BOUNDARY = 0.9995
+#: The share of the way to the nearest zero that a step may go, and of that, the share that a
+#: cautious one goes. From so near a zero, the next step can widen the gap as much again.
+_TO_BOUNDARY, _CAUTIOUS_SHARE = 0.9995, 0.7
 #: The first dual values are at least this share of their range from its ends.
 _FIRST_INSET = 0.01
 #: The normal matrix's diagonal is raised by this share, so that rounding leaves it definite.
@@ -198,6 +199,8 @@ def _advance(
             primal = dual = min(primal, dual)
         if is_predictor:
             _aim_corrector(at, primal, dual, cautious)
+    if cautious:
+        primal, dual = _CAUTIOUS_SHARE * primal, _CAUTIOUS_SHARE * dual
     _move(at, primal, dual)
     for k in range(size):
         step[k] *= primal
