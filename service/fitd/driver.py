@@ -63,8 +63,8 @@ def fit_one(spec: FitSpec, data: Dataset | Observations, budget: Budget) -> Fit:
             "needs several data sets",
         )
     check(spec, budget.limits)
-    observations = observed(spec, budget, data) if isinstance(data, Dataset) else data
-    return only(_fit_all(spec, [observations], budget))
+    observations = _observe_alike(spec, budget, [data]) if isinstance(data, Dataset) else [data]
+    return only(_fit_all(spec, observations, budget))
 
 
 @np.errstate(all="ignore")
@@ -157,6 +157,7 @@ def check(spec: FitSpec, limits: Limits) -> None:
     check_requested(spec, limits)
 
 
+@np.errstate(all="ignore")
 def observed(spec: FitSpec, budget: Budget, data: Dataset) -> Observations:
     """The rows that count, in blocks of a size that suits the spec's model."""
     return only(_observe_alike(spec, budget, [data]))

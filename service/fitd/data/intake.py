@@ -8,7 +8,7 @@ import numpy as np
 from fitd.data.dataset import Dataset, Rule, cell_error
 from fitd.data.roles import ROLES, Role
 from fitd.data.rows import Block
-from fitd.data.weights import UNWEIGHTED, Weights, weigh
+from fitd.data.weights import UNWEIGHTED, WeightKind, Weights, unit_weights, weigh
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.errors import FitError, listed, pointer_to, quoted
 from fitd.runtime.record import Record
@@ -65,16 +65,17 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
     if isinstance(data.weights, np.ndarray):
         counted &= data.weights != 0
     gaps = counted & ~_are_complete(data)
-    if gaps.any():
+    # On a few rows, counting is several times quicker than `any`, `all` or `sum`.
+    if dropped := int(np.count_nonzero(gaps)):
         _refuse_gaps(data, gaps, intake.drop_missing)
-    counted &= ~gaps
+        counted &= ~gaps
     if intake.counting:
         intake.counting.check(data, counted)
     weights, rule = data.weights, rule_of(data)
     if rule:
         weights = _weights_by_rule(data, rule, counted)
         counted &= weights != 0
-    kept = None if counted.all() else np.flatnonzero(counted)
+    kept = None if np.count_nonzero(counted) == len(counted) else counted.nonzero()[0]
     x, y = (data.x.values, data.y) if kept is None else (data.x.values[kept], data.y[kept])
 
     def column(values: Floats | float | Rule | None) -> Floats | None:
@@ -89,9 +90,11 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
         saturated = -2 * float(chances.sum() if noise is None else chances @ noise)
     if trials is not None:
         y, noise = y / trials, trials if noise is None else noise * trials
-    scaled, units = np.ones(len(y)), UNWEIGHTED
-    if noise is not None and len(y):
-        scaled, units = weigh(noise, data.sigma is not None, weight_root)
+    if noise is None or not len(y):
+        scaled, units = unit_weights(len(y)), UNWEIGHTED
+    else:
+        kind: WeightKind = "weights" if data.sigma is None else "sigma"
+        (scaled,), (units,) = weigh(noise[None], kind, weight_root)
     units = units._replace(
         rule=rule,
         follow_fit=follows_fit(data),
@@ -99,7 +102,7 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
         trials=data.trials if isinstance(data.trials, float) else None,
         saturated=saturated,
     )
-    return Usable(Block(x, y, scaled), units, kept, int(gaps.sum()), column(data.x_sigma))
+    return Usable(Block(x, y, scaled), units, kept, dropped, column(data.x_sigma))
 
 
 def rule_of(data: Dataset) -> Rule | None:
@@ -162,7 +165,7 @@ def _in_range(data: Dataset, x_range: tuple[float, float] | None) -> Flags:
 
 def _are_complete(data: Dataset) -> Flags:
     complete, finite_x = np.isfinite(data.y), np.isfinite(data.x.values)
-    if not finite_x.all():
+    if np.count_nonzero(finite_x) < finite_x.size:
         complete &= finite_x.all(axis=1)
     for role in ROLES:
         if isinstance(values := getattr(data, role.name), np.ndarray):
@@ -177,7 +180,7 @@ def _weights_by_rule(data: Dataset, rule: Rule, counted: Flags) -> Floats:
         usable = counted & (weights > 0) & (weights < math.inf)
         return np.where(usable, weights, weights[usable].min() if usable.any() else 1.0)
     bad = counted & ~((weights >= 0) & (weights < math.inf))
-    if bad.any():
+    if np.count_nonzero(bad):
         row = int(bad.argmax())
         remedy = "Remove the row, or change the formula"
         if data.y[row] <= 0:
@@ -220,7 +223,7 @@ def check_noise(
                 f"length differs from {beside}",
             )
         invalid = role.is_invalid(values) if counted is None else role.is_invalid(values) & counted
-        if invalid.any():
+        if np.count_nonzero(invalid):
             row = int(invalid.argmax())
             raise cell_error(data, role.name, row, 0, role.fault, role.remedy, within)
 
@@ -233,7 +236,7 @@ def _check_single(role: Role, value: float, path: list[str]) -> None:
 
 
 def _refuse_gaps(data: Dataset, gaps: Flags, drop_missing: bool) -> None:
-    rows = np.flatnonzero(gaps)
+    rows = gaps.nonzero()[0]
     fields = {"x": data.x.values, "y": data.y}
     fields |= {role.name: getattr(data, role.name) for role in ROLES}
     faults = []
@@ -241,7 +244,7 @@ def _refuse_gaps(data: Dataset, gaps: Flags, drop_missing: bool) -> None:
         if isinstance(values, np.ndarray):
             cells = values[rows].reshape(len(rows), -1)
             bad = np.isinf(cells) if drop_missing else ~np.isfinite(cells)
-            if bad.any():
+            if np.count_nonzero(bad):
                 index, column = divmod(int(bad.argmax()), cells.shape[1])
                 faults.append((int(rows[index]), order, field, column, cells[index, column]))
     if not faults:

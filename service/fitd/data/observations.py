@@ -1,7 +1,7 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from fitd.data.dataset import Dataset, cell_error
 from fitd.data.intake import Intake, usable_rows
 from fitd.data.rows import Block, HeldRows, Rows, block_rows
 from fitd.data.survey import Survey, merge_surveys, survey, surveys
-from fitd.data.weights import UNWEIGHTED, Weights, power_of_two, unit_weights, weigh
+from fitd.data.weights import UNWEIGHTED, WeightKind, Weights, power_of_two, unit_weights, weigh
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.attempts import attempt
+from fitd.runtime.attempts import attempt, in_groups
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
@@ -73,34 +73,66 @@ def observe_all(
 ) -> list[Observations | FitError]:
     """For data sets with the same columns and the same number of rows. `width` is about how many
     values a row becomes in the fit."""
-    as_sent: dict[int, Observations] = {}
+    as_sent: Sequence[Observations | None] = [None] * len(datasets)
     if intake.x_range is None and intake.counting is None:
-        as_sent = _without_gaps(datasets, width, deadline)
+        kinds = list(map(_plain_kind, datasets))
+        as_sent = in_groups(lambda alike: _as_sent(alike, width, deadline), datasets, kinds)
     return [
-        as_sent.get(index) or attempt(_row_by_row, data, intake, width, deadline)
-        for index, data in enumerate(datasets)
+        found or attempt(_row_by_row, data, intake, width, deadline)
+        for found, data in zip(as_sent, datasets, strict=True)
     ]
 
 
-def _without_gaps(
+def _plain_kind(data: Dataset) -> WeightKind | None:
+    """Of its weights, if its fields go together and their values are all that is left to check."""
+    rows, weights, sigma = len(data.y), data.weights, data.sigma
+    if not (0 < rows == len(data.x.values) and data.x_sigma is None and data.trials is None):
+        return None
+    if weights is None:
+        if sigma is None:
+            return "none"
+        return "sigma" if isinstance(sigma, float) or len(sigma) == rows else None
+    is_listed = isinstance(weights, np.ndarray) and len(weights) == rows
+    return "weights" if is_listed and sigma is None else None
+
+
+def _as_sent(
     datasets: Sequence[Dataset], width: int, deadline: Deadline
-) -> dict[int, Observations]:
-    """By index, those in which every row counts. Most data have no gaps, and the survey shows that
-    without a further pass."""
-    indexes, wholes, units = [], [], []
+) -> Sequence[Observations | None]:
+    """For data sets of one `_plain_kind`: those in which every row counts, and `None` for the rest.
+    Most data have no gaps, and the survey shows that without a further pass."""
+    kind = _plain_kind(datasets[0])
+    if kind is None:
+        return [None] * len(datasets)
+    weights, units = _weighed(datasets, kind)
+    wholes = [
+        Block(data.x.values, data.y, own) for data, own in zip(datasets, weights, strict=True)
+    ]
+    return [
+        _scaled(data, whole, rows, found, own)
+        if math.isfinite(sum(found.mean, found.y_mean + own.log_sum))
+        else None
+        for data, whole, rows, found, own in zip(
+            datasets, wholes, *_surveyed(wholes, width, deadline), units, strict=True
+        )
+    ]
+
+
+def _weighed(
+    datasets: Sequence[Dataset], kind: WeightKind
+) -> tuple[Iterable[Floats], list[Weights]]:
+    """Each data set's scaled weights, and their units."""
+    count, rows = len(datasets), len(datasets[0].y)
+    if kind == "none":
+        return [unit_weights(rows)] * count, [UNWEIGHTED] * count
+    noise = np.empty((count, rows))
     for index, data in enumerate(datasets):
-        if weighed := _plain_weights(data):
-            indexes.append(index)
-            wholes.append(Block(data.x.values, data.y, weighed[0]))
-            units.append(weighed[1])
-    if not indexes:
-        return {}
-    surveyed = zip(indexes, wholes, *_surveyed(wholes, width, deadline), units, strict=True)
-    return {
-        index: _scaled(datasets[index], whole, rows, found, weights)
-        for index, whole, rows, found, weights in surveyed
-        if math.isfinite(sum(found.mean, found.y_mean))
-    }
+        noise[index] = getattr(data, kind)
+    scaled, units = weigh(noise, kind)
+    return scaled, [
+        own._replace(sigma=data.sigma) if isinstance(data.sigma, float) else own
+        for data, own in zip(datasets, units, strict=True)
+    ]
 
 
 def _row_by_row(data: Dataset, intake: Intake, width: int, deadline: Deadline) -> Observations:
@@ -143,21 +175,6 @@ def _scaled(
             f"y and {weights.kind} are too far apart in size for a double. Check their units.", "/y"
         )
     return Observations(data.x.names, rows, found, scale, weights, 0, data, whole)
-
-
-def _plain_weights(data: Dataset) -> tuple[Floats, Weights] | None:
-    """The rows' scaled weights and their units, if the lengths agree and every weight counts."""
-    rows, noise = len(data.y), data.weights if data.sigma is None else data.sigma
-    if not (0 < rows == len(data.x.values) and data.x_sigma is None and data.trials is None):
-        return None
-    if noise is None:
-        return unit_weights(rows), UNWEIGHTED
-    if not isinstance(noise, np.ndarray):
-        return None
-    if (data.weights is None or data.sigma is None) and len(noise) == rows and noise.min() > 0:
-        weighed = weigh(noise, data.sigma is not None)
-        return weighed if math.isfinite(weighed[1].log_sum) else None
-    return None
 
 
 def row_error(

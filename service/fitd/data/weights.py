@@ -67,13 +67,20 @@ def power_of_two(size: float) -> float:
     return math.ldexp(1.0, -exponent)
 
 
-def weigh(noise: Floats, is_sigma: bool, root: float | None = None) -> tuple[Floats, Weights]:
-    """Weights or standard deviations as scaled weights, which are at most near 1."""
-    log_sum = float(np.log(noise).sum())
-    if is_sigma:
-        root = root or power_of_two(noise.min())
-        scaled, units = (1 / (noise * root)) ** 2, Weights("sigma", root, -2 * log_sum)
+def weigh(
+    noise: Floats, kind: WeightKind, root: float | None = None
+) -> tuple[Floats, list[Weights]]:
+    """Weights or standard deviations (fits, rows) as scaled weights, which are at most near 1; and
+    each fit's units. Its `log_sum` is finite only if all its values are positive and finite."""
+    log_sums = np.log(noise).sum(axis=1).tolist()
+    if kind == "sigma":
+        roots = [root or power_of_two(least) for least in noise.min(axis=1).tolist()]
+        scaled = (1 / (noise * np.array(roots)[:, None])) ** 2
+        log_sums = [-2 * log_sum for log_sum in log_sums]
     else:
-        root = root or 1 / power_of_two(math.sqrt(noise.max()))
-        scaled, units = noise / root / root, Weights("weights", root, log_sum)
-    return np.maximum(scaled, TINY), units
+        sizes = np.sqrt(noise.max(axis=1)).tolist()
+        roots = [root or 1 / power_of_two(size) for size in sizes]
+        divisors = np.array(roots)[:, None]
+        scaled = noise / divisors / divisors
+    units = [Weights(kind, own, log_sum) for own, log_sum in zip(roots, log_sums, strict=True)]
+    return np.maximum(scaled, TINY, out=scaled), units

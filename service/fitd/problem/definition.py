@@ -92,6 +92,16 @@ def poser(spec: FitSpec, budget: Budget) -> Callable[[Observations], Problem]:
     method, keep_history = spec.method, "history" in spec.include
     control = Control(budget.deadline, method.max_iterations, method.tolerance, keep_history)
     is_penalised, is_constrained = spec.is_penalised, spec.is_constrained
+    known: dict[tuple[int, ...], Constraints | None] = {}
+
+    def constraints_for(own: FitSpec, data: Observations, model: Model) -> Constraints | None:
+        """The caller's bounds alone depend on the data only through the parameters' units."""
+        if is_penalised or own is not spec:
+            return constrain(own, data, model)
+        units = tuple(model.exponents)
+        if units not in known:
+            known[units] = constrain(spec, data, model)
+        return known[units]
 
     def pose_one(data: Observations) -> Problem:
         if len(data.names) > 1:  # Only then can a model be large.
@@ -110,7 +120,7 @@ def poser(spec: FitSpec, budget: Budget) -> Callable[[Observations], Problem]:
             has_noise_model = data.weights.follow_fit or data.with_x_sigma is not None
             has_noise_model |= isinstance(spec.loss, Likelihood)
             budget.memory.need(working_bytes(own, rows, width, has_noise_model))
-        constraints = constrain(own, data, model) if is_constrained or own_bounds else None
+        constraints = constraints_for(own, data, model) if is_constrained or own_bounds else None
         return Problem(own, data, model, constraints, control)
 
     return pose_one

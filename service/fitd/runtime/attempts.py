@@ -74,14 +74,14 @@ def attempt_together(
 
 
 def in_groups(
-    function: Callable[[Sequence[Item]], list[Answer]],
+    function: Callable[[Sequence[Item]], Sequence[Answer]],
     items: Sequence[Item],
     keys: Sequence[Hashable],
 ) -> list[Answer]:
     """A `function` of many items, called once for each group whose keys are equal. The answers
     are in the order of the items."""
     if len(set(keys)) == 1:
-        return function(items)
+        return list(function(items))
     groups: dict[Hashable, list[Item]] = defaultdict(list)
     for key, item in zip(keys, items, strict=True):
         groups[key].append(item)

@@ -6,31 +6,34 @@ sample, and then solved by passes over its rows.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from fitd.estimation.curves.coordinates import solve_with_origins, with_rescaled_amplitudes
 from fitd.estimation.curves.domain import domain_error
 from fitd.estimation.curves.kinks import may_meet_boundary, settle
-from fitd.estimation.curves.local import (
-    active_set,
-    estimate_at,
-    final_estimate,
-)
+from fitd.estimation.curves.local import active_set, estimate_at, final_estimate
 from fitd.estimation.curves.multistart import Multistart, StackFit
 from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.robust_start import robust_start
 from fitd.estimation.curves.stacks import is_stacked, multistart_for
 from fitd.estimation.curves.steps import place_steps
 from fitd.models.curves.model import as_curve
+from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver, in_view_of_deadline
 from fitd.problem.information import Information
+from fitd.runtime.arrays import Floats
 from fitd.runtime.attempts import attempt, in_groups
 from fitd.runtime.errors import FitError
+from fitd.solvers.nonlinear.jacobian import invert_factors
 from fitd.solvers.solution import Solution, Stop
 
 #: Ends a fit by another method than Levenberg–Marquardt, given the minimum that the search found.
 Finish = Callable[[Problem, Solution], Estimate]
+#: The `unit_root`, the `unit_errors` and the `condition` of one fit's `Information`.
+_Inverse = tuple[Floats, list[float], float]
 
 #: Below this condition number the rank is surely full, and no SVD need say so.
 _FULL_RANK_CONDITION = 1e10
@@ -97,23 +100,47 @@ def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Est
 def _from_stack(
     problems: Sequence[Problem], solutions: list[Solution], found: StackFit
 ) -> Sequence[Estimate | None]:
-    """The stack has inverted each factor. That serves unless a constraint, a boundary or the rank
+    """From the stack's own factors. They do not serve where a penalty, a boundary or the rank
     matters, and then the estimate is `None`."""
-    spec, model = problems[0].spec, as_curve(problems[0].model)
-    if spec.is_penalised or any(model.exponents) or may_meet_boundary(model):
+    first, model = problems[0], as_curve(problems[0].model)
+    if first.spec.is_penalised or any(model.exponents) or may_meet_boundary(model):
         return [None] * len(problems)
-    size, estimates = len(model.names), list[Estimate | None]()
-    for k, problem in enumerate(problems):
-        solution, sums, condition = solutions[k], found.sums[k], found.conditions[k]
-        is_regular = found.costs[k] < math.inf and condition < _FULL_RANK_CONDITION
-        if not is_regular or (problem.constraints and active_set(problem, solution.params)):
+    actives: list[ActiveSet] = [{}] * len(problems)
+    inverses: Iterable[_Inverse] = zip(
+        found.roots, found.unit_errors, found.conditions, strict=True
+    )
+    if first.constraints:
+        actives = list(map(active_set, problems, found.minima.params[:, 0]))
+    if any(actives):
+        held = list(map(tuple, actives))
+        inverses = in_groups(
+            lambda fits: _free_inverses(found.factors[fits], held[fits[0]]), range(len(held)), held
+        )
+    estimates: list[Estimate | None] = []
+    for k, (root, errors, condition) in enumerate(inverses):
+        if not (found.costs[k] < math.inf and condition < _FULL_RANK_CONDITION):
             estimates.append(None)
             continue
-        factor, root, errors = found.factors[k], found.roots[k], found.unit_errors[k]
-        information = Information(factor, root, errors, size, size, condition)
-        values, squares = found.values[k], sums.weighted_squares
-        estimates.append(Estimate(problem, solution, values, {}, sums, information, squares))
+        active, sums = actives[k], found.sums[k]
+        rank, squares = len(errors) - len(active), sums.weighted_squares
+        information = Information(found.factors[k], root, errors, rank, rank, condition)
+        estimates.append(
+            Estimate(problems[k], solutions[k], found.values[k], active, sums, information, squares)
+        )
     return estimates
+
+
+def _free_inverses(factors: Floats, active: tuple[int, ...]) -> list[_Inverse]:
+    """Of a stack of factors, with the `active` parameters left where they are."""
+    fits, size = len(factors), factors.shape[1] - 1
+    free = [k for k in range(size) if k not in active]
+    reduced = np.linalg.qr(factors[:, :, [*free, size]], "r") if active else factors
+    free_roots, free_errors, conditions = invert_factors(np.ascontiguousarray(reduced))
+    # A derivative that is not finite is refused, though its parameter be held.
+    conditions[~np.isfinite(factors.sum(axis=(1, 2)))] = math.inf
+    roots, errors = np.zeros((fits, size, len(free))), np.full((fits, size), math.nan)
+    roots[:, free], errors[:, free] = free_roots, free_errors
+    return list(zip(roots, errors.tolist(), conditions.tolist(), strict=True))
 
 
 def _with_care(problem: Problem, solution: Solution) -> Estimate:

@@ -48,8 +48,8 @@ def active_set(problem: Problem, params: Floats) -> ActiveSet:
     """The params that are fixed or on a bound."""
     if problem.constraints is None:
         return {}
-    at_bound = (params <= problem.constraints.lower) | (params >= problem.constraints.upper)
-    return {int(index): float(params[index]) for index in np.flatnonzero(at_bound)}
+    lower, upper = problem.constraints.lower.tolist(), problem.constraints.upper.tolist()
+    return {k: own for k, own in enumerate(params.tolist()) if own <= lower[k] or own >= upper[k]}
 
 
 def estimate_at(problem: Problem, solution: Solution, passes: Passes | None = None) -> Estimate:

@@ -164,7 +164,7 @@ class Multistart(Record, frozen=True):
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
         freedom = self._degrees_of_freedom()
         close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
-        weight, converged = _CONDITION_WEIGHT / freedom, Stop.CONVERGED.value
+        weight, converged = _CONDITION_WEIGHT / freedom, int(Stop.CONVERGED)
         doubtful, nearly_close = [], []
         for fit, stop in enumerate(stops.tolist()):
             sums, condition = found.sums[fit], found.conditions[fit]
@@ -332,7 +332,7 @@ class Multistart(Record, frozen=True):
             factors, sums = self._linearise(params)
         roots, unit_errors, conditions = invert_factors(factors)
         return StackFit(
-            found._replace(params=params[:, None]),
+            Minima(params[:, None], *found[1:]),
             params.tolist(),
             costs,
             sums,
