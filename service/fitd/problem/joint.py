@@ -65,9 +65,14 @@ class JointProblem(Record, frozen=True, dict=True):
         return self.data.whole
 
     @functools.cached_property
+    def sizes(self) -> Ints:
+        """Each member's number of rows."""
+        return np.diff(self.edges)
+
+    @functools.cached_property
     def owners(self) -> Ints:
         """Each row's member."""
-        return np.repeat(np.arange(len(self.members)), np.diff(self.edges))
+        return np.repeat(np.arange(len(self.members)), self.sizes)
 
     def sharing(self, is_shared: Flags) -> "JointProblem":
         return self._replace(variables=self.variables._replace(is_shared=is_shared))
@@ -89,7 +94,7 @@ class JointProblem(Record, frozen=True, dict=True):
 
     def rows_of(self, chosen: Ints) -> Ints:
         """The indexes of these members' rows."""
-        sizes = self.edges[chosen + 1] - self.edges[chosen]
+        sizes = self.sizes[chosen]
         return np.arange(sizes.sum()) + (self.edges[chosen] + sizes - sizes.cumsum()).repeat(sizes)
 
     def of_members(self, chosen: Ints) -> "JointProblem":
@@ -105,7 +110,7 @@ class JointProblem(Record, frozen=True, dict=True):
             [self.ids[k] for k in chosen],
             [self.members[k] for k in chosen],
             data._replace(rows=rows, whole=rows.sample(rows.count), with_x_sigma=with_x_sigma),
-            np.cumsum([0, *self.edges[chosen + 1] - self.edges[chosen]]),
+            np.cumsum([0, *self.sizes[chosen]]),
             self.variables._replace(bases=None if bases is None else bases[chosen]),
         )
 
@@ -140,7 +145,14 @@ class JointProblem(Record, frozen=True, dict=True):
 
     def arrow(self, block: Block) -> Arrow:
         """Least squares on a block that stands row for row in place of the problem's own."""
-        variables, inputs, sizes = self.variables, self.inputs(block.x), np.diff(self.edges)
+        return self._own_arrow if block is self.whole else self._arrow(block)
+
+    @functools.cached_property
+    def _own_arrow(self) -> Arrow:
+        return self._arrow(self.whole)
+
+    def _arrow(self, block: Block) -> Arrow:
+        variables, inputs, sizes = self.variables, self.inputs(block.x), self.sizes
         means = self.totals(block.y * block.weights) / self.totals(block.weights).clip(TINY)
         units = np.column_stack([np.full(len(means), self.data.y_scale), means])
         constraints = np.vstack([variables.bounds, np.zeros(len(variables.exponents))])
@@ -148,10 +160,10 @@ class JointProblem(Record, frozen=True, dict=True):
         for size in np.unique(sizes).tolist():
             chosen = np.flatnonzero(sizes == size)
             rows = self.edges[chosen, None] + np.arange(size)
-            arrays = inputs[rows], block.y[rows], block.weights[rows], units[chosen]
+            arrays = inputs.take(rows, axis=0), block.y[rows], block.weights[rows], units[chosen]
             each = np.tile(constraints, (len(chosen), 1, 1))
             stacks.append((chosen, Stack(variables.formula.program, *arrays, each)))
-        return Arrow(stacks, variables.is_shared, variables.formula.linear)
+        return Arrow(stacks, variables.is_shared, variables.formula.linear, variables.bounds)
 
 
 @functools.lru_cache(256)

@@ -68,6 +68,17 @@ _LEAST_GAIN = 1e-9
 _SPOILT_FACTOR, _SPOILT_SHARE = 1.0001, 1e-20
 
 
+def close_share(freedom: int) -> float:
+    """The share of y's variation that the `inflated` squares of a close fit stay within."""
+    return min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
+
+
+def inflated(squares: float, condition: float, freedom: int) -> float:
+    """A fit's Σ w r², counted for more if it is ill-conditioned."""
+    inflation = _CONDITION_WEIGHT * condition * condition / freedom
+    return squares * inflation if inflation > 1 else squares
+
+
 class StackFit(Record, frozen=True):
     """A minimum for each fit, and the linearisation there. A cost is infinite if the curve is not
     finite. `roots` and `unit_errors` mean something only where the condition number is finite."""
@@ -163,13 +174,11 @@ class Multistart(Record, frozen=True):
             is_active = (params == lower) != (params == upper)
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
         freedom = self._degrees_of_freedom()
-        close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
-        weight, converged = _CONDITION_WEIGHT / freedom, int(Stop.CONVERGED)
+        close, converged = close_share(freedom), int(Stop.CONVERGED)
         doubtful, nearly_close = [], []
         for fit, stop in enumerate(stops.tolist()):
-            sums, condition = found.sums[fit], found.conditions[fit]
-            inflation = weight * condition * condition
-            squares = sums.weighted_squares * (inflation if inflation > 1 else 1)
+            sums = found.sums[fit]
+            squares = inflated(sums.weighted_squares, found.conditions[fit], freedom)
             if stop != converged or not squares <= close * sums.variation:
                 doubtful.append(fit)
                 if stop == converged and squares <= NOISE_SHARE * sums.variation:

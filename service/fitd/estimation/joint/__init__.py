@@ -1,4 +1,4 @@
 """Fitting data sets that share parameters.
 
-start.py → solving.py, with reweighting.py for other losses → members.py
+apart.py → start.py → solving.py, with reweighting.py for other losses → members.py
 """

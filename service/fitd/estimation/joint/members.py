@@ -15,7 +15,7 @@ from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import Floats
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.linalg.factors import squared, triangle
-from fitd.solvers.nonlinear.arrow import eliminate
+from fitd.solvers.nonlinear.elimination import eliminate
 from fitd.solvers.solution import Stop
 
 
@@ -27,10 +27,9 @@ class JointInformation:
     """
 
     def __init__(self, minimum: JointMinimum) -> None:
-        problem, table = minimum.problem, minimum.table
-        arrow, is_shared = problem.arrow(minimum.held), problem.variables.is_shared
-        self.factors = np.nan_to_num(arrow.factors(table), posinf=0.0, neginf=0.0)
-        self.are_free = arrow.are_free(table)
+        is_shared = minimum.problem.variables.is_shared
+        self.factors = np.nan_to_num(minimum.settled.factors, posinf=0.0, neginf=0.0)
+        self.are_free = minimum.arrow.are_free(minimum.table)
         elimination = eliminate(self.factors, self.are_free & ~is_shared)
         directions, removed = elimination.directions(), elimination.removed
 
@@ -79,7 +78,7 @@ def member_estimates(minimum: JointMinimum, information: JointInformation) -> li
     unit_errors = np.ldexp(unit_errors / ratios[:, None], variables.exponents).tolist()
     values = np.ldexp(table, variables.exponents).tolist()
     is_plain = (information.columns.sum(axis=1) == table.shape[1]) & (variables.bases is None)
-    stops = np.maximum(minimum.stops, minimum.solution.stop).tolist()
+    stops = np.maximum(minimum.settled.stops, minimum.solution.stop).tolist()
     history, size = np.array(minimum.solution.history), table.shape[1]
 
     estimates = []

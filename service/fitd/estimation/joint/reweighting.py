@@ -19,7 +19,7 @@ from fitd.problem.joint import JointProblem, free_parameters
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.errors import FitError
-from fitd.solvers.nonlinear.arrow import rounding_of
+from fitd.solvers.nonlinear.arrow import Settled, rounding_of
 from fitd.solvers.solution import Control
 
 #: The weights change at the next step, so each needs only the way towards its minimum.
@@ -69,7 +69,7 @@ class JointSteps:
     def towards(self, rows: Rows, params: Floats) -> tuple[Floats, ActiveSet]:
         arrow, starts = self._problem.arrow(rows.sample(rows.count)), self._model.table(params)
         if self._held is None:
-            return arrow.minimise(starts[:, None], self._control)[1].table.ravel(), {}
+            return arrow.minimise_from(starts[:, None], self._control)[1].table.ravel(), {}
         return arrow.settle(starts[:, None], self._control, self._held).table.ravel(), {}
 
 
@@ -126,18 +126,13 @@ def locate(problem: JointProblem, noise: NoiseModel, table: Floats) -> Block:
 
 
 def weighting_for(
-    problem: JointProblem,
-    table: Floats,
-    factors: Floats,
-    noise: NoiseModel | None,
-    held: Flags | None = None,
+    problem: JointProblem, start: Settled, noise: NoiseModel | None, held: Flags | None = None
 ) -> JointNoiseWeighting | JointRobustWeighting:
-    """From a least-squares start with these factors: under the noise model, or else the loss."""
+    """From a least-squares start: under the noise model, or else the loss."""
     model, first = JoinedModel(problem), problem.first
     spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
     joined = Problem(spec, problem.data, cast(Model, model), None, first.control)
-    squares = float((factors[:, :, -1] ** 2).sum())
-    outset = Outset(factors[:, :, :-1], squares, free_parameters(problem))
+    outset = Outset(start.factors[:, :, :-1], float(start.costs.sum()), free_parameters(problem))
     if noise is None:
         return JointRobustWeighting(joined, outset, JointSteps(model, held))
     return JointNoiseWeighting(joined, outset, JointSteps(model, held), noise)

@@ -11,13 +11,14 @@ from fitd.data.rows import Block
 from fitd.estimation.curves.kinks import may_meet_boundary
 from fitd.estimation.curves.symmetry import usual_form
 from fitd.estimation.irls import iterate
+from fitd.estimation.joint.apart import fit_apart
 from fitd.estimation.joint.reweighting import (
     JointRobustWeighting,
     check_domain,
     joint_noise,
     weighting_for,
 )
-from fitd.estimation.joint.start import JointSearch, fit_apart
+from fitd.estimation.joint.start import JointSearch
 from fitd.estimation.noise import held_data
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
@@ -27,10 +28,11 @@ from fitd.objectives.noise import NoiseModel
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.joint import JointProblem
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.errors import FitError, NumericalError, listed
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
+from fitd.solvers.nonlinear.arrow import Arrow, Settled, rough_control
 from fitd.solvers.solution import Control, Solution, Stop
 
 _LEAST_SQUARES, _REWEIGHTED = "levenberg_marquardt", "irls"
@@ -43,10 +45,11 @@ class JointMinimum(Record, frozen=True, dict=True):
 
     #: With the rows as they were observed.
     problem: JointProblem
-    #: Its params are the table.
+    #: Of the shared parameters, whose values are in the table.
     solution: Solution
-    #: Each member's own `Stop`.
-    stops: Ints
+    #: Least squares on the held rows, and the members there.
+    arrow: Arrow
+    settled: Settled
     #: The loss, in the joint units.
     objective: float
     #: The rows on which least squares gives the errors: with the last weights of any noise model.
@@ -55,18 +58,18 @@ class JointMinimum(Record, frozen=True, dict=True):
     noise: NoiseModel | None = None
     #: An M-estimator's scale of the residuals.
     scale: float = math.nan
-    #: The table of the members' own fits, with NaN where there is none.
-    apart: Floats | None = None
+    #: The table of the members' own fits, which may lie in other minima; NaN where there is none.
+    rivals: Floats | None = None
 
     @property
     def table(self) -> Floats:
-        return self.solution.params
+        return self.settled.table
 
     @property
     def stop(self) -> Stop:
         """Of the joint fit. A member whose own parameters run off to infinity, as a flat one's do,
         has all but reached its least cost, so the others are none the worse for it."""
-        first, stops = self.problem.first, self.stops
+        first, stops = self.problem.first, self.settled.stops
         has_kinks = isinstance(first.model, CurveModel) and may_meet_boundary(first.model)
         if (stops == Stop.CONVERGED).any() and not has_kinks:
             stops = stops[stops != Stop.STALLED]
@@ -118,54 +121,60 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     _check_solvable(problem, _REWEIGHTED if is_reweighted else _LEAST_SQUARES)
     block = problem.whole if noise is None else noise.for_start(problem.data).whole
     assert block is not None
-    apart, size = None, len(problem.variables.is_shared)
     if problem.variables.bases is None:
-        problem, apart = fit_apart(problem)
+        apart = fit_apart(problem, block)
+        problem, rivals = apart.problem, apart.rivals
         if spec.loss.resists_outliers:
-            block = _without_wild_rows(problem, apart)
-        start = JointSearch(problem, block, apart).run()
+            block = _without_wild_rows(problem, apart.table)
+        arrow, start = problem.arrow(block), JointSearch(apart, block).run()
     else:
-        start = np.zeros((len(problem.members), size))
+        arrow, rivals = problem.arrow(block), None
+        zeros = np.zeros((len(problem.members), 1, len(arrow.is_shared)))
+        start = arrow.settle(zeros, rough_control(control))
 
     if is_reweighted:
-        start = problem.arrow(block).minimise(start[:, None], Control(control.deadline))[1].table
-        found = reweighted_minimum(problem, start, block, noise and noise.relaxed(), control)
+        start = arrow.minimise(start, Control(control.deadline))[1]
+        found = reweighted_minimum(problem, start, noise and noise.relaxed(), control)
     else:
-        found = least_squares_minimum(problem, problem.data, start[:, None], control)
+        found = least_squares_minimum(problem, problem.data, arrow, start, control)
     if not math.isfinite(found.objective):
         raise NumericalError
-    solution = found.solution._replace(params=_canonical(problem, found.table))
+    solution, settled = found.solution, found.settled
+    if ((usual := _canonical(problem, found.table)) != found.table).any():
+        settled = settled._replace(table=usual, factors=found.arrow.factors(usual))
     if solution.stop in (Stop.CONVERGED, Stop.STALLED) and control.deadline.expired():
         solution = solution._replace(stop=Stop.TIME_LIMIT)  # The search may have been cut short.
-    return found._replace(solution=solution, apart=apart)
+    return found._replace(solution=solution, settled=settled, rivals=rivals)
 
 
 def least_squares_minimum(
-    problem: JointProblem, data: Observations, starts: Floats, control: Control
+    problem: JointProblem, data: Observations, arrow: Arrow, start: Settled, control: Control
 ) -> JointMinimum:
-    """Of these rows, from each member's best start (members, starts, variables)."""
-    assert data.whole is not None
-    solution, settled = problem.arrow(data.whole).minimise(starts, control)
-    solution = solution._replace(params=settled.table)
-    return JointMinimum(problem, solution, settled.stops, float(settled.costs.sum()), data)
+    """Of the arrow of these rows."""
+    solution, settled = arrow.minimise(start, control)
+    return JointMinimum(problem, solution, arrow, settled, float(settled.costs.sum()), data)
 
 
 def reweighted_minimum(
-    problem: JointProblem, start: Floats, block: Block, noise: NoiseModel | None, control: Control
+    problem: JointProblem, start: Settled, noise: NoiseModel | None, control: Control
 ) -> JointMinimum:
-    """By IRLS from a table, under the noise model or else the robust loss. `block` has about the
+    """By IRLS, under the noise model or else the robust loss. The start's factors have about the
     weights that hold there."""
-    weighting = weighting_for(problem, start, problem.arrow(block).factors(start), noise)
-    solution, _ = iterate(weighting, start.ravel(), {}, control)
-    objective = weighting.objective(solution.params, {})
-    solution = solution._replace(params=solution.params.reshape(start.shape))
-    stops = np.full(len(start), Stop.CONVERGED.value)
-    found = JointMinimum(problem, solution, stops, objective, problem.data, _REWEIGHTED)
+    weighting = weighting_for(problem, start, noise)
+    solution, _ = iterate(weighting, start.table.ravel(), {}, control)
+    objective, data, scale = weighting.objective(solution.params, {}), problem.data, math.nan
     if isinstance(weighting, JointRobustWeighting):
-        return found._replace(scale=weighting.scale)
-    check_domain(problem, weighting.noise, weighting.rows.sample(problem.data.rows.count))
-    data = held_data(problem.data, weighting.noise, weighting.rows)
-    return found._replace(data=data, noise=weighting.noise)
+        scale = weighting.scale
+    else:
+        noise = weighting.noise
+        check_domain(problem, noise, weighting.rows.sample(data.rows.count))
+        data = held_data(data, noise, weighting.rows)
+    assert data.whole is not None
+    arrow = problem.arrow(data.whole)
+    settled = arrow.at(solution.params.reshape(start.table.shape))
+    return JointMinimum(
+        problem, solution, arrow, settled, objective, data, _REWEIGHTED, noise, scale
+    )
 
 
 def _check_solvable(problem: JointProblem, method: str) -> None:

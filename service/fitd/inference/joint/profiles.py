@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.data.rows import Block
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.members import JointInformation, unit_ratios
 from fitd.estimation.joint.reweighting import locate, weighting_for
@@ -24,10 +23,11 @@ from fitd.inference.profile.surface import Holds, SerialSurface, Squares, Surfac
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
 from fitd.problem.joint import JointProblem
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import cholesky, merge_factors
-from fitd.solvers.nonlinear.arrow import WIDE_RADIUS, Arrow, eliminate, with_cost
+from fitd.solvers.nonlinear.arrow import WIDE_RADIUS, Arrow, Settled, costs_of, with_cost
+from fitd.solvers.nonlinear.elimination import eliminate
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -35,6 +35,10 @@ from fitd.solvers.solution import Control
 MOST_EXACT_MEMBERS = 20
 #: The members' refits inside one trial. Their cost is then right to the tolerance squared.
 _ITERATIONS, _TOLERANCE = 50, 1e-7
+#: For the screen, they may leave this share of √rise. That is 0.1% of the height at the most.
+_SCREEN_SHARE = 0.05
+#: A step has no part along a member's own directions if that is below this share of its length.
+_ROUNDING_SHARE = 1e-6
 #: The other members' parabola serves the screen if the section's √rise is within this share of its.
 _REGULAR = 0.15
 #: Each refit in a stack has its own copy of the rows. This many take a few MB.
@@ -42,29 +46,36 @@ _STACK_ROWS = 2**16
 
 
 class _Objective(Record, frozen=True, dict=True):
-    """Of some members: the loss of a noise model, or else least squares on the block."""
+    """Of some members: the loss of a noise model, or else the least squares of the arrow."""
 
     problem: JointProblem
-    block: Block
+    arrow: Arrow
     noise: NoiseModel | None
     #: At the joint minimum.
-    table: Floats
+    settled: Settled
 
-    @functools.cached_property
-    def arrow(self) -> Arrow:
-        return self.problem.arrow(self.block)
+    @property
+    def table(self) -> Floats:
+        return self.settled.table
 
     def of_members(self, chosen: Ints) -> "_Objective":
         if len(chosen) == len(self.table):
             return self
-        block = self.block.take(self.problem.rows_of(chosen))
-        return _Objective(self.problem.of_members(chosen), block, self.noise, self.table[chosen])
+        problem, arrow = self.problem.of_members(chosen), self.arrow.of_members(chosen)
+        return _Objective(problem, arrow, self.noise, self.settled.take(chosen))
+
+    @functools.cached_property
+    def at_minimum(self) -> tuple[Floats, Floats]:
+        """Each member's factor and loss."""
+        if self.noise is None:
+            return self.settled.factors, self.settled.costs
+        return self.measure(self.table, by_member=True)
 
     def measure(self, table: Floats, by_member: bool = False) -> tuple[Floats, Floats]:
         """Each member's factor, whose gradient is that of the loss; and the loss, in some parts."""
         if self.noise is None:
             factors = self.arrow.factors(table)
-            return factors, (factors[:, :, -1] ** 2).sum(axis=1)
+            return factors, costs_of(factors)
         located = locate(self.problem, self.noise, table)
         parts = [located]
         if by_member:
@@ -72,21 +83,36 @@ class _Objective(Record, frozen=True, dict=True):
         factors = self.problem.arrow(self.noise.working(located)).factors(table)
         return factors, np.array([self.noise.loss(part) for part in parts])
 
-    def factor(self, section: Section, variables: Floats) -> Floats:
-        """Of the section's columns, with the others minimised out and the loss as its residual."""
-        table, held = section.put(self.table, variables), section.flags(self.table.shape)
-        if not held.all():
-            control = Control(self.problem.first.control.deadline, _ITERATIONS, _TOLERANCE)
-            table = self.arrow.settle(table[:, None], control, held).table
-            if self.noise is not None:
-                factors = self.arrow.factors(table)
-                weighting = weighting_for(self.problem, table, factors, self.noise, held)
-                table = iterate(weighting, table.ravel(), {}, control)[0].params.reshape(held.shape)
-        factors, losses = self.measure(table)
+
+class _Profile:
+    """An objective as a function of a section, with all the other values minimised out."""
+
+    def __init__(self, objective: _Objective, section: Section) -> None:
+        self._objective, self._section = objective, section
+        self._is_held = section.flags(objective.table.shape)
+        self._tangent = objective.arrow.tangent(objective.settled, self._is_held)
+
+    def factor(self, variables: Floats, tolerance: float = _TOLERANCE) -> Floats:
+        """Of the section's columns, with the loss as its residual."""
+        table, factors, losses = self._refit(variables, tolerance)
         if not (np.isfinite(factors).all() and np.isfinite(losses).all()):
             return np.full((len(variables) + 1, len(variables) + 1), math.inf)
-        elimination = eliminate(factors, self.arrow.are_free(table) & ~held)
-        return with_cost(section.factor(elimination), float(losses.sum()))
+        elimination = eliminate(factors, self._objective.arrow.are_free(table) & ~self._is_held)
+        return with_cost(self._section.factor(elimination), float(losses.sum()))
+
+    def _refit(self, variables: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
+        """The table at the minimum, and its `measure`."""
+        objective, is_held = self._objective, self._is_held
+        table = self._section.put(objective.table, variables)
+        if not is_held.all():
+            control = Control(objective.problem.first.control.deadline, _ITERATIONS, tolerance)
+            found = objective.arrow.follow(self._tangent, table, control)
+            if objective.noise is None:
+                return found.table, found.factors, found.costs
+            weighting = weighting_for(objective.problem, found, objective.noise, is_held)
+            table = iterate(weighting, found.table.ravel(), {}, control)[0].params
+            table = table.reshape(is_held.shape)
+        return table, *objective.measure(table)
 
 
 class JointSurfaces:
@@ -100,7 +126,7 @@ class JointSurfaces:
         section: Section,
     ) -> None:
         noise = minimum.noise if minimum.noise and minimum.noise.is_minimised else None
-        self.objective = _Objective(minimum.problem, minimum.held, noise, minimum.table)
+        self.objective = _Objective(minimum.problem, minimum.arrow, noise, minimum.settled)
         self.information, self.section, self.ratios = information, section, unit_ratios(minimum)
         self._indexes = {id(estimate): k for k, estimate in enumerate(members)}
         #: Whether the section has been found not to follow its parabola.
@@ -117,7 +143,7 @@ class JointSurfaces:
         """For each member, the Gram matrix of [Jacobian | residual] of all the others, with their
         own parameters minimised out: (members, variables + 1, variables + 1)."""
         objective, is_shared = self.objective, self.objective.problem.variables.is_shared
-        factors = objective.measure(objective.table)[0]
+        factors = objective.at_minimum[0]
         rest = eliminate(factors, self.information.are_free & ~is_shared).rest * [*is_shared, True]
         grams = rest.mT @ rest
         return grams.sum(axis=0) - grams
@@ -126,8 +152,8 @@ class JointSurfaces:
 def _heights(rises: Floats, gradients: Floats, along: Floats) -> Floats:
     """√rise, less what a step across would gain. The last axis of the others has the directions in
     which the fit's parabola is a unit sphere."""
-    pulls = (gradients * along).sum(axis=-1) ** 2 / (along**2).sum(axis=-1)
-    return np.sqrt(rises - (gradients**2).sum(axis=-1) + pulls)
+    pulls = np.vecdot(gradients, along) ** 2 / np.vecdot(along, along)
+    return np.sqrt(rises - np.vecdot(gradients, gradients) + pulls)
 
 
 class _SectionSurface(SerialSurface):
@@ -135,19 +161,16 @@ class _SectionSurface(SerialSurface):
         super().__init__(estimate.problem.control.deadline)
         self._joint, self._estimate = joint, estimate
         self._exponents = np.array(estimate.problem.model.exponents, np.int64)
-        self._factor = functools.partial(joint.objective.factor, joint.section)
-
-    @functools.cached_property
-    def _minimum(self) -> float:
-        objective = self._joint.objective
-        return float(objective.measure(objective.table)[1].sum())
+        self._factor = _Profile(joint.objective, joint.section).factor
+        self._minimum = float(joint.objective.at_minimum[1].sum())
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         information, heights = self._estimate.information, np.full(lengths.shape, math.nan)
         root, basis = information.unit_root, information.design @ information.unit_root
         for k, step in enumerate(np.ldexp(steps[0], -self._exponents)):
             if step.any() and not self._deadline.expired():
-                factor = self._factor(self._estimate.params + step)
+                tolerance = _SCREEN_SHARE * lengths[0, k] / np.sqrt(self._minimum)
+                factor = self._factor(self._estimate.params + step, min(tolerance, _SCREEN_SHARE))
                 rise = factor[:, -1] @ factor[:, -1] - self._minimum
                 gradient = factor[:, -1] @ factor[:, :-1] @ root
                 heights[0, k] = _heights(rise, gradient, information.design @ step @ basis)
@@ -186,17 +209,28 @@ class _MemberSurface(SerialSurface):
             return np.full(lengths.shape, math.nan)
         objective = self._objective
         steps = np.ldexp(steps, -self._variables.exponents)
-        factors, least = objective.measure(objective.table, by_member=True)
-        others, roots = joint.others[members], joint.information.roots[members]
+        (factors, least), roots = objective.at_minimum, joint.information.roots[members]
+        others, design = joint.others[members], factors[:, :, :-1]
         curvature, slope = others[:, :-1, :-1], others[:, None, -1, :-1]
+        along = steps @ ((curvature + design.mT @ design) @ roots)
         gradients = slope - steps @ curvature
-        rises = -((gradients + slope) * steps).sum(axis=2)
-        for k in range(steps.shape[1]):
+        rises = -np.einsum("msk,msk->ms", gradients + slope, steps)
+        is_measured = self._is_measured(along)
+        for k in np.flatnonzero(is_measured):
             moved, losses = objective.measure(objective.table + steps[:, k], by_member=True)
             rises[:, k] += losses - least
             gradients[:, k] += np.einsum("mr,mrk->mk", moved[:, :, -1], moved[:, :, :-1])
-        along = steps @ (curvature + factors[:, :, :-1].mT @ factors[:, :, :-1]) @ roots
-        return _heights(rises, gradients @ roots, along) * joint.ratios[members, None]
+        heights = _heights(rises, gradients @ roots, along) * joint.ratios[members, None]
+        return np.where(is_measured, heights, lengths)
+
+    def _is_measured(self, along: Floats) -> Flags:
+        """For each step. One along the shared directions alone is a step of the section, which has
+        been seen to follow its parabola with all the members."""
+        if self._is_exact or self._joint.is_irregular:
+            return np.ones(along.shape[1], bool)
+        squares = np.einsum("msk,msk->sk", along, along)
+        own = squares[:, ~self._variables.is_shared].sum(axis=1)
+        return ~(own <= _ROUNDING_SHARE**2 * squares.sum(axis=1))
 
     def refit(
         self, holds: Holds, derived: Sequence[Quantity], tolerance: float
@@ -204,7 +238,7 @@ class _MemberSurface(SerialSurface):
         if self._is_exact or self._joint.objective.noise is not None:
             return super().refit(holds, derived, tolerance)
         control, size = refit_control(self._deadline, tolerance), holds.starts.shape[2]
-        most = max(1, _STACK_ROWS * len(self._members) // len(self._objective.block.y))
+        most = max(1, _STACK_ROWS * len(self._members) // self._objective.problem.data.rows.count)
         values, rises = np.empty((len(holds.fits), size)), np.empty(len(holds.fits))
         programs = np.maximum(holds.quantities - size, -1)
         for program in np.unique(programs).tolist():
@@ -224,7 +258,7 @@ class _MemberSurface(SerialSurface):
 
     @functools.cached_property
     def _minima(self) -> Floats:
-        own = self._objective.measure(self._objective.table)[1]
+        own = self._objective.at_minimum[1]
         return own + (self._parabolas[:, :, -1] ** 2).sum(axis=1)
 
     def _refit_stack(
@@ -259,8 +293,10 @@ class _MemberSurface(SerialSurface):
         if not self._is_exact:
             rows[:, [*section.is_shared, True]] = self._parabolas[fit]
 
+        profile = _Profile(objective, section)
+
         def linearise(values: Floats) -> Floats:
-            factor = objective.factor(section, values)
+            factor = profile.factor(values)
             if rows.any() and np.isfinite(factor).all():
                 moved = rows.copy()
                 moved[:, -1] -= rows[:, :-1] @ (values - origin)

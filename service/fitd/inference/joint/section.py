@@ -21,7 +21,7 @@ from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import squared, triangle
-from fitd.solvers.nonlinear.arrow import Elimination, eliminate
+from fitd.solvers.nonlinear.elimination import Elimination, eliminate
 
 
 class Section(Record, frozen=True):

@@ -18,7 +18,7 @@ from fitd.problem.joint import JointProblem
 from fitd.runtime.errors import FitError
 from fitd.solvers.solution import Control, Stop
 
-#: The objective is then right to this squared, as a share of one row's part in it.
+#: The fall in the objective is then right to this squared, as a share of what chance would make it.
 _TOLERANCE = 3e-4
 #: A fit that needs more steps is running off to infinity, and gains little more.
 _ITERATIONS = 100
@@ -77,18 +77,19 @@ def _freed(minimum: JointMinimum, parameter: int) -> JointMinimum | None:
 
 def _refit(minimum: JointMinimum, problem: JointProblem) -> JointMinimum:
     """Weights that follow the fit, and a robust scale, are held."""
-    tolerance, table = _TOLERANCE / math.sqrt(minimum.data.rows.count), minimum.table
+    tolerance = _TOLERANCE * math.sqrt((len(minimum.table) - 1) / minimum.data.rows.count)
     control = Control(problem.first.control.deadline, _ITERATIONS, tolerance)
-    loss = problem.first.spec.loss
+    loss, start = problem.first.spec.loss, minimum.settled
     if isinstance(loss, MEstimator):
         held = dataclasses.replace(loss, scale=minimum.scale * minimum.data.unit)
         first = problem.first._replace(spec=problem.first.spec._replace(loss=held))
         problem = problem._replace(members=[first, *problem.members[1:]])
-        return reweighted_minimum(problem, table, minimum.held, None, control)
+        return reweighted_minimum(problem, start, None, control)
     if minimum.noise is not None and minimum.noise.is_minimised:
-        return reweighted_minimum(problem, table, minimum.held, minimum.noise, control)
-    starts = table[:, None]
-    if minimum.apart is not None:
-        takes_own = np.isfinite(minimum.apart) & ~problem.variables.is_shared
-        starts = np.stack([table, np.where(takes_own, minimum.apart, table)], axis=1)
-    return least_squares_minimum(problem, minimum.data, starts, control)
+        return reweighted_minimum(problem, start, minimum.noise, control)
+    arrow = minimum.arrow._replace(is_shared=problem.variables.is_shared)
+    if minimum.rivals is not None:
+        chosen = np.flatnonzero(np.isfinite(minimum.rivals.sum(axis=1)))
+        for table in (minimum.table, minimum.rivals):
+            start = arrow.revisit(start, chosen, table[chosen, None], control)
+    return least_squares_minimum(problem, minimum.data, arrow, start, control)

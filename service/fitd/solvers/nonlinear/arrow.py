@@ -1,9 +1,10 @@
 """Least squares for many members that share some parameters, and each have others of their own.
 
 The Jacobian is shaped like an arrow: a block for each member's own parameters, beside dense columns
-for the shared ones. At each trial of the shared parameters, the stacked kernel minimises every
-member over its own. Their columns are then projected out, member by member, and what is left merges
-into one small factor for Levenberg–Marquardt. So the work grows only with the members and the rows.
+for the shared ones. At each trial of the shared parameters, every member's own follow along their
+tangent, and the stacked kernel corrects them. Their columns are then projected out, member by
+member, and what is left merges into one small factor for Levenberg–Marquardt. So the work grows
+only with the members and the rows.
 
 A `table` is (members, parameters), and each of its shared columns holds one value.
 """
@@ -15,80 +16,77 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.runtime.arrays import EPSILON, Flags, Floats, Ints
-from fitd.solvers.linalg.factors import squared, triangle
+from fitd.solvers.linalg.factors import triangle
+from fitd.solvers.nonlinear.elimination import DEPENDENT, Elimination, eliminate, squared_effects
 from fitd.solvers.nonlinear.jacobian import Stack, linearise
-from fitd.solvers.nonlinear.marquardt import solve_by_passes
+from fitd.solvers.nonlinear.marquardt import TOLERANCE, solve_by_passes
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
-#: Members are solved this many times more finely than the shared parameters, but need no more than
-#: the second tolerance, at which their cost is right to its rounding.
-_FINER, _MEMBER_TOLERANCE = 3, 1e-8
+#: In a trial, the members' tolerance is this share of the step that led to it. Finer work would be
+#: undone by the next step, which is about that much shorter.
+_SHARE_OF_STEP = 1e-2
+#: It is never looser than this.
+_LOOSEST = 1e-2
+#: Members within this tolerance have their costs right to the rounding.
+_EXACT = 1e-8
 #: A member that needs more steps in one trial is running off to infinity, and gains little more.
 _TRIAL_ITERATIONS = 50
+#: The tangent has misled a member that needs more corrections than this, or that ends above the
+#: predicted cost by this share of it.
+_CORRECTIONS, _MISLED = 8, 0.1
 #: From a start near the minimum, the first step may be a full Gauss–Newton one.
 WIDE_RADIUS = 100.0
-#: A column depends on those before it if they leave this share of its length, which is rounding.
-_DEPENDENT = 1e-13
 #: Residuals within this many roundings of the curve's terms are noise.
 _ROUNDINGS = 16
 
 
 class Settled(NamedTuple):
-    """Each member at the minimum over its own parameters."""
+    """Each member at or near the minimum over its own parameters."""
 
     table: Floats
     costs: Floats
     stops: Ints
     iterations: Ints
+    #: Of each member's [Jacobian | residual].
+    factors: Floats
+
+    def take(self, chosen: Ints) -> "Settled":
+        return Settled._make(array.take(chosen, axis=0) for array in self)
+
+    def lowered(self, chosen: Ints, other: "Settled") -> "Settled":
+        """With the other's members in place of the chosen ones, unless they lie higher."""
+        is_lower = ~(self.costs[chosen] < other.costs)
+        result = Settled._make(array.copy() for array in self)
+        for mine, theirs in zip(result, other, strict=True):
+            mine[chosen[is_lower]] = theirs[is_lower]
+        return result
 
 
-class Elimination(NamedTuple):
-    """The members' factors, once some of their columns are projected out of the others."""
+class Tangent(NamedTuple):
+    """How settled members' free parameters follow the held ones."""
 
-    #: (members, parameters): those columns, less any that depend on others of them.
-    removed: Flags
-    #: (members, parameters, parameters). Row k is that of R if column k was removed, and otherwise
-    #: that of the identity.
-    pivot_rows: Floats
-    #: (members, rows, parameters + 1): what is left of the columns, and of the residual.
-    rest: Floats
+    settled: Settled
+    #: Which values of the table are held: (parameters) or (members, parameters).
+    is_held: Flags
+    elimination: Elimination
 
-    def merged(self, shared: Ints) -> Floats:
-        """The factor of what is left of the shared columns and of the residual."""
-        rows = self.rest[:, :, [*shared, -1]]
-        return squared(triangle(rows.reshape(-1, len(shared) + 1)))
+    @property
+    def roughness(self) -> float:
+        """The step that the members have yet to take, as a share of all the residuals."""
+        gain, cost = self.elimination.gains().sum(), self.settled.costs.sum()
+        return math.sqrt(gain / cost) if 0 < cost < math.inf else 0.0
 
-    def directions(self) -> Floats:
-        """(members, parameters, parameters). For a removed k, column k moves the fit by length 1,
-        at right angles to the others. For any other, it moves parameter k by 1, and the removed
-        ones follow so as to undo all that they can."""
-        size = self.pivot_rows.shape[1]
-        # Back-substitution, which unlike LAPACK's pivoting is blind to the parameters' units.
-        inverse = np.broadcast_to(np.eye(size), self.pivot_rows.shape).copy()
-        for k in np.flatnonzero(self.removed.any(axis=0))[::-1]:
-            row = self.pivot_rows[:, k].copy()
-            pivot, row[:, k] = row[:, k].copy(), 0.0
-            inverse[:, k] -= np.einsum("mj,mjc->mc", row, inverse)
-            inverse[:, k] /= pivot[:, None]
-        return inverse
-
-
-def eliminate(factors: Floats, wanted: Flags) -> Elimination:
-    """Project each member's `wanted` columns out of the rest, by modified Gram–Schmidt."""
-    members, size = wanted.shape
-    rest, removed = factors.copy(), np.zeros_like(wanted)
-    pivot_rows = np.broadcast_to(np.eye(size), (members, size, size)).copy()
-    for k in np.flatnonzero(wanted.any(axis=0)):
-        whole = np.einsum("mr,mr->m", factors[:, :, k], factors[:, :, k])
-        left = np.einsum("mr,mr->m", rest[:, :, k], rest[:, :, k])
-        removed[:, k] = is_new = wanted[:, k] & (left > _DEPENDENT**2 * whole)
-        unit = rest[:, :, k] * np.where(is_new, 1 / np.sqrt(left), 0.0)[:, None]
-        overlaps = unit[:, None] @ rest
-        rest -= unit[:, :, None] * overlaps
-        rest[is_new, :, k] = 0.0
-        pivot_rows[is_new, k] = overlaps[is_new, 0, :size]
-    return Elimination(removed, pivot_rows, rest)
+    def predict(self, table: Floats) -> tuple[Floats, Floats]:
+        """For the held values of this table: the table of the members' minima, and the most that
+        each may cost there. That falls to its present cost as the change shrinks, so that a short
+        enough step of the held values never loses."""
+        factors, changes = self.settled.factors, table - self.settled.table
+        steps, costs = self.elimination.follow(changes)
+        moves = squared_effects(factors, steps) + squared_effects(factors, changes)
+        rounding = _ROUNDINGS * EPSILON * np.sqrt(squared_effects(factors, table) + costs)
+        margins = np.minimum(moves, _MISLED * costs) + rounding * (rounding + np.sqrt(costs))
+        return table + steps, costs + margins
 
 
 def with_cost(factor: Floats, cost: float) -> Floats:
@@ -98,19 +96,31 @@ def with_cost(factor: Floats, cost: float) -> Floats:
     return factor
 
 
+def rough_control(control: Control) -> Control:
+    """For settling members whose shared values are yet to take their first step."""
+    return Control(control.deadline, _TRIAL_ITERATIONS, _LOOSEST)
+
+
 class Arrow(NamedTuple):
     """Minimises the sum of the stacks' costs, all between the same bounds."""
 
-    #: Each with the indexes of the members that it holds.
+    #: Each with the indexes of the members that it holds, in ascending order.
     stacks: Sequence[tuple[Ints, Stack]]
     #: Which parameters are shared, and which enter linearly.
     is_shared: Flags
     is_linear: Flags
+    #: [lower, upper].
+    bounds: Floats
 
-    @property
-    def bounds(self) -> Floats:
-        """[lower, upper]."""
-        return self.stacks[0][1].constraints[0, :2]
+    def of_members(self, chosen: Ints) -> "Arrow":
+        """With only these members, which must be in ascending order."""
+        stacks = []
+        for members, stack in self.stacks:
+            places = np.searchsorted(members, chosen).clip(max=len(members) - 1)
+            found = np.flatnonzero(members[places] == chosen)
+            if len(found):
+                stacks.append((found, stack.take(places[found])))
+        return self._replace(stacks=stacks)
 
     def are_free(self, table: Floats) -> Flags:
         """Which values are neither fixed nor on a bound."""
@@ -121,110 +131,207 @@ class Arrow(NamedTuple):
         members, size = table.shape
         factors = np.empty((members, size + 1, size + 1))
         for chosen, (program, x, y, weights, units, _) in self.stacks:
-            factors[chosen] = linearise(program, x, y, weights, units, table[chosen])[0]
+            own = table.take(chosen, axis=0)
+            factors[chosen] = linearise(program, x, y, weights, units, own)[0]
         return factors
 
-    def settle(self, starts: Floats, control: Control, held: Flags | None = None) -> Settled:
+    def at(self, table: Floats) -> Settled:
+        """The members as they stand, which are taken to have converged."""
+        factors, members = self.factors(table), len(table)
+        stops = np.full(members, Stop.CONVERGED.value)
+        return Settled(table, costs_of(factors), stops, np.zeros(members, np.int64), factors)
+
+    def settle(self, starts: Floats, control: Control, is_held: Flags | None = None) -> Settled:
         """Minimise each member over its own parameters, from the best of its starts (members,
-        starts, parameters). `held` marks further values that stay as in the first start."""
-        members, _, size = starts.shape
-        is_held = np.broadcast_to(self.is_shared if held is None else held, (members, size))
-        is_held = is_held | self.is_shared
+        starts, parameters). Held values, by default the shared ones, stay as in the first start."""
+        is_held = np.broadcast_to(
+            self.is_shared if is_held is None else is_held, starts[:, 0].shape
+        )
         solved = self.is_linear & ~is_held.all(axis=0) & np.isinf(self.bounds).all(axis=0)
-        counts = np.empty((2, members), np.int64)
-        settled = Settled(np.empty((members, size)), np.empty(members), counts[0], counts[1])
-        for chosen, stack in self.stacks:
-            constraints, own = stack.constraints.copy(), starts[chosen]
-            np.copyto(constraints[:, :2], own[:, :1], where=is_held[chosen, None])
-            stack, choose = stack._replace(constraints=constraints), starts.shape[1] > 1
-            found = minimise(stack, own, solved, control, WIDE_RADIUS, choose)
-            failed = np.flatnonzero(np.isinf(found.cost[:, 0]))
-            if len(failed) and solved.any():
-                # Solving for the linear parameters gives up where they cancel.
-                part, none = stack.take(failed), solved & False
-                again = minimise(part, own[failed], none, control, WIDE_RADIUS, choose)
-                found = found.replacing(failed, again)
-            for whole, values in zip(settled, found, strict=False):
-                whole[chosen] = values[:, 0]
+        settled = self._descend(starts, control, is_held, solved)
+        failed = np.flatnonzero(np.isinf(settled.costs))
+        if len(failed) and solved.any():
+            # Solving for the linear parameters gives up where they cancel.
+            part = self.of_members(failed)
+            again = part._descend(starts[failed], control, is_held[failed], solved & False)
+            return settled.lowered(failed, again)
         return settled
 
-    def minimise(self, starts: Floats, control: Control) -> tuple[Solution, Settled]:
-        """The minimum, from starts as for `settle`. The solution is that of the shared parameters,
-        and its stop says nothing of the members'."""
-        trials = _Trials(self, starts, control)
+    def revisit(
+        self,
+        settled: Settled,
+        chosen: Ints,
+        starts: Floats,
+        control: Control,
+        is_held: Flags | None = None,
+    ) -> Settled:
+        """With the chosen members settled from their starts, wherever that leads lower."""
+        if not len(chosen):
+            return settled
+        table = settled.table
+        is_held = np.broadcast_to(self.is_shared if is_held is None else is_held, table.shape)
+        starts = np.where(is_held[chosen, None], table[chosen, None], starts)
+        found = self.of_members(chosen).settle(starts, control, is_held[chosen])
+        return settled.lowered(chosen, found)
+
+    def tangent(self, settled: Settled, is_held: Flags) -> Tangent:
+        # A member that is running off to infinity, as a flat one does, cannot follow its tangent.
+        # It is as if on a bound, and projecting its columns out would give a false gradient.
+        can_follow = (settled.stops == Stop.CONVERGED.value)[:, None] | self.is_linear
+        following = self.are_free(settled.table) & ~is_held & can_follow
+        return Tangent(settled, is_held, eliminate(settled.factors, following))
+
+    def follow(self, tangent: Tangent, table: Floats, control: Control) -> Settled:
+        """The members settled again, once the held values have changed to those of this table.
+
+        The tangent predicts each minimum, and a few steps correct it. A member that it misleads
+        is settled with all care, from the better of its old place and the predicted one.
+        """
+        (predicted, ceilings), is_held = tangent.predict(table), tangent.is_held
+        corrections = min(control.iterations_or(_CORRECTIONS), _CORRECTIONS)
+        brief = Control(control.deadline, corrections, control.tolerance, min_iterations=0)
+        found = self.settle(predicted[:, None], brief, is_held)
+        found.iterations[:] += 1
+        is_led = (found.stops == Stop.CONVERGED.value) & (found.costs <= ceilings)
+        if is_led.all():
+            return found
+        misled = np.flatnonzero(~is_led)
+        starts = np.stack([table[misled], predicted[misled]], axis=1)
+        return self.revisit(found, misled, starts, control, is_held)
+
+    def minimise(self, settled: Settled, control: Control) -> tuple[Solution, Settled]:
+        """The minimum, from members that need be only roughly settled. The solution is that of the
+        shared parameters, and its stop says nothing of the members'."""
+        tangent = self.tangent(settled, self.is_shared)
         if not self.is_shared.any():
-            settled = self.settle(starts, control._replace(keep_history=False))
+            settled = self._finished(tangent, control)
             history = [float(settled.costs.sum())] * control.keep_history
             steps = int(settled.iterations.max())
             return Solution(np.empty(0), Stop.CONVERGED, steps, history), settled
-        lower, upper = self.bounds[:, self.is_shared]
-        start = np.clip(starts[0, 0, self.is_shared], lower, upper)
-        solution = solve_by_passes(trials.factor, start, lower, upper, control)
-        if solution.stop == Stop.STALLED and trials.is_lost_in_rounding():
-            solution = solution._replace(stop=Stop.CONVERGED)
-        best = trials.settled
-        is_rough = control.tolerance_or(0.0) > _FINER * _MEMBER_TOLERANCE
-        if best is not None and is_rough and (best.stops == Stop.CONVERGED).all():
-            return solution, best
+        solution, tangent = _Trials(self, tangent, control).run()
+        has_moved = (solution.params != settled.table[0, self.is_shared]).any()
+        settled = self._finished(tangent, control)
+        is_rough = tangent.roughness > max(control.tolerance_or(0.0), _EXACT)
+        if solution.stop == Stop.CONVERGED and (is_rough or not has_moved):
+            # Members that were not yet settled may have hidden a step of the shared parameters.
+            again = control.after(solution)._replace(min_iterations=0)
+            later, tangent = _Trials(self, self.tangent(settled, self.is_shared), again).run()
+            if later.iterations:
+                return solution.then(later), self._finished(tangent, control)
+        return solution, settled
+
+    def minimise_from(self, starts: Floats, control: Control) -> tuple[Solution, Settled]:
+        """The same, from starts as for `settle`."""
+        return self.minimise(self.settle(starts, rough_control(control)), control)
+
+    def _finished(self, tangent: Tangent, control: Control) -> Settled:
+        """With every member within the caller's tolerance."""
+        settled, share = tangent.settled, control.tolerance_or(TOLERANCE) ** 2
+        is_near = tangent.elimination.gains() <= share * settled.costs
+        is_near &= settled.stops == Stop.CONVERGED.value
+        # The tangent does not show what leaving a bound would gain.
+        may_leave = ~tangent.is_held & (self.bounds[0] < self.bounds[1])
+        if is_near.all() and not (may_leave & ~self.are_free(settled.table)).any():
+            return settled
         last = Control(control.deadline, control.max_iterations, control.tolerance)
-        return solution, self.settle(trials.starts_at(solution.params)[:, :1], last)
+        return self.follow(tangent, settled.table, last)
+
+    def _descend(self, starts: Floats, control: Control, is_held: Flags, solved: Flags) -> Settled:
+        members, count, size = starts.shape
+        constraints = np.zeros((members, 3, size))
+        for side, bound in enumerate(self.bounds):
+            constraints[:, side] = np.where(is_held, starts[:, 0], bound)
+        parts = []
+        for chosen, stack in self.stacks:
+            held = stack._replace(constraints=constraints.take(chosen, axis=0))
+            own, factors = starts.take(chosen, axis=0), np.empty((len(chosen), size + 1, size + 1))
+            found = minimise(held, own, solved, control, WIDE_RADIUS, count > 1, factors)
+            parts.append(Settled(*(values[:, 0] for values in found[:4]), factors))
+        settled = parts[0]
+        if len(parts) > 1:
+            order = np.concatenate([chosen for chosen, _ in self.stacks]).argsort(kind="stable")
+            settled = Settled._make(map(np.concatenate, zip(*parts, strict=True))).take(order)
+        settled.factors[np.isinf(settled.costs)] = math.nan
+        return settled
+
+
+class _Trial(NamedTuple):
+    """The members at some shared values."""
+
+    values: Floats
+    cost: float
+    tangent: Tangent
+    #: The factor of the shared columns and the residual, with the members' own projected out.
+    merged: Floats
 
 
 class _Trials:
     """The trials of the shared parameters. Each sets out from the best so far."""
 
-    def __init__(self, arrow: Arrow, starts: Floats, control: Control) -> None:
-        self._arrow, self._starts, self._shared = arrow, starts, np.flatnonzero(arrow.is_shared)
-        tolerance = max(control.tolerance_or(0.0) / _FINER, _MEMBER_TOLERANCE)
-        self._control = Control(control.deadline, _TRIAL_ITERATIONS, tolerance)
-        self._cost = math.inf
-        #: At the best trial: the members, their factors, their elimination and the merged factor.
-        self.settled: Settled | None = None
-        self._best: tuple[Floats, Elimination, Floats] | None = None
+    def __init__(self, arrow: Arrow, start: Tangent, control: Control) -> None:
+        self._arrow, self._shared = arrow, np.flatnonzero(arrow.is_shared)
+        self._control = control
+        # No trial need be finer than the caller's tolerance, but none may undo what the start has.
+        self._finest = min(control.tolerance_or(TOLERANCE), max(start.roughness, TOLERANCE))
+        self._best = self._merge(start)
+        self._latest: _Trial | None = None
 
-    def starts_at(self, values: Floats) -> Floats:
-        """The best table with these shared values; and the same where the tangent leads."""
-        starts = self._starts
-        if self._best is not None:
-            step = values - starts[0, 0, self._shared]
-            ahead = starts[:, 0] + self._best[1].directions()[:, :, self._shared] @ step
-            starts = np.stack([starts[:, 0], ahead], axis=1)
-        starts = starts.copy()
-        starts[:, :, self._shared] = values
-        return starts
+    def run(self) -> tuple[Solution, Tangent]:
+        """The minimum, and the members there."""
 
-    def factor(self, values: Floats) -> Floats:
-        arrow = self._arrow
-        settled = arrow.settle(self.starts_at(values), self._control)
-        cost = float(settled.costs.sum())
+        def factor(values: Floats) -> Floats:
+            self._latest = self._best if self._latest is None else self._try(values)
+            if self._latest.cost <= self._best.cost:
+                self._best = self._latest
+            return self._latest.merged
+
+        lower, upper = self._arrow.bounds[:, self._shared]
+        solution = solve_by_passes(factor, self._best.values, lower, upper, self._control)
+        if solution.stop == Stop.STALLED and self._is_lost_in_rounding():
+            solution = solution._replace(stop=Stop.CONVERGED)
+        for trial in (self._best, self._latest):
+            if trial is not None and (trial.values == solution.params).all():
+                return solution, trial.tangent
+        return solution, self._try(solution.params).tangent
+
+    def _try(self, values: Floats) -> _Trial:
+        arrow, best = self._arrow, self._best
+        moved = best.merged[:-1, :-1] @ (values - best.values)
+        step = math.sqrt(moved @ moved / best.cost) if 0 < best.cost < math.inf else 0.0
+        tolerance = min(max(_SHARE_OF_STEP * step, self._finest), _LOOSEST)
+        table = best.tangent.settled.table.copy()
+        table[:, self._shared] = values
+        own = Control(self._control.deadline, _TRIAL_ITERATIONS, tolerance)
+        return self._merge(arrow.tangent(arrow.follow(best.tangent, table, own), arrow.is_shared))
+
+    def _merge(self, tangent: Tangent) -> _Trial:
+        settled, shared = tangent.settled, self._shared
+        values, cost = settled.table[0, shared], float(settled.costs.sum())
         if not cost < math.inf:
-            return np.full((len(values) + 1, len(values) + 1), math.inf)
-        factors = arrow.factors(settled.table)
-        # A member that is running off to infinity, as a flat one does, cannot follow its tangent.
-        # It is as if on a bound, and projecting its columns out would give a false gradient.
-        can_follow = (settled.stops == Stop.CONVERGED)[:, None] | arrow.is_linear
-        following = arrow.are_free(settled.table) & ~arrow.is_shared & can_follow
-        elimination = eliminate(factors, following)
-        merged = with_cost(elimination.merged(self._shared), cost)
+            return _Trial(values, math.inf, tangent, np.full((len(shared) + 1,) * 2, math.inf))
+        merged = with_cost(tangent.elimination.merged(shared), cost)
         # Where the members' own can stand in for a shared parameter, only rounding is left of it.
-        whole = np.einsum("mrk,mrk->k", factors, factors)[self._shared]
-        merged[:, :-1] *= (merged[:, :-1] ** 2).sum(axis=0) > _DEPENDENT**2 * whole
-        if cost <= self._cost:
-            self._cost, self._starts, self.settled = cost, settled.table[:, None], settled
-            self._best = factors, elimination, merged
-        return merged
+        columns = settled.factors.reshape(-1, settled.factors.shape[2]).T
+        whole = np.array([columns[k] @ columns[k] for k in shared])
+        merged[:, :-1] *= (merged[:, :-1] ** 2).sum(axis=0) > DEPENDENT**2 * whole
+        return _Trial(values, cost, tangent, merged)
 
-    def is_lost_in_rounding(self) -> bool:
+    def _is_lost_in_rounding(self) -> bool:
         """Whether all that a further step promises is the rounding of the members' own terms, which
         the merged factor does not show."""
-        if self._best is None:
+        _, cost, (settled, *_), merged = self._best
+        if not cost < math.inf:
             return False
-        factors, _, merged = self._best
-        table = self._starts[:, 0]
-        rounding = rounding_of(factors[:, :, :-1], table) * _ROUNDINGS
-        free = self._arrow.are_free(table)[0, self._shared]
+        rounding = rounding_of(settled.factors[:, :, :-1], settled.table) * _ROUNDINGS
+        free = self._arrow.are_free(settled.table[0])[self._shared]
         gains = triangle(merged[:, [*free, True]])[:-1, -1]
-        return bool(gains @ gains <= rounding * (rounding + math.sqrt(self._cost)))
+        return bool(gains @ gains <= rounding * (rounding + math.sqrt(cost)))
+
+
+def costs_of(factors: Floats) -> Floats:
+    """Each member's sum of squares."""
+    residuals = factors[:, :, -1]
+    return np.einsum("mr,mr->m", residuals, residuals)
 
 
 def rounding_of(designs: Floats, table: Floats) -> float:
