@@ -7,9 +7,22 @@ from pathlib import Path
 from unittest import mock
 
 from fitd.http.admission import MemoryReservation
+from fitd.http.server import ALLOCATORS
 from tests.support import shape_fuzzing
 
 MIB = 2**20
+#: From <malloc.h> and <linux/prctl.h>.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX, _PR_SET_THP_DISABLE = -1, -3, -8, 41
+
+
+def count_only_touched_pages():
+    """Call it before any thread starts. One heap can give back all that is free, which a thread's
+    own cannot; and a huge page would count 2 MiB for the first byte that is written to it."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_ARENA_MAX, 1)
+    libc.mallopt(_M_MMAP_THRESHOLD, int(ALLOCATORS["MALLOC_MMAP_THRESHOLD_"]))
+    libc.mallopt(_M_TRIM_THRESHOLD, int(ALLOCATORS["MALLOC_TRIM_THRESHOLD_"]))
+    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 
 def _peak_resident():

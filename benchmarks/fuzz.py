@@ -66,6 +66,8 @@ if __name__ == "__main__":
         "memory": memory,
     }
     target = targets[sys.argv[1]]
+    if target is memory:
+        claims.count_only_touched_pages()
     end, outcomes = time.monotonic() + float(sys.argv[2]), Counter()
     for seed in itertools.count(int(sys.argv[3]) if sys.argv[3:] else 0):
         try:

@@ -31,6 +31,7 @@ from fitd.problem.joint import Id, member_error
 from fitd.problem.memory import SMALL_CELLS, joint_member_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.attempts import attempt, attempt_each, attempt_together, in_groups, only
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.collector import collector_paused
@@ -117,9 +118,7 @@ def fit_jointly(
 
     def pose_member(data: Observations) -> Problem:
         problem = pose(data)
-        budget.memory.keep(
-            joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1)
-        )
+        claims.keep(joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1))
         return problem
 
     observations = attempt_together(partial(_observe_all, spec, budget), datasets)

@@ -18,7 +18,7 @@ from fitd.settings import Settings
 
 #: Admission counts freed memory as gone. By default glibc keeps up to 64 MiB of it for each
 #: thread, and Arrow's own allocator keeps more.
-_ALLOCATORS = {
+ALLOCATORS = {
     "MALLOC_ARENA_MAX": "2",
     "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
@@ -34,7 +34,7 @@ def serve(host: str = "127.0.0.1", port: int = 8000, workers: int | None = None)
         sys.exit("\n".join(f"FITD_{e['loc'][0]}".upper() + f": {e['msg']}" for e in error.errors()))
     workers = workers or resources.default_workers(settings)
     listener = uvicorn.Config("", host=host, port=port, log_config=logs.CONFIG).bind_socket()
-    os.environ.update({**_ALLOCATORS, **os.environ})
+    os.environ.update({**ALLOCATORS, **os.environ})
     work = functools.partial(_work, settings, listener, metrics.shared_tables(workers))
     # While the workers finish, new connections should be refused, not left waiting.
     if status := supervise(work, workers, on_stop=listener.close):

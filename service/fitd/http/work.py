@@ -22,7 +22,8 @@ from fitd.estimation.cost import Cost
 from fitd.http.admission import QUICK_SECONDS, SLOW_SECONDS, Capacity, MemoryReservation
 from fitd.http.exchange import Exchange
 from fitd.http.replies import RefusedError, Reply, encode, refusal
-from fitd.runtime.budget import Budget, Deadline, Limits, Memory
+from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.claims import Claims
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.schema.json.decode import Scanned
@@ -101,7 +102,7 @@ class Call:
 class Runner:
     """Takes one request's work through its steps, within the setting named `time_limit`."""
 
-    __slots__ = ("_call", "_capacity", "_exchange", "_reservation", "_seconds")
+    __slots__ = ("_call", "_capacity", "_claims", "_exchange", "_reservation", "_seconds")
 
     def __init__(
         self, exchange: Exchange, reservation: MemoryReservation, worker: Worker, time_limit: str
@@ -112,8 +113,8 @@ class Runner:
         #: The seconds of work that are left. Waiting for a thread is free.
         self._seconds: float = getattr(worker.settings, time_limit)
         deadline = Deadline(self._seconds, f"FITD_{time_limit.upper()}")
-        budget = Budget(worker.limits, deadline, Memory(reservation.grow))
-        self._call = Call(exchange, worker.settings, budget)
+        self._call = Call(exchange, worker.settings, Budget(worker.limits, deadline))
+        self._claims = Claims(reservation.grow)
 
     async def run(self, begin: Callable[[bytearray, Call], Work[Any]], sniff_gzip: bool) -> Reply:
         """Read the body, and give the reply of `begin(body, call)`."""
@@ -137,17 +138,17 @@ class Runner:
 
     def _reserve(self, size: float) -> None:
         """Hold memory for the request and its next step. What the last step claimed is let go."""
-        self._call.budget.memory.release()
+        self._claims.forget()
         self._reservation.resize(self._call.held + size)
 
     def _on_loop(self, work: Work[Any]) -> Cost | Reply | None:
         """Take the first steps, as long as they are tiny. Gives `None` if they fail their trial."""
         deadline = self._call.budget.deadline
         allowed = self._start_clock(_INLINE_TRIAL_SECONDS)
-        step = _advance(work, small=True)
+        step = self._advance(work, small=True)
         while isinstance(step, Cost) and step.seconds < _INLINE_SECONDS and not deadline.expired():
             self._reserve(step.bytes)
-            step = _advance(work, small=True)
+            step = self._advance(work, small=True)
         return step if self._stop_clock(allowed) else None
 
     async def _on_thread(
@@ -161,7 +162,7 @@ class Runner:
                 if gone.done():
                     raise ClientDisconnect
                 allowed = self._start_clock(trial_seconds)
-                outcome = loop.run_in_executor(pool, _advance, work, False)
+                outcome = loop.run_in_executor(pool, self._advance, work, False)
                 either: list[asyncio.Future[Any]] = [outcome, gone]
                 try:
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -175,6 +176,9 @@ class Runner:
                 return step if self._stop_clock(allowed) else None
         finally:
             gone.cancel()
+
+    def _advance(self, work: Work[Any], small: bool) -> Cost | Reply:
+        return self._claims.counting(_next_step, work, small)
 
     def _start_clock(self, trial_seconds: float) -> float:
         """Set the deadline for the work that begins now, and give the seconds that it allows."""
@@ -191,7 +195,7 @@ class Runner:
         return unused > 0 or not on_trial
 
 
-def _advance(work: Work[Any], small: bool) -> Cost | Reply:
+def _next_step(work: Work[Any], small: bool) -> Cost | Reply:
     try:
         return next(work)
     except StopIteration as end:

@@ -13,8 +13,9 @@ from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import ReadingNoise
 from fitd.inference.student import critical_value
 from fitd.inference.tabulation import CurveTable, StoredCurve, tabulate
+from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.budget import Budget, Memory
+from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, TooLargeError, listed
 
 #: With their intervals, this many make a reply of over 100 MB.
@@ -121,7 +122,7 @@ def _roots(function: Callable[..., Floats], low: Floats, high: Floats, *others: 
     return roots
 
 
-def _crossings(table: CurveTable, readings: Floats, memory: Memory) -> tuple[Ints, Ints]:
+def _crossings(table: CurveTable, readings: Floats) -> tuple[Ints, Ints]:
     """Each pair of a reading and a cell of the table that passes through it, as their indexes.
     Cell k lies between entries k and k + 1."""
     cells = np.flatnonzero(np.abs(np.diff(table.values)) > 0)
@@ -134,7 +135,7 @@ def _crossings(table: CurveTable, readings: Floats, memory: Memory) -> tuple[Int
         raise TooLargeError(
             f"These readings have more than {_MOST_SOLUTIONS} solutions. Send fewer."
         )
-    memory.keep(_SOLUTION_BYTES * counts.sum())
+    claims.keep(_SOLUTION_BYTES * counts.sum())
     pairs_before = np.cumsum(counts) - counts
     ranks = np.repeat(firsts - pairs_before, counts) + np.arange(counts.sum())
     return order[ranks], np.repeat(cells, counts)
@@ -142,7 +143,7 @@ def _crossings(table: CurveTable, readings: Floats, memory: Memory) -> tuple[Int
 
 def _solutions(curve: StoredCurve, table: CurveTable, readings: Floats) -> tuple[Ints, Floats]:
     """The index of each solution's reading, and its x, in order of reading and then of x."""
-    owners, cells = _crossings(table, readings, curve.budget.memory)
+    owners, cells = _crossings(table, readings)
     x = np.empty(len(cells))
     for piece in _pieces(len(cells)):
         x[piece] = _solve_in_cells(curve, table, cells[piece], readings[owners[piece]])

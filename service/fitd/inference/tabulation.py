@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.inference.predictor import Predictor
+from fitd.runtime import claims
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.budget import Budget
 
@@ -63,7 +64,7 @@ def tabulate(curve: StoredCurve) -> CurveTable:
     """The branch of the curve that holds the data, with its exact turning points."""
     points = _FIRST_POINTS
     while True:
-        curve.budget.memory.need(_POINT_BYTES * points)
+        claims.need(_POINT_BYTES * points, "table of the curve")
         x = _grid(curve, points)
         table = CurveTable(x, curve.values(x))
         turns = _turns(table.values)

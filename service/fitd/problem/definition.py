@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fitd.data.observations import Observations
-from fitd.data.rows import Rows
+from fitd.data.rows import HeldRows, Rows
 from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.likelihoods import Likelihood
@@ -14,6 +14,7 @@ from fitd.problem.constraints import ActiveSet, Constraints, check_raw_powers, c
 from fitd.problem.memory import SMALL_CELLS, model_bytes, working_bytes
 from fitd.problem.own_bounds import with_own_bounds
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, listed, pointer_to, quoted
@@ -105,7 +106,7 @@ def poser(spec: FitSpec, budget: Budget) -> Callable[[Observations], Problem]:
 
     def pose_one(data: Observations) -> Problem:
         if len(data.names) > 1:  # Only then can a model be large.
-            budget.memory.need(model_bytes(spec.model.width(len(data.names))))
+            claims.need(model_bytes(spec.model.width(len(data.names))), "solving")
         model = spec.model.build(data, budget.limits)
         if is_penalised and isinstance(model, Polynomial):
             check_raw_powers(spec, data, model.degree)
@@ -116,10 +117,11 @@ def poser(spec: FitSpec, budget: Budget) -> Callable[[Observations], Problem]:
         rows, width = data.rows.count, len(model.names) + 1
         if rows < width:
             _check_enough_rows(own, rows, len(model.names))
-        if (rows + width) * width > SMALL_CELLS and data.whole is not None:
+        if (rows + width) * width > SMALL_CELLS and isinstance(data.rows, HeldRows):
             has_noise_model = data.weights.follow_fit or data.with_x_sigma is not None
             has_noise_model |= isinstance(spec.loss, Likelihood)
-            budget.memory.need(working_bytes(own, rows, width, has_noise_model))
+            blocks = len(data.rows.blocks)
+            claims.need(working_bytes(own, rows, blocks, width, has_noise_model), "solving")
         constraints = constraints_for(own, data, model) if is_constrained or own_bounds else None
         return Problem(own, data, model, constraints, control)
 

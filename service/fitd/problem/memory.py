@@ -1,21 +1,23 @@
 """The memory that solving a problem takes, beyond its data and its reply.
 
-The factors are upper bounds on the peaks that `python -m benchmarks.fuzz memory` measures.
+A step whose size the problem does not show, such as a periodogram, claims its own: see
+`runtime/claims.py`. The factors are upper bounds on the peaks that
+`python -m benchmarks.fuzz memory` measures.
 """
 
 from fitd.data.rows import BLOCK_CELLS
-from fitd.models.peaks.spec import MOST_ROWS, PeaksSpec
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import FitSpec
+from fitd.runtime.threads import most_threads
 
 _DOUBLE = 8
 #: What every request that fits anything claims: for a small problem, and the search for a start.
-BASE_BYTES = 6 * 2**20
+BASE_BYTES = 7 * 2**20
 #: Up to this many values in the rows and in a factor, that is enough.
 SMALL_CELLS = 2**13
 #: Copies of a block, of the whole design and of the factor, that are held at once.
-_BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 4, 2, 12
+_BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 3, 2, 12
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
 #: The square arrays of a lasso on wide data: its change of basis and its frame.
@@ -25,8 +27,6 @@ _ROW_VALUES = 6
 #: A joint fit holds all its rows at once: so many values for each, and copies of its design. It
 #: also keeps every member's records to the end.
 _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
-#: Values for each row in the search for peaks: two of the widest Jacobians, and the windows' sums.
-_SEARCH_VALUES = 400
 #: Further values where the noise follows the curve: for the located rows of two trials and the
 #: working rows, and for each row of the blocks that are being located.
 _NOISE_VALUES, _NOISE_BLOCK_VALUES = 12, 12
@@ -45,12 +45,16 @@ def joint_member_bytes(rows: int, width: int) -> float:
     return _DOUBLE * cells + _MEMBER_BYTES
 
 
-def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = False) -> float:
-    """To solve and summarise one problem with these rows in memory, and this many columns."""
+def working_bytes(
+    spec: FitSpec, rows: int, blocks: int, width: int, has_noise_model: bool = False
+) -> float:
+    """To solve and summarise one problem whose rows are in memory, in so many blocks, and whose
+    design has this width."""
     if spec.model.is_smoother:
         return _DOUBLE * _spline_cells(spec, rows, width, has_noise_model)
-    # A pass holds a block in each thread.
-    cells: float = _BLOCK_COPIES * min(rows * width, max(BLOCK_CELLS, 4 * width**2))
+    # A pass holds a block in each thread, and a factor for each block.
+    rows_at_once = rows * min(most_threads() / blocks, 1.0)
+    cells = _BLOCK_COPIES * rows_at_once * width + blocks * width**2
     factors: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
     if spec.penalty and not spec.is_settled:
         factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
@@ -58,12 +62,10 @@ def working_bytes(spec: FitSpec, rows: int, width: int, has_noise_model: bool = 
         # With no ridge to fill it out, a wide factor has only as many rows as the data.
         factors = _WIDE_LASSO_COPIES + factors * rows / width
     cells += factors * width**2
-    if isinstance(spec.model, PeaksSpec):
-        cells += min(rows, MOST_ROWS) * _SEARCH_VALUES
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width)
     if has_noise_model:
-        cells += rows * (_NOISE_VALUES + width) + _NOISE_BLOCK_VALUES * min(rows, BLOCK_CELLS)
+        cells += rows * (_NOISE_VALUES + width) + _NOISE_BLOCK_VALUES * rows_at_once
     return _DOUBLE * cells
 
 

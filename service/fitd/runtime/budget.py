@@ -1,9 +1,7 @@
-"""What one request may spend: sizes, time and memory."""
+"""What one request may spend: sizes and time. For memory, see `claims`."""
 
 import math
-import threading
 import time
-from collections.abc import Callable
 
 import numpy as np
 from msgspec import field
@@ -75,40 +73,6 @@ class Deadline:
             )
 
 
-class Memory:
-    """Lets work claim memory as it learns its size, which a request's shape does not always show.
-
-    `claim` is given each further amount, and may refuse it with an `AbortError`.
-    """
-
-    __slots__ = ("_claim", "_most")
-
-    def __init__(self, claim: Callable[[float], None] | None = None) -> None:
-        self._claim = claim
-        #: By thread. Each does one piece of work at a time, so only its largest counts.
-        self._most: dict[int, float] = {}
-
-    def need(self, size: float) -> None:
-        """This thread is about to use so many bytes."""
-        if self._claim is None:
-            return
-        thread = threading.get_ident()
-        more = size - self._most.get(thread, 0.0)
-        if more > 0:
-            self._claim(more)
-            self._most[thread] = size
-
-    def keep(self, size: float) -> None:
-        """So many more bytes will be held until the reply is sent."""
-        if self._claim is not None:
-            self._claim(size)
-
-    def release(self) -> None:
-        """Forget the claims so far, whose work has ended."""
-        self._most.clear()
-
-
 class Budget(Record, frozen=True):
     limits: Limits = Limits()
     deadline: Deadline = field(default_factory=Deadline)
-    memory: Memory = Memory()

@@ -77,6 +77,11 @@ def use_helpers(count: int) -> None:
     _POOL.helpers = count
 
 
+def most_threads() -> int:
+    """How many threads one fit may use."""
+    return _POOL.helpers + 1
+
+
 def start(work: Callable[[], Result]) -> Future[Result]:
     """Begin the work on a thread of its own, which does not keep the process alive."""
     future: Future[Result] = Future()

@@ -12,6 +12,7 @@ from fitd.data.rows import Block
 from fitd.models.linear.model import LinearModel, as_linear
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
+from fitd.runtime import claims
 from fitd.runtime.arrays import Floats, finite, lengths
 from fitd.selection.grids import Scorer
 
@@ -19,6 +20,8 @@ from fitd.selection.grids import Scorer
 _EXACT_ROW = 1e-9
 #: A singular value under this share of its columns' lengths is their rounding: some hundred ε.
 _ROUNDING = 1e-13
+#: For each row of a block and each λ: its error, its leverage, and their temporary copies.
+_ERROR_BYTES = 4 * 8
 
 
 def _penalised(problem: Problem, model: LinearModel, sizes: Floats) -> tuple[Floats, Floats, int]:
@@ -43,6 +46,7 @@ def _projected(
 
 def _ridge_errors(block: Block, targets: Floats, shrunk: Floats) -> Floats:
     """Σ (r / (1 − leverage))² for each λ. `shrunk` is λ/(s² + λ), shaped (columns, λ)."""
+    claims.need(_ERROR_BYTES * len(block.y) * shrunk.shape[1], "errors of each λ")
     squares = block.x * block.x
     rest = 1 - squares.sum(axis=1)
     # Where least squares passes through a row, both are zero but for rounding.

@@ -26,6 +26,7 @@ from fitd.problem.estimate import Estimate
 from fitd.problem.noise import noise_model
 from fitd.problem.small_samples import outlying_row, without_row
 from fitd.problem.spec import FitSpec, MethodChoice
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
 from fitd.selection.grids import Scores
@@ -55,7 +56,7 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
         smoothing = search.in_callers_units(strength)
         selection = _selection(smoothing, scores, smoothing / strength)
     problem = search.pose(spec, smoothing)
-    budget.memory.keep(spline_reply_bytes(spec, len(problem.model.names)))
+    claims.keep(spline_reply_bytes(spec, len(problem.model.names)))
     found = methods.solve(problem)
     if not isinstance(spec.loss, SquaredError):
         information = information_of(found, pseudo_data(found, spec.loss), found.active)

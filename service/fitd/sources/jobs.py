@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fitd import operations
+from fitd.data.rows import block_rows
 from fitd.driver import check
 from fitd.estimation.cost import Cost, expected_cost
 from fitd.problem.memory import BASE_BYTES, working_bytes
@@ -47,7 +48,8 @@ class SourceJob(Record, frozen=True):
         held = min(self.row_count, most_held(reading))
         rows, columns = held * len(reading.choice.y), len(reading.choice.x)
         size = BASE_BYTES + expected_cost(self.spec, rows, columns).bytes
-        size += working_bytes(self.spec, rows, self.spec.model.width(columns))
+        width = self.spec.model.width(columns)
+        size += working_bytes(self.spec, rows, rows // block_rows(width) + 1, width)
         # Arrow keeps a dictionary and a page of each column, for each of two threads or so.
         pages = reading.width * min(6 * 2**20, 64 * max(len(span.rows) for span in self.spans))
         return Cost(math.inf, size + 32 * held * reading.width + pages)

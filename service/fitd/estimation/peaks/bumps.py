@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.estimation.peaks.spectrum import Spectrum
+from fitd.runtime import claims
 from fitd.runtime.arrays import Floats, Ints
 
 #: Each size of window is this many times the last, and moves by this share of itself. A peak
@@ -28,6 +29,8 @@ _CLEAR_ERRORS = 6.0
 _SHORT = 0.05
 #: Fewer rows than this in a window are more likely a spike than a peak.
 _FEWEST_ROWS = 2
+#: For each window: its edges, and the sums between them, with their copies.
+_WINDOW_BYTES = 24 * 8
 
 
 class Bumps(NamedTuple):
@@ -57,6 +60,7 @@ class Contrasts:
 
     def __init__(self, spectrum: Spectrum, values: Floats) -> None:
         self._x, self._edges = spectrum.x, _windows(len(values))
+        claims.need(_WINDOW_BYTES * self._edges.shape[1], "windows")
         weights = self._sums(spectrum.weights)
         left, own, right = self._sums(spectrum.weights * values) / weights
         self._contrasts = np.nan_to_num(own - (left + right) / 2, posinf=0.0, neginf=0.0)

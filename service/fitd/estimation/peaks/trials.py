@@ -11,6 +11,7 @@ from fitd.formula.binding import Formula
 from fitd.formula.program import evaluate
 from fitd.models.peaks.shapes import CENTRE, HEIGHT, Shape, spectrum_formula
 from fitd.models.peaks.spec import CENTRE_MARGIN, NARROWEST_IN_GAPS, WIDEST
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.budget import Deadline
 from fitd.runtime.record import Record
@@ -27,6 +28,8 @@ _GAP_ROWS = 4
 _RIDGE = 1e-11
 #: A variance above this share of the most that the ridge allows is as good as infinite.
 _RIDGE_SHARE = 0.01
+#: For each value of a trial's Jacobian. The search holds up to three at once.
+_TANGENT_BYTES = 3 * 8
 #: The span of a spectrum's x.
 SPAN = 2.0
 
@@ -127,6 +130,7 @@ class Tangent:
     def __init__(self, fitter: Fitter, trial: PeakFit) -> None:
         spectrum, params = fitter.spectrum, trial.params
         self._trial, self._roots = trial, np.sqrt(spectrum.weights)
+        claims.need(_TANGENT_BYTES * (len(params) + 1) * len(spectrum.x), "tangent of the peaks")
         outputs = evaluate(fitter.formula(trial).program, spectrum.x[:, None], params, True)
         #: y − model, and the same times √w.
         self.residuals = spectrum.y - outputs[-1]

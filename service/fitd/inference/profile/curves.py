@@ -17,6 +17,7 @@ from fitd.inference.profile.departures import departure_sums, heights_from
 from fitd.inference.profile.screen import is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control
 from fitd.models.curves.model import CurveModel, as_curve
+from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.nonlinear.jacobian import Stack
@@ -27,6 +28,8 @@ from fitd.solvers.solution import Control
 _SAMPLE_ROWS = STACK_ROWS // 2
 #: Each refit in a stack has its own copy of the rows. This many values of them take 16 MB.
 _STACK_CELLS = 2**21
+#: They are copied again to add a row that holds a derived quantity, and for refits that failed.
+_ROW_COPIES = 3
 #: From a start near the minimum, the first step may be a full Gauss–Newton one.
 _WIDE_RADIUS = 100.0
 
@@ -108,6 +111,7 @@ class CurveSurface(SerialSurface):
         self, quantity: Quantity | None, holds: Holds, control: Control
     ) -> tuple[Floats, Floats]:
         stack, linear = self._stack.take(holds.fits), self._formula.linear
+        claims.need(_ROW_COPIES * (stack.x.nbytes + 2 * stack.y.nbytes), "refits")
         exponents = np.array(self._exponents)
         if quantity is None:
             held = np.ldexp(holds.targets, -exponents[holds.quantities])

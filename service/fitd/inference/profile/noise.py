@@ -27,6 +27,8 @@ _SAMPLE_ROWS = STACK_ROWS // 2
 _FAIR_SAMPLE = 2.0
 #: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
 _KEPT_FACTORS = 8
+#: Each change has a factor of its own, so changes are taken a few at a time: so many values in all.
+_FACTOR_CELLS = 2**14
 #: A step can only multiply a mean that is near zero, so a curve is slow to leave the domain's edge.
 #: It leaves a margin of the first width at once. The second brings it near enough to finish.
 _SOFT_MARGINS = (1e-3, 1e-6)
@@ -143,6 +145,11 @@ class _Objective:
 
     def _losses_across(self, rows: Rows, changes: Floats) -> Floats:
         """The loss after each change, less what one step at right angles to it would gain."""
+        at_once = max(_FACTOR_CELLS // changes.shape[1] ** 2, 1)
+        parts = [changes[first : first + at_once] for first in range(0, len(changes), at_once)]
+        return np.concatenate([self._some_losses_across(rows, part) for part in parts])
+
+    def _some_losses_across(self, rows: Rows, changes: Floats) -> Floats:
         count, size = changes.shape
         factors, losses = np.full((count, size + 1, size + 1), math.nan), np.full(count, math.nan)
         for k, change in enumerate(changes):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fitd.formula.elementary import overlaps
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY, Floats, Ints
 from fitd.runtime.jit import inner, kernel, read
 
@@ -36,6 +37,8 @@ _MOST_GAPS_PER_POINT, _MOST_GAPS = 8, 2**20
 #: Below this many gaps, the grid is finer than the gaps by this factor, which keeps the error of
 #: moving a point onto it to a sixteenth of a turn.
 _SMALL_GRID, _OVERSAMPLING = 2**16, 4
+#: For each cell of the padded grid: the FFT's input, output, table of sines and working space.
+_BYTES_PER_CELL = 48
 #: The columns of `_ranges`.
 _LOW, _HIGH, _LOG_LOW, _LOG_SPAN = range(4)
 
@@ -188,6 +191,7 @@ def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:
     )
     # Padding with zeros gives several frequencies within the width of each spectral peak.
     padded = 1 << int(np.log2(cells) + (3 if oversampling > 1 else 2))
+    claims.need(_BYTES_PER_CELL * padded, "periodogram")
     power = np.abs(np.fft.rfft(grid, padded)[: padded // (2 * oversampling) + 1])
     power[0] = 0.0
     beside = np.maximum(np.append(0.0, power[:-1]), np.append(power[1:], 0.0))

@@ -22,6 +22,7 @@ from fitd.formula.program import (
     new_registers,
     run,
 )
+from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.threads import parallel_map, unlocked
@@ -57,6 +58,8 @@ _MOST_PARTS = 8
 _STOPS = list(Stop)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
+#: A search holds so many copies of its starts and their histories, as it sorts and replaces them.
+_COPIES = 6
 _NO_FACTORS = np.empty((0, 0, 0))
 
 
@@ -370,6 +373,8 @@ def minimise(
         return Minima(params[:, :1] if best_only else params, *others)
 
     params = np.array(starts, order="C")
+    histories = len(params) * (1 if best_only else params.shape[1]) * history_length
+    claims.need(_COPIES * params.itemsize * (params.size + histories), "minima")
     passes = 1 + min(limit, _USUAL_ITERATIONS)
     work = params.size * (stack.y.shape[1] + _ROWS_OF_OVERHEAD) * passes
     if work < _WORTH_SHARING:

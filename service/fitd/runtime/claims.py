@@ -1,0 +1,58 @@
+"""Lets work claim memory as it learns its size, which a request's shape does not always show.
+
+Code that is about to hold large arrays calls `need` or `keep`. The claim goes to the `Claims` that
+is in force, which a thread passes on to its helpers, as it does NumPy's error state. Outside the
+service there is none, and nothing is counted.
+"""
+
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class Claims:
+    """Those of one request. `grant` is given each further amount, and may refuse it with an
+    `AbortError`."""
+
+    __slots__ = ("grant", "largest")
+
+    def __init__(self, grant: Callable[[float], None]) -> None:
+        self.grant = grant
+        #: By thread and purpose. A thread does one piece of work at a time, so only its largest
+        #: counts.
+        self.largest: dict[tuple[int, str], float] = {}
+
+    def counting(self, work: Callable[..., Result], *arguments: object) -> Result:
+        """Run the work, with its claims made here."""
+        token = _IN_FORCE.set(self)
+        try:
+            return work(*arguments)
+        finally:
+            _IN_FORCE.reset(token)
+
+    def forget(self) -> None:
+        """The work that made the claims so far has ended."""
+        self.largest.clear()
+
+
+_IN_FORCE: ContextVar[Claims | None] = ContextVar("claims", default=None)
+
+
+def need(size: float, purpose: str) -> None:
+    """This thread is about to use so many bytes, beside those for other purposes."""
+    if (claims := _IN_FORCE.get()) is None:
+        return
+    key = threading.get_ident(), purpose
+    more = size - claims.largest.get(key, 0.0)
+    if more > 0:
+        claims.grant(more)
+        claims.largest[key] = size
+
+
+def keep(size: float) -> None:
+    """So many more bytes will be held until the reply is sent."""
+    if (claims := _IN_FORCE.get()) is not None:
+        claims.grant(size)
