@@ -1,5 +1,6 @@
 """The cost of a stack of fits, as a search sees it: what to try, and how good each try is."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,12 @@ def without_bounds(stack: Stack) -> Stack:
 
 def take_each(values: NDArray[Any], chosen: Ints) -> NDArray[Any]:
     """Each fit's own choice along the second axis."""
-    return values[np.arange(len(values))[:, None], chosen]
+    return values[_each_fit(len(values)), chosen]
+
+
+@functools.lru_cache(16)
+def _each_fit(fits: int) -> Ints:
+    return np.arange(fits)[:, None]
 
 
 def curves(stack: Stack, params: Floats) -> Floats:
@@ -123,7 +129,7 @@ def ranked(formula: Formula, stack: Stack, params: Floats, cost: Floats) -> Ints
     order = score.argsort(axis=1, kind="stable")
     ordered = take_each(cost, order)
     is_repeat = np.isinf(ordered)
-    is_repeat[:, 1:] |= np.abs(np.diff(ordered, axis=1)) <= _SAME_MINIMUM * ordered[:, 1:]
+    is_repeat[:, 1:] |= np.abs(ordered[:, 1:] - ordered[:, :-1]) <= _SAME_MINIMUM * ordered[:, 1:]
     return take_each(order, is_repeat.argsort(axis=1, kind="stable"))
 
 
@@ -147,24 +153,25 @@ class Proposals:
         self._stack = stack
         self._is_constrained = is_constrained
         self._more_rows = more_rows
-        self._guesses: dict[bytes, list[InitialGuess]] = {}
+        self._guesses: dict[bytes, tuple[Floats, list[InitialGuess]]] = {}
 
     def draw(self, fits: Ints, count: int, turn: int) -> Floats:
         """So many candidates for each of these fits. Each turn gives others."""
-        formula, named, stack = self._formula, self._named, self._stack.take(fits)
-        if fits.tobytes() not in self._guesses:
-            self._guesses[fits.tobytes()] = initial_guesses(formula, stack, self._more_rows)
-        guesses = self._guesses[fits.tobytes()]
+        formula, named, key = self._formula, self._named, fits.tobytes()
+        if key not in self._guesses:
+            part = self._stack.take(fits)
+            self._guesses[key] = part.x, initial_guesses(formula, part, self._more_rows)
+        x, guesses = self._guesses[key]
         if named and not self._is_constrained:
             return named_candidates(named, formula, guesses[0], count, turn)
-        candidates = formula_candidates(formula, stack.x, guesses, count, turn)
+        candidates = formula_candidates(formula, x, guesses, count, turn)
         # A named curve's own rule assumes its usual form, which constraints may rule out.
         if named:
             candidates[:, ::2] = named_candidates(
                 named, formula, guesses[0], (count + 1) // 2, turn
             )
         if self._is_constrained:
-            return within_bounds(candidates, stack.constraints, turn)
+            return within_bounds(candidates, self._stack.constraints[fits], turn)
         return candidates
 
 

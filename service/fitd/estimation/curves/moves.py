@@ -60,8 +60,9 @@ class Move(NamedTuple):
     def applied(self, params: Floats) -> Floats:
         moved = params.copy()
         for a, b in self.swaps:
-            moved[..., [a, b]] = params[..., [b, a]]
-        moved[..., list(self.flips)] *= -1
+            moved[..., a], moved[..., b] = params[..., b], params[..., a]
+        for flip in self.flips:
+            moved[..., flip] *= -1
         if self.turned is not None:
             moved[..., self.turned] += math.pi
         return moved

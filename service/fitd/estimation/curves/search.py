@@ -8,6 +8,7 @@ The counts trade time against the share of minima found, which `benchmarks/studi
 measures.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack
-from fitd.solvers.nonlinear.stacked import minimise
-from fitd.solvers.solution import Control
+from fitd.solvers.nonlinear.stacked import Minima, minimise
+from fitd.solvers.solution import Control, Stop
 
 #: Where the stack is a sample of one data set: the cost that a start leads to on all its rows.
 Judge = Callable[[Floats], float]
@@ -42,6 +43,10 @@ Judge = Callable[[Floats], float]
 ROUGH_TOLERANCE = 1e-5
 #: Steps from each candidate that is tried, and from each that is followed.
 TRIAL_STEPS, FOLLOWED_STEPS = 10, 200
+#: Most of those that are followed end within so many steps. Another goes on only if it could reach
+#: the best cost so far at twice its pace in them.
+_FIRST_STEPS = 25
+_PACES_LEFT = 2 * (FOLLOWED_STEPS - _FIRST_STEPS) / _FIRST_STEPS
 #: A smaller fall in cost is the same minimum, reached more exactly.
 _LEAST_GAIN = 1e-6
 #: A fit that leaves only noise is proven once so many tries come within this factor of its cost.
@@ -132,57 +137,81 @@ class Search(Record, frozen=True):
         """The best few finds for these fits, and whether each fit still needs the full search."""
         hasty = self._replace(effort=self.effort._replace(patience=min(self.effort.patience, 1)))
         part = stack.take(fits)
-        params, cost = self._descend(part, hasty._rounds(coarse, fits), _STEPS_AFTER_AVERAGING)
+        params, cost, *_ = self._descend(part, hasty._rounds(coarse, fits), _STEPS_AFTER_AVERAGING)
         pool = take_each(params, ranked(self.formula, part, params, cost))
         return pool, ~leaves_only_noise(part, pool[:, 0], WILD_RESIDUAL)
 
-    def _descend(self, stack: Stack, starts: Floats, steps: int) -> tuple[Floats, Floats]:
+    def _descend(self, stack: Stack, starts: Floats, steps: int) -> Minima:
         control = Control(self.control.deadline, steps, self.control.tolerance_or(ROUGH_TOLERANCE))
-        found = minimise(stack, starts, solvable(self.formula, stack, False), control)
-        return found.params, found.cost
+        return minimise(stack, starts, solvable(self.formula, stack, False), control)
+
+    def _follow(
+        self, stack: Stack, starts: Floats, start_costs: Floats, to_beat: Floats
+    ) -> tuple[Floats, Floats]:
+        """Where these starts end, and their costs. One that creeps far above its fit's best, as on
+        its way to infinity, is left where it is."""
+        params, cost, stop, *_ = self._descend(stack, starts, _FIRST_STEPS)
+        within_reach = cost - _PACES_LEFT * (start_costs - cost)
+        best = np.minimum(to_beat, cost.min(axis=1))[:, None]
+        fits, places = np.nonzero((stop == Stop.ITERATION_LIMIT.value) & (within_reach <= best))
+        if len(fits):
+            steps = FOLLOWED_STEPS - _FIRST_STEPS
+            further = self._descend(stack.take(fits), params[fits, places, None], steps)
+            params[fits, places], cost[fits, places] = further.params[:, 0], further.cost[:, 0]
+        return params, cost
 
     def _rounds(self, stack: Stack, wanted: Ints) -> Floats:
         """The best few finds for each of the wanted fits, best first."""
         formula, effort, deadline = self.formula, self.effort, self.control.deadline
-        fits, has_waves = len(stack.y), bool(structure_of(formula).waves)
-        pool = np.zeros((fits, effort.followed, len(formula.names)))
-        costs = np.full((fits, effort.followed), np.inf)
+        has_waves = bool(structure_of(formula).waves)
+        part = stack if len(wanted) == len(stack.y) else stack.take(wanted)
+        pool = np.zeros((len(wanted), effort.followed, len(formula.names)))
+        costs = np.full((len(wanted), effort.followed), np.inf)
         if self.known is not None:
             finds = self.known.shape[1]
-            pool[:, :finds], costs[:, :finds] = screen(formula, stack, self.known, deadline)
-        active, idle_rounds = wanted, np.zeros(fits, int)
+            pool[:, :finds], costs[:, :finds] = screen(formula, part, self.known[wanted], deadline)
+        # `part`, `pool`, `costs` and `idle_rounds` are of the fits that are still `active`.
+        found, active = np.empty((len(stack.y), *pool.shape[1:])), wanted
+        idle_rounds = np.zeros(len(wanted), int)
         for turn in range(1, 3 * effort.patience + 2 + _WAVE_PATIENCE * has_waves):
-            part = stack.take(active)
-            chosen = self._worth_trying(stack, active, pool, turn)
-            tried, tried_costs = self._descend(part, chosen, TRIAL_STEPS)
+            chosen = self._worth_trying(part, active, pool, turn)
+            tried, tried_costs, *_ = self._descend(part, chosen, TRIAL_STEPS)
             best = ranked(formula, part, tried, tried_costs)[:, : effort.followed]
-            followed, followed_costs = self._descend(part, take_each(tried, best), FOLLOWED_STEPS)
+            lowest, floor = costs.min(axis=1), rounding_floor(part)
+            followed, followed_costs = self._follow(
+                part, take_each(tried, best), take_each(tried_costs, best), lowest
+            )
 
-            to_beat = costs[active].min(axis=1) * (1 - _LEAST_GAIN) - rounding_floor(part)[:, 0]
-            params = np.concatenate([pool[active], followed], axis=1)
-            cost = np.concatenate([costs[active], followed_costs], axis=1)
+            params = np.concatenate([pool, followed], axis=1)
+            cost = np.concatenate([costs, followed_costs], axis=1)
             best = ranked(formula, part, params, cost)[:, : effort.followed]
-            pool[active], costs[active] = take_each(params, best), take_each(cost, best)
-            idle_rounds[active] = np.where(costs[active, 0] < to_beat, 0, idle_rounds[active] + 1)
+            pool, costs = take_each(params, best), take_each(cost, best)
+            found[active] = pool
             if not effort.patience or deadline.expired():
                 break
-            agreeing = tried_costs <= costs[active, :1] * _AGREEMENT + rounding_floor(part)
-            patience = self._patience(part, pool[active, 0], costs[active, 0], agreeing.sum(axis=1))
-            active = active[idle_rounds[active] < patience]
-            if not len(active):
+            has_gained = costs[:, 0] < lowest * (1 - _LEAST_GAIN) - floor[:, 0]
+            idle_rounds = np.where(has_gained, 0, idle_rounds + 1)
+            witnesses = (tried_costs <= costs[:, :1] * _AGREEMENT + floor).sum(axis=1)
+            (going,) = (
+                idle_rounds < self._patience(part, pool[:, 0], costs[:, 0], witnesses)
+            ).nonzero()
+            if not len(going):
                 break
-        return pool[wanted]
+            if len(going) < len(active):
+                part, active = part.take(going), active[going]
+                pool, costs, idle_rounds = pool[going], costs[going], idle_rounds[going]
+        return found[wanted]
 
-    def _worth_trying(self, stack: Stack, active: Ints, pool: Floats, turn: int) -> Floats:
+    def _worth_trying(self, part: Stack, active: Ints, pool: Floats, turn: int) -> Floats:
         """The most promising of this round's candidates, which are drawn for a few fits at once."""
         formula, chosen = self.formula, []
         at_once = max(1, _CANDIDATE_CELLS // (self._candidate_count(turn) * len(formula.names)))
         for first in range(0, len(active), at_once):
-            fits = active[first : first + at_once]
-            part = stack.take(fits)
-            candidates = self._candidates(part, fits, pool[fits], turn)
-            candidates, cost = screen(formula, part, candidates, self.control.deadline)
-            chosen.append(_promising(formula, part, candidates, cost, self.effort.tried))
+            some = slice(first, first + at_once)
+            few = part if len(active) <= at_once else part.take(some)
+            candidates = self._candidates(few, active[some], pool[some], turn)
+            candidates, cost = screen(formula, few, candidates, self.control.deadline)
+            chosen.append(_promising(formula, few, candidates, cost, self.effort.tried))
         return np.concatenate(chosen)
 
     def _candidate_count(self, turn: int) -> int:
@@ -205,9 +234,10 @@ class Search(Record, frozen=True):
         none if several tries found it."""
         is_noise = leaves_only_noise(part, best)
         is_unproven = (witnesses < _WITNESSES) | self.effort.is_cautious
-        is_poor = cost > _POOR_WAVE_SHARE * variation(part)
-        is_poor_wave = is_poor & bool(structure_of(self.formula).waves)
-        return np.where(is_noise, is_unproven, self.effort.patience + _WAVE_PATIENCE * is_poor_wave)
+        patience: Ints | int = self.effort.patience
+        if structure_of(self.formula).waves:
+            patience = patience + _WAVE_PATIENCE * (cost > _POOR_WAVE_SHARE * variation(part))
+        return np.where(is_noise, is_unproven, patience)
 
 
 def _judged(
@@ -238,20 +268,33 @@ def _averaged(stack: Stack) -> Stack:
 
 def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats:
     """Two in three candidates are good fits so far, with one or two fresh parameters."""
-    random, count = np.random.default_rng(turn), fresh.shape[1]
+    parents, is_inherited = _inheritance(formula, fresh.shape[1], pool.shape[1], turn)
+    return np.where(is_inherited, pool[:, parents], fresh)
+
+
+@functools.lru_cache(256)
+def _inheritance(formula: Formula, count: int, pool_size: int, turn: int) -> tuple[Ints, Flags]:
+    """Each candidate's parent in the pool, and which of its parameters come from that."""
+    random = np.random.default_rng(turn)
     # Squaring the draw favours the best of the pool.
-    parents = (random.random(count) ** 2 * pool.shape[1]).astype(int)
-    is_inherited = np.ones(fresh.shape[1:], bool)
+    parents = (random.random(count) ** 2 * pool_size).astype(int)
+    is_inherited = np.ones((count, len(formula.names)), bool)
     is_inherited[np.arange(count), random.choice(formula.nonlinear, (2, count))] = False
     is_inherited[::3] = False
-    return np.where(is_inherited, pool[:, parents], fresh)
+    return parents, is_inherited
 
 
 def _promising(
     formula: Formula, stack: Stack, candidates: Floats, cost: Floats, count: int
 ) -> Floats:
     """So many candidates to try. The best are often alike, so half come from ever further down."""
-    half, usable = count // 2, np.isfinite(cost).sum(axis=1, keepdims=True)
-    depth = (np.arange(-half + 1, half + 1).clip(0) / (half + 1)) ** 2
-    ranks = np.arange(2 * half) + (depth * np.maximum(_DEPTH * usable - count, 0)).astype(int)
+    usable = np.isfinite(cost).sum(axis=1, keepdims=True)
+    skipped = _depths(count // 2) * np.maximum(_DEPTH * usable - count, 0)
+    ranks = np.arange(skipped.shape[1]) + skipped.astype(int)
     return take_each(candidates, take_each(ranked(formula, stack, candidates, cost), ranks))
+
+
+@functools.cache
+def _depths(half: int) -> Floats:
+    """So many zeros, and then as many shares that grow towards 1."""
+    return (np.arange(-half + 1, half + 1).clip(0) / (half + 1)) ** 2

@@ -119,6 +119,8 @@ class _Equivalents:
         self.deadline = deadline
         self.starts = np.full(params.shape[1], np.nan) if starts is None else starts
         self.phases = structure_of(formula).phases
+        self.is_started = ~np.isnan(self.starts)
+        self.usual_phases = np.where(self.is_started, self.starts, 0.0)[self.phases]
         self.ridge = stack.constraints[:, None, 2]
         # The target is the fitted curve itself, so that the answer holds under any loss.
         bounds = stack.constraints.copy()
@@ -166,7 +168,8 @@ class _Equivalents:
     def _moved(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
         """Before the other parameters follow, and with the phases unwound."""
         moved = np.stack([move.applied(params) for move in moves], axis=1)
-        moved[:, :, self.phases] -= math.tau * np.round(self._phase_gaps(moved) / math.tau)
+        if self.phases:
+            moved[:, :, self.phases] -= math.tau * np.round(self._phase_gaps(moved) / math.tau)
         return moved
 
     def _ranked(
@@ -177,25 +180,24 @@ class _Equivalents:
         for k, move in enumerate(moves):
             if pair := ascending_pair(self.formula, move.swaps):
                 disorder[:, k] = np.sign(params[:, pair[1]] - params[:, pair[0]])
-        changes = np.array([*(self._scores(moved) - self._scores(params[:, None])), disorder])
+        scores = self._scores(np.concatenate([params[:, None], moved], axis=1))
+        changes = np.concatenate([scores[:, :, 1:] - scores[:, :, :1], disorder[None]])
         changes[np.abs(changes) <= _TIE] = 0.0
         # The first score that a move changes decides.
-        is_better, is_tied = np.zeros(is_allowed.shape, bool), is_allowed.copy()
-        for change in changes:
-            is_better |= is_tied & (change < 0)
-            is_tied &= change == 0
+        deciding = np.take_along_axis(changes, (changes != 0).argmax(axis=0)[None], axis=0)[0]
+        is_better = is_allowed & (deciding < 0)
         order = np.lexsort([*changes[::-1], ~is_better])
         return order, take_each(is_better, order)
 
     def _phase_gaps(self, params: Floats) -> Floats:
-        return params[:, :, self.phases] - np.nan_to_num(self.starts[self.phases])
+        return params[:, :, self.phases] - self.usual_phases
 
     def _scores(self, params: Floats) -> Floats:
         """The first four points of the rule, where lower is better: (4, fits, candidates)."""
         gaps = np.abs(params - self.starts) / (np.abs(params) + np.abs(self.starts) + TINY)
         turns = np.abs(self._phase_gaps(params)) / math.tau
         gaps[:, :, self.phases] = turns
-        from_starts = (gaps[:, :, ~np.isnan(self.starts)] ** 2).sum(axis=2)
+        from_starts = (gaps[:, :, self.is_started] ** 2).sum(axis=2)
         is_negative = params < 0
         is_negative[:, :, self.phases] = False
         # One nonlinear parameter outweighs all the linear ones.

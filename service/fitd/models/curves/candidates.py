@@ -69,9 +69,11 @@ def formula_candidates(
 
     x is (fits, rows, columns), and there is a guess for each column.
     """
-    random, structure = np.random.default_rng(turn), structure_of(formula)
-    fits, rows, _ = x.shape
+    structure, (fits, rows, _) = structure_of(formula), x.shape
     candidates = _sized(formula, guesses, count, turn)
+    if not (structure.waves or structure.offsets):
+        return candidates
+    random = np.random.default_rng(turn)
     for wave in structure.waves:
         wanted = guesses[wave.column].frequency(random.random(count))
         tuned = _tuned(wave, x, candidates, wanted)
@@ -155,18 +157,18 @@ def _for_fitted_exponents(formula: Formula, draws: _SizeDraws) -> _SizeDraws:
 def _sized(formula: Formula, guesses: list[InitialGuess], count: int, turn: int) -> Floats:
     """Candidates of the sizes that the data's units suggest."""
     draws, (fits, rows) = _size_draws(formula, count, turn), guesses[0].y.shape
-    *by_columns, by_y, constant = np.moveaxis(draws.dimensions, 2, 0)
+    *by_columns, by_y, constant = draws.dimensions.transpose(2, 0, 1)
     y_size = np.abs(guesses[0].y).max(axis=1)[:, None, None] + TINY
     logs = constant + by_y * np.log(y_size / 2)
     row = (np.fmax(draws.place, 0) * rows).astype(int)
     for power, guess in zip(by_columns, guesses, strict=True):
-        if power.any():
-            at_row = np.log(np.abs(guess.x))[:, row]
+        if np.count_nonzero(power):
+            at_row = np.log(np.abs(guess.x)).take(row, axis=1)
             across = np.log(guess.span)[:, :, None] + draws.log_span_share
             logs = logs + power * np.where(np.isfinite(at_row + draws.place), at_row, across)
     logs = logs * draws.has_units + draws.log_scatter
     candidates = np.ones((fits, count, len(formula.names)))
-    sizes = np.exp(logs.clip(-_LARGEST_LOG, _LARGEST_LOG))
+    sizes = np.exp(np.minimum(np.maximum(logs, -_LARGEST_LOG), _LARGEST_LOG))
     candidates[:, :, formula.nonlinear] = sizes * draws.signs
     return candidates
 
