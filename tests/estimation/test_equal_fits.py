@@ -58,6 +58,26 @@ def test_like_data_sets_get_the_branch_that_the_rule_prefers(client, text, truth
             np.testing.assert_allclose(curve, evaluate(member["fit"]["equation"], x=X), rtol=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("text", "value", "other"),
+    [
+        ("a*exp(-x/((k-1)*(k-2)))", 4, lambda k: 3 - k),
+        ("a*exp(-x*k*(1-k))", 0.8, lambda k: 1 - k),
+        ("a*exp(-x/(k+1/k))", 5, lambda k: 1 / k),
+        ("a*exp(-x/(k-50)^2)", 52, lambda k: 100 - k),
+        ("a*x/(abs(k-1)+x)", 4, lambda k: 2 - k),
+    ],
+)
+def test_a_second_value_of_one_parameter_is_an_alternative(client, text, value, other):
+    request = {"x": X, "y": readings(text, {"a": 5, "k": value}), "model": formula(text)}
+    reply = fit(client, **request)
+    found = values(reply)
+    assert codes(reply) == ["ambiguous"]
+    assert reply["alternatives"] == [pytest.approx({"a": found["a"], "k": other(found["k"])})]
+    between = (value + other(value)) / 2
+    assert codes(fit(client, **request, parameters={"k": {"min": between}})) == []
+
+
 def test_a_start_overrides_the_rule(client):
     y = readings(ORAL, {"ka": 1.5, "ke": 0.1, "V": 0.5})
     for given in (starts(ka=0.1, ke=1, V=0.03), starts(ka=0.1), starts(V=0.03)):

@@ -30,7 +30,7 @@ Item = TypeVar("Item")
 
 #: Bounds on the work for one formula: the nonlinear parameters among which any exchange is tried,
 #: those for which a move may need a refit, and the moves of each kind.
-_MOST_EXCHANGED, _MOST_REFITTED, _MOST_MOVES = 16, 8, 600
+_MOST_EXCHANGED, MOST_REFITTED, _MOST_MOVES = 16, 8, 600
 #: The made-up data: how many sets are drawn and kept, and their range, in which most formulas are
 #: defined and none is flat.
 _DRAWN_SETS, _KEPT_SETS, _GENERIC_RANGE = 16, 4, (0.3, 2.0)
@@ -41,7 +41,7 @@ _SAME_VALUE = 1e-9
 #: And by that of a refit on the made-up data, which may be ill-conditioned.
 _REFITTED_VALUE = 1e-4
 #: A refit to an exact curve converges quadratically once it is near, so it needs few steps.
-_REFIT_STEPS = 60
+REFIT_STEPS = 60
 
 
 class Move(NamedTuple):
@@ -103,7 +103,7 @@ def follow(
             ]
             part = holding(exact, held, params[:, k, held])
             solved = solvable(formula, part, False)
-            found = minimise(part, params[:, k : k + 1], solved, Control(deadline, _REFIT_STEPS))
+            found = minimise(part, params[:, k : k + 1], solved, Control(deadline, REFIT_STEPS))
             params[:, k], costs[:, k] = found.params[:, 0], found.cost[:, 0]
     # A value that need not have changed keeps every digit, and so stays on its bound.
     for kept in (moved, -moved):
@@ -121,7 +121,7 @@ def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[
     """The moves that keep the curve, with these parameters `fixed` at these values. None is a
     product of others, and one that changes nothing comes first if there are phases to unwind."""
     free = [k for k in formula.nonlinear if k not in dict(fixed)]
-    trial = _Trial(formula, fixed)
+    trial = Trial(formula, fixed)
     phases = [k for k in structure_of(formula).phases if k in free]
     found = [Move(is_complete=True)] if phases else []
     found += trial.passing([Move(turned=phase) for phase in phases])
@@ -136,7 +136,7 @@ def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[
     return tuple(_without_needless_refits(found))
 
 
-def _changes_of_sign(formula: Formula, free: list[int], trial: "_Trial") -> Iterator[Move]:
+def _changes_of_sign(formula: Formula, free: list[int], trial: "Trial") -> Iterator[Move]:
     """Of up to three parameters. That others follow a sign is no news, unless they shape the curve
     and take new values."""
     found: set[tuple[int, ...]] = set()
@@ -149,7 +149,7 @@ def _changes_of_sign(formula: Formula, free: list[int], trial: "_Trial") -> Iter
 
 
 def _other_exchanges(
-    formula: Formula, free: list[int], like: list[Move], trial: "_Trial"
+    formula: Formula, free: list[int], like: list[Move], trial: "Trial"
 ) -> Iterator[Move]:
     """Of up to three pairs of parameters, apart from those that `like` components exchange."""
     explained = {frozenset(pair) for move in like for pair in move.swaps}
@@ -217,7 +217,7 @@ def _without_needless_refits(moves: list[Move]) -> Iterator[Move]:
             yield move
 
 
-class _Trial:
+class Trial:
     """Tries moves on a few made-up data sets, which the formula fits exactly."""
 
     def __init__(self, formula: Formula, fixed: tuple[tuple[int, float], ...]) -> None:
@@ -250,7 +250,7 @@ class _Trial:
         works = np.any(self._outcome(self.stack, moves)[1], axis=0).tolist()
         failed = [move for move, does in zip(moves, works, strict=True) if not does]
         passed = self._marked_complete(self.stack, list(itertools.compress(moves, works)))
-        if may_refit and 1 < len(self.formula.nonlinear) <= _MOST_REFITTED:
+        if may_refit and 1 < len(self.formula.nonlinear) <= MOST_REFITTED:
             passed += self.passing([move._replace(needs_refit=True) for move in failed])
         return passed
 

@@ -10,9 +10,11 @@ Like data sets then get the same branch. In order, the rule prefers:
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from fitd.estimation.curves.folds import across_fold, folding_parameters
 from fitd.estimation.curves.landscape import curves, sum_of_squares, take_each
 from fitd.estimation.curves.moves import Move, ascending_pair, follow, rounding_of, symmetries
 from fitd.estimation.curves.ordered_names import names_contradicted
@@ -75,13 +77,13 @@ def alternatives(
     moves = _moves_of(formula, stack)
     telling = tuple(move for move in moves if not move.is_cosmetic)
     cosmetic = tuple(move for move in moves if move.is_cosmetic)
-    if not telling:
+    folds = folding_parameters(formula, _fixed(stack.constraints[0]))
+    if not (telling or folds):
         return []
     equivalents = _Equivalents(formula, stack, params[None], None, deadline)
     found = [equivalents.preferred(params[None], cosmetic)[0]]
     for known in found:  # It grows as it goes, since two moves in a row may reach yet another.
-        moved, is_same = equivalents.after(known[None], telling)
-        for other in moved[0, is_same[0]]:
+        for other in equivalents.reached_from(known, telling, folds):
             other = equivalents.preferred(other[None], cosmetic)[0]
             is_new = not np.isclose(found, other, _DISTINCT, 0).all(axis=1).any()
             if is_new and len(found) <= _MOST_ALTERNATIVES:
@@ -92,7 +94,9 @@ def alternatives(
 
 def may_have_alternatives(formula: Formula, constraints: Floats) -> bool:
     """Whether `alternatives` could find any, under one fit's [lower, upper, …]."""
-    return not all(move.is_cosmetic for move in symmetries(formula, _fixed(constraints)))
+    fixed = _fixed(constraints)
+    are_cosmetic = all(move.is_cosmetic for move in symmetries(formula, fixed))
+    return not are_cosmetic or bool(folding_parameters(formula, fixed))
 
 
 def _fixed(constraints: Floats) -> tuple[tuple[int, float], ...]:
@@ -135,6 +139,19 @@ class _Equivalents:
         moved, costs = follow(self.formula, self.exact, moves, moved, self.deadline)
         is_same = (costs <= self.tolerance) & np.isfinite(self.tolerance)
         return moved, is_same & _adds_no_penalty(self.ridge, params[:, None], moved)
+
+    def reached_from(
+        self, params: Floats, moves: tuple[Move, ...], folds: tuple[int, ...]
+    ) -> Iterator[Floats]:
+        """For a stack of one fit: the params that fit as well after a move, or across a fold."""
+        own = params[None]
+        if moves:
+            moved, is_same = self.after(own, moves)
+            yield from moved[is_same]
+        for k in folds:
+            arguments = self.exact, own, k, self.tolerance, self.deadline
+            moved, is_same = across_fold(self.formula, *arguments)
+            yield from moved[is_same & _adds_no_penalty(self.ridge, own[:, None], moved)]
 
     def preferred(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
         """Make the best move, for as long as one leads to params that the rule prefers."""
