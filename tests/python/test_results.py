@@ -3,6 +3,7 @@
 import base64
 import pickle
 import re
+import typing
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,11 @@ import pytest
 from scipy.interpolate import BSpline
 
 import fitd
+from fitd.python import parts
 from fitd.python.calls import Calls
 from fitd.python.local import IN_PROCESS
 from fitd.python.view import View
+from fitd.schema import replies
 from tests.support.assays import DOSE, plate, response
 from tests.support.fits import plane, post
 
@@ -193,3 +196,23 @@ def test_a_joint_fit_is_typed(way):
     assert joint.tests["top"].degrees_of_freedom == [1, 40]
     assert (joint.statistics.n, joint.converged) == (48, True)
     assert way.fit_batch(DOSE, plates).joint is None
+
+
+@pytest.mark.parametrize(
+    ("part", "shape"),
+    [
+        (parts.ResidualNorms, replies.ResidualNorms),
+        (parts.Parameter, replies.Parameter),
+        (parts.Parameter, replies.Derived),
+        (parts.Statistics, replies.Statistics),
+        (parts.HypothesisTest, replies.HypothesisTest),
+        (parts.Notice, replies.Notice),
+        (parts.Diagnostics, replies.Diagnostics),
+        (parts.Predictions, replies.Predictions),
+        (parts.Selection, replies.Selection),
+        (parts.Estimates, replies.JointReply),
+    ],
+)
+def test_each_part_declares_the_fields_of_its_reply(part, shape):
+    declared = {name.removesuffix("_") for name in typing.get_type_hints(part)}
+    assert declared == set(shape.__annotations__)

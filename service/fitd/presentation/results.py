@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-#: A number, a name or a message. None is a value that does not exist.
+#: A number, a name or a message. None, NaN or infinity is a value that does not exist.
 Cell = float | int | str | bool | None
 #: Columns of equal length, by name.
 ResultsTable = dict[str, list[Cell]]
@@ -52,7 +52,7 @@ def results_table(
             heading = f"parameter_{heading}"
         columns = _estimates([own.get(name, _NO_ESTIMATE) for own in estimates])
         for ending, column in zip(ENDINGS, columns, strict=True):
-            table[heading + ending] = _finite(column)
+            table[heading + ending] = column
     return table | rest
 
 
@@ -85,7 +85,8 @@ def warning_codes(fit: Mapping[str, Any] | None) -> list[str]:
 
 def keys_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """In order of first appearance. Fits differ in their parameters where a degree is chosen."""
-    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+    orders = dict.fromkeys(map(tuple, rows))
+    return list(dict.fromkeys(itertools.chain.from_iterable(orders)))
 
 
 def _estimates(entries: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
@@ -110,30 +111,13 @@ def _facts(fits: Sequence[Mapping[str, Any]]) -> ResultsTable:
     if fits and fits[-1].get("is_joint"):
         for name, test in fits[-1]["tests"].items():
             above = [None] * (len(fits) - 1)
-            facts[f"differs_p_value[{name}]"] = _finite([*above, test["p_value"]])
+            facts[f"differs_p_value[{name}]"] = [*above, test["p_value"]]
     return facts
 
 
 def _columns(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> ResultsTable:
     """Of those keys that some row has."""
-    return {
-        key: _finite([row.get(key) for row in rows])
-        for key in keys
-        if any(key in row for row in rows)
-    }
-
-
-def _finite(numbers: list[Any]) -> list[Cell]:
-    """In Python's own types, with None for NaN and infinity. Most columns are so already."""
-    if set(map(type, numbers)) <= {float, int, bool} and math.isfinite(sum(numbers)):
-        return numbers
-    return [_finite_number(number) for number in numbers]
-
-
-def _finite_number(number: float | None) -> Cell:
-    if number is None or not math.isfinite(number):
-        return None
-    return number if isinstance(number, int) else float(number)
+    return {key: [row.get(key) for row in rows] for key in keys if any(key in row for row in rows)}
 
 
 def as_csv(reply: Mapping[str, Any], confidence: float, decimal: Literal[".", ","] = ".") -> bytes:
@@ -156,7 +140,7 @@ def table_as_csv(columns: Sequence[tuple[str, list[Cell]]], decimal: Literal["."
 
 def _written(cell: Cell, decimal: str) -> Cell:
     if isinstance(cell, float):
-        return repr(cell).replace(".", decimal)
+        return repr(float(cell)).replace(".", decimal) if math.isfinite(cell) else None
     return _as_text(cell) if isinstance(cell, str) else cell
 
 

@@ -1,9 +1,10 @@
 """The parts of a result. `/docs` and docs/api.md say what each field means.
 
-A number that does not exist is None, or in an array NaN.
+A number that does not exist is None, or in an array NaN. Type checkers cannot read a `TypedDict`'s
+keys as attributes, so each part lists them again, and a test holds the two lists together.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fitd.python.view import View
 from fitd.runtime.arrays import Floats
@@ -59,6 +60,7 @@ class Notice(View):
 
     code: str
     message: str
+    remedy: dict[str, Any] | None
 
 
 class Trial(View):

@@ -19,7 +19,7 @@ from fitd.python.local import IN_PROCESS
 from fitd.python.origin import Origin
 from fitd.python.pictures import Picture, notebook_html, picture
 from fitd.python.requests import read_fields
-from fitd.python.view import View, as_json
+from fitd.python.view import View, as_array, as_json
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError
 
@@ -210,12 +210,12 @@ class Batch(_Result):
 
 
 def _column(cells: list[Cell]) -> NDArray[Any]:
-    kinds = set(map(type, cells))
+    kinds = {float} if cells and isinstance(cells[0], float) else set(map(type, cells))
     if str in kinds:
         return np.array(cells, object)
     if bool in kinds:
         return np.array(cells, bool)  # A data set with no fit has not converged.
-    return np.array(cells, np.int64 if kinds == {int} else np.float64)
+    return np.array(cells, np.int64) if kinds == {int} else as_array(cells)
 
 
 class Ranked(_Result):

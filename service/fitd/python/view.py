@@ -90,7 +90,7 @@ def _reader(declared: Any) -> Callable[[Any], Any]:
         read = _reader(arguments[0])
         return lambda value: None if value is None else read(value)
     if container is np.ndarray:
-        return _array
+        return as_array
     if container in (list, dict) and _is_view(item := arguments[-1]):
         if container is list:
             return lambda values: [item(value) for value in values]
@@ -104,7 +104,7 @@ def _is_view(declared: Any) -> bool:
     return isinstance(declared, type) and issubclass(declared, View)
 
 
-def _array(values: Any) -> Any:
+def as_array(values: Any) -> Any:
     """A copy, in which the service's nulls are NaN."""
     array = np.array(values, np.float64)
     array[np.isinf(array)] = np.nan
