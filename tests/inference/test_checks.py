@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 import fitd
+from fitd.inference.checks import examination
 from tests.support.fits import answer, codes, fit, formula, polynomial, quick
 
 SIZES = [200, 30_000]
@@ -281,3 +282,19 @@ def test_python_shows_the_tests_and_the_warnings():
     assert found.tests["lack_of_fit"].degrees_of_freedom == [4, 18]
     assert "Lack of fit     F(4, 18) = " in str(found)
     assert "Warning (lack_of_fit): The curve misses" in str(found)
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 1.0}, {"model": "exponential"}])
+def test_no_finding_is_lost_by_judging_only_the_fits_that_show_a_sign(monkeypatch, options):
+    random, x = np.random.default_rng(0), span(12).repeat(2)
+    shapes = [x, x * x / 4, np.sin(2 * x), noise(12).repeat(2), np.eye(24)[5] * 3]
+    y = np.array([size * shape for shape in shapes for size in np.geomspace(0.1, 5, 40)])
+    y += random.standard_normal(y.shape) * x ** random.choice([0, 0, 1.5], (len(y), 1))
+
+    def warnings():
+        return fitd.fit_batch(x, y, intervals="wald", **options).table()["warnings"].tolist()
+
+    screened = warnings()
+    monkeypatch.setattr(examination, "show_signs", lambda facts, *_: np.ones(len(facts), bool))
+    assert screened == warnings()
+    assert len(set(screened)) > 3

@@ -11,10 +11,10 @@ from fitd.inference.profile.walk import WALK, Zero, begin, record, target_of
 from tests.support.fits import quick
 
 
-def end_of(height, estimate, first_step, bound=None, zero=Zero.ORDINARY):
+def end_of(height, estimate, first_step, bound=None, zero=Zero.ORDINARY, margin=math.nan):
     bound = math.copysign(math.inf, first_step) if bound is None else bound
     walk = np.zeros(1, WALK).view(np.recarray)[0]
-    begin(walk, estimate, first_step, bound, zero, 1e-4)
+    begin(walk, estimate, first_step, margin, bound, zero, 1e-4)
     while not walk.has_ended:
         record(walk, target_of(walk), height(target_of(walk)))
     return walk.end
@@ -31,6 +31,20 @@ def test_any_power_in_any_units_from_any_first_step(power, first_step, decades, 
 @pytest.mark.parametrize(("limit", "end"), [(0.99, math.inf), (1.01, 100)])
 def test_an_end_is_open_only_if_the_profile_levels_off_too_low(limit, end):
     assert end_of(lambda value: limit * value / (1 + value), 0, 1) == pytest.approx(end, 1e-3)
+
+
+def test_the_tangent_saves_a_refit():
+    def refits(margin):
+        tried = []
+
+        def height(value):
+            tried.append(value)
+            return 10 * math.log1p(value / 10)
+
+        assert end_of(height, 0, 1, margin=margin) == pytest.approx(10 * math.expm1(0.1), 1e-7)
+        return len(tried)
+
+    assert (refits(1), refits(math.nan)) == (2, 3)
 
 
 def test_a_bound_ends_it():

@@ -28,7 +28,7 @@ from fitd.runtime.wording import form_field
 from fitd.solvers.linalg.factors import by_householder, cholesky
 
 #: A row whose leverage is this close to 1 decides a parameter alone, so its residual is rounding.
-_EXACT_ROW = 1e-10
+EXACT_ROW = 1e-10
 #: A spline that nearly passes through its rows has next to no degrees of freedom, though its bends
 #: still show how uncertain it is between them. Student's t then takes this many.
 _LEAST_FREEDOM = 2.0
@@ -275,7 +275,7 @@ def jackknife_steps(
     columns = linearised(block, model, params)
     basis = unit_root.T @ columns[:-1]
     rest = 1 - np.einsum("kr,kr->r", basis, basis)
-    return basis * np.where(rest > _EXACT_ROW, columns[-1] / rest, noise)
+    return basis * np.where(rest > EXACT_ROW, columns[-1] / rest, noise)
 
 
 def _psi_sums(sizes: Block, loss: MEstimator, scale: float) -> Floats:

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from fitd.data.observations import for_each_sent_row
 from fitd.data.rows import Block, concatenate
+from fitd.inference.covariance import EXACT_ROW
 from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.inference.student import critical_value
 from fitd.models.model import Model, leverages
@@ -21,8 +22,6 @@ from fitd.runtime.shapes import Values, described
 _FALSE_ALARM = 0.05
 #: A robust scale is uncertain itself, so an outlier must also lie this many scales away.
 _LEAST_SCALES = 3.0
-#: A row whose leverage is this close to 1 decides a parameter alone, and cannot be judged.
-_EXACT_ROW = 1e-10
 #: A y near zero is still rounded like one of this share of the largest, since the curve is.
 _SMALLEST_Y = 1e-3
 
@@ -50,7 +49,7 @@ def diagnose(estimate: Estimate, whole: Block) -> Diagnostics:
     residuals = whole._replace(y=model.residuals(whole, estimate.params))
     parts = data.rows.reduce(_leverages, concatenate, model, estimate.params, information.unit_root)
     leverage = np.minimum(np.concatenate(parts), 1.0)
-    rest = np.where(leverage < 1 - _EXACT_ROW, 1 - leverage, math.nan)
+    rest = np.where(leverage < 1 - EXACT_ROW, 1 - leverage, math.nan)
 
     degrees, squares = estimate.degrees_of_freedom, estimate.sums.weighted_squares
     weighted = residuals.y * np.sqrt(whole.weights)

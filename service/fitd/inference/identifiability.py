@@ -20,6 +20,7 @@ from fitd.inference.doses import lowest_dose
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import linearised
 from fitd.objectives.least_squares import SquaredError
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import TINY, Flags, Floats, lengths
 from fitd.runtime.errors import listed, quoted
@@ -48,46 +49,52 @@ _FIX_ONE = "fix a parameter whose value you know"
 
 def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> str | None:
     """The warning's message, if it is due. `noise` is that of the scaled residuals, or NaN."""
-    survey = estimate.problem.data.survey
-    low, high = survey.low[0], survey.high[0]
-    floor = _NOISE_FLOOR * _curve_size(estimate, model)
+    problem, floor = estimate.problem, _NOISE_FLOOR
+    if problem.spec.loss.resists_outliers:
+        floor *= _curve_size(estimate, model)
     noise = noise if noise > floor else floor
     if _is_suspect(estimate, model, noise) and (names := _undetermined(estimate, model, noise)):
         message = (
             f"The data barely constrain {listed(names)}. Measure over a wider range or more "
             f"densely, {_FIX_ONE}, or choose a simpler model."
         )
+        low, high = problem.data.survey.low[0], problem.data.survey.high[0]
         if model.is_typed and low > _FAR_SPANS * (high - low):
             message += f" x is far from zero, so try (x - {low:.12g}) in its place."
         return message
+    named, shared = model.named, problem.spec.shared
     # A midpoint that members share is judged once, on the range of them all.
-    is_shared = model.named and model.named.midpoint in (estimate.problem.spec.shared or ())
-    return None if is_shared else midpoint_outside([estimate], model)
+    if not (named and named.midpoint) or (shared and named.midpoint in shared):
+        return None
+    return _outside(estimate, model.names.index(named.midpoint), *_range_of(problem))
 
 
 def midpoint_outside(estimates: Sequence[Estimate], model: CurveModel) -> str | None:
     """The message, if the midpoint that these fits have in common lies outside all their data."""
     if not (model.named and model.named.midpoint):
         return None
-    estimate, index = estimates[0], model.names.index(model.named.midpoint)
+    lows, highs = zip(*[_range_of(own.problem) for own in estimates], strict=True)
+    return _outside(estimates[0], model.names.index(model.named.midpoint), min(lows), max(highs))
+
+
+def _range_of(problem: Problem) -> tuple[float, float]:
+    survey = problem.data.survey
+    return survey.low[0] or lowest_dose(problem) or 0.0, survey.high[0]
+
+
+def _outside(estimate: Estimate, index: int, low: float, high: float) -> str | None:
     midpoint = estimate.values[index]
-    low, high = math.inf, -math.inf
-    for own in estimates:
-        survey = own.problem.data.survey
-        low, high = min(low, lowest_dose(own.problem) or survey.low[0]), max(high, survey.high[0])
-    if index in estimate.active or low <= midpoint <= high:
+    if low <= midpoint <= high or index in estimate.active:
         return None
     return (
-        f"{quoted(model.named.midpoint)} is {midpoint:.6g}, outside the data ({low:.6g} to "
-        f"{high:.6g}), so it rests on the curve's form alone. Measure on both sides of it, or "
-        f"{_FIX_ONE}."
+        f"{quoted(estimate.problem.model.names[index])} is {midpoint:.6g}, outside the data "
+        f"({low:.6g} to {high:.6g}), so it rests on the curve's form alone. Measure on both sides "
+        f"of it, or {_FIX_ONE}."
     )
 
 
 def _curve_size(estimate: Estimate, model: CurveModel) -> float:
     """In scaled units. It is near 1, unless the largest y is an outlier that the curve ignores."""
-    if not estimate.problem.spec.loss.resists_outliers:
-        return 1.0
     curve = model.at(estimate.problem.data.rows.sample(_SAMPLE_ROWS).x, estimate.params)
     return min(float(np.abs(curve).max()) * model.y_scale, 1.0) or 1.0
 
@@ -100,7 +107,11 @@ def _is_suspect(estimate: Estimate, model: CurveModel, noise: float) -> bool:
     # No standard error swings the curve by more than the noise times the condition number.
     can_swing = noise * information.condition > math.sqrt(estimate.sums.variation)
     tested, margin = (range(len(values)), _LOOSE) if can_swing else (model.formula.nonlinear, 1)
-    return any(information.unit_errors[k] * noise * margin > abs(values[k]) for k in tested)
+    errors = information.unit_errors
+    for k in tested:  # noqa: SIM110 (a generator would double the time of this test)
+        if errors[k] * noise * margin > abs(values[k]):
+            return True
+    return False
 
 
 def _undetermined(estimate: Estimate, model: CurveModel, noise: float) -> list[str]:

@@ -1,22 +1,21 @@
 """Each fit's tables of parameters and derived quantities, with the intervals that it asks for."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fitd.estimation.lot import Lot
-from fitd.formula.quantity import Quantity
 from fitd.inference.covariance import Covariance
 from fitd.inference.delta_method import delta_method, in_callers_units
 from fitd.inference.derived import quantities_for
 from fitd.inference.notice import Notice
-from fitd.inference.parameters import Derived, Parameter, Table, stop_at_bounds, wald_table, written
+from fitd.inference.parameters import Derived, Parameter, stop_at_bounds, wald_table, written
 from fitd.inference.profile.curves import CurveSurface
 from fitd.inference.profile.linear import LinearSurface
 from fitd.inference.profile.noise import NoiseSurface
 from fitd.inference.profile.screen import NO_BOUNDS, Parabolas
-from fitd.inference.profile.surface import Surface
+from fitd.inference.profile.surface import Surface, SurfaceOf
 from fitd.inference.profiler import Profiler
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.likelihoods import Binomial, Poisson
@@ -28,9 +27,6 @@ from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.solvers.solution import Stop
-
-#: Makes the objective of a lot's fits.
-SurfaceOf = Callable[[Lot], Surface]
 
 _CUT_SHORT = (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT)
 
@@ -104,9 +100,12 @@ def tables_for(
         bounds = _bounds(lot)
         if len(bounds):
             stop_at_bounds(*table, bounds)
-        if not _why_no_profile(spec) and (able := _with_profiles(lot, covariances)):
-            surface_of = surface_of or SURFACES[type(spec.loss)]
-            warnings = _profile(lot, table, able, bounds, derived, surface_of)
+        if not _why_no_profile(spec):
+            roots, reach = in_callers_units(lot, lot.unit_roots), table.levels["reach"].copy()
+            wald = Parabolas(lot.values, roots, reach, bounds, is_scale)
+            profiler = Profiler(lot, table, wald, derived, is_parabola)
+            able = _with_profiles(lot, covariances)
+            warnings = profiler.run(able, surface_of or SURFACES[type(spec.loss)])
 
     size = len(model.names)
     if not derived:
@@ -149,26 +148,3 @@ def _with_profiles(lot: Lot, covariances: Sequence[Covariance]) -> list[int]:
         and own.noise > 0
         and lot.estimates[fit].solution.stop not in barred
     ]
-
-
-def _profile(
-    lot: Lot,
-    table: Table,
-    fits: list[int],
-    bounds: Floats,
-    derived: Sequence[Quantity],
-    surface_of: SurfaceOf,
-) -> dict[int, Notice]:
-    """Improve the intervals of these fits in the table. Gives any warnings, by the fit's index."""
-    own, model = table, lot.first.model
-    if len(fits) < len(lot.estimates):
-        lot, own, bounds = lot.take(fits), table.take(fits), bounds[fits] if len(bounds) else bounds
-    roots, reach = (
-        in_callers_units(lot, lot.unit_roots),
-        own.levels["critical"] * own.levels["noise"],
-    )
-    wald = Parabolas(lot.values, roots, reach, bounds, _marked(model.names, model.positive))
-    warnings = Profiler(lot, own, wald, derived, surface_of(lot), _is_parabola(lot.first)).run()
-    if own is not table:
-        table.entries[fits] = own.entries
-    return {fits[fit]: warning for fit, warning in warnings.items()}

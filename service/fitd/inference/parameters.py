@@ -21,11 +21,12 @@ _LEVEL = np.dtype(
     [
         # Of its `Covariance`.
         ("deviation", np.float64),
-        ("noise", np.float64),
         ("degrees_of_freedom", np.float64),
         # The level, and Student's t at it.
         ("confidence", np.float64),
         ("critical", np.float64),
+        # That times the noise, which is √rise at an end of a profile.
+        ("reach", np.float64),
     ]
 )
 _TABLE = write(3), read(1, from_dtype(_LEVEL))
@@ -81,22 +82,16 @@ def wald_table(
 ) -> Table:
     """With Wald's intervals, value ± t · standard error, where the errors are these times each
     covariance's `deviation`. Shapes: (fits, quantities), and `is_scale` for the parameters."""
-    levels = np.array(
-        [
-            (
-                own.deviation,
-                own.noise,
-                own.degrees_of_freedom,
-                confidence,
-                critical_value(own.degrees_of_freedom, confidence),
-            )
-            for own in covariances
-        ],
-        _LEVEL,
-    )
+    levels = np.array([_level(own, confidence) for own in covariances], _LEVEL)
     table = Table(np.empty((*values.shape, P_VALUE + 1)), levels)
     _fill_wald(*table, values, unit_errors, is_scale)
     return table
+
+
+def _level(covariance: Covariance, confidence: float) -> tuple[float, ...]:
+    degrees = covariance.degrees_of_freedom
+    critical = critical_value(degrees, confidence)
+    return covariance.deviation, degrees, confidence, critical, critical * covariance.noise
 
 
 def written(entries: Floats, names: Sequence[str]) -> list[dict[str, Any]]:

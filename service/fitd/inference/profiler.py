@@ -15,7 +15,7 @@ from fitd.inference.profile.screen import (
     quantity_stretches,
     triage,
 )
-from fitd.inference.profile.surface import Surface
+from fitd.inference.profile.surface import Surface, SurfaceOf
 from fitd.inference.profile.trace import Profiles, lone_steps, trace
 from fitd.inference.profile.walk import Zero
 from fitd.problem.estimate import Estimate
@@ -41,21 +41,31 @@ class Profiler(Record, frozen=True):
     table: Table
     wald: Parabolas
     derived: Sequence[Quantity]
-    surface: Surface
     #: Whether the objective is one, so that only derived quantities can need profiles.
     is_parabola: bool
 
-    def run(self) -> dict[int, Notice]:
-        """Gives a warning, by its index, for each fit whose profiles were due but not traced."""
+    def run(self, fits: list[int], surface_of: SurfaceOf) -> dict[int, Notice]:
+        """For these fits. Gives a warning, by its index, for each whose profiles were due but were
+        not traced."""
+        if len(fits) == len(self.lot.estimates):
+            return self._run(surface_of(self.lot))
+        if not fits:
+            return {}
+        lot, table, wald = self.lot.take(fits), self.table.take(fits), self.wald.take(fits)
+        warnings = self._replace(lot=lot, table=table, wald=wald)._run(surface_of(lot))
+        self.table.entries[fits] = table.entries
+        return {fits[fit]: warning for fit, warning in warnings.items()}
+
+    def _run(self, surface: Surface) -> dict[int, Notice]:
         problem = self.lot.first
         is_automatic = problem.spec.intervals == "auto"
-        due = self._screen() if is_automatic else self._all()
+        due = self._screen(surface) if is_automatic else self._all()
         if not np.count_nonzero(due):
             return {}
         if is_automatic and problem.free_parameters > MOST_AUTOMATIC_PARAMETERS:
             return _left(due, f"a model of over {MOST_AUTOMATIC_PARAMETERS} parameters")
         try:
-            self._trace(due)
+            self._trace(surface, due)
         except OutOfTimeError:
             if not is_automatic:
                 raise
@@ -68,13 +78,13 @@ class Profiler(Record, frozen=True):
             due[:, : self.wald.values.shape[1]] = False
         return due
 
-    def _screen(self) -> Flags:
+    def _screen(self, surface: Surface) -> Flags:
         """Stretch the intervals that are a little off, and give what must be traced."""
         (fits, size), fixed = self.wald.values.shape, self.lot.first.spec.fixed_count
         if self.is_parabola:
             stretches, is_blind = np.ones((fits, 2 * size)), np.zeros(fits, bool)
         else:
-            stretches = parameter_stretches(self.surface, self.wald)
+            stretches = parameter_stretches(surface, self.wald)
             # The parabola knows nothing of a parameter on its bound, or unidentified.
             is_blind = np.array(
                 [
@@ -84,25 +94,24 @@ class Profiler(Record, frozen=True):
             )
         of_derived = np.empty((fits, 0, 2))
         if self.derived:
-            of_derived = quantity_stretches(self.surface, self.wald, self.derived)
+            of_derived = quantity_stretches(surface, self.wald, self.derived)
         is_stretched, due = triage(stretches, of_derived, is_blind)
         if np.count_nonzero(is_stretched):
             stretch_intervals(*self.table, stretches, is_stretched)
         return due
 
-    def _trace(self, due: Flags) -> None:
-        problem, (fits, quantities) = self.lot.first, due.nonzero()
-        having = list(dict.fromkeys(fits.tolist()))
+    def _trace(self, surface: Surface, due: Flags) -> None:
+        problem, having = self.lot.first, _having(due)
         steps = self._lone_steps(having)
-        is_traced = self._traceable(having)[fits, quantities] & ~np.isnan(steps).any(axis=1)[fits]
-        fits, quantities = fits[is_traced], quantities[is_traced]
+        self._keep_traceable(due, having, steps)
+        fits, quantities = map(np.ascontiguousarray, due.nonzero())
         if not len(fits):
             return
         profiles = Profiles(fits, quantities, self._zeros(), steps)
         tolerance = _TOLERANCES[problem.spec.intervals]
         # A refit's tolerance is relative to the whole objective, which grows with the rows.
         refit_tolerance = math.sqrt(tolerance / problem.data.rows.count) / 10
-        found = trace(self.surface, self.wald, self.derived, profiles, tolerance, refit_tolerance)
+        found = trace(surface, self.wald, self.derived, profiles, tolerance, refit_tolerance)
         replace_intervals(*self.table, fits, quantities, *found)
 
     def _lone_steps(self, fits: list[int]) -> Floats:
@@ -112,25 +121,25 @@ class Profiler(Record, frozen=True):
         exponents = np.array([own.problem.model.exponents for own in estimates], np.int64)
         return lone_steps(np.array(fits), norms, scaled, exponents, self.wald.reach)
 
-    def _traceable(self, fits: list[int]) -> Flags:
-        """For these fits, marks the quantities that are neither fixed nor unidentified."""
+    def _keep_traceable(self, due: Flags, fits: list[int], lone_steps: Floats) -> None:
+        """Unmark what is fixed or unidentified in these fits, and all of one that is near exact."""
         spec, names = self.lot.first.spec, self.lot.first.model.names
         fixed = {names.index(name) for name, rule in spec.parameters.items() if rule.is_fixed}
-        traceable = np.ones(self.table.entries.shape[:2], bool)
         # A member's shared parameters are profiled once, for the whole joint fit.
         for index in (*fixed, *map(names.index, spec.shared or ())):
-            traceable[:, index] = False
+            due[:, index] = False
         for fit in fits:
             estimate = self.lot.estimates[fit]
             lost = estimate.information.unidentified
+            if any(map(math.isnan, lone_steps[fit].tolist())):
+                due[fit] = False
             for index in lost:
-                traceable[fit, index] = False
+                due[fit, index] = False
             for index, quantity in enumerate(self.derived, len(names)):
                 entry, used = self.table.entries[fit, index], set(quantity.used)
                 is_known = math.isfinite(entry[VALUE]) and used.isdisjoint(lost)
                 on_bounds = not (used - fixed).isdisjoint(estimate.active)
-                traceable[fit, index] = not math.isnan(entry[LOW]) or (on_bounds and is_known)
-        return traceable
+                due[fit, index] &= not math.isnan(entry[LOW]) or (on_bounds and is_known)
 
     def _zeros(self) -> Ints:
         names, nonlinear = self.lot.first.model.names, self.lot.first.model.nonlinear
@@ -147,10 +156,14 @@ def _column_norms(estimate: Estimate) -> Floats:
     return np.hypot.reduce(design, initial=0.0)
 
 
+def _having(due: Flags) -> list[int]:
+    """The fits of which something is due."""
+    return list(dict.fromkeys(due.nonzero()[0].tolist()))
+
+
 def _left(due: Flags, subject: str) -> dict[int, Notice]:
     message = (
         f"The intervals are Wald's, which may mislead here, since profiles are not traced for "
         f'{subject}. Ask for {option("intervals", "profile")}, or accept these with "wald".'
     )
-    fits = np.flatnonzero(due.any(axis=1)).tolist()
-    return {fit: {"code": "intervals_approximate", "message": message} for fit in fits}
+    return {fit: {"code": "intervals_approximate", "message": message} for fit in _having(due)}

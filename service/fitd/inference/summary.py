@@ -13,8 +13,9 @@ from fitd.inference.checks import check_all
 from fitd.inference.covariance import Covariance, estimator_for
 from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
-from fitd.inference.intervals import SurfaceOf, check_intervals, tables_for
+from fitd.inference.intervals import check_intervals, tables_for
 from fitd.inference.predictions import answer
+from fitd.inference.profile.surface import SurfaceOf
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.constraints import check_lasso_terms

@@ -15,14 +15,12 @@ _SAME = 1e-12
 
 def can_be_constant(problem: Problem) -> bool:
     """Bounds are not considered: they only make the test cautious."""
-    model = problem.model
-    fixed = tuple(
-        (model.names.index(name), rule.min if rule.fixed is None else rule.fixed)
-        for name, rule in problem.spec.parameters.items()
-        if rule.is_fixed
-    )
+    model, fixed = problem.model, []
+    for name, rule in problem.spec.parameters.items():
+        if rule.is_fixed:
+            fixed.append((model.names.index(name), rule.min if rule.fixed is None else rule.fixed))
     if isinstance(model, CurveModel):
-        return _formula_can_be_constant(model.formula, fixed)
+        return _formula_can_be_constant(model.formula, tuple(fixed))
     return model.has_intercept and all(index > 0 and value == 0 for index, value in fixed)
 
 

@@ -1,7 +1,8 @@
 """The reply's `tests`: χ², and the F tests for lack of fit and against a constant."""
 
+import itertools
 import math
-from typing import NotRequired
+from typing import Any, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -18,6 +19,7 @@ from fitd.runtime.shapes import described
 
 #: A fit's tests, and the numbers of each. One that does not apply has no `_BETWEEN` degrees of
 #: freedom, and a p-value of NaN.
+_NAMES = ("chi_square", "lack_of_fit", "against_constant")
 CHI_SQUARE, LACK_OF_FIT, _AGAINST_CONSTANT = range(3)
 _STATISTIC, _BETWEEN, _WITHIN, P_VALUE = range(4)
 #: A pure error below this, for each unit of weight, is the rounding of residuals.
@@ -87,7 +89,7 @@ def f_ratio(before: float, after: float, added: float, spare: float) -> float:
 
 
 def run_tests(lot: Lot, levels: Floats, pure_errors: Floats) -> Floats:
-    """The numbers (fits, tests, 4) of a lot whose `Totals` have these fields."""
+    """The numbers (tests, fits, 4) of a lot whose `Totals` have these fields."""
     return _run_tests(lot.facts, lot.first.data.rows.count, levels, pure_errors)
 
 
@@ -101,9 +103,9 @@ def _fill_f_test(test: Floats, statistic: float, between: float, within: float) 
 @kernel(FACTS, INT, read(1, layout="A"), read(1, layout="A"), brief=True)
 def _run_tests(facts: Records, rows: int, levels: Floats, pure_errors: Floats) -> Floats:
     check_shapes(len(levels) == len(pure_errors) == len(facts))
-    tests = np.zeros((len(facts), _AGAINST_CONSTANT + 1, P_VALUE + 1))
+    tests = np.zeros((_AGAINST_CONSTANT + 1, len(facts), P_VALUE + 1))
     for k in range(len(facts)):
-        fit, own = facts[k], tests[k]
+        fit, own = facts[k], tests[:, k]
         for test in range(len(own)):
             own[test, P_VALUE] = math.nan
         if not fit.spare > NO_FREEDOM:
@@ -126,20 +128,14 @@ def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
     """Each fit's, from what `run_tests` gave. The F tests are for plain least squares."""
     spec = lot.first.spec
     has_f_tests = isinstance(spec.loss, SquaredError) and not spec.is_penalised
-    has_constant = has_f_tests and can_be_constant(lot.first)
-    tables = []
-    for chi_square, lack_of_fit, against_constant in tests.tolist():
-        table: Tests = {}
-        if chi_square[_BETWEEN]:
-            table["chi_square"] = _written(*chi_square)
-        if has_f_tests and lack_of_fit[_BETWEEN]:
-            table["lack_of_fit"] = _written(*lack_of_fit)
-        if has_constant and against_constant[_BETWEEN]:
-            table["against_constant"] = _written(*against_constant)
-        tables.append(table)
+    apply = True, has_f_tests, has_f_tests and can_be_constant(lot.first)
+    tables: list[Any] = [{} for _ in lot.estimates]
+    for name, of_fits in itertools.compress(zip(_NAMES, tests.tolist(), strict=True), apply):
+        for fit, (statistic, between, within, p_value) in enumerate(of_fits):
+            if between:
+                tables[fit][name] = {
+                    "statistic": statistic,
+                    "degrees_of_freedom": [between, within] if within else [between],
+                    "p_value": p_value,
+                }
     return tables
-
-
-def _written(statistic: float, between: float, within: float, p_value: float) -> HypothesisTest:
-    degrees = [between, within] if within else [between]
-    return {"statistic": statistic, "degrees_of_freedom": degrees, "p_value": p_value}

@@ -86,12 +86,12 @@ def evidence_of(residuals: Residuals, known_variance: float | None, least: float
 def show_signs(facts: Records, measures: Records, tests: Floats, evident_share: float) -> Flags:
     """Marks the fits of a lot that `judge` must see. Every finding needs a sign: an outlier, a test
     that is failed, or a curve that leaves more than the `evident_share` of y's variation."""
-    check_shapes(len(facts) == len(measures) == len(tests))
+    check_shapes(len(facts) == len(measures) == tests.shape[1])
     signs = np.empty(len(facts), np.bool_)
     for k in range(len(facts)):
         fit, found = facts[k], measures[k]
         log_p = min(found.spread_log_p, found.serial_log_p, found.bend_log_p)
-        is_misfit = tests[k, CHI_SQUARE, P_VALUE] < LEVEL or tests[k, LACK_OF_FIT, P_VALUE] < LEVEL
+        is_misfit = tests[CHI_SQUARE, k, P_VALUE] < LEVEL or tests[LACK_OF_FIT, k, P_VALUE] < LEVEL
         is_evident = fit.squares < evident_share * fit.variation
         signs[k] = found.outliers > 0 or log_p < LOG_LEVEL or is_misfit or not is_evident
     return signs

@@ -1,11 +1,13 @@
 """The objective of a curve under least squares: refitted in stacks, or by passes over a source."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block
+from fitd.estimation.curves.landscape import solvable
 from fitd.estimation.curves.passes import Passes
 from fitd.estimation.lot import Lot
 from fitd.formula.binding import Formula
@@ -19,8 +21,9 @@ from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.jit import INT, check_shapes, kernel, read, write
 from fitd.runtime.threads import parallel_map, unlocked
-from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -48,14 +51,16 @@ class CurveSurface(SerialSurface):
     def _stack(self) -> Stack:
         return self._lot.curves[0]
 
+    def _rescaled(self, values: Floats, sign: int) -> Floats:
+        """Params as the caller's parameters for a sign of 1, and the reverse for −1."""
+        exponents = self._exponents
+        return np.ldexp(values, np.multiply(sign, exponents)) if any(exponents) else values
+
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
-        if any(self._exponents):
-            steps = np.ldexp(steps, np.negative(self._exponents))
-        roots = self._lot.unit_roots
+        steps, roots = self._rescaled(steps, -1), self._lot.unit_roots
         if self._is_in_memory and self._lot.first.data.rows.count <= STACK_ROWS:
-            (program, x, y, weights, units, _), params = self._lot.curves
-            y_scales = units[:, 0].copy()
-            sums = unlocked(departure_sums, program, x, y, weights, y_scales, params, steps)
+            stack, params = self._lot.curves
+            sums = unlocked(departure_sums, *stack[:-1], params, steps)
             return heights_from(sums, roots, lengths)
         heights = np.empty(lengths.shape)
         for k, estimate in enumerate(self._estimates):
@@ -99,27 +104,29 @@ class CurveSurface(SerialSurface):
             for (_, chosen), own in zip(parts, found, strict=True):
                 params[chosen], costs[chosen] = own
         self._deadline.check()
-        minima = [self._estimates[fit].objective for fit in holds.fits.tolist()]
-        return np.ldexp(params, self._exponents), costs - minima
+        return self._rescaled(params, 1), costs - self._minima[holds.fits]
 
     @functools.cached_property
-    def _is_unbounded(self) -> Flags:
-        lower, upper, _ = self._stack.constraints[0]
-        return np.isinf(lower) & np.isinf(upper)
+    def _minima(self) -> Floats:
+        return np.array([estimate.objective for estimate in self._estimates])
+
+    @functools.cached_property
+    def _is_solved(self) -> Flags:
+        """Marks the linear parameters that have no bound."""
+        return solvable(self._formula, self._stack, False)
 
     def _refit(
         self, quantity: Quantity | None, holds: Holds, control: Control
     ) -> tuple[Floats, Floats]:
-        stack, linear = self._stack.take(holds.fits), self._formula.linear
+        starts, solved = self._rescaled(holds.starts, -1), self._is_solved
+        stack = self._stack.take(holds.fits)
         claims.need(_ROW_COPIES * (stack.x.nbytes + 2 * stack.y.nbytes), "refits")
-        exponents = np.array(self._exponents)
         if quantity is None:
-            held = np.ldexp(holds.targets, -exponents[holds.quantities])
-            stack.constraints[np.arange(len(held)), :2, holds.quantities] = held[:, None]
+            _hold(stack.constraints, holds.quantities, holds.targets, np.array(self._exponents))
         else:
             program, linear = _with_holding_row(self._formula, quantity)
             stack = _with_further_row(stack._replace(program=program), holds)
-        starts, solved = np.ldexp(holds.starts, -exponents), linear & self._is_unbounded
+            solved = solved & linear
         found = minimise(stack, starts, solved, control, _WIDE_RADIUS, best_only=True)
         failed = np.isinf(found.cost).nonzero()[0]
         if len(failed) and solved.any():
@@ -130,6 +137,15 @@ class CurveSurface(SerialSurface):
             )
             found = found.replacing(failed, again)
         return found.params[:, 0], found.cost[:, 0]
+
+
+@kernel(write(3), read(1, INT), read(1), read(1, INT), brief=True)
+def _hold(constraints: Floats, parameters: Ints, targets: Floats, exponents: Ints) -> None:
+    """Fix one parameter of each refit at its target, which is in the caller's units."""
+    check_shapes(len(constraints) == len(parameters) == len(targets))
+    for refit, k in enumerate(parameters):
+        held = math.ldexp(targets[refit], -exponents[k])
+        constraints[refit, LOWER, k] = constraints[refit, UPPER, k] = held
 
 
 def _parts(
@@ -147,9 +163,9 @@ def _parts(
 
 
 def _block_sums(block: Block, model: CurveModel, params: Floats, steps: Floats) -> Floats:
-    x, y_scales = np.ascontiguousarray(model.shifted(block.x)), np.array([model.y_scale])
+    x, units = np.ascontiguousarray(model.shifted(block.x)), np.array([[model.y_scale, 0.0]])
     rows = x[None], block.y[None], block.weights[None]
-    return departure_sums(model.formula.program, *rows, y_scales, params, steps)
+    return departure_sums(model.formula.program, *rows, units, params, steps)
 
 
 @functools.lru_cache(256)

@@ -15,15 +15,16 @@ from fitd.formula.program import (
     CHUNK,
     EVERYTHING,
     ON_X_ALONE,
-    PROGRAM,
     VALUE,
     Program,
     load,
+    load_params,
     new_registers,
     run,
 )
 from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import kernel, read
+from fitd.runtime.jit import check_shapes, kernel, read
+from fitd.solvers.nonlinear.jacobian import STACK, Y_SCALE, check_stack
 
 #: A step's sums over the rows are Jᵀe, and then these, counted from the end.
 _TANGENT_SQUARES, _ALONG_TANGENT, _SQUARES, _ALONG_RESIDUALS = -4, -3, -2, -1
@@ -35,19 +36,21 @@ _FAIR_SAMPLE = 2.0
 _UNSURE_BEYOND = 0.13
 
 
-@kernel(PROGRAM, read(3), read(2), read(2), read(1), read(2), read(3), reorder=True)
+@kernel(*STACK, read(2), read(3), reorder=True)
 def departure_sums(
     program: Program,
     x: Floats,
     y: Floats,
     weights: Floats,
-    y_scales: Floats,
+    units: Floats,
     params: Floats,
     steps: Floats,
 ) -> Floats:
     """For a stack of fits and their steps (fits, steps, params). Blocks of rows add up."""
     fits, count, size = steps.shape
     rows = y.shape[1]
+    check_stack(program, x, y, weights, units, fits, size)
+    check_shapes(params.shape == (fits, size))
     sums = np.zeros((fits, count, size + _FURTHER_SUMS))
     registers, width = new_registers(program, x.shape[2], rows), min(rows, CHUNK)
     jacobian, moved = np.empty((size, width)), np.empty(size)
@@ -56,11 +59,10 @@ def departure_sums(
     for fit in range(fits):
         for first in range(0, rows, CHUNK):
             length = min(CHUNK, rows - first)
-            chunk = x[fit, first : first + length]
-            load(registers, chunk, params[fit])
+            load(registers, x[fit, first : first + length], params[fit])
             run(program.code, registers, length, EVERYTHING)
             for i in range(length):
-                scales[i] = math.sqrt(weights[fit, first + i]) * y_scales[fit]
+                scales[i] = math.sqrt(weights[fit, first + i]) * units[fit, Y_SCALE]
                 fitted[i], residuals[i] = value[i], (y[fit, first + i] - value[i]) * scales[i]
             for k in range(size):
                 derivative = registers[program.outputs[k]]
@@ -69,7 +71,7 @@ def departure_sums(
             for step in range(count):
                 for k in range(size):
                     moved[k] = params[fit, k] + steps[fit, step, k]
-                load(registers, chunk, moved)
+                load_params(registers, x.shape[2], length, moved)
                 run(program.code, registers, length, VALUE & ~ON_X_ALONE)
                 for i in range(length):
                     departures[i] = (value[i] - fitted[i]) * scales[i]

@@ -57,6 +57,11 @@ class Parabolas(NamedTuple):
     #: Which parameters are positive scales.
     is_scale: Flags
 
+    def take(self, fits: list[int]) -> "Parabolas":
+        bounds = self.bounds[fits] if len(self.bounds) else self.bounds
+        arrays = self.values[fits], self.unit_roots[fits], self.reach[fits]
+        return Parabolas(*arrays, bounds, self.is_scale)
+
 
 def is_near_parabola(heights: Floats, lengths: Floats) -> bool:
     """Whether a sample of the rows shows a parabola clearly enough to stand for them all."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.budget import Deadline
@@ -59,6 +60,10 @@ class Surface(ABC):
         be if the objective were its parabola. NaN says that only refits can tell.
         """
         return np.full(lengths.shape, math.nan)
+
+
+#: Makes the objectives of a lot's fits.
+SurfaceOf = Callable[[Lot], Surface]
 
 
 class Squares(NamedTuple):

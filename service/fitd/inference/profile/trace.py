@@ -168,7 +168,8 @@ def _set_out(
         for k in range(size):
             gradient[k] = k == index if is_parameter else derived_gradients[fit, index - size, k]
         _fill_tangent(gradient, unit_roots[fit], slopes, tangent)
-        length = _first_step(estimate, tangent[size] * reach[fit], gradient, lone[fit])
+        margin = tangent[size] * reach[fit]
+        length = _first_step(estimate, margin, gradient, lone[fit])
         if zero != Zero.ORDINARY and is_parameter and is_scale[index] and estimate > 0:
             zero = Zero.UNREACHABLE.value
         for side in range(2):
@@ -178,7 +179,7 @@ def _set_out(
                 bound = bounds[fit, side, index]
             if zero == Zero.UNREACHABLE:
                 step = estimate * math.expm1(min(step / estimate, math.log(_LONGEST_FIRST_STEP)))
-            begin(walks[walk], estimate, step, bound, zero, tolerance)
+            begin(walks[walk], estimate, step, margin or math.nan, bound, zero, tolerance)
             for k in range(size + 1):
                 at_fit = estimates[fit, k] if k < size else estimate
                 known[walk, _INNER, k] = known[walk, _LATEST, k] = at_fit

@@ -64,6 +64,8 @@ WALK = np.dtype(
         ("bound", np.float64),
         ("aim", np.float64),
         ("first_step", np.float64),
+        # Of the place by the height at the estimate, as `_slope` takes it; NaN if it is not known.
+        ("first_slope", np.float64),
         ("tolerance", np.float64),
         ("zero", np.int64),
         # The points below a height of 1, from the estimate outward.
@@ -99,9 +101,16 @@ Walk: TypeAlias = Any
 
 @inner()
 def begin(
-    walk: Walk, estimate: float, first_step: float, bound: float, zero: int, tolerance: float
+    walk: Walk,
+    estimate: float,
+    first_step: float,
+    margin: float,
+    bound: float,
+    zero: int,
+    tolerance: float,
 ) -> None:
-    """Set out, from a record of zeros. `first_step` has the walk's direction as its sign.
+    """Set out, from a record of zeros. `first_step` has the walk's direction as its sign. `margin`
+    is the distance at which the profile's tangent reaches a height of 1, or NaN.
 
     The end is found once the height is within `tolerance` of 1, and a last interpolation leaves an
     error of about its square.
@@ -109,6 +118,7 @@ def begin(
     walk.sign = math.copysign(1.0, first_step)
     walk.origin, walk.bound = walk.sign * estimate, walk.sign * bound
     walk.first_step, walk.zero, walk.tolerance = abs(first_step), zero, tolerance
+    walk.first_slope = margin / walk.origin if zero == Zero.UNREACHABLE else margin
     walk.end_height = 1.0
     _add_point(walk, walk.origin, 0.0)
     _add_inside(walk, walk.origin, 0.0)
@@ -305,17 +315,21 @@ def _stop_at_edge(walk: Walk, is_at_zero: bool) -> None:
 @inner()
 def _interpolated(walk: Walk) -> float:
     """Where the last three points put a height of 1, by inverse quadratic interpolation; or the
-    last two, if that would change their step by more than half. NaN if they cannot say."""
+    last two, if that would change their step by more than half. NaN if they cannot say.
+
+    After the first refit, the tangent at the estimate stands for the third point.
+    """
     heights = walk.heights
     if walk.points < 2 or heights[2] == heights[1]:
         return math.nan
-    slope = _slope(walk, 1)
-    step = slope * (1 - heights[2])
-    if walk.points > 2 and heights[0] != heights[1] and heights[0] != heights[2]:
+    slope, bend = _slope(walk, 1), 0.0
+    if walk.points == 2:
+        bend = (slope - walk.first_slope) / heights[2]
+    elif heights[0] != heights[1] and heights[0] != heights[2]:
         bend = (slope - _slope(walk, 0)) / (heights[2] - heights[0])
-        correction = bend * (1 - heights[2]) * (1 - heights[1])
-        if abs(correction) <= abs(step) / 2:
-            step += correction
+    step, correction = slope * (1 - heights[2]), bend * (1 - heights[2]) * (1 - heights[1])
+    if abs(correction) <= abs(step) / 2:
+        step += correction
     if walk.zero == Zero.UNREACHABLE:
         return float(walk.places[2] * math.exp(min(step, math.log(_HORIZON))))
     return float(walk.places[2] + step)
