@@ -21,7 +21,7 @@ def leaves_one_out(spec: FitSpec) -> bool:
     return not (isinstance(spec.loss, PiecewiseLinear) or spec.l1_ratio)
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(16)
 def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
     """The fold of each of these rows. Each run of `folds` rows is dealt out from a random place,
     so folds are even in size and spread, and do not depend on how the rows are split."""

@@ -128,12 +128,8 @@ def _coordinates(model: LinearModel, frame: Frame, params: Floats) -> Floats:
 def _gap(problem: Problem, frame: Frame, factor: Floats, params: Floats) -> float:
     """How far the objective is above its minimum. The factor knows that without a pass."""
     model = as_linear(problem.model)
-    best = iterative.solve(
-        problem.without_limits(), frame, solve_coordinate_descent, factor, model.origin()
-    )
     reduced = frame.reduce(factor, model.scaled(model.origin()))
-    here, lowest = (
-        reduced.objective(_coordinates(model, frame, point)[frame.movable])
-        for point in (params, best.solution.params)
-    )
-    return here - lowest
+    here = _coordinates(model, frame, params)[frame.movable]
+    start = np.clip(0.0, reduced.lower, reduced.upper)
+    best = solve_coordinate_descent(reduced, start, problem.without_limits().control)
+    return reduced.objective(here) - reduced.objective(best.params)

@@ -27,7 +27,11 @@ _LOST_PIVOT = 1e-15
 
 def gram(block: Block, columns: Columns) -> Floats:
     """One block's MᵀM."""
-    matrix = columns(block)
+    return gram_of(columns(block))
+
+
+def gram_of(matrix: Floats) -> Floats:
+    """matrix @ matrixᵀ."""
     return narrow_gram(matrix) if len(matrix) <= NARROW else np.dot(matrix, matrix.T)
 
 

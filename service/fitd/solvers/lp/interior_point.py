@@ -19,7 +19,7 @@ from fitd.runtime.jit import BOOL, check_shapes, inner, kernel, larger, read, wr
 from fitd.solvers.linalg.factors import cholesky
 from fitd.solvers.linalg.triangles import back_substitute, forward_substitute
 from fitd.solvers.lp.exchange import solve_exchange
-from fitd.solvers.lp.piecewise import WILD, Piecewise, reach
+from fitd.solvers.lp.piecewise import WILD, Piecewise, residuals_and_reaches
 from fitd.solvers.solution import Control, Solution, Stop
 
 #: The gap, over the objective, at which to stop: where exchanges will finish the work, and where a
@@ -87,16 +87,16 @@ def _follow_tamed_path(
 ) -> Solution:
     """A wild residual would set the scale of the gap. Drawn in, it pulls on the fit just as it did,
     unless the fit comes near it."""
-    fitted, reaches = start @ problem.columns, reach(problem.columns.T)
-    residual = problem.target - fitted
+    columns = np.ascontiguousarray(problem.columns)
+    residual, reaches = residuals_and_reaches(columns, problem.target, start)
     most = WILD * typical_size(residual / reaches) * reaches
     wild = np.abs(residual) > most
     if not wild.any():
         return _follow_path(problem, start, control, tolerance)
-    target = np.where(wild, fitted + np.copysign(most, residual), problem.target)
+    target = np.where(wild, start @ columns + np.copysign(most, residual), problem.target)
     tame = problem._replace(target=target)
     found = _follow_path(tame, start, control, tolerance)
-    moved = np.abs((found.params - start) @ problem.columns)
+    moved = np.abs((found.params - start) @ columns)
     if not (moved < most / 2)[wild].all():
         return _follow_path(problem, start, control, tolerance)
     drawn_in = problem.objective(start) - tame.objective(start)

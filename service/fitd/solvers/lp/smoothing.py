@@ -11,9 +11,10 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import TINY, Floats
-from fitd.solvers.linalg.factors import cholesky, gram
+from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
+from fitd.solvers.linalg.factors import cholesky, gram_of
 from fitd.solvers.lp.interior_point import solve_interior_point
-from fitd.solvers.lp.piecewise import WILD, Piecewise, reach, rows_where, weighted_columns
+from fitd.solvers.lp.piecewise import WILD, Piecewise, by_column, distances, residuals_and_reaches
 from fitd.solvers.solution import Control
 
 #: A band is estimated from a sample with about this many rows inside it, so to about a tenth.
@@ -31,25 +32,51 @@ def band_of(rows: Rows, params: Floats, share: float) -> float:
     """The residual, over its row's reach, that about this share of the rows are within."""
     if share >= 1:
         return math.inf
-    sample = rows.sample(int(_SAMPLED_IN_BAND / share))
-    distances = np.sort(np.abs(sample.y - sample.x @ params) / reach(sample.x))
-    return float(distances[int(share * len(distances))])
+    sizes = np.sort(np.abs(distances(rows.sample(int(_SAMPLED_IN_BAND / share)), params)))
+    return float(sizes[int(share * len(sizes))])
 
 
 def _tamed(block: Block, start: Floats, band: float) -> Block:
     """The same loss near the start, with no residual so wild that it would round away the rest."""
-    fitted, most = block.x @ start, WILD * band * reach(block.x)
-    return block._replace(y=fitted + np.clip(block.y - fitted, -most, most))
+    block = by_column(block)
+    residuals, reaches = residuals_and_reaches(block.x.T, block.y, start)
+    most = WILD * band * reaches
+    if (np.abs(residuals) <= most).all():
+        return block
+    return block._replace(y=block.x @ start + np.clip(residuals, -most, most))
+
+
+@kernel(read(2), read(1), read(1), FLOAT, read(1), FLOAT, reorder=True)
+def _smoothed(
+    columns: Floats, target: Floats, weights: Floats, tau: float, params: Floats, band: float
+) -> tuple[Floats, Floats, float]:
+    """The columns of the rows inside the band, times the roots of the smoothed loss's curvature;
+    each row's pull on the fit; and the true loss."""
+    check_shapes(len(weights) == len(target))
+    residuals, reaches = residuals_and_reaches(columns, target, params)
+    pulls, roots, loss = np.empty(len(target)), np.empty(len(target)), 0.0
+    for i in range(len(target)):
+        by_width = 0.5 / (band * reaches[i])
+        side = residuals[i] * by_width
+        pulls[i] = weights[i] * (min(max(side, -0.5), 0.5) + (tau - 0.5))
+        roots[i] = math.sqrt(weights[i] * by_width) if abs(side) < 0.5 else 0.0
+        loss += weights[i] * residuals[i] * (tau - (residuals[i] < 0))
+    inside, count = np.empty(len(target), np.uint64), 0
+    for i in range(len(target)):
+        inside[count] = i
+        count += roots[i] > 0
+    curved = np.empty((len(columns), count))
+    for k in range(len(columns)):
+        for j in range(count):
+            curved[k, j] = columns[k, inside[j]] * roots[inside[j]]
+    return curved, pulls, loss
 
 
 def _expansion(block: Block, tau: float, params: Floats, band: float) -> Floats:
     """The smoothed loss's Hessian, bordered by its downhill slope and the true loss."""
-    x, y, weights, _ = block
-    residual, widths = y - x @ params, 2 * band * reach(block.x)
-    sides = np.clip(residual / widths, -0.5, 0.5)
-    found = gram(rows_where(Block(x, y, weights / widths), np.abs(sides) < 0.5), weighted_columns)
-    found[-1, :-1] = (weights * (sides + (tau - 0.5))) @ x
-    found[-1, -1] = weights @ (residual * (tau - (residual < 0)))
+    curved, pulls, loss = _smoothed(block.x.T, block.y, block.weights, tau, params, band)
+    found = np.zeros((len(params) + 1, len(params) + 1))
+    found[:-1, :-1], found[-1, :-1], found[-1, -1] = gram_of(curved), pulls @ block.x, loss
     return found
 
 

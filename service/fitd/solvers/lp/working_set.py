@@ -13,7 +13,8 @@ import numpy as np
 
 from fitd.data.rows import Block, HeldRows, Rows, concatenate, join
 from fitd.runtime.arrays import Flags, Floats
-from fitd.solvers.lp.piecewise import TIE, Piecewise, reach, rows_where
+from fitd.runtime.jit import BOOL, check_shapes, kernel, read
+from fitd.solvers.lp.piecewise import TIE, Piecewise, by_column, distances, rows_where
 from fitd.solvers.lp.smoothing import approach, band_of
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -64,7 +65,7 @@ def solve_quantile(
         return found._replace(params=approach(rows, tau, extra, found.params, few, control))
 
     def narrowed(block: Block, start: Floats, control: Control) -> Solution:
-        held = HeldRows.split(block, size, control.deadline)
+        held = _held(block, size, control)
         found = closer(held, Solution(start, Stop.CONVERGED))
         return _in_band(held, held, found, few, exactly, control)
 
@@ -72,12 +73,16 @@ def solve_quantile(
         return exactly(rows.sample(count), np.zeros(size), control)
     sample, kept, solve = rows, few, exactly
     if count > _WORTH_SAMPLING * wanted:
-        sample = HeldRows.split(_standing_for(rows, _SAMPLED * wanted), size, control.deadline)
+        sample = _held(_standing_for(rows, _SAMPLED * wanted), size, control)
         kept, solve = _KEPT * wanted, narrowed
     found = exactly(_standing_for(sample, few), np.zeros(size), control)
     if found.stop != Stop.CONVERGED:
         return found
     return _in_band(rows, sample, closer(sample, found), kept, solve, control)
+
+
+def _held(block: Block, size: int, control: Control) -> Rows:
+    return HeldRows.split(block, size, control.deadline).derive(by_column)
 
 
 def _standing_for(rows: Rows, size: int) -> Block:
@@ -103,13 +108,15 @@ def _in_band(
         stride = math.ceil(1 / share) if band <= tie else 1
         band = max(band, tie)
         blocks, sums = rows.reduce(_sort_rows, _merge_sorted, points, band, stride)
-        kept = join([*blocks, Block(sums[:, :-1], sums[:, -1], np.ones(2))])
+        kept = join([*blocks, by_column(Block(sums[:, :-1], sums[:, -1], np.ones(2)))])
         found = found.then(solve(kept, points[-1], control.after(found)))
         if stride > 1:
             if np.abs(found.params - points[0]).max() <= tie:
                 break
             share *= 4
             continue
+        if np.linalg.norm(found.params - points[0]) <= band:
+            break  # So short a step cannot take a row outside the band across the fit.
         points = np.vstack([points, found.params])
         misplaced = rows.reduce(_misplaced, operator.add, points, band)
         if not misplaced:
@@ -122,32 +129,45 @@ def _in_band(
 
 def _sides(block: Block, points: Floats, band: float) -> tuple[Flags, Flags]:
     """The rows that are above, or below, the band at the first point and the fit at the others."""
-    residual, widths = block.y - block.x @ points[0], band * reach(block.x)
-    above, below = residual > widths, residual < -widths
+    first = distances(block, points[0])
+    above, below = first > band, first < -band
     for point in points[1:]:
-        residual = block.y - block.x @ point
-        above, below = above & (residual >= 0), below & (residual <= 0)
+        later = distances(block, point)
+        above, below = above & (later >= 0), below & (later <= 0)
     return above, below
 
 
 def _sort_rows(block: Block, points: Floats, band: float, stride: int) -> _Sorted:
     """Keep every `stride`th row that is on neither side, and sum those on each."""
     above, below = _sides(block, points, band)
-    groups = (side * block.weights for side in (above, below))
-    sums = np.array([np.append(weights @ block.x, weights @ block.y) for weights in groups])
     x, y, weights, _ = rows_where(block, above == below)
-    return [_without_repeats(Block(x[::stride], y[::stride], weights[::stride]))], sums
+    kept = _without_repeats(Block(x[::stride], y[::stride], weights[::stride]))
+    return [kept], _sums_by_side(by_column(block).x.T, block.y, block.weights, above, below)
+
+
+@kernel(read(2), read(1), read(1), read(1, BOOL), read(1, BOOL), reorder=True)
+def _sums_by_side(
+    columns: Floats, target: Floats, weights: Floats, above: Flags, below: Flags
+) -> Floats:
+    """Σ w [design, target] over the rows above, and over those below."""
+    size, count = columns.shape
+    check_shapes(len(target) == len(weights) == len(above) == len(below) == count)
+    sums = np.empty((2, size + 1))
+    for k in range(size + 1):
+        values, over, under = columns[k] if k < size else target, 0.0, 0.0
+        for i in range(count):
+            over += weights[i] * values[i] * above[i]
+            under += weights[i] * values[i] * below[i]
+        sums[0, k], sums[1, k] = over, under
+    return sums
 
 
 def _misplaced(block: Block, points: Floats, band: float) -> int:
     """How many rows the last point has on another side than the earlier ones had."""
-    first, last = (block.y - block.x @ point for point in points[[0, -1]])
-    crossed = rows_where(block, (first > 0) != (last > 0))
-    above, below = _sides(crossed, points[:-1], band)
+    (above, below), last = _sides(block, points[:-1], band), distances(block, points[-1])
     # Where most rows fit exactly, their sides are only rounding.
-    residual = crossed.y - crossed.x @ points[-1]
-    tie = TIE * np.abs(points[-1]).max() * reach(crossed.x)
-    return int((above & (residual < -tie) | below & (residual > tie)).sum())
+    tie = TIE * np.abs(points[-1]).max()
+    return int(np.count_nonzero(above & (last < -tie) | below & (last > tie)))
 
 
 def _without_repeats(block: Block) -> Block:
@@ -216,7 +236,8 @@ def _level_reached(problem: Piecewise, params: Floats) -> float:
 def _worst(block: Block, params: Floats, level: float, most: int) -> list[Block]:
     """Up to `most` of the rows that exceed the level by most."""
     sizes = block.weights * np.abs(block.y - block.x @ params)
-    chosen = np.flatnonzero(sizes > level)
-    if len(chosen) > most:
-        chosen = chosen[np.argpartition(sizes[chosen], -most)[-most:]]
-    return [block.take(chosen)]
+    if np.count_nonzero(sizes > level) > most:
+        least = np.partition(sizes, -most)[-most]
+        chosen = np.append(np.flatnonzero(sizes > least), np.flatnonzero(sizes == least))
+        return [block.take(chosen[:most])]
+    return [block.take(np.flatnonzero(sizes > level))]
