@@ -34,7 +34,7 @@ def test_a_function_has_its_value_and_derivative(name):
     np.testing.assert_allclose(slope[defined], wanted[defined], rtol=1e-7)
 
 
-@pytest.mark.parametrize("x", [0.0, 0.3, -2.0, 45.0, 3e4])
+@pytest.mark.parametrize("x", [0.0, 0.3, 0.7236, -2.0, 5.1, 12.5, 45.0, 3e4])
 @pytest.mark.parametrize(("sigma", "gamma"), [(1.0, 0.5), (0.6, 0.0), (0.02, 1.0), (1e-6, 2.0)])
 def test_the_voigt_profile_has_its_derivatives_from_its_core_to_its_tails(x, sigma, gamma):
     def profile(x, sigma, gamma):

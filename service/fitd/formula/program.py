@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from fitd.formula import elementary, special
+from fitd.formula import elementary, special, voigt
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import BOOL, INT, inner, kernel, read, write
 
@@ -205,7 +205,7 @@ def _special(op: int, a: float, b: float, c: float) -> float:
         return special.lambertw(a)
     if op == Op.VOIGT:
         return special.voigt(a, b, c)
-    by_x, by_sigma, by_gamma = special.voigt_slopes(a, b, c)
+    by_x, by_sigma, by_gamma = voigt.voigt_slopes(a, b, c)
     return by_x if op == Op.VOIGT_BY_X else by_sigma if op == Op.VOIGT_BY_SIGMA else by_gamma
 
 

@@ -22,9 +22,6 @@ _BELOW_CUT = math.nextafter(math.pi, 0)
 #: Beyond this argument, the exact slope of erfcx is the difference of two nearly equal numbers, and
 #: two terms of its asymptotic series are nearer: both err by about 1e-10 here.
 _ERFCX_TAIL = 500.0
-#: The same for the Voigt profile's slopes, where |x + iγ| is this many σ: the exact second
-#: derivative and three terms of the series both err by about 1e-9.
-_VOIGT_TAIL = 70.0
 
 
 def _symbol(name: str, is_complex: bool) -> str:
@@ -72,7 +69,6 @@ _stdtr = _real("stdtr", arguments=2)
 _fdtrc = _real("fdtrc", arguments=3)
 _chdtrc = _real("chdtrc", arguments=2)
 _wright_omega = _complex("wrightomega")
-_faddeeva = _complex("wofz")
 
 
 @inner()
@@ -137,29 +133,6 @@ def lambertw(x: float) -> float:
 @inner()
 def voigt(x: float, sigma: float, gamma: float) -> float:
     return _voigt(x, sigma, gamma, 0) if sigma >= 0 and gamma >= 0 else math.nan
-
-
-@inner()
-def voigt_slopes(x: float, sigma: float, gamma: float) -> tuple[float, float, float]:
-    """The profile's derivatives by x, σ and γ.
-
-    The profile is the real part of F(ζ) = w(ζ / σ√2) / σ√(2π), where ζ = x + iγ and w is Faddeeva's
-    function. F obeys σ²F′ = i/π − ζF, and the heat equation ∂F/∂σ = σF″.
-    """
-    zeta = complex(x, gamma)
-    if zeta == 0 and sigma == 0:
-        return math.nan, math.nan, math.nan
-    if abs(zeta) > _VOIGT_TAIL * sigma:
-        inverse = 1 / zeta
-        ratio = (sigma * inverse) * (sigma * inverse)
-        first = -1j / math.pi * inverse * inverse * (1 + ratio * (3 + 15 * ratio))
-        second = 1j / math.pi * inverse * inverse * inverse * (2 + ratio * (12 + 90 * ratio))
-    else:
-        scale = 1 / (sigma * math.sqrt(2))
-        profile = _faddeeva(zeta * scale) * (scale / _ROOT_PI)
-        first = (1j / math.pi - zeta * profile) * (2 * scale * scale)
-        second = -(profile + zeta * first) * (2 * scale * scale)
-    return first.real, sigma * second.real, -first.imag
 
 
 @inner()
