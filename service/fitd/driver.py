@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fitd.data.dataset import Dataset
-from fitd.data.intake import rule_of
-from fitd.data.observations import Observations, observe_all
+from fitd.data.observations import Observations, observe_all, shape_of
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation import methods
 from fitd.estimation.joint.solving import check_joint, solve_jointly
@@ -166,14 +165,13 @@ def _observe_all(
     spec: FitSpec, budget: Budget, datasets: Sequence[Dataset]
 ) -> list[Observations | FitError]:
     """For data sets of any shapes."""
-    shapes = [(data.x.names, len(data.y)) for data in datasets]
-    return in_groups(partial(_observe_alike, spec, budget), datasets, shapes)
+    return in_groups(partial(_observe_alike, spec, budget), datasets, list(map(shape_of, datasets)))
 
 
 def _observe_alike(
     spec: FitSpec, budget: Budget, datasets: Sequence[Dataset]
 ) -> list[Observations | FitError]:
-    """For data sets with the same columns and the same number of rows."""
+    """For data sets of one `shape_of`."""
     width = spec.model.width(len(datasets[0].x.names))
     return observe_all(datasets, spec.intake, width, budget.deadline)
 
@@ -195,13 +193,11 @@ def _fit_all(
 
 
 def _lots(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> list[dict[int, Dataset]]:
-    """The data sets by their indexes, in lots with the same columns, rows and kind of noise."""
+    """The data sets by their indexes, in lots of one `shape_of`."""
     alike: dict[object, list[tuple[int, Dataset]]] = defaultdict(list)
     for index, data in enumerate(datasets):
         if isinstance(data, Dataset):
-            alike[data.x.names, len(data.y), data.x_sigma is None, rule_of(data)].append(
-                (index, data)
-            )
+            alike[shape_of(data)].append((index, data))
     lots = []
     for members in alike.values():
         example = members[0][1]

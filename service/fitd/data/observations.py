@@ -1,17 +1,17 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from fitd.data.dataset import Dataset, cell_error
-from fitd.data.intake import Intake, usable_rows
+from fitd.data.intake import Intake, rule_of, usable_rows
 from fitd.data.rows import Block, HeldRows, Rows, block_rows
 from fitd.data.survey import Survey, merge_surveys, survey, surveys
 from fitd.data.weights import UNWEIGHTED, WeightKind, Weights, power_of_two, unit_weights, weigh
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.attempts import attempt, in_groups
+from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
@@ -68,19 +68,30 @@ def y_scale_for(found: Survey) -> float:
     return power_of_two(found.y_high if found.y_high > -found.y_low else -found.y_low)
 
 
+def shape_of(data: Dataset) -> Hashable:
+    """What the data sets that are observed and fitted together have in common: their columns, their
+    number of rows, and the kind of their noise."""
+    kind = _plain_kind(data) or (data.x_sigma is None, rule_of(data))
+    return data.x.names, len(data.y), kind
+
+
 def observe_all(
     datasets: Sequence[Dataset], intake: Intake, width: int, deadline: Deadline
 ) -> list[Observations | FitError]:
-    """For data sets with the same columns and the same number of rows. `width` is about how many
-    values a row becomes in the fit."""
-    as_sent: Sequence[Observations | None] = [None] * len(datasets)
-    if intake.x_range is None and intake.counting is None:
-        kinds = list(map(_plain_kind, datasets))
-        as_sent = in_groups(lambda alike: _as_sent(alike, width, deadline), datasets, kinds)
-    return [
-        found or attempt(_row_by_row, data, intake, width, deadline)
-        for found, data in zip(as_sent, datasets, strict=True)
-    ]
+    """For data sets of one `shape_of`. `width` is about how many values a row becomes in a fit."""
+    kind = _plain_kind(datasets[0])
+    if kind is None or intake.x_range is not None or intake.counting is not None:
+        return [attempt(_row_by_row, data, intake, width, deadline) for data in datasets]
+    # Most data have no gaps, and the survey shows that without a further pass.
+    wholes, units = _weighed(datasets, kind)
+    rows, found = _surveyed(wholes, width, deadline)
+    observations: list[Observations | FitError] = []
+    for k, data in enumerate(datasets):
+        if math.isfinite(sum(found[k].mean, found[k].y_mean + units[k].log_sum)):
+            observations.append(_scaled(data, wholes[k], rows[k], found[k], units[k]))
+        else:
+            observations.append(attempt(_row_by_row, data, intake, width, deadline))
+    return observations
 
 
 def _plain_kind(data: Dataset) -> WeightKind | None:
@@ -96,43 +107,20 @@ def _plain_kind(data: Dataset) -> WeightKind | None:
     return "weights" if is_listed and sigma is None else None
 
 
-def _as_sent(
-    datasets: Sequence[Dataset], width: int, deadline: Deadline
-) -> Sequence[Observations | None]:
-    """For data sets of one `_plain_kind`: those in which every row counts, and `None` for the rest.
-    Most data have no gaps, and the survey shows that without a further pass."""
-    kind = _plain_kind(datasets[0])
-    if kind is None:
-        return [None] * len(datasets)
-    weights, units = _weighed(datasets, kind)
-    wholes = [
-        Block(data.x.values, data.y, own) for data, own in zip(datasets, weights, strict=True)
-    ]
-    return [
-        _scaled(data, whole, rows, found, own)
-        if math.isfinite(sum(found.mean, found.y_mean + own.log_sum))
-        else None
-        for data, whole, rows, found, own in zip(
-            datasets, wholes, *_surveyed(wholes, width, deadline), units, strict=True
-        )
-    ]
-
-
-def _weighed(
-    datasets: Sequence[Dataset], kind: WeightKind
-) -> tuple[Iterable[Floats], list[Weights]]:
-    """Each data set's scaled weights, and their units."""
+def _weighed(datasets: Sequence[Dataset], kind: WeightKind) -> tuple[list[Block], list[Weights]]:
+    """All the rows of each data set with their scaled weights, and the units of those."""
     count, rows = len(datasets), len(datasets[0].y)
     if kind == "none":
-        return [unit_weights(rows)] * count, [UNWEIGHTED] * count
+        ones = unit_weights(rows)
+        return [Block(data.x.values, data.y, ones) for data in datasets], [UNWEIGHTED] * count
     noise = np.empty((count, rows))
-    for index, data in enumerate(datasets):
-        noise[index] = getattr(data, kind)
+    for k, data in enumerate(datasets):
+        noise[k] = getattr(data, kind)
     scaled, units = weigh(noise, kind)
-    return scaled, [
-        own._replace(sigma=data.sigma) if isinstance(data.sigma, float) else own
-        for data, own in zip(datasets, units, strict=True)
-    ]
+    for k, data in enumerate(datasets):
+        if isinstance(data.sigma, float):
+            units[k] = units[k]._replace(sigma=data.sigma)
+    return [Block(data.x.values, data.y, scaled[k]) for k, data in enumerate(datasets)], units
 
 
 def _row_by_row(data: Dataset, intake: Intake, width: int, deadline: Deadline) -> Observations:

@@ -8,6 +8,7 @@ from fitd.models.curves.model import as_curve
 from fitd.problem.constraints import constrain
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, Solver
+from fitd.runtime.attempts import in_groups
 from fitd.runtime.errors import FitError
 
 #: Data that lie this many of their own spans from zero will likely need an origin.
@@ -39,22 +40,19 @@ def solve_with_origins(
         else problem
         for problem, is_far, loosened in zip(problems, far, is_loosened, strict=True)
     ]
-    results: dict[int, Estimate | FitError] = {}
-    for wanted in (True, False):  # Problems that are solved together must share a spec.
-        _solve_into(
-            results, {k: p for k, p in enumerate(probes) if is_loosened[k] == wanted}, solve
-        )
+    results = in_groups(solve, probes, is_loosened)  # Those solved together must share a spec.
 
     again = {}
-    for k, problem in enumerate(problems):
-        found, needs_origin = results[k], far[k]
+    for k, (problem, found) in enumerate(zip(problems, results, strict=True)):
+        needs_origin = far[k]
         if isinstance(found, Estimate):
             fastest = max(abs(found.values[names.index(rate)]) for rate in rates)
             needs_origin = fastest * _gap_to_zero(problem) > _LARGEST_EXPONENT
         if is_loosened[k] or needs_origin != far[k]:
             again[k] = _from_smallest_x(problem) if needs_origin else problem
-    _solve_into(results, again, solve)
-    return [results[k] for k in range(len(problems))]
+    for k, found in zip(again, solve(list(again.values())) if again else [], strict=True):
+        results[k] = found
+    return results
 
 
 def with_rescaled_amplitudes(problem: Problem, values: list[float]) -> Problem | None:
@@ -72,13 +70,6 @@ def with_rescaled_amplitudes(problem: Problem, values: list[float]) -> Problem |
         return None
     formula = bind(model.formula.text, model.formula.columns, model.names, exponents)
     return problem.with_model(model._replace(formula=formula))
-
-
-def _solve_into(
-    results: dict[int, Estimate | FitError], problems: dict[int, Problem], solve: Solver
-) -> None:
-    if problems:
-        results.update(zip(problems, solve(list(problems.values())), strict=True))
 
 
 def _gap_to_zero(problem: Problem) -> float:

@@ -20,7 +20,7 @@ from fitd.models.curves.guesses import InitialGuess
 from fitd.models.curves.named import NamedCurve
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
-from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Y_MEAN, Y_SCALE, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -61,16 +61,16 @@ def screen(
 def holding(stack: Stack, parameters: Ints | list[int], values: Floats | float) -> Stack:
     """The stack with these parameters fixed at `values`, for all its fits or for each."""
     constraints = stack.constraints.copy()
-    constraints[:, 0, parameters] = constraints[:, 1, parameters] = values
+    constraints[:, LOWER, parameters] = constraints[:, UPPER, parameters] = values
     return stack._replace(constraints=constraints)
 
 
 def without_bounds(stack: Stack) -> Stack:
     """The stack with only its fixed values and its ridge."""
     constraints = stack.constraints.copy()
-    is_free = constraints[0, 0] < constraints[0, 1]
-    constraints[:, 0, is_free] = -np.inf
-    constraints[:, 1, is_free] = np.inf
+    is_free = constraints[0, LOWER] < constraints[0, UPPER]
+    constraints[:, LOWER, is_free] = -np.inf
+    constraints[:, UPPER, is_free] = np.inf
     return stack._replace(constraints=constraints)
 
 
@@ -92,12 +92,12 @@ def curves(stack: Stack, params: Floats) -> Floats:
 
 def sum_of_squares(stack: Stack, values: Floats) -> Floats:
     """Of each fit's values (fits, rows), weighted and scaled as its cost is."""
-    return (stack.weights * (values * stack.units[:, :1]) ** 2).sum(axis=1)
+    return (stack.weights * (values * stack.units[:, Y_SCALE, None]) ** 2).sum(axis=1)
 
 
 def variation(stack: Stack) -> Floats:
     """The cost of each fit's mean."""
-    return sum_of_squares(stack, stack.y - stack.units[:, 1:])
+    return sum_of_squares(stack, stack.y - stack.units[:, Y_MEAN, None])
 
 
 def rounding_floor(stack: Stack) -> Floats:
@@ -109,7 +109,9 @@ def leaves_only_noise(stack: Stack, params: Floats, wild: float = np.inf) -> Fla
     """Whether each fit leaves little of y's variation, and no pattern in its residuals: no serial
     correlation along the first column, and none that is `wild` times their usual size."""
     rows = stack.y.shape[1]
-    residuals = (stack.y - curves(stack, params)) * np.sqrt(stack.weights) * stack.units[:, :1]
+    residuals = (
+        (stack.y - curves(stack, params)) * np.sqrt(stack.weights) * stack.units[:, Y_SCALE, None]
+    )
     residuals = take_each(residuals, stack.x[:, :, 0].argsort(axis=1))
     squares = (residuals**2).sum(axis=1)
     products = (residuals[:, 1:] * residuals[:, :-1]).sum(axis=1)

@@ -21,7 +21,7 @@ from fitd.formula.program import evaluate
 from fitd.formula.structure import structure_of
 from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.budget import Deadline
-from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
+from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Y_SCALE, Stack, unconstrained
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -108,7 +108,7 @@ def follow(
     # A value that need not have changed keeps every digit, and so stays on its bound.
     for kept in (moved, -moved):
         params = np.where(np.abs(params - kept) <= _SAME_VALUE * np.abs(kept), kept, params)
-    return params.clip(exact.constraints[:, None, 0], exact.constraints[:, None, 1]), costs
+    return params.clip(exact.constraints[:, None, LOWER], exact.constraints[:, None, UPPER]), costs
 
 
 def rounding_of(exact: Stack) -> Floats:
@@ -240,7 +240,7 @@ class Trial:
                 formula.program, x[rows], ones, ones, units, unconstrained(size, len(kept))
             )
             y = curves(stack, self.params)
-            units[:, 0] = 1 / (np.abs(y).max(axis=1) + TINY)
+            units[:, Y_SCALE] = 1 / (np.abs(y).max(axis=1) + TINY)
             self.stack = holding(stack._replace(y=y, units=units), held, values)
 
     def passing(self, moves: list[Move], may_refit: bool = False) -> list[Move]:

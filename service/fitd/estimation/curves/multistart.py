@@ -41,6 +41,7 @@ from fitd.models.curves.candidates import break_candidates, named_candidates
 from fitd.models.curves.named import NamedCurve
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.record import Record
+from fitd.runtime.threads import unlocked
 from fitd.solvers.nonlinear.jacobian import Stack, invert_factors, linearise, unconstrained
 from fitd.solvers.nonlinear.stacked import Minima, minimise
 from fitd.solvers.solution import Control, Stop
@@ -353,5 +354,5 @@ class Multistart(Record, frozen=True):
 
     def _linearise(self, params: Floats) -> tuple[Floats, list[Sums]]:
         program, x, y, weights, units, _ = self.stack
-        factors, totals = linearise(program, x, y, weights, units, params)
+        factors, totals = unlocked(linearise, program, x, y, weights, units, params)
         return factors, list(itertools.starmap(Sums, totals.tolist()))

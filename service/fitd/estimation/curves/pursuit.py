@@ -33,7 +33,7 @@ from fitd.formula.structure import structure_of
 from fitd.models.curves.candidates import within_bounds
 from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.budget import Deadline
-from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -95,8 +95,8 @@ def _with_one_sign(formula: Formula, stack: Stack) -> list[Stack]:
     if structure_of(formula).waves or not open_signs:
         return []
     positive, negative = stack.constraints.copy(), stack.constraints.copy()
-    positive[:, 0, open_signs] = 0.0
-    negative[:, 1, open_signs] = 0.0
+    positive[:, LOWER, open_signs] = 0.0
+    negative[:, UPPER, open_signs] = 0.0
     return [stack._replace(constraints=positive), stack._replace(constraints=negative)]
 
 
@@ -252,4 +252,4 @@ def assigned(formula: Formula, params: Floats, constraints: Floats) -> Floats:
             ) ** 2
             _, found = linear_sum_assignment(np.nan_to_num(distances.sum(axis=2)))
             result[fit, slots] = values[found]
-    return result.clip(constraints[:, 0], constraints[:, 1])
+    return result.clip(constraints[:, LOWER], constraints[:, UPPER])

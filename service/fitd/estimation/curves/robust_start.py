@@ -14,14 +14,13 @@ from fitd.data.weights import power_of_two
 from fitd.estimation.curves.landscape import curves, solvable
 from fitd.estimation.curves.multistart import Multistart
 from fitd.estimation.curves.stacks import multistart_for
-from fitd.formula.program import evaluate
 from fitd.models.curves.model import as_curve
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem import small_samples
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import TINY, Floats, Ints
-from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.jacobian import RIDGE, Y_SCALE, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Stop
 
@@ -143,13 +142,13 @@ def _without_each_row(multistart: Multistart, plain: Floats) -> list[tuple[Ints,
 
 def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
     """Sets of rows that may hold no outlier. `params` are those of least squares."""
-    program, (x,), (y,), *_ = multistart.stack
+    _, (x,), (y,), *_ = multistart.stack
     rows = len(y)
     spare = min(rows // _ROWS_PER_OUTLIER + 1, rows - len(params) - 1)
     if spare < 1:
         return []
     # Rows may be wild by their distance from that curve, or from their neighbours' median.
-    expected = [evaluate(program, x, params, False)[0], np.full(rows, np.median(y))]
+    expected = [curves(multistart.stack, params[None])[0], np.full(rows, np.median(y))]
     if x.shape[1] == 1 and rows >= _FEWEST_FOR_MEDIANS:
         order = x[:, 0].argsort(kind="stable")
         middles = np.arange(rows).clip(_NEIGHBOURS, rows - 1 - _NEIGHBOURS)
@@ -170,6 +169,6 @@ def _fitted_to(multistart: Multistart, kept: Ints) -> Floats:
     x, y, weights = x.take(kept, 1), y.take(kept, 1), weights.take(kept, 1)
     constraints = constraints.copy()
     own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + TINY)]])
-    constraints[:, 2] *= own[0, 0] / units[0, 0]  # The ridge follows y's scale.
+    constraints[:, RIDGE] *= own[0, Y_SCALE] / units[0, Y_SCALE]  # The ridge follows y's scale.
     stack = Stack(program, x, y, weights, own, constraints)
     return multistart._replace(stack=stack, judge=None).locate().minima.params[0, 0]

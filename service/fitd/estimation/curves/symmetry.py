@@ -23,7 +23,7 @@ from fitd.formula.structure import structure_of
 from fitd.models.curves.named import NamedCurve
 from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
-from fitd.solvers.nonlinear.jacobian import Stack
+from fitd.solvers.nonlinear.jacobian import LOWER, RIDGE, UPPER, Stack
 
 #: A curve that differs from the fitted one by this share of the cost fits exactly as well. It
 #: allows for the rounding of an angle on a far origin.
@@ -125,10 +125,10 @@ class _Equivalents:
         self.phases = structure_of(formula).phases
         self.is_started = ~np.isnan(self.starts)
         self.usual_phases = np.where(self.is_started, self.starts, 0.0)[self.phases]
-        self.ridge = stack.constraints[:, None, 2]
+        self.ridge = stack.constraints[:, None, RIDGE]
         # The target is the fitted curve itself, so that the answer holds under any loss.
         bounds = stack.constraints.copy()
-        bounds[:, 2] = 0.0
+        bounds[:, RIDGE] = 0.0
         self.exact = stack._replace(y=curves(stack, params), constraints=bounds)
         cost = sum_of_squares(stack, stack.y - self.exact.y)[:, None]
         self.tolerance = _SAME_COST * cost + rounding_of(self.exact)
@@ -175,7 +175,10 @@ class _Equivalents:
         if not complete:
             return others
         moved = self._moved(params, complete)
-        lower, upper = self.exact.constraints[:, None, 0], self.exact.constraints[:, None, 1]
+        lower, upper = (
+            self.exact.constraints[:, None, LOWER],
+            self.exact.constraints[:, None, UPPER],
+        )
         is_allowed = ((lower <= moved) & (moved <= upper)).all(axis=2)
         is_allowed &= _adds_no_penalty(self.ridge, params[:, None], moved)
         order, is_better = self._ranked(params, complete, moved, is_allowed)
