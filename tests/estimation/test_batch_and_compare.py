@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fitd.models.curves.named import NAMED_CURVES
-from tests.support.fits import answer, fit, formula, polynomial, post, refusal
+from tests.support.fits import answer, errors, fit, formula, polynomial, post, refusal
 from tests.support.truths import draw
 
 
@@ -136,3 +136,41 @@ def test_a_member_far_from_zero_does_not_change_how_the_others_are_fitted(client
     ]
     results = answer(client, "/v1/fit/batch", datasets=datasets, **options)["results"]
     assert [result["fit"] for result in results] == [fit(client, **d, **options) for d in datasets]
+
+
+@pytest.mark.parametrize("role", ["weights", "sigma"])
+def test_members_that_are_weighed_together_keep_their_own_units_and_faults(client, role):
+    random = np.random.default_rng(3)
+    truth = draw("four_pl", random, 16, noise=0.02)
+    sizes = np.geomspace(1e-6, 1e6, 7)[:, None] * truth.noise
+    noise = [list(row) for row in sizes * random.uniform(1, 3, (7, 16))]
+    noise[1][2], noise[2][5], noise[3][0] = 0.0, -1.0, None
+    if role == "sigma":
+        noise[4] = truth.noise
+    datasets = [{"x": truth.x, "y": truth.y, role: own} for own in noise]
+    options = {"model": "four_pl", "include": ["fitted_model"]}
+    results = answer(client, "/v1/fit/batch", datasets=datasets, **options)["results"]
+    faults = {2: "[5] is", 3: "[0] is missing"} | ({1: "[2] is not"} if role == "sigma" else {})
+    for index, (result, data) in enumerate(zip(results, datasets, strict=True)):
+        if index in faults:
+            assert role + faults[index] in result["error"]["detail"]
+        else:
+            assert result["fit"] == fit(client, **data, **options)
+
+
+def test_each_members_errors_leave_out_its_own_held_parameters(client):
+    random, x = np.random.default_rng(1), np.linspace(0, 8, 21)
+    ys = [5 * np.exp(-0.7 * x) + level + random.normal(0, 0.02, 21) for level in (1, -1, 2, -2)]
+    rules = {"c": {"min": 0}, "a": {"fixed": 5}}
+    datasets = [{"y": y} for y in ys]
+    batch = answer(
+        client, "/v1/fit/batch", x=x, datasets=datasets, model="exponential", parameters=rules
+    )
+    for result, free in zip(batch["results"], ([1, 2], [1], [1, 2], [1]), strict=True):
+        reply = result["fit"]
+        a, b, _ = reply["coefficients"]
+        jacobian = np.column_stack([np.exp(b * x), a * x * np.exp(b * x), np.ones(21)])[:, free]
+        variance = reply["statistics"]["rss"] / (21 - len(free))
+        expected = np.sqrt(variance * np.diag(np.linalg.inv(jacobian.T @ jacobian)))
+        found = {k: error for k, error in enumerate(errors(reply)) if error is not None}
+        assert found == pytest.approx(dict(zip(free, expected, strict=True)), rel=1e-8)

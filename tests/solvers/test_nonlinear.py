@@ -9,6 +9,7 @@ from scipy.optimize import least_squares
 
 from fitd.formula.binding import bind
 from fitd.solvers.linalg.factors import squared, triangle
+from fitd.solvers.linalg.triangles import factor_free_columns, solve_least_squares
 from fitd.solvers.nonlinear.anderson import Anderson
 from fitd.solvers.nonlinear.jacobian import (
     LOWER,
@@ -29,8 +30,8 @@ from tests.support.fits import SEEDS, quick
 DECAY = bind("a*exp(-k*sqrt(x))+c", ("x",)).program
 TRUTH, Y_SCALE = np.array([5.0, 1.0, 0.8]), 0.25
 LINEAR, NONE = np.array([True, True, False]), np.zeros(3, bool)
-#: One chunk of rows, and several.
-ROWS = st.sampled_from([24, 600])
+#: One chunk of rows, and several; in whole vectors, and with padding.
+ROWS = st.sampled_from([24, 600, 21, 257])
 
 
 def decay(params, x):
@@ -105,6 +106,24 @@ def test_screening_solves_the_linear_parameters_and_picks_the_best_start(seed, r
     best = minimise(stack, starts, LINEAR, control(max_iterations=1), best_only=True)
     alone = minimise(stack, starts[:, 1:2], LINEAR, control(max_iterations=1))
     assert_allclose(best.params, alone.params, rtol=1e-12)
+
+
+@quick(30)
+@given(SEEDS)
+def test_the_free_columns_of_a_factor_solve_as_lstsq_does(seed):
+    random = np.random.default_rng(seed)
+    rows, active = random.standard_normal((12, 7)), random.random(6) < 0.4
+    rows[:, 4] = 2 * rows[:, 1]
+    free = ~active
+    free[4] &= active[1]
+    out, params = np.empty((7, 7)), np.empty(6)
+    removable = factor_free_columns(np.linalg.qr(rows, "r"), active, out, np.empty(6))
+    solve_least_squares(out, params)
+    design, expected = rows[:, :6], np.zeros(6)
+    expected[free] = np.linalg.lstsq(design[:, free], rows[:, 6])[0]
+    assert (active == ~free).all()
+    assert_allclose(params, expected, atol=1e-10)
+    assert removable == pytest.approx(((design @ expected) ** 2).sum())
 
 
 def test_a_stack_says_why_it_stopped_early():

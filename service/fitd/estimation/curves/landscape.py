@@ -109,9 +109,8 @@ def leaves_only_noise(stack: Stack, params: Floats, wild: float = np.inf) -> Fla
     """Whether each fit leaves little of y's variation, and no pattern in its residuals: no serial
     correlation along the first column, and none that is `wild` times their usual size."""
     rows = stack.y.shape[1]
-    residuals = (
-        (stack.y - curves(stack, params)) * np.sqrt(stack.weights) * stack.units[:, Y_SCALE, None]
-    )
+    row_scales = np.sqrt(stack.weights) * stack.units[:, Y_SCALE, None]
+    residuals = (stack.y - curves(stack, params)) * row_scales
     residuals = take_each(residuals, stack.x[:, :, 0].argsort(axis=1))
     squares = (residuals**2).sum(axis=1)
     products = (residuals[:, 1:] * residuals[:, :-1]).sum(axis=1)

@@ -175,10 +175,8 @@ class _Equivalents:
         if not complete:
             return others
         moved = self._moved(params, complete)
-        lower, upper = (
-            self.exact.constraints[:, None, LOWER],
-            self.exact.constraints[:, None, UPPER],
-        )
+        bounds = self.exact.constraints
+        lower, upper = bounds[:, None, LOWER], bounds[:, None, UPPER]
         is_allowed = ((lower <= moved) & (moved <= upper)).all(axis=2)
         is_allowed &= _adds_no_penalty(self.ridge, params[:, None], moved)
         order, is_better = self._ranked(params, complete, moved, is_allowed)
