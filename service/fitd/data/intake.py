@@ -27,7 +27,7 @@ class Counting(Protocol):
     def check(self, data: Dataset, counted: Flags) -> None:
         """Refuse a y that cannot be a count, among the rows that are `counted`."""
 
-    def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
+    def log_saturated(self, counts: Floats, trials: Floats | None) -> Floats:
         """The log of each count's chance, if the mean were that very count."""
 
 
@@ -86,7 +86,7 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
     noise = column(weights if data.sigma is None else data.sigma)
     trials, saturated = column(data.trials), 0.0
     if intake.counting:
-        chances = intake.counting.log_saturated(y, np.ones(len(y)) if trials is None else trials)
+        chances = intake.counting.log_saturated(y, trials)
         saturated = -2 * float(chances.sum() if noise is None else chances @ noise)
     if trials is not None:
         y, noise = y / trials, trials if noise is None else noise * trials

@@ -53,7 +53,7 @@ class Observations(Record, frozen=True):
 
     def with_rows(self, rows: Rows) -> "Observations":
         """With these rows in place of its own, which they match one for one but weigh otherwise."""
-        found = rows.reduce(survey, merge_surveys)
+        found = rows.reduce(_survey_of_y, merge_surveys)
         return self._replace(
             rows=rows,
             survey=self.survey._replace(y_mean=found.y_mean, weight=found.weight),
@@ -61,6 +61,10 @@ class Observations(Record, frozen=True):
             with_x_sigma=None,
             original=self.original or self,
         )
+
+
+def _survey_of_y(block: Block) -> Survey:
+    return survey(block._replace(x=block.x[:, :0]))
 
 
 def y_scale_for(found: Survey) -> float:

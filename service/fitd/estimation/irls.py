@@ -28,6 +28,8 @@ _ROUNDINGS = 16
 #: Acceleration begins once a step is this share of the residuals, so that it only hastens the
 #: approach to the solution that plain steps would reach.
 NEAR = 0.02
+#: A plain step that leaves the next less than this share of its length needs no acceleration.
+_FAST = 0.01
 #: Keeps the square of a length within a double.
 _SHORTEST_LENGTH = 1e-150
 
@@ -90,7 +92,8 @@ class Weighting(ABC):
 
     def rounding(self, params: Floats) -> float:
         """The length of the rounding errors in the weighted fit."""
-        return EPSILON * _length(self.outset.design * np.atleast_2d(params)[0]) + _SHORTEST_LENGTH
+        leading = params if params.ndim == 1 else params[0]
+        return EPSILON * _length(self.outset.design * leading) + _SHORTEST_LENGTH
 
 
 def iterate(
@@ -98,12 +101,12 @@ def iterate(
 ) -> tuple[Solution, ActiveSet]:
     """The fixed point from this start. The weighting is left there."""
     stop, iterations, history = Stop.RUNNING, 0, list[float]()
-    accelerator = Anderson()
+    accelerator, plain_length = Anderson(), 0.0
     weighting.weigh(params, math.inf)
     while not stop:
         iterations += 1
         target, target_active = weighting.improve(params)
-        step = np.atleast_2d(target - params).sum(axis=0)
+        step = _difference(target, params)
         change = weighting.effect(step)
         length, residuals = _length(change), weighting.residual_length()
         rounding = _ROUNDINGS * weighting.rounding(params)
@@ -117,33 +120,35 @@ def iterate(
         else:
             stop = control.interruption(iterations, _MAX_ITERATIONS)
 
-        ahead = None
-        if not stop and target_active == active:
+        ahead, is_steady = None, target_active == active
+        if is_steady and not stop and length >= _FAST * plain_length:
             leap = accelerator.leap(step, change, length < NEAR * residuals)
-            if (
-                leap.any()
-                and (ahead := _after_leap(weighting, target, active, leap, change)) is None
-            ):
-                accelerator = Anderson()
+            if leap.any():
+                ahead = _after_leap(weighting, target, active, leap, change)
+                accelerator = Anderson() if ahead is None else accelerator
         else:
             accelerator = Anderson()
+        plain_length = length if ahead is None else 0.0
 
-        before = params
-        if ahead is not None:
-            params = ahead
-        elif has_arrived and target_active == active and weighting.ends_before_last_step:
-            pass
-        elif weighting.admits(target, target_active):
-            params, active = target, target_active
-        else:
-            active = dict(active.items() & target_active.items())
-            params = _halved(weighting, params, active, step)
-            accelerator = Anderson()
-        if params is not before or not stop:
+        if not (has_arrived and is_steady and weighting.ends_before_last_step):
+            if ahead is not None:
+                params = ahead
+            elif weighting.admits(target, target_active):
+                params, active = target, target_active
+            else:
+                active = dict(active.items() & target_active.items())
+                params = _halved(weighting, params, active, step)
+                accelerator = Anderson()
             weighting.weigh(params, length)
         if control.keep_history:
             history.append(weighting.objective(params, active))
     return Solution(params, stop, iterations, history), active
+
+
+def _difference(target: Floats, params: Floats) -> Floats:
+    """In plain doubles, where a linear model's params are double-double."""
+    difference = target - params
+    return difference if difference.ndim == 1 else difference.sum(axis=0)
 
 
 def _after_leap(

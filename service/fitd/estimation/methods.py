@@ -13,7 +13,7 @@ from fitd.estimation.gradient_descent import linear as linear_descent
 from fitd.estimation.linear import direct
 from fitd.estimation.linear.iterative import fit_iteratively
 from fitd.estimation.m_estimates import MEstimation
-from fitd.estimation.noise import NoiseEstimation
+from fitd.estimation.noise_estimates import NoiseEstimation
 from fitd.estimation.piecewise import LinearProgramming
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import MaximumError

@@ -9,12 +9,11 @@ import operator
 
 import numpy as np
 
-from fitd.data.observations import Observations
 from fitd.data.rows import STACK_ROWS, Block, HeldRows
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
 from fitd.models.peaks.model import PeakModel
-from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.likelihoods import Likelihood, variance
 from fitd.problem.definition import Problem
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
@@ -27,8 +26,8 @@ _FULLEST_BIN = 0.05
 #: Within the bins, Pearson's χ² may exceed its expectation by so many of its standard deviations,
 #: and by this share of the χ² between them, which is what a smooth curve's slope adds.
 _NOISE_DEVIATIONS, _SLOPE_SHARE = 5.0, 0.01
-#: The sums of a bin: of 1, w, w x, w y and w y².
-_SUMS = 5
+#: The sums of a bin: of w, w x, w y and w y².
+_SUMS = 4
 
 
 def pooled(problem: Problem) -> Problem | None:
@@ -39,21 +38,17 @@ def pooled(problem: Problem) -> Problem | None:
         return None
     (low,), (high,) = data.survey.low, data.survey.high
     sums = data.rows.reduce(_bin_sums, operator.add, low, high)
-    rows, weights, x_sums, y_sums, y_squares = np.ascontiguousarray(sums[sums[:, 0] > 0].T)
-    if not weights.max() <= _FULLEST_BIN * data.survey.weight:
-        return None
-    x, y = x_sums / weights, y_sums / weights
-
     caller_weight = data.weights.root * data.weights.root
-    variances = loss.first_guess(y, weights * caller_weight)[1]
-    precisions = caller_weight / np.where(loss.variance(y) > 0, loss.variance(y), variances)
-    within = float((y_squares - y * y_sums) @ precisions)
-    between = float((y - data.survey.y_mean) ** 2 * weights @ precisions)
-    expected = rows.sum() - len(y)
-    allowed = _NOISE_DEVIATIONS * math.sqrt(2 * expected) + _SLOPE_SHARE * between
-    if not within <= expected + allowed:
+    x, y, weights, within, between, fullest = _means(sums, data.survey.y_mean, loss.highest_mean)
+    expected = data.rows.count - len(y)
+    allowed = _NOISE_DEVIATIONS * math.sqrt(2 * expected) + _SLOPE_SHARE * between * caller_weight
+    is_even = fullest <= _FULLEST_BIN * data.survey.weight
+    if not (is_even and within * caller_weight <= expected + allowed):
         return None
-    return problem._replace(data=_on_block(data, Block(x[:, None], y, weights), problem))
+    # The survey stays that of all the rows, so that x and y keep their units and their origin.
+    block = Block(x[:, None], y, weights)
+    rows = HeldRows([block], len(y), problem.control.deadline)
+    return problem._replace(data=data._replace(rows=rows, whole=block, sent=None, kept=None))
 
 
 def _may_pool(problem: Problem) -> bool:
@@ -65,12 +60,6 @@ def _may_pool(problem: Problem) -> bool:
         return False
     structure = structure_of(model.formula)
     return not (structure.waves or structure.breaks)
-
-
-def _on_block(data: Observations, block: Block, problem: Problem) -> Observations:
-    """The survey stays that of all the rows, so that x and y keep their units and origin."""
-    rows = HeldRows([block], len(block.y), problem.control.deadline)
-    return data._replace(rows=rows, whole=block, sent=None, kept=None)
 
 
 def _bin_sums(block: Block, low: float, high: float) -> Floats:
@@ -96,7 +85,30 @@ def _sum_by_bin(x: Floats, y: Floats, weights: Floats, low: float, high: float) 
             x_sum += run_weights[i] * run_x[i]
             y_sum += run_weights[i] * run_y[i]
             y_square += run_weights[i] * run_y[i] * run_y[i]
-        for k, value in enumerate((float(last - first), weight, x_sum, y_sum, y_square)):
+        for k, value in enumerate((weight, x_sum, y_sum, y_square)):
             sums[index, k] += value
         first = last
     return sums
+
+
+@kernel(read(2), FLOAT, FLOAT, brief=True)
+def _means(
+    sums: Floats, y_mean: float, highest_mean: float
+) -> tuple[Floats, Floats, Floats, float, float, float]:
+    """The x, the y and the weight of each bin that has rows; Pearson's χ² within those bins and
+    between them; and the largest weight."""
+    check_shapes(sums.shape[1] == _SUMS)
+    x, y, weights = np.empty(len(sums)), np.empty(len(sums)), np.empty(len(sums))
+    used, within, between, fullest = 0, 0.0, 0.0, 0.0
+    for k in range(len(sums)):
+        weight, x_sum, y_sum, y_square = sums[k, 0], sums[k, 1], sums[k, 2], sums[k, 3]
+        if not weight:
+            continue
+        mean = y_sum / weight
+        x[used], y[used], weights[used] = x_sum / weight, mean, weight
+        used, fullest = used + 1, max(fullest, weight)
+        own_variance = variance(mean, highest_mean)
+        if own_variance > 0:  # Otherwise its rows are all alike.
+            within += (y_square - mean * y_sum) / own_variance
+            between += weight * (mean - y_mean) ** 2 / own_variance
+    return x[:used], y[:used], weights[:used], within, between, fullest

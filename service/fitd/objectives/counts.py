@@ -39,7 +39,7 @@ _SMALLEST_MEAN = 1e-100
 _LONGEST_MOVE = 10.0
 
 
-class _Domain(NamedTuple):
+class Domain(NamedTuple):
     """Where the mean may lie, as the kernels take it."""
 
     highest: float
@@ -51,7 +51,7 @@ class _Domain(NamedTuple):
     stiffness: float
 
 
-_DOMAIN = types.NamedUniTuple(FLOAT, len(_Domain._fields), _Domain)
+DOMAIN = types.NamedUniTuple(FLOAT, len(Domain._fields), Domain)
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,16 @@ class CountingNoise(NoiseModel):
         return data.with_rows(data.rows.derive(self._with_start_weights))
 
     def loss(self, block: Block) -> float:
-        return self._total(block, self._domain, True)
+        return self._total(block, self.domain, True)
 
     def working(self, block: Block) -> Block:
-        targets, weights = _working_rows(_columns(block), block.weights, self._domain)
+        targets, weights = _working_rows(_columns(block), block.weights, self.domain)
         return Block(block.x, targets, weights, block.start)
 
     def held(self, block: Block) -> Block:
         columns = _columns(block)
-        weights = _over_variances(columns, block.weights, self._domain)
+        weights = _held_weights(columns, block.weights, self.domain)
         return Block(block.x, columns[0], weights, block.start)
-
-    def holds_working_rows(self, block: Block) -> bool:
-        return _count_stiffened(_columns(block), self._domain) == 0
 
     def held_weights(self, weights: Weights, held: Rows) -> Weights:
         """They are inverse variances, and leave no scale to estimate."""
@@ -93,7 +90,7 @@ class CountingNoise(NoiseModel):
 
     def objective(self, block: Block) -> float:
         """The deviance itself, with no margin."""
-        whole = _Domain(self.likelihood.highest_mean, _SMALLEST_MEAN, _SMALLEST_MEAN, 1.0)
+        whole = Domain(self.likelihood.highest_mean, _SMALLEST_MEAN, _SMALLEST_MEAN, 1.0)
         return self._total(block, whole, False)
 
     @property
@@ -108,13 +105,10 @@ class CountingNoise(NoiseModel):
 
     def at_edge(self, block: Block) -> Flags:
         return _at_edge(
-            _columns(block), block.weights, self._domain, _NO_COUNT / self.root / self.root
+            _columns(block), block.weights, self.domain, _NO_COUNT / self.root / self.root
         )
 
-    def tightened(self, rows: Rows) -> NoiseModel:
-        if not self.is_relaxed:
-            return self
-        is_outside = rows.reduce(self.is_outside, operator.or_)
+    def tightened(self, is_outside: bool) -> NoiseModel:
         return replace(self, margin=max(self.margin * _SHRINKAGE * is_outside, WALL))
 
     def is_outside(self, block: Block) -> bool:
@@ -133,22 +127,22 @@ class CountingNoise(NoiseModel):
         y, variances = self.likelihood.first_guess(block.y, block.weights * self.root * self.root)
         return block._replace(y=y, weights=block.weights / variances)
 
-    def _total(self, block: Block, domain: _Domain, with_parabolas: bool) -> float:
+    def _total(self, block: Block, domain: Domain, with_parabolas: bool) -> float:
         total = _total_deviance(_columns(block), block.weights, domain, with_parabolas)
         return total * self.y_scale * self.y_scale
 
     @functools.cached_property
-    def _domain(self) -> _Domain:
+    def domain(self) -> Domain:
         highest = self.likelihood.highest_mean
         reach = self.margin * min(1 / self.y_scale, highest)
         if self.is_relaxed:
-            return _Domain(highest, reach, reach, 1.0)
-        return _Domain(highest, reach, _SMALLEST_MEAN, _STIFFNESS)
+            return Domain(highest, reach, reach, 1.0)
+        return Domain(highest, reach, _SMALLEST_MEAN, _STIFFNESS)
 
     def _impossible(self, block: Block) -> Flags:
         """The rows whose count has no chance, or whose mean is beyond the wall's reach."""
         (y, mean), highest = block.y.T, self.likelihood.highest_mean
-        slack = self._domain.wall_reach / np.sqrt(WALL)
+        slack = self.domain.wall_reach / np.sqrt(WALL)
         too_low = mean <= np.where(y > 0, 0.0, -slack)
         return too_low | (mean >= highest + np.where(y < highest, 0.0, slack))
 
@@ -162,7 +156,7 @@ def _columns(block: Block) -> Floats:
 
 
 @inner(inline=True)
-def _inside(y: float, mean: float, domain: _Domain) -> float:
+def _inside(y: float, mean: float, domain: Domain) -> float:
     """The mean, or the end of the margin where it lies beyond that. NaN stays NaN."""
     nearer_edge = 0.0 if mean < domain.highest / 2 else domain.highest
     reach = domain.wall_reach if y == nearer_edge else domain.open_reach
@@ -171,28 +165,31 @@ def _inside(y: float, mean: float, domain: _Domain) -> float:
 
 
 @inner(inline=True)
-def _stiffness(y: float, mean: float, inside: float, domain: _Domain) -> float:
-    """How many times steeper than 1/V a row's parabola is. For most rows that is 1."""
-    moves = abs(y - inside) / (_LONGEST_MOVE * variance(inside, domain.highest))
-    return max(moves, 1.0) * (1.0 if inside == mean else domain.stiffness)
+def _is_stiffened(y: float, mean: float, inside: float, domain: Domain) -> bool:
+    """Whether a row's parabola is steeper than 1/V, as few are."""
+    is_far = abs(y - inside) > _LONGEST_MOVE * variance(inside, domain.highest)
+    return is_far | (inside != mean)
 
 
 @inner(inline=True)
-def _parabola(y: float, mean: float, inside: float, domain: _Domain) -> tuple[float, float]:
+def _parabola(y: float, mean: float, inside: float, domain: Domain) -> tuple[float, float]:
     """The target and the weight of weight · (target − μ)², which has the deviance's slope at
     `inside`."""
-    stiffness = _stiffness(y, mean, inside, domain)
-    target = y if stiffness == 1 else inside + (y - inside) / stiffness
-    return target, stiffness / variance(inside, domain.highest)
+    own_variance, residual = variance(inside, domain.highest), y - inside
+    if not _is_stiffened(y, mean, inside, domain):
+        return y, 1 / own_variance
+    stiffness = max(abs(residual) / (_LONGEST_MOVE * own_variance), 1.0)
+    stiffness *= 1.0 if inside == mean else domain.stiffness
+    return inside + residual / stiffness, stiffness / own_variance
 
 
-@kernel(read(2), read(1), _DOMAIN, BOOL)
-def _total_deviance(
-    columns: Floats, weights: Floats, domain: _Domain, with_parabolas: bool
+@inner()
+def relaxed_deviance(
+    y: Floats, mean: Floats, weights: Floats, domain: Domain, with_parabolas: bool, inside: Floats
 ) -> float:
-    """Σ w d. Beyond the margin a row's d goes on as its parabola, or else is level."""
-    check_shapes(columns.shape == (2, len(weights)))
-    y, mean, inside, beyond = columns[0], columns[1], np.empty(len(weights)), 0
+    """Σ w d. Beyond the margin a row's d goes on as its parabola, or else is level. `inside` is
+    working space."""
+    beyond = 0
     for i in range(len(y)):
         inside[i] = _inside(y[i], mean[i], domain)
         beyond += inside[i] != mean[i]
@@ -203,30 +200,70 @@ def _total_deviance(
     return total
 
 
-@kernel(read(2), read(1), _DOMAIN)
-def _working_rows(columns: Floats, weights: Floats, domain: _Domain) -> tuple[Floats, Floats]:
+@inner()
+def fill_working_rows(
+    y: Floats, mean: Floats, weights: Floats, domain: Domain, targets: Floats, working: Floats
+) -> None:
     """The targets and the weights of the rows' parabolas."""
-    check_shapes(columns.shape == (2, len(weights)))
-    y, mean = columns[0], columns[1]
-    targets, working = np.empty(len(y)), np.empty(len(y))
     for i in range(len(y)):
         targets[i], weight = _parabola(y[i], mean[i], _inside(y[i], mean[i], domain), domain)
         working[i] = weights[i] * weight
+
+
+@inner()
+def fill_held_weights(
+    y: Floats, mean: Floats, weights: Floats, domain: Domain, held: Floats
+) -> None:
+    """w / V(μ)."""
+    for i in range(len(y)):
+        held[i] = weights[i] / variance(_inside(y[i], mean[i], domain), domain.highest)
+
+
+@inner()
+def count_stiffened(y: Floats, mean: Floats, domain: Domain) -> int:
+    """Where there are none, every mean is inside, and the working rows are the held ones."""
+    count = 0
+    for i in range(len(y)):
+        count += _is_stiffened(y[i], mean[i], _inside(y[i], mean[i], domain), domain)
+    return count
+
+
+@inner()
+def count_outside(y: Floats, mean: Floats, highest: float) -> int:
+    """The rows whose mean is on or beyond an edge, other than at their y."""
+    count = 0
+    for i in range(len(y)):
+        count += ((mean[i] <= 0) | (mean[i] >= highest)) & (mean[i] != y[i])
+    return count
+
+
+@kernel(read(2), read(1), DOMAIN, BOOL)
+def _total_deviance(
+    columns: Floats, weights: Floats, domain: Domain, with_parabolas: bool
+) -> float:
+    check_shapes(columns.shape == (2, len(weights)))
+    inside = np.empty(len(weights))
+    return relaxed_deviance(columns[0], columns[1], weights, domain, with_parabolas, inside)
+
+
+@kernel(read(2), read(1), DOMAIN)
+def _working_rows(columns: Floats, weights: Floats, domain: Domain) -> tuple[Floats, Floats]:
+    check_shapes(columns.shape == (2, len(weights)))
+    targets, working = np.empty(len(weights)), np.empty(len(weights))
+    fill_working_rows(columns[0], columns[1], weights, domain, targets, working)
     return targets, working
 
 
-@kernel(read(2), read(1), _DOMAIN)
-def _over_variances(columns: Floats, weights: Floats, domain: _Domain) -> Floats:
-    """w / V(μ)."""
+@kernel(read(2), read(1), DOMAIN)
+def _held_weights(columns: Floats, weights: Floats, domain: Domain) -> Floats:
     check_shapes(columns.shape == (2, len(weights)))
-    y, mean, held = columns[0], columns[1], np.empty(len(weights))
-    for i in range(len(y)):
-        held[i] = weights[i] * (1 / variance(_inside(y[i], mean[i], domain), domain.highest))
+    held = np.empty(len(weights))
+    fill_held_weights(columns[0], columns[1], weights, domain, held)
     return held
 
 
-@kernel(read(2), read(1), _DOMAIN, FLOAT)
-def _at_edge(columns: Floats, weights: Floats, domain: _Domain, no_count: float) -> Flags:
+@kernel(read(2), read(1), DOMAIN, FLOAT)
+def _at_edge(columns: Floats, weights: Floats, domain: Domain, no_count: float) -> Flags:
     """The rows whose y is on an edge, and whose mean is at the wall or expects `no_count`."""
     check_shapes(columns.shape == (2, len(weights)))
     y, mean, flags = columns[0], columns[1], np.empty(len(weights), np.bool_)
@@ -237,20 +274,7 @@ def _at_edge(columns: Floats, weights: Floats, domain: _Domain, no_count: float)
     return flags
 
 
-@kernel(read(2), _DOMAIN)
-def _count_stiffened(columns: Floats, domain: _Domain) -> int:
-    """How many rows have a parabola other than that of y and 1/V."""
-    check_shapes(len(columns) == 2)
-    y, mean, count = columns[0], columns[1], 0
-    for i in range(len(y)):
-        count += _stiffness(y[i], mean[i], _inside(y[i], mean[i], domain), domain) != 1
-    return count
-
-
 @kernel(read(2), FLOAT)
 def _count_outside(columns: Floats, highest: float) -> int:
     check_shapes(len(columns) == 2)
-    y, mean, count = columns[0], columns[1], 0
-    for i in range(len(y)):
-        count += ((mean[i] <= 0) | (mean[i] >= highest)) & (mean[i] != y[i])
-    return count
+    return count_outside(columns[0], columns[1], highest)

@@ -42,7 +42,7 @@ class Likelihood(Loss):
         """Stand-ins for each row's μ and V(μ), before there is a fit."""
 
     @abstractmethod
-    def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
+    def log_saturated(self, counts: Floats, trials: Floats | None) -> Floats:
         """The log of each count's chance, if the mean were that very count."""
 
     def check(self, data: Dataset, counted: Flags) -> None:
@@ -54,8 +54,8 @@ class Likelihood(Loss):
         _refuse(data, counted & (data.y < 0), "is negative", remedy)
 
 
-#: Weights of 1/y pull a curve about one count too low, which matters below some ten counts. Adding
-#: this to y leaves such rows weighted nearly alike, and larger counts by their variance.
+#: Below some ten counts, y says little of its own variance. Adding this to y leaves such rows
+#: weighted nearly alike, and larger counts by their variance.
 _FEW_COUNTS = 10.0
 
 
@@ -70,11 +70,14 @@ class Poisson(Likelihood):
     mean_name = "mean"
 
     def first_guess(self, y: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
-        """A y of weight w stands for w times as many counts."""
-        return y, y + _FEW_COUNTS / np.maximum(weights, 1.0)
+        """A y of weight w stands for w times as many counts. Those that fell low get more weight,
+        which pulls the curve up to one count too low, so that much is added to each."""
+        weights = np.maximum(weights, 1.0)
+        variances = y + _FEW_COUNTS / weights
+        return y + y / (variances * weights), variances
 
-    def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
-        return -_stirling_remainders(counts)
+    def log_saturated(self, counts: Floats, trials: Floats | None) -> Floats:
+        return _log_saturated(counts)
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,10 @@ class Binomial(Likelihood):
         trials = np.maximum(weights, 1.0)
         return (y * trials + 0.5) / (trials + 1), 0.25
 
-    def log_saturated(self, counts: Floats, trials: Floats) -> Floats:
-        whole, failures = _stirling_remainders(trials), _stirling_remainders(trials - counts)
-        return whole - _stirling_remainders(counts) - failures
+    def log_saturated(self, counts: Floats, trials: Floats | None) -> Floats:
+        """Poisson's chances of the successes and the failures, given their sum."""
+        trials = np.ones(len(counts)) if trials is None else trials
+        return _log_saturated(counts) + _log_saturated(trials - counts) - _log_saturated(trials)
 
     def check(self, data: Dataset, counted: Flags) -> None:
         super().check(data, counted)
@@ -149,12 +153,14 @@ _REMAINDERS = np.array([_stirling_remainder(float(count)) for count in range(_TA
 
 
 @kernel(read(1))
-def _stirling_remainders(counts: Floats) -> Floats:
-    remainders = np.empty(len(counts))
-    for i, count in enumerate(counts):
-        is_listed = 0 <= count < _TABULATED and count == int(count)
-        remainders[i] = _REMAINDERS[int(count)] if is_listed else _stirling_remainder(count)
-    return remainders
+def _log_saturated(counts: Floats) -> Floats:
+    """The log of Poisson's chance of each count, if the mean were that count."""
+    logs = np.empty(len(counts))
+    for i in range(len(counts)):
+        count = counts[i]
+        index = np.uint64(count if 0 <= count < _TABULATED else 0.0)
+        logs[i] = -_REMAINDERS[index] if index == count else -_stirling_remainder(count)
+    return logs
 
 
 def _refuse(data: Dataset, bad: Flags, fault: str, remedy: str) -> None:

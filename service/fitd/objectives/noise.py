@@ -14,6 +14,7 @@ from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.data.weights import Weights
 from fitd.runtime.arrays import Flags, Floats
+from fitd.runtime.jit import FLOAT, check_shapes, inner, kernel, read
 
 
 class Curve(Protocol):
@@ -65,10 +66,6 @@ class NoiseModel(ABC):
         """The rows on which least squares gives this fit's errors and checks."""
         return self.working(block)
 
-    def holds_working_rows(self, block: Block) -> bool:
-        """Whether those are the working rows."""
-        return True
-
     def held_weights(self, weights: Weights, held: Rows) -> Weights:
         """What the weights of those rows stand for."""
         return weights
@@ -99,8 +96,8 @@ class NoiseModel(ABC):
         """The rows at which the curve touches the edge of its domain."""
         return np.zeros(len(block.y), bool)
 
-    def tightened(self, rows: Rows) -> "NoiseModel":
-        """The noise model for the next step, from the located rows."""
+    def tightened(self, is_outside: bool) -> "NoiseModel":
+        """A relaxed one's successor, by whether the curve is outside the domain."""
         return self
 
     def is_outside(self, block: Block) -> bool:
@@ -111,9 +108,11 @@ class NoiseModel(ABC):
         """Refuse a fit that has ended outside the domain, from its located rows."""
 
 
-def located(block: Block, curve: Floats) -> Block:
+def located(block: Block, curve: Floats | float) -> Block:
     """The block with the curve beside its y."""
-    return block._replace(y=np.array([block.y, curve]).T)
+    columns = np.empty((2, len(block.y)))
+    columns[0], columns[1] = block.y, curve
+    return Block(block.x, columns.T, block.weights, block.start)
 
 
 def variation_of(data: Observations) -> float:
@@ -123,4 +122,21 @@ def variation_of(data: Observations) -> float:
 
 def weighted_squares(block: Block, centre: Floats | float, scale: float) -> float:
     """Σ w ((y − centre) · scale)²."""
-    return float(((block.y - centre) * scale) ** 2 @ block.weights)
+    if isinstance(centre, float):
+        return _squares_about(block.y, block.weights, centre, scale)
+    return _squares_about(block.y - centre, block.weights, 0.0, scale)
+
+
+@kernel(read(1), read(1), FLOAT, FLOAT, reorder=True)
+def _squares_about(y: Floats, weights: Floats, centre: float, scale: float) -> float:
+    check_shapes(len(weights) == len(y))
+    total = 0.0
+    for i in range(len(y)):
+        total += weights[i] * _scaled_gap(y[i], centre, scale) ** 2
+    return total
+
+
+@inner(inline=True)
+def _scaled_gap(y: float, centre: float, scale: float) -> float:
+    """Kept from reordering, which could square the gap before it is scaled."""
+    return (y - centre) * scale

@@ -132,7 +132,7 @@ def information_at(
 ) -> tuple[ActiveSet, Information]:
     """Where a loss other than least squares has ended: the bounds that really hold, and the
     information in the factor there."""
-    factor = np.nan_to_num(factor, posinf=0.0, neginf=0.0)
+    factor = np.where(np.isfinite(factor), factor, 0.0)
     active, inverse = release_idle_bounds(problem, frame_for(problem), factor, params, active)
     return active, allow_for_boundaries(problem, assess(problem, factor, inverse, active), params)
 

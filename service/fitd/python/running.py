@@ -20,8 +20,8 @@ Result = TypeVar("Result")
 #: Work that is expected to take less has matrices too small for BLAS to use its threads on, and
 #: would spend a tenth of its time on turning them off and on.
 _TINY_SECONDS = 0.001
-#: Work that is expected to take less is over before anyone could press Ctrl-C.
-_BRIEF_SECONDS = 0.05
+#: The guess is pessimistic, so work that is expected to take less hardly delays a Ctrl-C.
+_BRIEF_SECONDS = 0.5
 #: On Windows, Ctrl-C does not end a wait, so it is taken in pieces.
 _POLL_SECONDS = 0.1
 #: How long work that was told to stop is waited for. Only compiling or one large product of

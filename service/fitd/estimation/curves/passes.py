@@ -57,9 +57,13 @@ class Passes:
             factor, sums = self.rows.reduce(
                 measure_block, _merge, self.problem.model, params.copy(), self.units
             )
-            found = factor, Sums(*sums.tolist())
-            self.recent = dict([*self.recent.items(), (key, found)][-2:])
+            self.remember(params, factor, sums)
         return self.recent[key]
+
+    def remember(self, params: Floats, factor: Floats, sums: Floats) -> None:
+        """Keep what a pass over these rows has measured."""
+        found = factor, Sums(*sums.tolist())
+        self.recent = dict([*self.recent.items(), (params.tobytes(), found)][-2:])
 
     def factor(self, params: Floats) -> Floats:
         """The factor with the ridge in it."""
@@ -81,7 +85,7 @@ class Passes:
         step, _, condition = solve_factor(factor, self.problem.model.rounding)
         *reached, left = factor[:, -1].tolist()
         length = math.hypot(*reached)
-        is_sound = condition < _SOUND_CONDITION and left > 0
+        is_sound = condition < _SOUND_CONDITION and left != 0
         return step, length / math.hypot(length, left) if is_sound else math.inf
 
     def minimise(self, start: Floats, control: Control) -> Solution:

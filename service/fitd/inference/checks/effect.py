@@ -30,6 +30,8 @@ _EVIDENT = 0.9
 #: A curve that only rises or falls does about as well on noise as the best of this many trials. A
 #: peak or a wave can be tried at each row.
 _MONOTONE_TRIALS = 2
+#: A χ² of this much for each degree of freedom has a chance below 1e-22, whatever their number.
+_DECISIVE = 100.0
 #: A curve turns if it comes back by this share of its range.
 _TURN = 1e-3
 
@@ -101,17 +103,21 @@ def chance_on_noise(
 
 
 def _fall_in_deviance(estimate: Estimate) -> float:
-    """From the best constant to the curve: the likelihood ratio's statistic, in scaled units."""
-    problem = estimate.problem
+    """From the best constant to the curve: the likelihood ratio's statistic, in scaled units; or a
+    lower bound on it that is already decisive, which spares a pass."""
+    problem, loss = estimate.problem, estimate.problem.spec.loss
     noise, observed = minimised_noise(problem), problem.data.original
-    assert noise is not None and observed is not None
-    level = observed.rows.view(_at_level, observed.survey.y_mean)
+    assert noise is not None and observed is not None and isinstance(loss, Likelihood)
     deviance = estimate.objective - problem.penalty_at(estimate.params, estimate.active)
-    return level.reduce(noise.objective, operator.add) - deviance
-
-
-def _at_level(block: Block, level: float) -> Block:
-    return located(block, np.full(len(block.y), level))
+    # A row's deviance is at least (y − μ)² / max(y, μ).
+    seen, unit = observed.survey, observed.unit
+    squares = estimate.sums.variation * float(loss.variance(np.array(seen.y_mean)))
+    least = squares / seen.y_high - deviance if squares else 0.0
+    spare = max(estimate.degrees_of_freedom, 1.0)
+    variance = max(estimate.sums.weighted_squares / spare, 1 / unit / unit)
+    if least > _DECISIVE * (estimate.flexibility + 1) * variance:
+        return least
+    return observed.rows.view(located, seen.y_mean).reduce(noise.objective, operator.add) - deviance
 
 
 def _turns(residuals: Residuals) -> bool:

@@ -96,11 +96,10 @@ def look_at(
     evidence = evidence_of(residuals, known_variance(estimate))
     if not is_judged(estimate) or _is_exact(estimate, evidence):
         return evidence, None
-    chance = None
-    if not spec.loss.resists_outliers:
-        chance = chance_on_noise(estimate, residuals, 0)
-    elif not is_large(estimate.problem.data.rows.count):  # A sample could miss a faint effect.
-        chance = chance_on_noise(estimate, residuals, 0, block)
+    chance, kept_rows = None, block if spec.loss.resists_outliers else None
+    # On the rows that are kept of a sample, a faint effect could be missed.
+    if not (allowed.no_effect or (kept_rows and is_large(estimate.problem.data.rows.count))):
+        chance = chance_on_noise(estimate, residuals, 0, kept_rows)
     evidence = evidence._replace(
         totals=totals or evidence.totals,
         chance_on_noise=chance,

@@ -64,7 +64,8 @@ def examine_large(estimate: Estimate) -> Examined:
     evidence, finding = look_at(estimate, sample, allowed, with_jacobian, totals)
     looks, nearby = [evidence], None
     if len(excerpt.window.y) >= _FEWEST_NEIGHBOURS:
-        neighbours, nearby = look_at(estimate, excerpt.window, allowed, False)
+        for_window = allowed._replace(no_effect=True)
+        neighbours, nearby = look_at(estimate, excerpt.window, for_window, False)
         looks.append(neighbours)
 
     if _has_replicates(estimate, looks):
@@ -73,9 +74,8 @@ def examine_large(estimate: Estimate) -> Examined:
         evidence, finding = look_at(estimate, sample, allowed, True, totals)
     is_suspect = not allowed.outliers and _may_have_outliers(estimate, evidence, finding)
     if is_suspect and data.rows.count <= _FEW_ROWS:  # A narrow peak would pass for outliers.
-        return totals, look_at(estimate, data.rows.sample(data.rows.count), allowed, True, totals)[
-            1
-        ]
+        whole = data.rows.sample(data.rows.count)
+        return totals, look_at(estimate, whole, allowed, True, totals)[1]
     if is_suspect and (outliers := _outliers(estimate, excerpt, evidence, totals, allowed)):
         return totals, outliers
     if isinstance(finding, Outliers):  # They matter in the sample, but not among all the rows.

@@ -42,6 +42,8 @@ class Allowances(Record, frozen=True, gc=False):
     correlated_noise: bool = False
     #: Whether the readings are counts, which are whole without having been rounded.
     counts: bool = False
+    #: Whether the curve need not show an effect, as when that is judged on other rows.
+    no_effect: bool = False
 
 
 class Evidence(Record, frozen=True):

@@ -10,15 +10,19 @@ import numpy as np
 
 from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
 from fitd.estimation.curves.passes import measure_block
+from fitd.estimation.curves.scoring import score
 from fitd.formula.quantity import Quantity
+from fitd.inference.checks.projection import dot, extend
 from fitd.inference.profile.screen import is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model, linearised
+from fitd.objectives.counts import CountingNoise
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
 from fitd.problem.noise import minimised_noise
 from fitd.runtime.arrays import Floats
+from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
 from fitd.solvers.linalg.factors import merge_factors, squared, triangle
 
 #: The rows on which a large fit is screened first.
@@ -84,7 +88,8 @@ class _Objective:
         self.estimate, self.model = estimate, problem.model
         self.noise = noise if margin is None else noise.softened(margin)
         self.rows = noise.observed_rows(problem.data.original)
-        self.directions = np.linalg.inv(self.model.transform)
+        transform = self.model.transform  # A curve's is the identity.
+        self.directions = np.linalg.inv(transform) if self.model.is_linear else transform
         self._recent: dict[bytes, Floats] = {}
 
     @functools.cached_property
@@ -136,12 +141,8 @@ class _Objective:
         exact = sample._replace(y=self.model.at(x, self.estimate.params))
         rows = HeldRows([exact], len(x), problem.control.deadline)
         factor, least = self._measure(rows, np.zeros(changes.shape[1]))
-        parabolas = ((changes @ factor[:, :-1].T) ** 2).sum(axis=1)
         rises = self._losses_across(rows, changes) - least
-        shares = parabolas * self.rows.count / rows.count / lengths**2
-        is_fair = (shares > 1 / _FAIR_SAMPLE) & (shares < _FAIR_SAMPLE)
-        heights = np.where(is_fair, lengths * np.sqrt(rises / parabolas), math.nan)
-        return np.where(lengths > 0, heights, 0.0)
+        return _scaled_heights(factor, changes, lengths, rises, rows.count / self.rows.count)
 
     def _losses_across(self, rows: Rows, changes: Floats) -> Floats:
         """The loss after each change, less what one step at right angles to it would gain."""
@@ -155,19 +156,13 @@ class _Objective:
         for k, change in enumerate(changes):
             if not self.estimate.problem.control.deadline.expired():
                 factors[k], losses[k] = self._measure(rows, change)
-        is_finite = np.isfinite(factors).all(axis=(1, 2)) & np.isfinite(changes).all(axis=1)
-        factors, changes = factors[is_finite], changes[is_finite]
 
         information = self.estimate.information
         # The directions in which the fit's own parabola is a unit sphere, and the changes in those.
         basis = self.model.transform @ information.unit_root
         moves = changes @ self.directions.T @ information.design.T
         along = moves @ (information.design @ information.unit_root)
-        across = np.linalg.qr(along[:, :, None], mode="complete").Q[:, :, 1:]
-        columns = np.linalg.qr(factors[:, :, :-1] @ basis @ across).Q
-        gains = np.full(count, math.nan)
-        gains[is_finite] = (np.einsum("kr,krc->kc", factors[:, :, -1], columns) ** 2).sum(axis=1)
-        return losses - gains
+        return losses - _gains_across(factors, basis, along)
 
     def _params(self, change: Floats) -> Floats:
         return self.model.moved(self.estimate.params, self.directions @ change)
@@ -181,6 +176,9 @@ class _Objective:
 def _of_block(
     block: Block, noise: NoiseModel, model: Model, params: Floats, directions: Floats
 ) -> tuple[Floats, float]:
+    if isinstance(noise, CountingNoise) and isinstance(model, CurveModel):
+        found = score(block, noise, model, params)
+        return found.factor, found.loss
     located = noise.locate(block, model, params)
     return _factor(noise.working(located), model, params, directions), noise.loss(located)
 
@@ -193,6 +191,52 @@ def _factor(block: Block, model: Model, params: Floats, directions: Floats) -> F
     columns = linearised(block, model, params)
     columns[:-1] = directions.T @ columns[:-1]
     return triangle(columns.T)
+
+
+@kernel(read(2), read(2), read(1), read(1), FLOAT, brief=True)
+def _scaled_heights(
+    factor: Floats, changes: Floats, lengths: Floats, rises: Floats, share: float
+) -> Floats:
+    """The `lengths`, each bent as the `rises` of this share of the rows are beside the parabola of
+    their own factor. NaN where the sample is not fair."""
+    count, size = changes.shape
+    check_shapes(len(lengths) == len(rises) == count and factor.shape[1] > size)
+    heights = np.zeros(count)
+    for k in range(count):
+        parabola = 0.0
+        for row in factor:
+            parabola += dot(changes[k], row) ** 2
+        is_fair = 1 / _FAIR_SAMPLE < parabola / share / lengths[k] ** 2 < _FAIR_SAMPLE
+        if lengths[k] > 0:
+            heights[k] = lengths[k] * np.sqrt(rises[k] / parabola) if is_fair else math.nan
+    return heights
+
+
+@kernel(read(3), read(2), read(2), brief=True)
+def _gains_across(factors: Floats, basis: Floats, along: Floats) -> Floats:
+    """What least squares on each factor gains, by steps basis @ v with v at right angles to that
+    factor's `along`. It is NaN where either is not finite."""
+    (count, rank), size = along.shape, len(basis)
+    check_shapes(factors.shape == (count, size + 1, size + 1) and basis.shape[1] == rank)
+    gains, moves = np.zeros(count), np.empty((rank + 1, size + 1))
+    for k in range(count):
+        factor, own, pivot, found = factors[k], along[k], 0, int(np.int64(0))
+        for j in range(rank):
+            pivot = j if abs(own[j]) > abs(own[pivot]) else pivot
+        for j in range(rank):
+            # The largest entry of `along` makes up for each of the others.
+            share = own[j] / own[pivot] if own[pivot] else 0.0
+            for i in range(size + 1):
+                moves[found, i] = 0.0
+                for m in range(size):
+                    moves[found, i] += factor[i, m] * (basis[m, j] - share * basis[m, pivot])
+                gains[k] += 0 * moves[found, i]
+            found = found if j == pivot else extend(moves, found)
+        for i in range(size + 1):
+            moves[found, i] = factor[i, size]
+        for j in range(found):
+            gains[k] += dot(moves[j], moves[found]) ** 2
+    return gains
 
 
 def _touches_edge(block: Block, noise: NoiseModel, model: Model, params: Floats) -> bool:

@@ -120,6 +120,30 @@ def absorb_chunk(
     _absorb(factor, columns, width, order)
 
 
+@inner()
+def measure_chunk(
+    outputs: Ints,
+    registers: Floats,
+    y: Floats,
+    weights: Floats,
+    y_scale: float,
+    y_mean: float,
+    order: Ints,
+    columns: Floats,
+    work: Floats,
+    factor: Floats,
+    sums: Floats,
+) -> None:
+    """The same for rows with these weights, whose residuals are also added to the `sums`. `work`
+    is two further chunks of working space."""
+    value, residual, row_scales = registers[outputs[-1]], work[0], work[1]
+    for i in range(len(y)):
+        row_scales[i] = math.sqrt(weights[i]) * y_scale
+        residual[i] = (y[i] - value[i]) * y_scale
+    add_sums(sums, residual, y, weights, y_scale, y_mean)
+    absorb_chunk(outputs, registers, y, row_scales, order, columns, factor)
+
+
 @inner(allocates=True)
 def every_column(size: int) -> Ints:
     """The `order` of all the parameters. `np.arange` would take longer to compile."""
@@ -146,23 +170,15 @@ def linearise(
     check_stack(program, x, y, weights, units, fits, size)
     factors, sums = np.zeros((fits, size + 1, size + 1)), np.zeros((fits, SUMS_LENGTH))
     registers, order = new_registers(program, x.shape[2], rows), every_column(size)
-    width = min(rows, CHUNK)
-    columns, residual, row_scales = new_chunks(size + 1, rows), np.empty(width), np.empty(width)
-    value = registers[program.outputs[size]]
+    columns, work = new_chunks(size + 1, rows), new_chunks(2, rows)
     for fit in range(fits):
-        y_scale = units[fit, Y_SCALE]
+        y_scale, y_mean, found = units[fit, Y_SCALE], units[fit, Y_MEAN], (factors[fit], sums[fit])
         for first in range(0, rows, CHUNK):
-            count = min(CHUNK, rows - first)
-            target, weight = y[fit, first : first + count], weights[fit, first : first + count]
-            load(registers, x[fit, first : first + count], params[fit])
-            run(program.code, registers, count, EVERYTHING)
-            for i in range(count):
-                row_scales[i] = math.sqrt(weight[i]) * y_scale
-                residual[i] = (target[i] - value[i]) * y_scale
-            add_sums(sums[fit], residual, target, weight, y_scale, units[fit, Y_MEAN])
-            absorb_chunk(
-                program.outputs, registers, target, row_scales, order, columns, factors[fit]
-            )
+            part = slice(first, min(first + CHUNK, rows))
+            load(registers, x[fit, part], params[fit])
+            run(program.code, registers, part.stop - first, EVERYTHING)
+            chunk = y[fit, part], weights[fit, part], y_scale, y_mean
+            measure_chunk(program.outputs, registers, *chunk, order, columns, work, *found)
     return factors, sums
 
 

@@ -1,0 +1,98 @@
+"""The solver for noise that depends on the curve: its starts, and its weighting."""
+
+import math
+from collections.abc import Sequence
+
+from fitd.data.rows import STACK_ROWS
+from fitd.estimation.curves.kinks import may_meet_boundary
+from fitd.estimation.families import FromLeastSquares, family_of
+from fitd.estimation.irls import Outset, iterate
+from fitd.estimation.large_curves import LargeCountWeighting, LargeCurveWeighting
+from fitd.estimation.noise import (
+    NoiseWeighting,
+    RobustNoiseWeighting,
+    as_observed,
+    with_start_weights,
+)
+from fitd.estimation.pooling import pooled
+from fitd.models.curves.model import CurveModel
+from fitd.objectives.likelihoods import Likelihood
+from fitd.objectives.noise import NoiseModel
+from fitd.problem.definition import Problem
+from fitd.problem.estimate import Estimate, in_view_of_deadline
+from fitd.problem.noise import noise_model
+from fitd.runtime.attempts import attempt, only
+from fitd.runtime.errors import FitError, NumericalError
+from fitd.solvers.solution import Stop
+
+
+class NoiseEstimation(FromLeastSquares):
+    """The solver for any `NoiseModel`. It starts from the least squares of pooled counts, or of the
+    rows under their first weights, or under their second: each where those before it fail."""
+
+    def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+        results = {k: attempt(self._from_pooled, problem) for k, problem in enumerate(problems)}
+        if left := [k for k, found in results.items() if found is None or _has_failed(found)]:
+            results |= zip(left, self._from_rows([problems[k] for k in left]), strict=True)
+        return [found for found in results.values() if found is not None]
+
+    def _from_pooled(self, problem: Problem) -> Estimate | None:
+        problem = as_observed(problem)
+        if problem.control.max_iterations is not None or not (few := pooled(problem)):
+            return None
+        least_squares = family_of(problem).least_squares
+        start = only(least_squares([with_start_weights(few).without_limits()]))
+        if _has_failed(start) or start.information.unidentified:
+            return None
+        # Counts in all the rows have a χ² of about their number.
+        squares = problem.data.rows.count / problem.data.unit / problem.data.unit
+        whole = start.problem._replace(data=problem.data, control=problem.control)
+        sums = start.sums._replace(weighted_squares=squares)
+        return in_view_of_deadline(self.refit(start._replace(problem=whole, sums=sums)))
+
+    def _from_rows(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
+        results = super().__call__([with_start_weights(problem) for problem in problems])
+        for index, found in enumerate(results):
+            if _has_failed(found) and (second := _for_second_start(problems[index])):
+                (again,) = super().__call__([second])
+                results[index] = found if _has_failed(again) else again
+        return results
+
+    def refit(self, start: Estimate) -> Estimate:
+        problem = as_observed(start.problem)
+        steps, noise = family_of(problem).steps(problem), _noise_of(problem).relaxed()
+        weighting = _kind_of_weighting(problem)(problem, Outset.of(start), steps, noise)
+        solution, active = iterate(weighting, start.params, start.active, problem.control)
+        weighting.check()
+        if not math.isfinite(weighting.value):
+            raise NumericalError
+        solution = solution._replace(params=family_of(problem).accept(start, solution.params))
+        return weighting.estimate(solution, active)
+
+
+def _noise_of(problem: Problem) -> NoiseModel:
+    noise = noise_model(problem.spec.loss, problem.data)
+    assert noise is not None
+    return noise
+
+
+def _for_second_start(problem: Problem) -> Problem | None:
+    problem = as_observed(problem)
+    if problem.control.max_iterations is not None or problem.control.deadline.expired():
+        return None
+    data = _noise_of(problem).for_second_start(problem.data)
+    return None if data is None else problem._replace(data=data)
+
+
+def _has_failed(found: Estimate | FitError) -> bool:
+    return isinstance(found, FitError) or found.solution.stop > Stop.CONVERGED
+
+
+def _kind_of_weighting(problem: Problem) -> type[NoiseWeighting]:
+    if problem.spec.loss.resists_outliers:
+        return RobustNoiseWeighting
+    model = problem.model
+    is_smooth_curve = isinstance(model, CurveModel) and not may_meet_boundary(model)
+    if not is_smooth_curve or problem.data.rows.count <= STACK_ROWS:
+        return NoiseWeighting
+    return LargeCountWeighting if isinstance(problem.spec.loss, Likelihood) else LargeCurveWeighting
