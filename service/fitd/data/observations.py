@@ -1,7 +1,7 @@
 """From the data as sent to the rows that count, checked, surveyed and scaled."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def y_scale_for(found: Survey) -> float:
     return power_of_two(found.y_high if found.y_high > -found.y_low else -found.y_low)
 
 
-def shape_of(data: Dataset) -> Hashable:
+def shape_of(data: Dataset) -> tuple[object, ...]:
     """What the data sets that are observed and fitted together have in common: their columns, their
     number of rows, and the kind of their noise."""
     kind = _plain_kind(data) or (data.x_sigma is None, rule_of(data))

@@ -59,7 +59,8 @@ class Frame(NamedTuple):
         heavy = ridge * largest > _HEAVY_RIDGE
         chosen = np.isfinite(lower) | np.isfinite(upper) | (lasso > 0) | heavy
         rows = np.flatnonzero(chosen if pin is None else chosen | pin)
-        pinned, mixing, response = np.full(size, -1), None, transform
+        pinned, response = np.full(size, -1), transform
+        mixing: Floats | None = None
         if np.count_nonzero((transform != 0)[rows]) == len(rows):
             pinned[rows] = rows
         else:
@@ -69,7 +70,7 @@ class Frame(NamedTuple):
             places = np.argsort(lu(transform[rows].T, p_indices=True)[0])[: len(rows)]
             unmixing = np.eye(size)
             pinned[places], unmixing[places] = rows, transform[rows]
-            mixing = np.linalg.inv(unmixing)
+            mixing = np.asarray(np.linalg.inv(unmixing), np.float64)
             response = transform @ mixing
             response[rows] = np.eye(size)[places]
 

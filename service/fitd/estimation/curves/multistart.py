@@ -174,23 +174,22 @@ class Multistart(Record, frozen=True):
             params = found.minima.params[:, 0]
             is_active = (params == lower) != (params == upper)
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
-        freedom = self._degrees_of_freedom()
-        close, converged = close_share(freedom), int(Stop.CONVERGED)
-        doubtful, nearly_close = [], []
+        freedom, converged = self._degrees_of_freedom(), int(Stop.CONVERGED)
+        close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
+        doubtful, loose = [], []
         for fit, stop in enumerate(stops.tolist()):
-            sums = found.sums[fit]
-            squares = inflated(sums.weighted_squares, found.conditions[fit], freedom)
-            if stop != converged or not squares <= close * sums.variation:
+            sums, condition = found.sums[fit], found.conditions[fit]
+            inflation = _CONDITION_WEIGHT * condition * condition / freedom
+            squares = sums.weighted_squares * (inflation if inflation > 1 else 1)
+            if stop != converged or not squares <= NOISE_SHARE * sums.variation:
                 doubtful.append(fit)
-                if stop == converged and squares <= NOISE_SHARE * sums.variation:
-                    nearly_close.append(fit)
-        if nearly_close and self._rows_can_vouch():
-            fits = np.array(nearly_close)
-            is_noise = leaves_only_noise(
-                self.stack.take(fits), found.minima.params[fits, 0], WILD_RESIDUAL
-            )
-            return sorted(set(doubtful).difference(fits[is_noise].tolist()))
-        return doubtful
+            elif squares > close * sums.variation:
+                loose.append(fit)
+        if loose and self._rows_can_vouch():
+            fits = np.array(loose)
+            params = found.minima.params[fits, 0]
+            loose = fits[~leaves_only_noise(self.stack.take(fits), params, WILD_RESIDUAL)].tolist()
+        return sorted(doubtful + loose)
 
     def _rows_can_vouch(self) -> bool:
         """Whether a wrong minimum would show as a pattern in the residuals. That takes many rows,

@@ -38,9 +38,8 @@ def stack_of(problems: Sequence[Problem], blocks: Sequence[Block]) -> Stack:
     if any(origins):
         x = x - np.array(origins)[:, None, None]
     units = np.array([(problem.data.y_scale, problem.data.survey.y_mean) for problem in problems])
-    return Stack(
-        first.formula.program, *map(np.ascontiguousarray, (x, y, weights)), units, constraints
-    )
+    x, y, weights = map(np.ascontiguousarray, (x, y, weights))
+    return Stack(first.formula.program, x, y, weights, units, constraints)
 
 
 def multistart_for(problems: Sequence[Problem], control: Control | None = None) -> Multistart:
