@@ -45,6 +45,8 @@ class Method(Record, frozen=True):
     #: For a method that can stall far from any minimum: what would help it. The others stall only
     #: on their way to infinity.
     stall_remedy: Callable[[Problem], str] | None = None
+    #: Whether it also solves its forms for data sets that share parameters.
+    fits_jointly: bool = False
 
 
 _SMOOTH = (Form.LINE, Form.LEAST_SQUARES)
@@ -81,6 +83,7 @@ METHODS = (
             **_linear(_WITH_BOUNDS, partial(fit_iteratively, solve_marquardt)),
             Form.CURVE: fit_curves,
         },
+        fits_jointly=True,
     ),
     Method(
         "gradient_descent",
@@ -109,6 +112,7 @@ METHODS = (
         "irls",
         "Least squares again and again, with new weights.",
         {Form.ROBUST: MEstimation(), Form.NOISE: NoiseEstimation()},
+        fits_jointly=True,
     ),
 )
 BY_NAME = {method.name: method for method in METHODS}

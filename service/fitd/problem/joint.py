@@ -74,6 +74,11 @@ class JointProblem(Record, frozen=True, dict=True):
         """Each row's member."""
         return np.repeat(np.arange(len(self.members)), self.sizes)
 
+    @functools.cached_property
+    def ratios(self) -> Floats:
+        """What a weighted residual of 1 in the joint units is in each member's."""
+        return self.data.unit / np.array([member.data.unit for member in self.members])
+
     def sharing(self, is_shared: Flags) -> "JointProblem":
         return self._replace(variables=self.variables._replace(is_shared=is_shared))
 

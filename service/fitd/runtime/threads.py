@@ -11,12 +11,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 
 class _Pool:
@@ -122,6 +123,13 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         if helpers:
             _POOL.finish(helpers)
     return [results[index] for index in range(len(items))]
+
+
+def alongside(first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
+    """Both results. A helper takes one of the two if it is free, and otherwise they run in turn."""
+    works: list[Callable[[], Any]] = [first, second]
+    one, other = parallel_map(lambda work: work(), works)
+    return one, other
 
 
 @contextlib.contextmanager

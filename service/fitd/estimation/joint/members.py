@@ -1,5 +1,8 @@
 """A joint minimum as each member sees it: an `Estimate` with the joint fit's information."""
 
+import itertools
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from fitd.data.rows import HeldRows
@@ -16,7 +19,7 @@ from fitd.runtime.arrays import Floats
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.nonlinear.elimination import eliminate
-from fitd.solvers.solution import Stop
+from fitd.solvers.solution import Solution, Stop
 
 
 class JointInformation:
@@ -55,22 +58,17 @@ class JointInformation:
             self.unseen[:, :, unseen] = directions[:, :, shared] @ inverse.null
 
 
-def unit_ratios(minimum: JointMinimum) -> Floats:
-    """What a weighted residual of 1 in the joint units is in each member's."""
-    return minimum.problem.data.unit / np.array([own.data.unit for own in minimum.problem.members])
-
-
 def member_roots(minimum: JointMinimum, information: JointInformation) -> Floats:
     """Each member's rows of K, in its own params and units."""
     bases, roots = minimum.problem.variables.bases, information.roots
-    return (roots if bases is None else bases @ roots) / unit_ratios(minimum)[:, None, None]
+    return (roots if bases is None else bases @ roots) / minimum.problem.ratios[:, None, None]
 
 
 def member_estimates(minimum: JointMinimum, information: JointInformation) -> list[Estimate]:
     """A member's effective parameters are the sum of its rows' leverages, so that the members'
     degrees of freedom add up to the joint fit's."""
     problem, table, variables = minimum.problem, minimum.table, minimum.problem.variables
-    ratios, roots = unit_ratios(minimum), member_roots(minimum, information)
+    ratios, roots = problem.ratios, member_roots(minimum, information)
     factors = information.factors * ratios[:, None, None]
     leverages = ((information.factors[:, :, :-1] @ information.roots) ** 2).sum(axis=(1, 2))
     unit_errors = np.linalg.norm(information.roots, axis=2)
@@ -78,27 +76,36 @@ def member_estimates(minimum: JointMinimum, information: JointInformation) -> li
     unit_errors = np.ldexp(unit_errors / ratios[:, None], variables.exponents).tolist()
     values = np.ldexp(table, variables.exponents).tolist()
     is_plain = (information.columns.sum(axis=1) == table.shape[1]) & (variables.bases is None)
-    stops = np.maximum(minimum.settled.stops, minimum.solution.stop).tolist()
-    history, size = np.array(minimum.solution.history), table.shape[1]
-
-    estimates = []
-    rows = zip(problem.members, _sums(minimum), leverages.round(9).tolist(), strict=True)
-    for k, (member, sums, effective) in enumerate(rows):
-        solution = minimum.solution._replace(
-            params=problem.params(k, table[k]),
-            stop=Stop(stops[k]),
-            history=history * ratios[k] ** 2 if len(history) else (),
-        )
-        own = Information(factors[k], roots[k], unit_errors[k], size, effective, conditions[k])
-        estimate = Estimate(
-            member, solution, values[k], {}, sums, own, sums.weighted_squares, minimum.method
-        )
-        if minimum.noise is not None:
-            estimate = _with_held_rows(estimate)
-        elif isinstance(member.spec.loss, MEstimator):
-            estimate = _with_scale(estimate, member.spec.loss, minimum.scale * ratios[k])
-        estimates.append(estimate if is_plain[k] else _assessed(estimate, minimum, information, k))
+    sums, sizes = _sums(minimum), itertools.repeat(table.shape[1])
+    effective = leverages.round(9).tolist()
+    informations = map(Information, factors, roots, unit_errors, sizes, effective, conditions)
+    parts = zip(problem.members, _solutions(minimum), values, sums, informations, strict=True)
+    estimates = [
+        Estimate(member, solution, row, {}, own, found, own.weighted_squares, minimum.method)
+        for member, solution, row, own, found in parts
+    ]
+    if minimum.noise is not None:
+        estimates = list(map(_with_held_rows, estimates))
+    elif isinstance(loss := problem.first.spec.loss, MEstimator):
+        scales = zip(estimates, (minimum.scale * ratios).tolist(), strict=True)
+        estimates = [_with_scale(estimate, loss, scale) for estimate, scale in scales]
+    for k in np.flatnonzero(~is_plain).tolist():
+        estimates[k] = _assessed(estimates[k], minimum, information, k)
     return estimates
+
+
+def _solutions(minimum: JointMinimum) -> list[Solution]:
+    """Each member's, with the joint fit's steps in its own units."""
+    problem, joint = minimum.problem, minimum.solution
+    params: Iterable[Floats] = minimum.table
+    if problem.variables.bases is not None:
+        params = itertools.starmap(problem.params, enumerate(minimum.table))
+    by_number = list(Stop)
+    stops = [by_number[stop] for stop in np.maximum(minimum.settled.stops, joint.stop).tolist()]
+    histories: Iterable[Sequence[float] | Floats] = itertools.repeat(())
+    if problem.first.control.keep_history:
+        histories = np.outer(problem.ratios**2, joint.history)
+    return list(map(Solution, params, stops, itertools.repeat(joint.iterations), histories))
 
 
 def joint_sums(minimum: JointMinimum) -> Sums:
@@ -123,7 +130,7 @@ def _residuals(minimum: JointMinimum) -> tuple[Floats, Floats]:
 
 def _sums(minimum: JointMinimum) -> list[Sums]:
     """Each member's, in its own units."""
-    problem, held, ratios = minimum.problem, minimum.held, unit_ratios(minimum)
+    problem, held, ratios = minimum.problem, minimum.held, minimum.problem.ratios
     residuals, weighted = _residuals(minimum)
     y_scales = np.array([member.data.y_scale for member in problem.members])
     sizes = np.abs(residuals) * y_scales[problem.owners]

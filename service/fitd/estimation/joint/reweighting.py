@@ -2,7 +2,6 @@
 table of variables is one vector of params."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -10,12 +9,13 @@ from fitd.data.rows import Block, Rows, join
 from fitd.estimation.irls import Outset, Weighting
 from fitd.estimation.m_estimates import RobustWeighting
 from fitd.estimation.noise import NoiseWeighting
-from fitd.models.model import Model, with_residuals
+from fitd.models.model import with_residuals
 from fitd.objectives.errors_in_x import ErrorsInX
 from fitd.objectives.noise import Curve, NoiseModel
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.joint import JointProblem, free_parameters
+from fitd.problem.joint_view import JointView
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.errors import FitError
@@ -26,12 +26,13 @@ from fitd.solvers.solution import Control
 _STEP_ITERATIONS, _STEP_TOLERANCE = 30, 1e-3
 
 
-class JoinedModel:
-    """As much of a `Model` as the weightings use. Its blocks must hold all the problem's rows."""
-
-    is_linear = False
+class JoinedModel(JointView):
+    """For the weightings. Its params are all the rows of the table, and its blocks must hold all
+    the problem's rows, so that each row has its own member's curve."""
 
     def __init__(self, problem: JointProblem) -> None:
+        names = problem.first.model.names
+        super().__init__(problem, range(len(names)), names)
         self.problem = problem
 
     def table(self, params: Floats) -> Floats:
@@ -98,8 +99,8 @@ class _ErrorsInXByMember(ErrorsInX):
     """Each row's nearest point is on its own member's curve."""
 
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
-        joined = cast(JoinedModel, model)
-        problem, table, parts = joined.problem, joined.table(params), []
+        assert isinstance(model, JoinedModel)
+        problem, table, parts = model.problem, model.table(params), []
         for k, member in enumerate(problem.members):
             own = problem.part(block, k), member.model, problem.params(k, table[k])
             parts.append(super().locate(*own))
@@ -122,7 +123,7 @@ def joint_noise(problem: JointProblem) -> NoiseModel | None:
 def locate(problem: JointProblem, noise: NoiseModel, table: Floats) -> Block:
     """All the rows, as the noise model locates them at this table."""
     rows = noise.observed_rows(problem.data)
-    return noise.locate(rows.sample(rows.count), cast(Model, JoinedModel(problem)), table.ravel())
+    return noise.locate(rows.sample(rows.count), JoinedModel(problem), table.ravel())
 
 
 def weighting_for(
@@ -131,7 +132,7 @@ def weighting_for(
     """From a least-squares start: under the noise model, or else the loss."""
     model, first = JoinedModel(problem), problem.first
     spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
-    joined = Problem(spec, problem.data, cast(Model, model), None, first.control)
+    joined = Problem(spec, problem.data, model, None, first.control)
     outset = Outset(start.factors[:, :, :-1], float(start.costs.sum()), free_parameters(problem))
     if noise is None:
         return JointRobustWeighting(joined, outset, JointSteps(model, held))

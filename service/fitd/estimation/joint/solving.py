@@ -10,6 +10,7 @@ from fitd.data.observations import Observations
 from fitd.data.rows import Block
 from fitd.estimation.curves.kinks import may_meet_boundary
 from fitd.estimation.curves.symmetry import usual_form
+from fitd.estimation.forms import Form
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.apart import fit_apart
 from fitd.estimation.joint.reweighting import (
@@ -19,6 +20,7 @@ from fitd.estimation.joint.reweighting import (
     weighting_for,
 )
 from fitd.estimation.joint.start import JointSearch
+from fitd.estimation.methods import BY_NAME, METHODS, Method
 from fitd.estimation.noise import held_data
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
@@ -35,7 +37,6 @@ from fitd.runtime.wording import form_field
 from fitd.solvers.nonlinear.arrow import Arrow, Settled, rough_control
 from fitd.solvers.solution import Control, Solution, Stop
 
-_LEAST_SQUARES, _REWEIGHTED = "levenberg_marquardt", "irls"
 #: A robust start leaves out rows that lie this many robust deviations from their member's own fit.
 _WILD = 10.0
 
@@ -54,12 +55,13 @@ class JointMinimum(Record, frozen=True, dict=True):
     objective: float
     #: The rows on which least squares gives the errors: with the last weights of any noise model.
     data: Observations
-    method: str = _LEAST_SQUARES
     noise: NoiseModel | None = None
     #: An M-estimator's scale of the residuals.
     scale: float = math.nan
     #: The table of the members' own fits, which may lie in other minima; NaN where there is none.
     rivals: Floats | None = None
+    #: The name of the method that ran.
+    method: str = ""
 
     @property
     def table(self) -> Floats:
@@ -106,7 +108,7 @@ def check_joint(spec: FitSpec) -> None:
     if isinstance(spec.loss, PiecewiseLinear):
         fault = f"cannot take the {spec.loss.name} loss"
         raise refusal("loss", fault, "Use l2, huber, bisquare, poisson or binomial")
-    if spec.method.name not in (None, _LEAST_SQUARES, _REWEIGHTED):
+    if spec.method.name and not BY_NAME[spec.method.name].fits_jointly:
         raise refusal("method", f"are not fitted by {spec.method.name}", "Use auto")
     if spec.errors.allows_correlation:
         fault = f'have no "{spec.standard_errors}" errors'
@@ -117,8 +119,10 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     """The lowest minimum, with no need of a start."""
     spec, control = problem.first.spec, problem.first.control
     noise = joint_noise(problem)
-    is_reweighted = noise is not None or spec.loss.resists_outliers
-    _check_solvable(problem, _REWEIGHTED if is_reweighted else _LEAST_SQUARES)
+    # A polynomial is solved as a curve too.
+    form = Form.NOISE if noise else Form.ROBUST if spec.loss.resists_outliers else Form.CURVE
+    method = _method_for(form, spec)
+    _check_steps(problem)
     block = problem.whole if noise is None else noise.for_start(problem.data).whole
     assert block is not None
     if problem.variables.bases is None:
@@ -132,11 +136,11 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
         zeros = np.zeros((len(problem.members), 1, len(arrow.is_shared)))
         start = arrow.settle(zeros, rough_control(control))
 
-    if is_reweighted:
+    if form is Form.CURVE:
+        found = least_squares_minimum(problem, problem.data, arrow, start, control)
+    else:
         start = arrow.minimise(start, Control(control.deadline))[1]
         found = reweighted_minimum(problem, start, noise and noise.relaxed(), control)
-    else:
-        found = least_squares_minimum(problem, problem.data, arrow, start, control)
     if not math.isfinite(found.objective):
         raise NumericalError
     solution, settled = found.solution, found.settled
@@ -144,7 +148,7 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
         settled = settled._replace(table=usual, factors=found.arrow.factors(usual))
     if solution.stop in (Stop.CONVERGED, Stop.STALLED) and control.deadline.expired():
         solution = solution._replace(stop=Stop.TIME_LIMIT)  # The search may have been cut short.
-    return found._replace(solution=solution, settled=settled, rivals=rivals)
+    return found._replace(solution=solution, settled=settled, rivals=rivals, method=method.name)
 
 
 def least_squares_minimum(
@@ -172,16 +176,19 @@ def reweighted_minimum(
     assert data.whole is not None
     arrow = problem.arrow(data.whole)
     settled = arrow.at(solution.params.reshape(start.table.shape))
-    return JointMinimum(
-        problem, solution, arrow, settled, objective, data, _REWEIGHTED, noise, scale
-    )
+    return JointMinimum(problem, solution, arrow, settled, objective, data, noise, scale)
 
 
-def _check_solvable(problem: JointProblem, method: str) -> None:
-    spec, model = problem.first.spec, problem.first.model
-    if spec.method.name not in (None, method):
+def _method_for(form: Form, spec: FitSpec) -> Method:
+    method = next(own for own in METHODS if own.fits_jointly and form in own.solvers)
+    if spec.method.name and BY_NAME[spec.method.name] is not method:
         reason = f"{spec.method.name} does not solve this joint fit."
-        raise FitError(f"{reason} Use auto or {method}.", "/method", reason)
+        raise FitError(f"{reason} Use auto or {method.name}.", "/method", reason)
+    return method
+
+
+def _check_steps(problem: JointProblem) -> None:
+    model = problem.first.model
     if isinstance(model, CurveModel) and (steps := _free_steps(problem, model)):
         raise FitError(
             f"The place of a step, as {listed(steps)} is, has no slope for a joint fit to follow. "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.estimation.joint.members import JointInformation, member_roots, unit_ratios
+from fitd.estimation.joint.members import JointInformation, member_roots
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.inference.covariance import Asymptotic, Classical, Covariance, jackknife_steps, with_root
 from fitd.inference.joint.section import Section
@@ -23,7 +23,7 @@ def joint_covariances(
     whole: Estimate,
 ) -> tuple[list[Covariance], Covariance]:
     """Those of the members' estimates, and that of the section's, `whole`."""
-    spec, ratios = whole.problem.spec, unit_ratios(minimum).tolist()
+    spec, ratios = whole.problem.spec, minimum.problem.ratios.tolist()
     if isinstance(spec.loss, MEstimator):
         joint, deviation = Asymptotic().covariance(whole), Asymptotic().factors(whole)[0]
     else:
@@ -33,15 +33,15 @@ def joint_covariances(
         if whole.degrees_of_freedom > 0:
             return _sandwiches(minimum, information, members, section, whole, joint.noise)
         joint, deviation = with_root(whole, None, joint.noise, 0.0), math.nan
-    is_known = joint.root is not None and math.isfinite(deviation)
+    is_known = joint.unit_root is not None and math.isfinite(deviation)
+    noise, degrees = joint.noise, joint.degrees_of_freedom
+    if not is_known:
+        unknown = [math.nan] * minimum.table.shape[1]
+        return [Covariance(None, unknown, noise * ratio, degrees) for ratio in ratios], joint
+    informations = (own.information for own in members)
     covariances = [
-        Covariance(
-            own.information.unit_root * (deviation * ratio) if is_known else None,
-            [error * deviation * ratio for error in own.information.unit_errors],
-            joint.noise * ratio,
-            joint.degrees_of_freedom,
-        )
-        for own, ratio in zip(members, ratios, strict=True)
+        Covariance(own.unit_root, own.unit_errors, noise * ratio, degrees, deviation * ratio)
+        for own, ratio in zip(informations, ratios, strict=True)
     ]
     return covariances, joint
 
@@ -57,7 +57,7 @@ def _sandwiches(
     """HC3. Along the columns of K, its meat is an arrow too: only the shared corner is a sum over
     all the members."""
     is_shared, degrees = minimum.problem.variables.is_shared, float(whole.degrees_of_freedom)
-    roots, ratios = member_roots(minimum, information), unit_ratios(minimum)
+    roots, ratios = member_roots(minimum, information), minimum.problem.ratios
     meats = np.empty(roots.shape)
     for k, own in enumerate(members):
         assert own.problem.data.whole is not None

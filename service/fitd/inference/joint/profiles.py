@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitd.estimation.irls import iterate
-from fitd.estimation.joint.members import JointInformation, unit_ratios
+from fitd.estimation.joint.members import JointInformation
 from fitd.estimation.joint.reweighting import locate, weighting_for
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.estimation.lot import Lot
@@ -127,7 +127,7 @@ class JointSurfaces:
     ) -> None:
         noise = minimum.noise if minimum.noise and minimum.noise.is_minimised else None
         self.objective = _Objective(minimum.problem, minimum.arrow, noise, minimum.settled)
-        self.information, self.section, self.ratios = information, section, unit_ratios(minimum)
+        self.information, self.section, self.ratios = information, section, minimum.problem.ratios
         self._indexes = {id(estimate): k for k, estimate in enumerate(members)}
         #: Whether the section has been found not to follow its parabola.
         self.is_irregular = False

@@ -5,18 +5,17 @@ intervals and warnings then come from the code that serves a single fit.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
 from fitd.estimation.joint.members import JointInformation, joint_sums
 from fitd.estimation.joint.solving import JointMinimum
-from fitd.models.model import Model
 from fitd.problem.constraints import Constraints
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import Information
 from fitd.problem.joint import JointProblem, own_name
+from fitd.problem.joint_view import JointView
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.record import Record
@@ -83,30 +82,6 @@ class Section(Record, frozen=True):
         return np.hstack([*own, rows[:, is_shared]])
 
 
-class _SectionModel(Record, frozen=True):
-    """As much of a `Model` as a summary uses. Its params are the section's variables."""
-
-    names: tuple[str, ...]
-    positive: tuple[str, ...]
-    nonlinear: tuple[str, ...]
-    exponents: tuple[int, ...]
-    is_linear: bool
-    has_intercept: bool
-
-    @property
-    def transform(self) -> Floats:
-        return np.eye(len(self.names))
-
-    def scaled(self, params: Floats) -> Floats:
-        return params
-
-    def reported(self, scaled: Floats) -> Floats:
-        return scaled
-
-    def values_lose_curve(self, values: list[float]) -> bool:
-        return False
-
-
 def section_estimate(
     minimum: JointMinimum,
     information: JointInformation,
@@ -159,15 +134,7 @@ def _as_problem(minimum: JointMinimum, section: Section, derived: Mapping[str, s
         derived=derived,
         shared=None,
     )
-    view = _SectionModel(
-        names,
-        tuple(name for name, own in plain.items() if own in model.positive),
-        tuple(name for name, own in plain.items() if own in model.nonlinear),
-        tuple(variables.exponents[section.columns].tolist()),
-        # A bound on any other parameter bends the objective too.
-        model.is_linear and not first.spec.has_bounds,
-        model.has_intercept,
-    )
+    view = JointView(minimum.problem, section.columns.tolist(), names)
     lower, upper = variables.bounds[:, section.columns]
     constraints = Constraints.none(len(names))._replace(lower=lower, upper=upper)
-    return Problem(spec, minimum.data, cast(Model, view), constraints, first.control)
+    return Problem(spec, minimum.data, view, constraints, first.control)

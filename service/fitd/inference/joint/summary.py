@@ -21,6 +21,7 @@ from fitd.inference.summary import check_values, fits_from
 from fitd.problem.joint import JointProblem, own_name
 from fitd.runtime.budget import Budget
 from fitd.runtime.record import Record
+from fitd.runtime.threads import alongside
 
 
 class JointFit(Record, frozen=True):
@@ -48,13 +49,16 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
     section = Section.of(problem, formulas.places)
     whole = section_estimate(minimum, information, estimates, section, formulas.joint)
     covariances, covariance = joint_covariances(minimum, information, estimates, section, whole)
-    tests = sharing_tests(minimum, whole)
-
     surfaces = JointSurfaces(minimum, information, estimates, section)
-    joint = Tables([{}], [{}], {})
-    if whole.values or formulas.joint:
-        joint = tables_for(Lot([whole]), [covariance], surfaces.of_section)
-    fits = fits_from(budget, estimates, covariances, surfaces.of_members)
+
+    def summaries() -> tuple[Tables, list[Fit]]:
+        joint = Tables([{}], [{}], {})
+        if whole.values or formulas.joint:
+            joint = tables_for(Lot([whole]), [covariance], surfaces.of_section)
+        return joint, fits_from(budget, estimates, covariances, surfaces.of_members)
+
+    # The tests' time is in kernels, and much of the summaries' in Python.
+    (joint, fits), tests = alongside(summaries, lambda: sharing_tests(minimum, whole))
     shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
     for fit in fits:
         fit.parameters.update(shared)

@@ -10,12 +10,13 @@ A `table` is (members, parameters), and each of its shared columns holds one val
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fitd.runtime.arrays import EPSILON, Flags, Floats, Ints
+from fitd.runtime.threads import parallel_map
 from fitd.solvers.linalg.factors import triangle
 from fitd.solvers.nonlinear.elimination import DEPENDENT, Elimination, eliminate, squared_effects
 from fitd.solvers.nonlinear.jacobian import Stack, linearise
@@ -39,6 +40,9 @@ _CORRECTIONS, _MISLED = 8, 0.1
 WIDE_RADIUS = 100.0
 #: Residuals within this many roundings of the curve's terms are noise.
 _ROUNDINGS = 16
+#: A part of a stack is worth waking a thread for from this many rows, which take about 0.3 ms for
+#: each step. There are at most so many parts.
+_PART_ROWS, _MOST_PARTS = 10_000, 8
 
 
 class Settled(NamedTuple):
@@ -130,9 +134,13 @@ class Arrow(NamedTuple):
         """Each member's factor of [Jacobian | residual]."""
         members, size = table.shape
         factors = np.empty((members, size + 1, size + 1))
-        for chosen, (program, x, y, weights, units, _) in self.stacks:
+
+        def fill(chosen: Ints, stack: Stack) -> None:
+            program, x, y, weights, units, _ = stack
             own = table.take(chosen, axis=0)
             factors[chosen] = linearise(program, x, y, weights, units, own)[0]
+
+        self._in_parts(fill)
         return factors
 
     def at(self, table: Floats) -> Settled:
@@ -241,18 +249,33 @@ class Arrow(NamedTuple):
         constraints = np.zeros((members, 3, size))
         for side, bound in enumerate(self.bounds):
             constraints[:, side] = np.where(is_held, starts[:, 0], bound)
-        parts = []
-        for chosen, stack in self.stacks:
+        stops, iterations = np.empty((2, members), np.int64)
+        table, factors = np.empty((members, size)), np.empty((members, size + 1, size + 1))
+        settled = Settled(table, np.empty(members), stops, iterations, factors)
+
+        def fill(chosen: Ints, stack: Stack) -> None:
             held = stack._replace(constraints=constraints.take(chosen, axis=0))
-            own, factors = starts.take(chosen, axis=0), np.empty((len(chosen), size + 1, size + 1))
-            found = minimise(held, own, solved, control, WIDE_RADIUS, count > 1, factors)
-            parts.append(Settled(*(values[:, 0] for values in found[:4]), factors))
-        settled = parts[0]
-        if len(parts) > 1:
-            order = np.concatenate([chosen for chosen, _ in self.stacks]).argsort(kind="stable")
-            settled = Settled._make(map(np.concatenate, zip(*parts, strict=True))).take(order)
-        settled.factors[np.isinf(settled.costs)] = math.nan
+            own, at_minima = starts.take(chosen, axis=0), np.empty(factors[: len(chosen)].shape)
+            found = minimise(held, own, solved, control, WIDE_RADIUS, count > 1, at_minima)
+            for whole, values in zip(settled[:-1], found, strict=False):
+                whole[chosen] = values[:, 0]
+            factors[chosen] = at_minima
+
+        self._in_parts(fill)
+        factors[np.isinf(settled.costs)] = math.nan
         return settled
+
+    def _in_parts(self, work: Callable[[Ints, Stack], None]) -> None:
+        """Do the work on every stack and its members. Threads share those that are large."""
+        large = []
+        for chosen, stack in self.stacks:
+            count = min(stack.y.size // _PART_ROWS, _MOST_PARTS, len(chosen))
+            if not count:
+                work(chosen, stack)
+            for k in range(count):
+                part = slice(k * len(chosen) // count, (k + 1) * len(chosen) // count)
+                large.append((chosen[part], stack.take(part)))
+        parallel_map(lambda part: work(*part), large)
 
 
 class _Trial(NamedTuple):
