@@ -455,3 +455,43 @@ def test_peaks_far_from_zero_may_begin_at_different_x(client, shared):
     reply = joint(client, datasets, [shared], model=model, include=["residuals"])
     assert table_of(reply)[:, 1] == pytest.approx(10_010, abs=0.02)
     assert all(np.std(result["fit"]["residuals"]) < 0.12 for result in reply["results"])
+
+
+def test_members_unlike_the_sample_get_their_own_search(client):
+    """Only every second one is sampled. The odd ones here fall, or have midpoints far away."""
+    _, truth = plate(26)
+    truth[[1, 7], 3] *= -1
+    truth[[3, 9], 2] = 0.02, 600
+    xs = [DOSES[: len(DOSES) - k % 3] for k in range(len(truth))]
+    datasets = simulate(four_pl, xs, truth, 1.0)
+    reply = joint(client, datasets, ["bottom", "top"], model="four_pl", intervals="wald")
+    dense = Dense(four_pl, datasets, [0, 1], 4)
+    np.testing.assert_allclose(table_of(reply), dense.fit(truth).x[dense.places], 1e-6)
+    freed = 2 * Dense(four_pl, datasets, [1], 4).fit(truth).cost
+    test = reply["joint"]["tests"]["bottom"]
+    added, spare = test["degrees_of_freedom"]
+    wanted = (reply["joint"]["objective"] - freed) / added / (freed / spare)
+    assert test["statistic"] == pytest.approx(wanted, 1e-5)
+
+
+@pytest.mark.parametrize("shared", [["c"], ["c", "k"]])
+def test_a_parameter_that_is_freed_for_its_test_may_leave_its_bound(client, shared):
+    datasets = simulate(decay, TIMES, [[10, 0, 0.4], [6, 0, 0.4], [3, 2, 0.4]], 0.05)
+    options = {"model": DECAY, "parameters": {"c": {"min": 1}}, "intervals": "wald"}
+    tied, freed = (joint(client, datasets, own, **options)["joint"] for own in (shared, shared[1:]))
+    assert tied["parameters"]["c"]["value"] == 1
+    added, spare = tied["tests"]["c"]["degrees_of_freedom"]
+    wanted = (tied["objective"] / freed["objective"] - 1) * spare / added
+    assert wanted > 1 and tied["tests"]["c"]["statistic"] == pytest.approx(wanted, 1e-5)
+
+
+def test_a_screen_with_inactive_members_converges(client):
+    """Their midpoints run off until the derivatives underflow."""
+    for seed in range(6):
+        _, truth = plate(30, seed=seed)
+        truth[::5, 2] = 1e7
+        datasets = simulate(four_pl, [DOSES] * len(truth), truth, 3.0, seed)
+        found = joint(client, datasets, ["bottom", "top"], model="four_pl", intervals="wald")
+        assert found["joint"]["converged"]
+        at_truth = Dense(four_pl, datasets, [0, 1], 4)
+        assert found["joint"]["objective"] < (at_truth.residuals(at_truth.vector(truth)) ** 2).sum()

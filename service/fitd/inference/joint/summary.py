@@ -58,7 +58,8 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
         return joint, fits_from(budget, estimates, covariances, surfaces.of_members)
 
     # The tests' time is in kernels, and much of the summaries' in Python.
-    (joint, fits), tests = alongside(summaries, lambda: sharing_tests(minimum, whole))
+    summarised, tests = alongside(summaries, lambda: sharing_tests(minimum, whole))
+    joint, fits = summarised
     shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
     for fit in fits:
         fit.parameters.update(shared)
