@@ -120,8 +120,9 @@ def fit_jointly(
         claims.keep(joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1))
         return problem
 
-    observations = attempt_together(partial(_observe_all, spec, budget), datasets)
-    posed = attempt_each(pose_member, observations, budget.deadline)
+    with collector_paused():
+        observations = attempt_together(partial(_observe_all, spec, budget), datasets)
+        posed = attempt_each(pose_member, observations, budget.deadline)
     problems = []
     for index, found in enumerate(posed):
         if isinstance(found, FitError):
@@ -139,7 +140,9 @@ def _fit_jointly(ids: Sequence[Id], members: Sequence[Problem], budget: Budget) 
     problem = pose_jointly(ids, with_one_spec(members, formulas.each), raw)
     with_known_names(problem.first)
     check_joint_formulas(problem, formulas)
-    return summarise_jointly(budget, solve_jointly(problem), formulas)
+    minimum = solve_jointly(problem)
+    with collector_paused():
+        return summarise_jointly(budget, minimum, formulas)
 
 
 @np.errstate(all="ignore")

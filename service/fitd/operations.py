@@ -20,6 +20,7 @@ from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Budget
+from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.threads import parallel_map
 from fitd.schema.problems import problem_for
@@ -65,7 +66,8 @@ def fit_members(
         joint, fits = None, driver.fit_many(spec, [data for _, data in members], budget, keep)
     else:
         joint = driver.fit_jointly(spec, members, budget)
-        fits = list(map(keep, joint.members))
+        with collector_paused():
+            fits = list(map(keep, joint.members))
     return [(name, found) for (name, _), found in zip(members, fits, strict=True)], joint
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """For a short stretch whose objects are nearly all freed at its end. The collector would walk
-    them again and again, and each of the program's other objects too, to find nothing.
+    """For a stretch that makes many objects and no cycles. The collector would walk them again and
+    again, and each of the program's other objects too, to find nothing.
 
     Where stretches overlap, the first to begin ends the pause, so that it cannot last for ever.
     """

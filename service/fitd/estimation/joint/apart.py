@@ -118,13 +118,14 @@ def _spare_rows(problem: JointProblem) -> Ints:
 
 
 def _may_lend(problem: JointProblem) -> bool:
-    """Only where a close fit is trusted in a single fit too. A wave's alias would be as close, the
-    caller's starts choose their own minima, and a robust start needs every member's own fit."""
+    """Only where a close fit is trusted in a single fit too. A wave's alias would be as close,
+    starts and bounds choose among equal fits, and a robust start needs every member's own fit."""
     model, spec = as_curve(problem.first.model), problem.first.spec
     if len(problem.members) < 2 * _SAMPLE_MEMBERS or not (model.named and model.named.tries):
         return False
     has_start = any(rule.start is not None for rule in spec.parameters.values())
-    return not (has_start or spec.loss.resists_outliers or structure_of(model.formula).waves)
+    has_choice = has_start or spec.has_bounds or structure_of(model.formula).waves
+    return not (has_choice or spec.loss.resists_outliers)
 
 
 def _fit_into(apart: Apart, arrow: Arrow, chosen: Ints, members: Sequence[Problem]) -> list[OwnFit]:
@@ -149,10 +150,7 @@ def _lend(sample: Apart, arrow: Arrow) -> Apart:
     is_sure = (lent.stops == Stop.CONVERGED.value) & (spare > 0)
     is_sure &= costs <= noise_limit(spare.clip(0)) * noise_variance(sample)
     is_sure &= _are_close(problem, arrow, lent)
-    # Past a bound, the same curve may come round again.
-    is_sought = ~arrow.is_linear & (arrow.bounds[0] < arrow.bounds[1])
-    is_sure &= freed.removed[:, is_sought].all(axis=1)
-    table = np.where(is_sure[:, None], np.clip(lent.table + steps, *arrow.bounds), sample.table)
+    table = np.where(is_sure[:, None], lent.table + steps, sample.table)
     costs = np.where(is_sure, costs, sample.costs)
     return Apart(problem, table, costs, is_sure, lent if 2 * is_sure.sum() > count else None)
 
