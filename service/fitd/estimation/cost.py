@@ -20,6 +20,8 @@ from fitd.runtime.record import Record
 _NUMBER_BYTES = 8 + 2 * 24
 #: The fields that every reply has, and those of each parameter, in such numbers.
 _REPLY_NUMBERS, _PARAMETER_NUMBERS = 40, 10
+#: A new point's value and its two bands, and one more for the brackets around them.
+_POINT_NUMBERS = 6
 #: The candidates for a degree and for a λ, and a long history.
 _DEGREE_NUMBERS, _STRENGTH_NUMBERS, _HISTORY_NUMBERS = 25, 200, 100
 #: A reading's status and its lists. Its solutions are claimed once they are counted.
@@ -117,7 +119,7 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
     if spec.model.is_linear and not spec.model.is_settled:
         # It seldom grows far, and claims more if it does.
         width = min(width, 4 * (columns + 2))
-    numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + 5 * points
+    numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + _POINT_NUMBERS * points
     numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.
     numbers += _DEGREE_NUMBERS * (not spec.model.is_settled)
     numbers += _STRENGTH_NUMBERS * spec.chooses_strength * (1 if spec.model.is_settled else 4)

@@ -18,10 +18,14 @@ BASE_BYTES = 7 * 2**20
 SMALL_CELLS = 2**13
 #: Copies of a block, of the whole design and of the factor, that are held at once.
 _BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 3, 2, 12
+#: A curve's Jacobian is reduced as it is made, and is laid out by blocks only for its summary.
+_CURVE_BLOCK_COPIES = 2
+#: Copies of the rows that a linear program is solved on, about (rows · width)^⅔ of them.
+_PROGRAM_COPIES = 6
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
-#: The square arrays of a lasso on wide data: its change of basis and its frame.
-_WIDE_LASSO_COPIES = 8
+#: The square arrays of a fit to wide data: its change of basis and its frame.
+_WIDE_COPIES = 5.5
 #: Values for each row, such as residuals and weights, where the loss is not least squares.
 _ROW_VALUES = 6
 #: A joint fit holds all its rows at once: so many values for each, and copies of its design. It
@@ -29,9 +33,9 @@ _ROW_VALUES = 6
 _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 #: Further values where the noise follows the curve: for the located rows of two trials and the
 #: working rows, and for each row of the blocks that are being located.
-_NOISE_VALUES, _NOISE_BLOCK_VALUES = 12, 12
+_NOISE_VALUES, _NOISE_BLOCK_VALUES = 7, 7
 #: Copies of the factor and of a block that a spline holds at once.
-_SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 3
+_SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 4
 
 
 def model_bytes(width: int) -> float:
@@ -52,21 +56,30 @@ def working_bytes(
     design has this width."""
     if spec.model.is_smoother:
         return _DOUBLE * _spline_cells(spec, rows, width, has_noise_model)
+    is_linear, is_program = spec.model.is_linear, isinstance(spec.loss, PiecewiseLinear)
     # A pass holds a block in each thread, and a factor for each block.
     rows_at_once = rows * min(most_threads() / blocks, 1.0)
-    cells = _BLOCK_COPIES * rows_at_once * width + blocks * width**2
-    factors: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
-    if spec.penalty and not spec.is_settled:
-        factors += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
-    if spec.l1_ratio == 1 and rows < width and not isinstance(spec.loss, PiecewiseLinear):
-        # With no ridge to fill it out, a wide factor has only as many rows as the data.
-        factors = _WIDE_LASSO_COPIES + factors * rows / width
-    cells += factors * width**2
+    cells = (_BLOCK_COPIES if is_linear else _CURVE_BLOCK_COPIES) * rows_at_once * width
+    cells += (blocks + _factor_copies(spec, rows, width)) * width**2
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
-        cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width)
+        cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width * (is_linear or is_program))
+    if is_program:
+        cells += _PROGRAM_COPIES * min(rows, (rows * width) ** (2 / 3)) * width
     if has_noise_model:
-        cells += rows * (_NOISE_VALUES + width) + _NOISE_BLOCK_VALUES * rows_at_once
+        cells += rows * (_NOISE_VALUES + width * is_linear) + _NOISE_BLOCK_VALUES * rows_at_once
     return _DOUBLE * cells
+
+
+def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
+    """How many arrays of width² values are held at once."""
+    copies: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
+    if spec.penalty and not spec.is_settled:
+        copies += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
+    has_ridge = spec.is_penalised and spec.l1_ratio < 1
+    if rows < width and not has_ridge and not isinstance(spec.loss, PiecewiseLinear):
+        # With no ridge to fill it out, a wide factor has only as many rows as the data.
+        return _WIDE_COPIES + copies * rows / width
+    return copies
 
 
 def _spline_cells(spec: FitSpec, rows: int, width: int, has_noise_model: bool) -> float:
