@@ -243,6 +243,13 @@ def test_what_cannot_work_is_refused(client, options, words):
     assert words in refusal(client, **request | options)
 
 
+@pytest.mark.parametrize("size", [1e-10, 1e-200])
+def test_a_wave_that_the_known_noise_dwarfs_is_a_line(client, size):
+    x, y, _ = wave()
+    reply = fit(client, x, size * y, model="spline", sigma=1.0)
+    assert reply["statistics"]["degrees_of_freedom"] == pytest.approx(len(x) - 2, abs=0.1)
+
+
 def test_a_degree_that_ends_on_its_limit_suggests_a_spline(client):
     x, y, _ = wave()
     reply = fit(client, x, y, model=polynomial("auto", max_degree=4))

@@ -128,7 +128,10 @@ class _Search:
     def _known_variance(self) -> float | None:
         loss, data = self.spec.loss, self.data
         is_known = data.weights.are_absolute and isinstance(loss, SquaredError)
-        return 1 / data.unit / data.unit if is_known or isinstance(loss, Likelihood) else None
+        if not is_known and not isinstance(loss, Likelihood):
+            return None
+        # Noise that dwarfs y by more than a double holds leaves the same choice: the smoothest.
+        return min(1 / data.unit / data.unit, 1 / TINY)
 
     def trial(self, strength: float) -> Estimate:
         """A rough fit. The caller's method and its limits are for the final fit alone, and so is
