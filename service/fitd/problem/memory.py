@@ -25,7 +25,7 @@ _PROGRAM_COPIES = 6
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
 #: The square arrays of a fit to wide data: its change of basis and its frame.
-_WIDE_COPIES = 5.5
+_WIDE_COPIES = 5
 #: Values for each row, such as residuals and weights, where the loss is not least squares.
 _ROW_VALUES = 6
 #: A joint fit holds all its rows at once: so many values for each, and copies of its design. It

@@ -58,8 +58,8 @@ _MOST_PARTS = 8
 _STOPS = list(Stop)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
-#: A search holds so many copies of its starts and their histories, as it sorts and replaces them.
-_COPIES = 6
+#: A search holds so many copies of its starts, and of their histories, as it sorts them.
+_START_COPIES, _HISTORY_COPIES = 6, 2
 _NO_FACTORS = np.empty((0, 0, 0))
 
 
@@ -374,7 +374,7 @@ def minimise(
 
     params = np.array(starts, order="C")
     histories = len(params) * (1 if best_only else params.shape[1]) * history_length
-    claims.need(_COPIES * params.itemsize * (params.size + histories), "minima")
+    claims.need(8 * (_START_COPIES * params.size + _HISTORY_COPIES * histories), "minima")
     passes = 1 + min(limit, _USUAL_ITERATIONS)
     work = params.size * (stack.y.shape[1] + _ROWS_OF_OVERHEAD) * passes
     if work < _WORTH_SHARING:
