@@ -6,13 +6,14 @@ from python_multipart.multipart import parse_options_header
 
 from fitd.runtime.errors import MalformedError, TooLargeError, UnsupportedFormatError
 
+FORM = "multipart/form-data"
 _MOST_PARTS = 5000
 
 
 def read_form(body: bytearray, content_type: str) -> list[tuple[str, memoryview]]:
     """Each part's name and content."""
     media_type, details = parse_options_header(content_type)
-    if media_type.lower() != b"multipart/form-data" or b"boundary" not in details:
+    if media_type.lower() != FORM.encode() or b"boundary" not in details:
         raise UnsupportedFormatError(
             'Send a multipart form with the table as "file", as `curl -F file=@data.csv` does.'
         )

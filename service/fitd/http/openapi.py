@@ -6,9 +6,8 @@ from typing import Any
 from fastapi import FastAPI
 
 from fitd.http.endpoint import REFUSALS
+from fitd.http.forms import FORM
 from fitd.http.replies import JSON, PROBLEM_TYPE
-
-_FORM = "multipart/form-data"
 
 
 class Api(FastAPI):
@@ -22,7 +21,7 @@ class Api(FastAPI):
         for path in document["paths"].values():
             for operation in path.values():
                 _mark_problems(operation["responses"])
-                if form := operation.get("requestBody", {}).get("content", {}).get(_FORM):
+                if form := operation.get("requestBody", {}).get("content", {}).get(FORM):
                     name = form["schema"]["$ref"].rpartition("/")[2]
                     _leave_blank(document["components"]["schemas"][name])
         return document

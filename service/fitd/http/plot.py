@@ -6,8 +6,9 @@ from fitd.estimation.cost import Cost
 from fitd.http import examples
 from fitd.http.costs import job_cost
 from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.forms import FORM
 from fitd.http.replies import Reply
-from fitd.http.uploads import FORM, FileForm, MemberQuery, uploaded_job
+from fitd.http.uploads import FileForm, MemberQuery, uploaded_job
 from fitd.jobs.tables import Job
 from fitd.plots.query import DEFAULT_WIDTH, MEDIA_TYPES, PlotQuery
 from fitd.schema.requests import BatchRequest, FitRequest

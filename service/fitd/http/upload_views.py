@@ -4,9 +4,10 @@ from fitd import operations
 from fitd.estimation.cost import Cost
 from fitd.http.costs import compare_cost, job_cost
 from fitd.http.endpoint import Call, Work, endpoint
+from fitd.http.forms import FORM
 from fitd.http.replies import Reply
 from fitd.http.results import CSV
-from fitd.http.uploads import FORM, FileForm, MemberQuery, uploaded_job, uploaded_table
+from fitd.http.uploads import FileForm, MemberQuery, uploaded_job, uploaded_table
 from fitd.jobs.rows import fitted_rows
 from fitd.jobs.tables import table_job
 from fitd.presentation.results import table_as_csv

@@ -9,7 +9,7 @@ from fitd.estimation.cost import Cost
 from fitd.http.costs import job_cost
 from fitd.http.endpoint import Call, Work, endpoint
 from fitd.http.fields import ColumnFields, SpellingFields
-from fitd.http.forms import read_form
+from fitd.http.forms import FORM, read_form
 from fitd.http.results import ResultsQuery
 from fitd.jobs.documents import decode_options, request_job
 from fitd.jobs.formats import read_file
@@ -28,7 +28,6 @@ from fitd.tables.listing import TableReply, list_table
 from fitd.tables.options import ReadOptions
 from fitd.tables.table import Table
 
-FORM = "multipart/form-data"
 _LONGEST_FIELD = 2**16
 #: No file within the limits has so many.
 _MOST_ROWS = 2**40

@@ -29,6 +29,8 @@ LETTER_WIDTH = 0.75
 #: In points. Smaller letters cannot be read on a phone.
 _SMALLEST_HEADING = 7
 _PIXELS_PER_INCH = 96
+#: In pixels, at each side of a heading.
+_MARGIN = 10
 
 fontManager.addfont(str(FONT_PATH))
 _STYLE: dict[str, Any] = {
@@ -75,18 +77,24 @@ def new_figure(width: int, height: int) -> Figure:
     return Figure(figsize=(width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH))
 
 
+def from_top(figure: Figure, depth: int) -> tuple[float, float]:
+    """The place at the left margin, `depth` pixels from the top, as shares of the figure."""
+    width, height = figure.get_size_inches() * _PIXELS_PER_INCH
+    return _MARGIN / width, 1 - depth / height
+
+
 def leading_clauses(title: str, width: int) -> str:
     """As much of a title, cut at a comma, as can still be read at this width."""
-    while ", " in title and LETTER_WIDTH * len(title) * _SMALLEST_HEADING > width - 20:
+    while ", " in title and LETTER_WIDTH * len(title) * _SMALLEST_HEADING > width - 2 * _MARGIN:
         title = title.rpartition(", ")[0]
     return title
 
 
 def heading(figure: Figure, text: str, depth: int, colour: str = INK) -> None:
     """A line at the left, `depth` pixels from the top. It is smaller where it would not fit."""
-    width, height = figure.get_size_inches() * _PIXELS_PER_INCH
-    size = min(9, (width - 20) / (LETTER_WIDTH * len(text)))
-    figure.text(10 / width, 1 - depth / height, text, color=colour, size=size)
+    width = figure.get_figwidth() * _PIXELS_PER_INCH
+    size = min(9, (width - 2 * _MARGIN) / (LETTER_WIDTH * len(text)))
+    figure.text(*from_top(figure, depth), text, color=colour, size=size)
 
 
 def fit_and_residual_axes(scene: Scene, width: int, top: int) -> tuple[Figure, Axes, Axes, Scale]:

@@ -34,11 +34,10 @@ def _figure(scene: Scene, width: int) -> Figure:
     band(above, series, scene.y_scale, color=DATA, alpha=0.17, label=label, gid="band")
 
     canvas.heading(figure, canvas.leading_clauses(scene.title, width), 18)
-    height = figure.get_figheight() / figure.get_figwidth() * width
     figure.legend(
         *above.get_legend_handles_labels(),
         loc="center left",
-        bbox_to_anchor=(10 / width, 1 - 35 / height),
+        bbox_to_anchor=canvas.from_top(figure, 35),
         ncols=5,
         frameon=False,
         borderaxespad=0,

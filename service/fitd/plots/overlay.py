@@ -36,12 +36,11 @@ def _figure(scene: Scene, width: int) -> Figure:
         drawing.peaks(above, series, scene.y_scale, colour, f"peak-{index}")
 
     canvas.heading(figure, scene.title_with_bands, 18)
-    height = figure.get_figheight() / figure.get_figwidth() * width
     legend = figure.legend(
         handles,
         labels,
         loc="upper left",
-        bbox_to_anchor=(10 / width, 1 - 28 / height),
+        bbox_to_anchor=canvas.from_top(figure, 28),
         ncols=columns,
         frameon=False,
         borderaxespad=0,

@@ -16,7 +16,7 @@ from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.record import Record
 from fitd.sources.paths import Located, source_error
-from fitd.tables.arrow import is_text
+from fitd.tables.arrow import arrow_text, is_text
 from fitd.tables.columnar import PARQUET_OPTIONS, RangeIndex, range_index, shown_fields
 from fitd.tables.header import Header, column_names
 from fitd.tables.options import ReadOptions
@@ -193,7 +193,7 @@ def batches(span: Span, names: Sequence[str]) -> Iterator[tuple[range, list[pa.C
             cells = {name: batch.column(name) for name in stored}
             for key in partition.keys() & names:
                 value = None if partition[key] == _NULL_PARTITION else partition[key]
-                cells[key] = pa.repeat(pa.scalar(value, pa.string()), len(batch))
+                cells[key] = pa.repeat(arrow_text(value), len(batch))
             rows = range(start, start + len(batch))
             if index and index.name in names:
                 cells[index.name] = index.cells(rows)

@@ -64,6 +64,8 @@ class Reading(NamedTuple):
     groups: pa.Array | None = None
     #: If given, it has those rows ready, and the files are not read.
     spilled: Callable[[Span], Iterator[FileRows]] | None = None
+    #: False once a pass has found no code such as −9999.
+    may_hold_codes: bool = True
 
     @property
     def width(self) -> int:
@@ -98,7 +100,9 @@ class Reading(NamedTuple):
         ]
         rows = RowsOfFiles([(part.file, part.rows) for part in parts])
         header = Header(column_names([*self.names, *(pick.name for pick in self.choice.group_by)]))
-        return _Batch(header, cells, rows, self.options, kinds=self.kinds)
+        return _Batch(
+            header, cells, rows, self.options, may_hold_codes=self.may_hold_codes, kinds=self.kinds
+        )
 
 
 class ReadingPlan(NamedTuple):

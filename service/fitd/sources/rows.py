@@ -78,7 +78,7 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
         if part.survey:
             tasks.append(_Task(share, start, part.is_plain))
             start += part.survey.size
-    stream = _without_search_for_codes(stream)
+    stream = stream._replace(reading=stream.reading._replace(may_hold_codes=False))
     rows = _SourceRows(stream, tasks, found, weights.root, workers)
     names = tuple(pick.name for pick in stream.reading.choice.x)
     seen = Observations(
@@ -89,13 +89,6 @@ def observe_source(stream: Stream, spans: list[Span], workers: Workers) -> Obser
         return seen
     stream = stream._replace(with_x_sigma=True)
     return seen._replace(with_x_sigma=_SourceRows(stream, tasks, found, weights.root, workers))
-
-
-def _without_search_for_codes(stream: Stream) -> Stream:
-    """The first pass found no code such as −9999. Any `missing_values` ends the search."""
-    options = stream.reading.options
-    options = options._replace(missing_values=options.missing_values or ("NA",))
-    return stream._replace(reading=stream.reading._replace(options=options))
 
 
 def _survey_task(stream: Stream, spans: list[Span], clock: Clock) -> _Found:

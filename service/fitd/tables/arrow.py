@@ -72,7 +72,7 @@ def matching(texts: pa.Array | pa.ChunkedArray, pattern: str) -> Flags:
     return as_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$")) > 0
 
 
-# `pa.array` imports pandas if it is installed, so these build arrays from their buffers.
+# `pa.array` and `pa.scalar` import pandas if it is installed, so these build from buffers.
 
 
 def arrow_texts(texts: Sequence[str | None]) -> pa.Array:
@@ -81,6 +81,10 @@ def arrow_texts(texts: Sequence[str | None]) -> pa.Array:
     valid = _bits(np.array([text is not None for text in texts], bool))
     buffers = [valid, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def arrow_text(text: str | None) -> pa.Scalar:
+    return arrow_texts([text]).cast(pa.string())[0]
 
 
 def arrow_floats(numbers: Sequence[float | None]) -> pa.Array:

@@ -48,7 +48,5 @@ def code_values(texts: tuple[str, ...], mark: Mark | None) -> Floats:
             numbers.append(float(digits.replace(",", ".")))
         elif re.fullmatch("(?i)[-+]?inf(inity)?", text):
             numbers.append(float(text))
-    if not numbers:
-        return np.empty(0)
     with np.errstate(over="ignore"):
         return np.append(numbers, np.array(numbers, np.float32))

@@ -200,8 +200,8 @@ def _read(
     values = column.values(out)
     bad = column.stray if column.stray is not None and column.stray.any() else None
     # A caller who lists any missing value has thought about them.
-    may_hold_codes = column.kind == "number" and not table.options.missing_values
-    if may_hold_codes and (codes := suspect_codes(values)) is not None:
+    may_hold_codes = table.may_hold_codes and not table.options.missing_values
+    if may_hold_codes and column.kind == "number" and (codes := suspect_codes(values)) is not None:
         bad = codes if bad is None else bad | codes
     return _Numbers(pick, values, bad)
 

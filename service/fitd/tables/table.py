@@ -41,6 +41,8 @@ class Table(Record, frozen=True):
     #: By position, why a column cannot be used. It does no harm unless it is.
     faults: Mapping[int, FitError] = {}
     origin: TableLocation | None = None
+    #: Whether to look for numbers that seem to stand for a missing value, such as −9999.
+    may_hold_codes: bool = True
     _columns: dict[int, Column] = field(default_factory=dict)
 
     def column(self, index: int) -> Column:

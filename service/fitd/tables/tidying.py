@@ -10,7 +10,7 @@ from fitd.runtime.arrays import Flags, Ints
 from fitd.runtime.budget import Deadline
 from fitd.runtime.errors import FitError, quoted
 from fitd.runtime.wording import form_field
-from fitd.tables.arrow import arrow_flags, as_numpy, is_text
+from fitd.tables.arrow import arrow_flags, arrow_text, as_numpy, is_text
 from fitd.tables.header import Header, column_names
 from fitd.tables.layout import no_rows
 from fitd.tables.options import ReadOptions
@@ -95,7 +95,7 @@ def _with_time_of_day(days: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.Chunk
         return None
     import pyarrow.compute as pc
 
-    return pc.binary_join_element_wise(days, times, " ")
+    return pc.binary_join_element_wise(days, times, arrow_text(" "))
 
 
 def _refuse_summary(cells: list[pa.ChunkedArray], rows: range | Ints) -> None:

@@ -18,7 +18,7 @@ import { modelSettings, state } from "./state.js";
 const MOST_IN_COLUMN = 24;
 
 export const answers = {
-  /** The named curves and the methods. */
+  /** The named curves, the losses and the methods. */
   catalogue: null,
   /** The table as it was read. A workbook's sheets outlast one of them that cannot be read. */
   table: null,
