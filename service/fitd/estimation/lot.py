@@ -1,7 +1,7 @@
 """Estimates that are alike, with their numbers along a first axis: what a summary works on."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numba import from_dtype
@@ -9,6 +9,7 @@ from numba import from_dtype
 from fitd.data.excerpt import excerpt_of
 from fitd.data.rows import Block
 from fitd.estimation.curves.stacks import stack_of
+from fitd.models.curves.model import CurveModel
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import read
@@ -60,6 +61,12 @@ class Lot:
         problems = [estimate.problem for estimate in self.estimates]
         params = np.array([estimate.solution.params for estimate in self.estimates])
         return stack_of(problems, list(map(all_rows, self.estimates))), params
+
+
+def lot_key(estimate: Estimate) -> Hashable:
+    """It is the same for estimates that can be one `Lot`."""
+    problem, model = estimate.problem, estimate.problem.model
+    return model.formula if isinstance(model, CurveModel) else model.names, problem.data.rows.count
 
 
 def _facts_of(estimate: Estimate) -> tuple[float, ...]:

@@ -40,7 +40,7 @@ class Parameter(TypedDict):
     """The estimate."""
     standard_error: float | None
     """Null for `linf`, for penalised fits, and where it is fixed, on a bound or not identified."""
-    interval: list[float | None] | None
+    interval: Sequence[float | None] | None
     """[low, high] at the request's confidence. An end that the data do not bound is null."""
     p_value: float | None
     """Two-sided, against a true value of zero. Null for a named curve's positive scales."""
@@ -54,7 +54,7 @@ class Derived(TypedDict):
     """At the fit. Null if that is outside the formula's domain."""
     standard_error: float | None
     """By the delta method. Null where the parameters have none that bear on it."""
-    interval: list[float | None] | None
+    interval: Sequence[float | None] | None
     """[low, high], found as a parameter's is."""
     p_value: float | None
     """Two-sided, against a true value of zero."""
@@ -95,13 +95,16 @@ def _level(covariance: Covariance, confidence: float) -> tuple[float, ...]:
 
 
 def written(entries: Floats, names: Sequence[str]) -> list[dict[str, Any]]:
-    """Each fit's `Parameter` or `Derived` by name, from these entries of a table."""
+    """Each fit's `Parameter` or `Derived` by name, from these entries of a table.
+
+    A batch keeps thousands, and the collector of cycles would walk lists where it skips tuples.
+    """
     return [
         {
             name: {
                 "value": value,
                 "standard_error": error,
-                "interval": [low, high] if low <= high else None,
+                "interval": (low, high) if low <= high else None,
                 "p_value": p_value,
             }
             for name, (value, error, low, high, p_value) in zip(names, own, strict=True)

@@ -7,7 +7,7 @@ Only a fit that shows some sign is then judged, or profiled, by itself.
 import math
 from collections.abc import Sequence
 
-from fitd.estimation.lot import Lot
+from fitd.estimation.lot import Lot, lot_key
 from fitd.inference.ambiguity import may_be_ambiguous, with_alternatives
 from fitd.inference.checks import check_all
 from fitd.inference.covariance import Covariance, estimator_for
@@ -19,8 +19,9 @@ from fitd.inference.profile.surface import SurfaceOf
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.constraints import check_lasso_terms
-from fitd.problem.estimate import Estimate, alike
+from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
+from fitd.runtime.attempts import in_groups
 from fitd.runtime.budget import Budget, Limits
 from fitd.runtime.errors import FitError
 
@@ -48,14 +49,13 @@ def fits_from(
 ) -> list[Fit]:
     """The rest of that step, for estimates whose covariances are known. `surface_of` is for a joint
     fit's members, whose profiles are of another objective."""
-    groups = alike(estimates)
-    if len(groups) == 1:
-        return _fits_of(budget, Lot(estimates), covariances, surface_of)
-    fits: dict[int, Fit] = {}
-    for group in groups:
-        lot, own = Lot([estimates[k] for k in group]), [covariances[k] for k in group]
-        fits.update(zip(group, _fits_of(budget, lot, own, surface_of), strict=True))
-    return [fits[k] for k in range(len(estimates))]
+
+    def of_alike(members: Sequence[tuple[Estimate, Covariance]]) -> list[Fit]:
+        own_estimates, own_covariances = zip(*members, strict=True)
+        return _fits_of(budget, Lot(own_estimates), own_covariances, surface_of)
+
+    members = list(zip(estimates, covariances, strict=True))
+    return in_groups(of_alike, members, list(map(lot_key, estimates)))
 
 
 def _fits_of(

@@ -2,12 +2,10 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums, merge_sums, sums_of
-from fitd.models.curves.model import CurveModel
 from fitd.models.factoring import best_factor
 from fitd.problem.choice import Selection
 from fitd.problem.constraints import ActiveSet
@@ -73,18 +71,6 @@ class Estimate(Record, frozen=True):
 
 #: Solves problems that share a spec and columns. Each gets its estimate, or its own error.
 Solver = Callable[[Sequence[Problem]], list[Estimate | FitError]]
-
-
-def alike(estimates: Sequence[Estimate]) -> list[list[int]]:
-    """Their indexes, in groups of one model and one number of rows, which can be stacked."""
-    if len(estimates) == 1:
-        return [[0]]
-    groups: dict[object, list[int]] = defaultdict(list)
-    for index, estimate in enumerate(estimates):
-        problem, model = estimate.problem, estimate.problem.model
-        terms = model.formula if isinstance(model, CurveModel) else model.names
-        groups[terms, problem.data.rows.count].append(index)
-    return list(groups.values())
 
 
 def in_view_of_deadline(estimate: Estimate) -> Estimate:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NotRequired
 
 import numpy as np
@@ -32,7 +33,7 @@ class HypothesisTest(TypedDict):
 
     statistic: float | None
     """χ² or F. It is null where it is infinite."""
-    degrees_of_freedom: list[float]
+    degrees_of_freedom: Sequence[float]
     """One number for χ², and two for F."""
     p_value: float | None
     """The chance of a larger statistic."""
@@ -135,7 +136,7 @@ def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
             if between:
                 tables[fit][name] = {
                     "statistic": statistic,
-                    "degrees_of_freedom": [between, within] if within else [between],
+                    "degrees_of_freedom": (between, within) if within else (between,),
                     "p_value": p_value,
                 }
     return tables

@@ -16,7 +16,7 @@ from fitd.formula.graph import Graph
 from fitd.formula.program import Op, Program
 from fitd.formula.quantity import Quantity
 from fitd.inference.profile.departures import departure_sums, heights_from
-from fitd.inference.profile.screen import is_near_parabola
+from fitd.inference.profile.screen import SAMPLE_ROWS, is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, refit_control
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.runtime import claims
@@ -27,8 +27,6 @@ from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
-#: The rows on which a large fit is screened first. The search for its start took the same sample.
-_SAMPLE_ROWS = STACK_ROWS // 2
 #: Each refit in a stack has its own copy of the rows. This many values of them take 16 MB.
 _STACK_CELLS = 2**21
 #: They are copied again to add a row that holds a derived quantity, and for refits that failed.
@@ -66,7 +64,7 @@ class CurveSurface(SerialSurface):
         for k, estimate in enumerate(self._estimates):
             own, rows = slice(k, k + 1), estimate.problem.data.rows
             arguments = as_curve(estimate.problem.model), np.array([estimate.params]), steps[own]
-            sample = rows.sample(_SAMPLE_ROWS)
+            sample = rows.sample(SAMPLE_ROWS)
             sums = _block_sums(sample, *arguments) * (rows.count / len(sample.y))
             heights[own] = heights_from(sums, roots[own], lengths[own])
             if not is_near_parabola(heights[k], lengths[k]):

@@ -22,6 +22,7 @@ from fitd.formula.program import (
     new_registers,
     run,
 )
+from fitd.inference.profile.screen import FAIR_SAMPLE
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import check_shapes, kernel, read
 from fitd.solvers.nonlinear.jacobian import STACK, Y_SCALE, check_stack
@@ -29,8 +30,6 @@ from fitd.solvers.nonlinear.jacobian import STACK, Y_SCALE, check_stack
 #: A step's sums over the rows are Jᵀe, and then these, counted from the end.
 _TANGENT_SQUARES, _ALONG_TANGENT, _SQUARES, _ALONG_RESIDUALS = -4, -3, -2, -1
 _FURTHER_SUMS = 4
-#: A sample stands for all the rows if it puts each |Jδ|² right to within this factor.
-_FAIR_SAMPLE = 2.0
 #: Where the refit moves the curve further than the step did, first order can show that the rise is
 #: near the parabola's, but cannot measure a departure larger than this.
 _UNSURE_BEYOND = 0.13
@@ -119,7 +118,7 @@ def heights_from(sums: Floats, unit_roots: Floats, lengths: Floats) -> Floats:
             shift = own[_ALONG_TANGENT] / length
             along = length + shift
             height = math.sqrt(along**2 + own[_SQUARES] - taken_up - 2 * own[_ALONG_RESIDUALS])
-            is_fair = 1 / _FAIR_SAMPLE < own[_TANGENT_SQUARES] / length**2 < _FAIR_SAMPLE
+            is_fair = 1 / FAIR_SAMPLE < own[_TANGENT_SQUARES] / length**2 < FAIR_SAMPLE
             is_short_refit = taken_up - shift**2 <= length**2
             is_sure = is_short_refit or abs(height / length - 1) <= _UNSURE_BEYOND
             heights[fit, step] = height if is_fair and is_sure and along > 0 else math.nan

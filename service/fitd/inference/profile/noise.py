@@ -13,7 +13,7 @@ from fitd.estimation.curves.passes import measure_block
 from fitd.estimation.curves.scoring import score
 from fitd.formula.quantity import Quantity
 from fitd.inference.checks.projection import dot, extend
-from fitd.inference.profile.screen import is_near_parabola
+from fitd.inference.profile.screen import FAIR_SAMPLE, SAMPLE_ROWS, is_near_parabola
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model, linearised
@@ -25,10 +25,6 @@ from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
 from fitd.solvers.linalg.factors import merge_factors, squared, triangle
 
-#: The rows on which a large fit is screened first.
-_SAMPLE_ROWS = STACK_ROWS // 2
-#: A sample stands for all the rows if it puts each step's parabola right to within this factor.
-_FAIR_SAMPLE = 2.0
 #: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
 _KEPT_FACTORS = 8
 #: Each change has a factor of its own, so changes are taken a few at a time: so many values in all.
@@ -136,7 +132,7 @@ class _Objective:
     def _expected_heights(self, changes: Floats, lengths: Floats) -> Floats:
         """From a sample whose readings are put on the curve. Their noise would not cancel in a
         sample, and in so many rows it bends the objective little."""
-        sample, problem = self.rows.sample(_SAMPLE_ROWS), self.estimate.problem
+        sample, problem = self.rows.sample(SAMPLE_ROWS), self.estimate.problem
         x = sample.x[:, : len(problem.data.names)]
         exact = sample._replace(y=self.model.at(x, self.estimate.params))
         rows = HeldRows([exact], len(x), problem.control.deadline)
@@ -206,7 +202,7 @@ def _scaled_heights(
         parabola = 0.0
         for row in factor:
             parabola += dot(changes[k], row) ** 2
-        is_fair = 1 / _FAIR_SAMPLE < parabola / share / lengths[k] ** 2 < _FAIR_SAMPLE
+        is_fair = 1 / FAIR_SAMPLE < parabola / share / lengths[k] ** 2 < FAIR_SAMPLE
         if lengths[k] > 0:
             heights[k] = lengths[k] * np.sqrt(rises[k] / parabola) if is_fair else math.nan
     return heights

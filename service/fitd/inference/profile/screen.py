@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitd.data.rows import STACK_ROWS
 from fitd.formula.quantity import Quantity
 from fitd.inference.profile.surface import Surface
 from fitd.runtime.arrays import Flags, Floats
@@ -36,6 +37,10 @@ _VERY_NEAR = _window(0.93, 1.08)
 _MILD = _window(0.78, 1.4)
 #: Beyond these heights at any end, the screen cannot be trusted at the fit's other ends either.
 _LEAST_TRUSTED, _MOST_TRUSTED = 0.7, 1.6
+#: The rows on which a large fit is screened first. The search for its start took the same sample.
+SAMPLE_ROWS = STACK_ROWS // 2
+#: A sample stands for all the rows if it puts each step's parabola right to within this factor.
+FAIR_SAMPLE = 2.0
 #: A sample's estimate of √rise is rougher, so it must come this near.
 _ALLOWED_ON_SAMPLE = 0.05
 _SIDES = np.array([-1.0, 1.0])

@@ -137,7 +137,7 @@ def target_of(walk: Walk) -> float:
 def record(walk: Walk, value: float, height: float) -> bool:
     """Take the outcome of a refit, whose `value` may have fallen short of the target. Says whether
     that lies inside the interval."""
-    place, before = walk.sign * value, _inner(walk)
+    place, before = walk.sign * value, _last_inside(walk)
     if not (place < math.inf and height < math.inf):
         place, height = walk.aim, math.inf
     elif place <= before:
@@ -180,7 +180,7 @@ def _add_inside(walk: Walk, place: float, height: float) -> None:
 
 
 @inner()
-def _inner(walk: Walk) -> float:
+def _last_inside(walk: Walk) -> float:
     """The furthest place that is known to lie inside."""
     return float(walk.inside_places[walk.inside - 1])
 
@@ -192,7 +192,7 @@ def _choose(walk: Walk, place: float, height: float) -> None:
     guess = place if is_exact else _interpolated(walk)
     if is_exact or _has_arrived(walk, place, height, guess):
         _stop(walk, min(guess, walk.bound))
-    elif _inner(walk) >= walk.bound:
+    elif _last_inside(walk) >= walk.bound:
         _stop_short(walk, walk.bound)
     elif walk.has_outer:
         _narrow(walk, guess)
@@ -227,32 +227,32 @@ def _stop_short(walk: Walk, place: float) -> None:
 @inner()
 def _extend(walk: Walk, guess: float) -> None:
     """No point is known to lie outside yet."""
-    before, inner = walk.inside_places[walk.inside - 2], _inner(walk)
-    distance, advance, is_level = inner - walk.origin, inner - before, _is_level(walk)
-    furthest = inner + max((_GROWTH - 1) * distance, walk.first_step)
+    before, inside = walk.inside_places[walk.inside - 2], _last_inside(walk)
+    distance, advance, is_level = inside - walk.origin, inside - before, _is_level(walk)
+    furthest = inside + max((_GROWTH - 1) * distance, walk.first_step)
     if advance < (walk.aim - before) / 2:
         # A derived quantity nears the limit of its range, as a square does zero.
         if advance * _HORIZON < distance:
-            _stop_short(walk, 0.0 if abs(inner) * _FAR < advance * _HORIZON else inner)
+            _stop_short(walk, 0.0 if abs(inside) * _FAR < advance * _HORIZON else inside)
             return
-        furthest = inner + (_GROWTH - 1) * advance
+        furthest = inside + (_GROWTH - 1) * advance
     guard = _guard(walk)
     is_far = distance > (_FAR if is_level else _HORIZON) * walk.first_step
-    is_at_zero = guard < 0 and inner / walk.origin < (_NEAR_ZERO if is_level else 1 / _HORIZON)
+    is_at_zero = guard < 0 and inside / walk.origin < (_NEAR_ZERO if is_level else 1 / _HORIZON)
     if is_far or walk.refits >= _MOST_REFITS or (is_at_zero and walk.zero == Zero.UNREACHABLE):
         _stop_short(walk, walk.bound)
         return
     if is_at_zero:
-        guess = guard = -inner
-    walk.aim = min(guess if guess > inner else math.inf, furthest, guard, walk.bound)
+        guess = guard = -inside
+    walk.aim = min(guess if guess > inside else math.inf, furthest, guard, walk.bound)
 
 
 @inner()
 def _guard(walk: Walk) -> float:
     """The furthest that the next step may go towards zero."""
-    if _inner(walk) >= 0 or walk.zero == Zero.ORDINARY:
+    if _last_inside(walk) >= 0 or walk.zero == Zero.ORDINARY:
         return math.inf
-    return 0.0 if walk.zero == Zero.VISITED else _inner(walk) / _SHRINKAGE
+    return 0.0 if walk.zero == Zero.VISITED else _last_inside(walk) / _SHRINKAGE
 
 
 @inner()
@@ -268,11 +268,11 @@ def _is_level(walk: Walk) -> bool:
 @inner()
 def _narrow(walk: Walk, guess: float) -> None:
     """The end lies between the last point inside and the outer one."""
-    inner, outer = _inner(walk), walk.outer
-    width, size = outer - inner, outer - walk.origin
-    spans_zero = inner <= 0 <= outer
+    inside, outer = _last_inside(walk), walk.outer
+    width, size = outer - inside, outer - walk.origin
+    spans_zero = inside <= 0 <= outer
     if not spans_zero:
-        size = min(size, max(abs(inner), abs(outer)))
+        size = min(size, max(abs(inside), abs(outer)))
     least_width = max(walk.tolerance * size / _GROWTH, _GROWTH * EPSILON * abs(outer))
     if walk.streak > 1 and not guess < outer and width < walk.leap / _GROWTH:
         # The profile points beyond. That refit may have stuck in a local minimum, so it is made
@@ -280,12 +280,12 @@ def _narrow(walk: Walk, guess: float) -> None:
         walk.aim = outer
     elif width <= least_width or walk.refits >= _MOST_REFITS:
         _stop_at_edge(walk, spans_zero)
-    elif inner < guess < outer and _is_converging(walk, guess):
+    elif inside < guess < outer and _is_converging(walk, guess):
         walk.aim = guess
-    elif not spans_zero and not 1 / _DECADES_APART < outer / inner < _DECADES_APART:
-        walk.aim = inner * math.sqrt(outer / inner)
+    elif not spans_zero and not 1 / _DECADES_APART < outer / inside < _DECADES_APART:
+        walk.aim = inside * math.sqrt(outer / inside)
     else:
-        walk.aim = inner + width / (_SHRINKAGE if walk.streak < -1 else 2.0)
+        walk.aim = inside + width / (_SHRINKAGE if walk.streak < -1 else 2.0)
 
 
 @inner()
@@ -299,17 +299,18 @@ def _is_converging(walk: Walk, guess: float) -> bool:
 def _stop_at_edge(walk: Walk, is_at_zero: bool) -> None:
     """The profile jumps here, or refits fail beyond. That is the edge of the curve's domain, or
     else an overflow on the way to an open end."""
-    inner, height, halfway = _inner(walk), walk.inside_heights[walk.inside - 1], walk.inside - 1
-    while halfway and walk.inside_places[halfway] > (walk.origin + inner) / 2:
+    inside, halfway = _last_inside(walk), walk.inside - 1
+    height = walk.inside_heights[halfway]
+    while halfway and walk.inside_places[halfway] > (walk.origin + inside) / 2:
         halfway -= 1
     gain = height - walk.inside_heights[halfway]
-    is_level = inner > walk.origin and gain <= _LEVEL * (1 - height)
+    is_level = inside > walk.origin and gain <= _LEVEL * (1 - height)
     if is_at_zero:
         _stop_short(walk, 0.0)
     elif walk.outer_height == math.inf and (is_level or walk.zero != Zero.GUARDED):
         _stop_short(walk, walk.bound)
     else:
-        _stop(walk, inner)
+        _stop(walk, inside)
 
 
 @inner()
