@@ -25,15 +25,13 @@ from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, residual_sums
 from fitd.problem.information import information_at
 from fitd.problem.noise import noise_model
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import TINY, Floats
 from fitd.solvers.solution import Solution, Stop
 
 #: A step that changes the loss by less than this share has gained nothing.
 _NO_GAIN = 1e-12
 #: The last digits of the params take a few steps that the loss cannot see. This many are too many.
 _IDLE_STEPS = 10
-#: A relaxed loss is tightened once a step gains less than this share of it.
-_SETTLED = 1e-3
 
 
 class Held(NamedTuple):
@@ -135,8 +133,8 @@ class NoiseWeighting(Weighting):
         if not self.noise.is_relaxed:
             return self.noise
         tighter = self.noise.tightened(self._is_outside())
-        is_falling = self.lowest - self.value > _SETTLED * abs(self.value)
-        return self.noise if tighter.is_relaxed and is_falling else tighter
+        gain = (self.lowest - self.value) / (abs(self.value) + TINY)
+        return self.noise if tighter.is_relaxed and not self.noise.is_settled(gain) else tighter
 
     def _is_outside(self) -> bool:
         return self.rows.reduce(self.noise.is_outside, operator.or_)

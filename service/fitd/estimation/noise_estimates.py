@@ -60,9 +60,16 @@ class NoiseEstimation(FromLeastSquares):
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
-        steps, noise = family_of(problem).steps(problem), _noise_of(problem).relaxed()
-        weighting = _kind_of_weighting(problem)(problem, Outset.of(start), steps, noise)
-        solution, active = iterate(weighting, start.params, start.active, problem.control)
+        noise, control = _noise_of(problem), problem.control
+        kind, steps = _kind_of_weighting(problem), family_of(problem).steps(problem)
+        weighting = kind(problem, Outset.of(start), steps, noise.relaxed())
+        solution, active = iterate(weighting, start.params, start.active, control)
+        if solution.stop == Stop.STALLED and (patient := noise.patient()):
+            # A curve that has met the edge of the domain too soon can only creep along it.
+            second = kind(problem, Outset.of(start), steps, patient)
+            further, its_active = iterate(second, solution.params, active, control.after(solution))
+            if not second.noise.is_relaxed and second.value <= weighting.value + weighting.slack:
+                weighting, solution, active = second, solution.then(further), its_active
         weighting.check()
         if not math.isfinite(weighting.value):
             raise NumericalError

@@ -24,6 +24,11 @@ from fitd.runtime.jit import BOOL, FLOAT, check_shapes, inner, kernel, read
 
 #: The first margin, as a share of the largest y, and what each tightening leaves of it.
 _WIDEST_MARGIN, _SHRINKAGE = 0.1, 0.1
+#: The first margin after a stall, when the curve is near the domain already.
+_PATIENT_MARGIN = 1e-2
+#: A margin shrinks once a step gains less than this share of the loss; or for a patient fit, less
+#: than the second share times the margin.
+_SETTLED, _PATIENCE = 1e-3, 1e-3
 #: The last margin: far above the curve's rounding, and far below what counts could show.
 WALL = 1e-12
 #: A row that expects fewer counts than this is at the edge.
@@ -63,6 +68,8 @@ class CountingNoise(NoiseModel):
     root: float
     y_scale: float
     margin: float = WALL
+    #: Whether it goes through every margin, and finds the minimum under each.
+    is_patient: bool = False
 
     def for_start(self, data: Observations) -> Observations:
         return data.with_rows(data.rows.derive(self._with_start_weights))
@@ -100,6 +107,14 @@ class CountingNoise(NoiseModel):
     def relaxed(self) -> NoiseModel:
         return replace(self, margin=_WIDEST_MARGIN / _SHRINKAGE)
 
+    def patient(self) -> NoiseModel:
+        return replace(self, margin=_PATIENT_MARGIN / _SHRINKAGE, is_patient=True)
+
+    def is_settled(self, gain: float) -> bool:
+        """Along a bent edge, a step can only gain about the margin's share of the loss. So a
+        patient fit must be that near its minimum before the margin shrinks."""
+        return not gain > (min(self.margin * _PATIENCE, _SETTLED) if self.is_patient else _SETTLED)
+
     def softened(self, margin: float) -> NoiseModel:
         return replace(self, margin=margin)
 
@@ -109,7 +124,8 @@ class CountingNoise(NoiseModel):
         )
 
     def tightened(self, is_outside: bool) -> NoiseModel:
-        return replace(self, margin=max(self.margin * _SHRINKAGE * is_outside, WALL))
+        next_margin = self.margin * _SHRINKAGE if is_outside or self.is_patient else WALL
+        return replace(self, margin=max(next_margin, WALL))
 
     def is_outside(self, block: Block) -> bool:
         return _count_outside(_columns(block), self.likelihood.highest_mean) > 0

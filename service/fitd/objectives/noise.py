@@ -87,6 +87,14 @@ class NoiseModel(ABC):
         """The noise model for a first step."""
         return self
 
+    def patient(self) -> "NoiseModel | None":
+        """One to go on with after a stall, which approaches the domain's edge more slowly."""
+        return None
+
+    def is_settled(self, gain: float) -> bool:
+        """Whether a relaxed loss may be tightened, after a step that gained this share of it."""
+        return True
+
     def softened(self, margin: float) -> "NoiseModel":
         """One whose minimum lies near this one's, but whose domain has an edge that gives way
         within this share of y."""
