@@ -8,6 +8,7 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import Floats
+from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
 
 #: `typical_size` looks at about this many values, which gives a median to about a tenth.
 _TYPICAL_SAMPLE = 256
@@ -74,15 +75,33 @@ def _close_quantiles(
 
 
 def _bracket(block: Block, low: float, high: float) -> _Bracketed:
-    below = block.y < low
-    inside = np.flatnonzero((block.y <= high) & ~below)
-    values, weights = block.y[inside], block.weights[inside]
+    y, given = np.ascontiguousarray(block.y), np.ascontiguousarray(block.weights)
+    below, total, values, weights = _split(y, given, low, high)
     # Only a value at an end of the bracket can be in it so often that the memory would run out.
     for end in (low, high):
         if np.count_nonzero(tied := values == end) > 1:
             values = np.append(values[~tied], end)
             weights = np.append(weights[~tied], weights[tied].sum())
-    return _Bracketed(float(block.weights @ below), block.weights.sum(), [values], [weights])
+    return _Bracketed(below, total, [values], [weights])
+
+
+@kernel(read(1), read(1), FLOAT, FLOAT, reorder=True)
+def _split(
+    y: Floats, weights: Floats, low: float, high: float
+) -> tuple[float, float, Floats, Floats]:
+    """The weight below the bracket, the total weight, and the values and weights inside it."""
+    check_shapes(len(weights) == len(y))
+    below, total, count = 0.0, 0.0, 0
+    for i in range(len(y)):
+        below += weights[i] if y[i] < low else 0.0
+        total += weights[i]
+        count += (low <= y[i]) & (y[i] <= high)
+    values, kept, place = np.empty(count), np.empty(count), 0
+    for i in range(len(y)):
+        if (low <= y[i]) & (y[i] <= high):
+            values[place], kept[place] = y[i], weights[i]
+            place += 1
+    return below, total, values, kept
 
 
 def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:

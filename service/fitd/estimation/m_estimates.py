@@ -8,7 +8,7 @@ import math
 import operator
 
 from fitd.data.quantiles import weighted_quantile
-from fitd.data.rows import Block, Rows
+from fitd.data.rows import STACK_ROWS, Block, Rows
 from fitd.estimation.families import FromLeastSquares, Steps, family_of
 from fitd.estimation.irls import Outset, Weighting, iterate
 from fitd.models.model import Model, with_residuals
@@ -71,6 +71,7 @@ class RobustWeighting(Weighting):
         #: The length of a column of ones. Lengths over it are root mean squares.
         self.root_count = math.sqrt(problem.data.rows.count)
         self.scale = 0.0
+        self.ends_before_last_step = problem.data.rows.count > STACK_ROWS
         #: Where least squares last led, which is surely inside the curve's domain.
         self.target: Floats | None = None
 

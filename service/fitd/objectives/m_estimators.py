@@ -92,10 +92,10 @@ class Huber(MEstimator):
     redescends = False
 
     def weight(self, u: Floats) -> Floats:
-        return 1 / np.maximum(u, 1.0)
+        return 1 / u.clip(1.0, np.inf)  # On many rows, twice as fast as `np.maximum`.
 
     def psi_slope(self, u: Floats) -> Floats:
-        return np.where(u <= 1, 1.0, 0.0)
+        return (u <= 1).astype(np.float64)
 
     def rho_ratio(self, u: Floats) -> Floats:
         beyond = np.maximum(u, 1.0)

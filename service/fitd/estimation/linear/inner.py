@@ -1,5 +1,7 @@
 """Linear least squares as a step of another method: for its start, and under new weights."""
 
+import operator
+
 import numpy as np
 
 from fitd.data.rows import Rows
@@ -13,6 +15,8 @@ from fitd.problem.estimate import Estimate
 from fitd.problem.frame import frame_for
 from fitd.runtime.arrays import Floats
 from fitd.solvers.linalg.bands import by_rotations
+from fitd.solvers.linalg.factors import NARROW, cholesky
+from fitd.solvers.linalg.weighted import weighted_gram
 from fitd.solvers.linear.coordinate_descent import solve_coordinate_descent
 from fitd.solvers.lp.piecewise import after_step, weighted_columns
 
@@ -62,8 +66,11 @@ class LinearSteps:
             factor = best_factor(problem.model, residuals, weighted_columns)
             found = iterative.solve(problem, frame, solve_coordinate_descent, factor, params)
         else:
+            normal = None
+            if len(problem.model.names) < NARROW:
+                normal = cholesky(residuals.reduce(weighted_gram, operator.add))
             found = direct.solve(
-                problem, frame, _DIRECT_METHODS, residuals, weighted_columns, params
+                problem, frame, _DIRECT_METHODS, residuals, weighted_columns, params, normal
             )
         return found.solution.params, found.active
 
