@@ -197,3 +197,66 @@ def test_the_effect_in_zeros_and_ones_is_judged_by_the_deviance(client, slope, f
         reply = fit(client, x, y, model="1/(1+exp(-a-b*x))", loss="binomial", intervals="wald")
         warned += "no_effect" in codes(reply)
     assert fewest <= warned <= most
+
+
+@pytest.mark.parametrize(
+    ("rows", "height", "background", "spread"),
+    [
+        pytest.param(5_000, 100, 2, None, id="pooled"),
+        pytest.param(70_000, 100, 2, None, id="in two blocks"),
+        pytest.param(5_000, 0.5, 0.02, None, id="with rare counts"),
+        pytest.param(5_000, 1e5, 400, None, id="huge"),
+        pytest.param(5_000, 100, 2, 4.0, id="too scattered to pool"),
+    ],
+)
+def test_many_counts_solve_the_score_equations(client, rows, height, background, spread):
+    random = np.random.default_rng(1)
+    x = random.uniform(0, 10, rows)
+    factors = random.gamma(spread, 1 / spread, rows) if spread else 1.0
+    y = random.poisson((height * np.exp(-0.5 * x) + background) * factors)
+    reply = fit(client, x, y, model="exponential", loss="poisson")
+    a, b, c = reply["coefficients"]
+    mean = a * np.exp(b * x) + c
+    jacobian = np.array([np.exp(b * x), a * x * np.exp(b * x), np.ones(rows)])
+    covariance = np.linalg.inv(jacobian / mean @ jacobian.T)
+    fishers = np.sqrt(covariance.diagonal())
+    np.testing.assert_allclose(covariance @ jacobian @ (y / mean - 1) / fishers, 0, atol=1e-6)
+    assert errors(reply) == pytest.approx(fishers, rel=1e-9)
+    assert reply["objective"] == pytest.approx(deviance(y, mean), rel=1e-9)
+    statistics = reply["statistics"]
+    assert statistics["rss"] == pytest.approx(((y - mean) ** 2 / mean).sum(), rel=1e-9)
+    assert statistics["aic"] == pytest.approx(6 - 2 * stats.poisson.logpmf(y, mean).sum(), rel=1e-9)
+
+
+def test_a_peak_too_faint_for_a_sample_is_found_in_many_counts(client):
+    x = np.linspace(0, 10, 30_000)
+    truth = 3 + 2 * np.exp(-0.5 * ((x - 4) / 0.02) ** 2)
+    y = counts(truth)
+    reply = fit(client, x, y, model="gaussian", loss="poisson", intervals="wald")
+    assert reply["coefficients"][1] == pytest.approx(4, abs=0.01)
+    assert reply["objective"] <= deviance(y, truth)
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(0, 30), (4, 100), (7, 100), (5, 400), (18, 2000)])
+def test_a_logistic_through_zeros_and_ones_follows_the_edge_to_its_minimum(client, seed, rows):
+    random = np.random.default_rng([seed, rows])
+    x = np.linspace(-5, 5, rows) if seed % 2 else random.uniform(-5, 5, rows)
+    y = random.binomial(1, special.expit(random.uniform(0.6, 2) * (x - random.uniform(-1, 1))))
+    reply = fit(client, x, y, model="logistic", loss="binomial", intervals="wald")
+
+    def minus_twice_log_likelihood(p):
+        """By the curve's values at the ends of x, so that its domain is a box."""
+        low, high, k, x0 = p
+        shape = special.expit(k * (x - x0))
+        mean = low + (high - low) * (shape - shape.min()) / np.ptp(shape)
+        return -2 * stats.bernoulli.logpmf(y, mean).sum()
+
+    best = optimize.minimize(
+        minus_twice_log_likelihood,
+        [0.01, 0.99, *reply["coefficients"][1:3]],
+        method="SLSQP",
+        bounds=[(1e-12, 0.4), (0.6, 1 - 1e-12), (0.05, 20), (-5, 5)],
+        options={"ftol": 1e-10},
+    )
+    assert reply["converged"]
+    assert reply["objective"] == pytest.approx(best.fun, abs=1e-4)
