@@ -15,7 +15,7 @@ from fitd.estimation.noise import (
     with_start_weights,
 )
 from fitd.estimation.pooling import pooled
-from fitd.models.curves.model import CurveModel
+from fitd.models.curves.model import CurveModel, as_curve
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.definition import Problem
@@ -25,16 +25,22 @@ from fitd.runtime.attempts import attempt, only
 from fitd.runtime.errors import FitError, NumericalError
 from fitd.solvers.solution import Stop
 
+#: A feature narrower than a bin, or a noise peak in its place, leaves its width or rate vague. So a
+#: fit from pooled counts stands alone if each nonlinear parameter is this many times its error.
+_SHARP = 10.0
+
 
 class NoiseEstimation(FromLeastSquares):
     """The solver for any `NoiseModel`. It starts from the least squares of pooled counts, or of the
-    rows under their first weights, or under their second: each where those before it fail."""
+    rows under their first weights, or under their second: each where the earlier leave doubt."""
 
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
-        results = {k: attempt(self._from_pooled, problem) for k, problem in enumerate(problems)}
-        if left := [k for k, found in results.items() if found is None or _has_failed(found)]:
-            results |= zip(left, self._from_rows([problems[k] for k in left]), strict=True)
-        return [found for found in results.values() if found is not None]
+        quick = [attempt(self._from_pooled, problem) for problem in problems]
+        results = {k: found for k, found in enumerate(quick) if found and not _has_failed(found)}
+        if left := [k for k in range(len(problems)) if not _is_sharp(results.get(k))]:
+            for k, found in zip(left, self._from_rows([problems[k] for k in left]), strict=True):
+                results[k] = min(found, results.get(k, found), key=_rank)
+        return [results[k] for k in range(len(problems))]
 
     def _from_pooled(self, problem: Problem) -> Estimate | None:
         problem = as_observed(problem)
@@ -93,6 +99,19 @@ def _for_second_start(problem: Problem) -> Problem | None:
 
 def _has_failed(found: Estimate | FitError) -> bool:
     return isinstance(found, FitError) or found.solution.stop > Stop.CONVERGED
+
+
+def _is_sharp(found: Estimate | FitError | None) -> bool:
+    if not isinstance(found, Estimate) or found.information.unidentified:
+        return False
+    errors, unit = found.information.unit_errors, found.problem.data.unit
+    nonlinear = as_curve(found.problem.model).formula.nonlinear
+    return not any(abs(found.values[k]) < _SHARP * errors[k] / unit for k in nonlinear)
+
+
+def _rank(found: Estimate | FitError) -> tuple[bool, float]:
+    """The best is the lowest of those that have not failed."""
+    return _has_failed(found), found.objective if isinstance(found, Estimate) else math.inf
 
 
 def _kind_of_weighting(problem: Problem) -> type[NoiseWeighting]:
