@@ -57,8 +57,9 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
             joint = tables_for(Lot([whole]), [covariance], surfaces.of_section)
         return joint, fits_from(budget, estimates, covariances, surfaces.of_members)
 
-    # The tests' time is in kernels, and much of the summaries' in Python.
-    summarised, tests = alongside(summaries, lambda: sharing_tests(minimum, whole))
+    # The tests' time is in kernels, and much of the summaries' in Python. On one thread the tests
+    # come first, so that it is the profiles which give way to a deadline.
+    tests, summarised = alongside(lambda: sharing_tests(minimum, whole), summaries)
     joint, fits = summarised
     shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
     for fit in fits:

@@ -88,8 +88,8 @@ class Tangent(NamedTuple):
         factors, changes = self.settled.factors, table - self.settled.table
         steps, costs = self.elimination.follow(changes)
         moves = squared_effects(factors, steps) + squared_effects(factors, changes)
-        rounding = _ROUNDINGS * EPSILON * np.sqrt(squared_effects(factors, table) + costs)
-        margins = np.minimum(moves, _MISLED * costs) + rounding * (rounding + np.sqrt(costs))
+        rounding = EPSILON * np.sqrt(squared_effects(factors, table) + costs)
+        margins = np.minimum(moves, _MISLED * costs) + _noise_in(costs, rounding)
         return table + steps, costs + margins
 
 
@@ -345,10 +345,16 @@ class _Trials:
         _, cost, (settled, *_), merged = self._best
         if not cost < math.inf:
             return False
-        rounding = rounding_of(settled.factors[:, :, :-1], settled.table) * _ROUNDINGS
+        rounding = rounding_of(settled.factors[:, :, :-1], settled.table)
         free = self._arrow.are_free(settled.table[0])[self._shared]
         gains = triangle(merged[:, [*free, True]])[:-1, -1]
-        return bool(gains @ gains <= rounding * (rounding + math.sqrt(cost)))
+        return bool(gains @ gains <= _noise_in(cost, rounding))
+
+
+def _noise_in(cost: Floats | float, rounding: Floats | float) -> Floats:
+    """What rounding errors of this length in the residuals may do to their sum of squares."""
+    error = _ROUNDINGS * rounding
+    return np.multiply(error, error + np.sqrt(cost))
 
 
 def costs_of(factors: Floats) -> Floats:
