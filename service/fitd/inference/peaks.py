@@ -20,11 +20,8 @@ _OTHER_WAY = 1.5
 _EXPLAINED = 0.9
 
 
-def doubtful_peaks(estimate: Estimate) -> str | None:
+def doubtful_peaks(estimate: Estimate, model: PeakModel) -> str | None:
     """The warning's message, if it is due."""
-    model = estimate.problem.model
-    if not isinstance(model, PeakModel):
-        return None
     if _point_other_way(estimate, model):
         seen, other = ("dips", "down") if model.sign > 0 else ("peaks", "up")
         return f'The data mostly show {seen}. If those are wanted, set "direction" to "{other}".'

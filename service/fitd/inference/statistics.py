@@ -79,9 +79,10 @@ def statistics_of(estimate: Estimate) -> Statistics:
     has_variation = sums.variation and not data.y_is_constant
     unexplained = squares / sums.variation if has_variation else math.nan
     # An exact interpolation leaves no variance to estimate, and so no likelihood.
-    has_likelihood = degrees_of_freedom > NO_FREEDOM or data.weights.are_absolute
+    has_known_noise = data.weights.are_absolute
+    has_likelihood = degrees_of_freedom > NO_FREEDOM or has_known_noise
     misfit = _minus_twice_log_likelihood(estimate, squares) if has_likelihood else math.nan
-    estimated = estimate.information.effective_parameters + (not data.weights.are_absolute)
+    estimated = estimate.information.effective_parameters + (not has_known_noise)
     statistics: Statistics = {
         "n": count,
         "rank": estimate.information.rank,

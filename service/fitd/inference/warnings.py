@@ -11,6 +11,7 @@ from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
 from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.models.curves.model import CurveModel
+from fitd.models.peaks.model import PeakModel
 from fitd.objectives.piecewise import MaximumError
 from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.problem.spec import MethodChoice
@@ -126,6 +127,11 @@ def _poorly_determined(estimate: Estimate, covariance: Covariance) -> str | None
     return poorly_determined(estimate, model, covariance.noise)
 
 
+def _doubtful_peaks(estimate: Estimate, _: Covariance) -> str | None:
+    model = estimate.problem.model
+    return doubtful_peaks(estimate, model) if isinstance(model, PeakModel) else None
+
+
 def _coefficients_imprecise(estimate: Estimate, _: Covariance) -> str | None:
     if not estimate.problem.model.values_lose_curve(estimate.values):
         return None
@@ -161,7 +167,7 @@ RULES: dict[str, WarningRule] = {
     "rows_dropped": _rows_dropped,
     "unused_column": _unused_column,
     "poorly_determined": _poorly_determined,
-    "doubtful_peaks": lambda estimate, _: doubtful_peaks(estimate),
+    "doubtful_peaks": _doubtful_peaks,
     "coefficients_imprecise": _coefficients_imprecise,
     "max_degree_reached": _max_degree_reached,
 }
@@ -214,11 +220,11 @@ def warnings_for(
     estimate: Estimate, covariance: Covariance, finding: Finding | None
 ) -> list[Notice]:
     """Those of the rules, and then what the checks of the residuals found."""
-    warnings: list[Notice] = [
-        notice(code, message, REMEDIES[code](estimate) if code in REMEDIES else None)
-        for code, rule in RULES.items()
-        if (message := rule(estimate, covariance))
-    ]
+    warnings = []
+    for code, rule in RULES.items():
+        if message := rule(estimate, covariance):
+            remedy = REMEDIES[code](estimate) if code in REMEDIES else None
+            warnings.append(notice(code, message, remedy))
     if finding is not None:
         problem = estimate.problem
         warnings.append(notice(finding.code, finding.message(problem), finding.remedy(problem)))

@@ -1,6 +1,5 @@
 """The reply's `tests`: χ², and the F tests for lack of fit and against a constant."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NotRequired
@@ -129,12 +128,13 @@ def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
     """Each fit's, from what `run_tests` gave. The F tests are for plain least squares."""
     spec = lot.first.spec
     has_f_tests = isinstance(spec.loss, SquaredError) and not spec.is_penalised
-    apply = True, has_f_tests, has_f_tests and can_be_constant(lot.first)
+    has_constant = has_f_tests and can_be_constant(lot.first)
     tables: list[Any] = [{} for _ in lot.estimates]
-    for name, of_fits in itertools.compress(zip(_NAMES, tests.tolist(), strict=True), apply):
+    # Each test needs what the one before it does.
+    for test, of_fits in enumerate(tests.tolist()[: 1 + has_f_tests + has_constant]):
         for fit, (statistic, between, within, p_value) in enumerate(of_fits):
             if between:
-                tables[fit][name] = {
+                tables[fit][_NAMES[test]] = {
                     "statistic": statistic,
                     "degrees_of_freedom": (between, within) if within else (between,),
                     "p_value": p_value,
