@@ -5,7 +5,9 @@ The step stops where a coefficient first meets zero or a bound, which joins the 
 rest are solved for again, as in Lawson and Hanson's NNLS.
 
 The free columns' QR factors are kept from one solve to the next, so only the columns that have
-changed sides cost anything.
+changed sides cost anything. Along an elastic net's path they hold an earlier, larger ridge. Their
+steps then fall short, and are made up by iteration, for as long as that is quicker than factoring
+anew.
 """
 
 import math
@@ -26,6 +28,11 @@ VECTOR = 16
 _SURELY_INDEPENDENT = 1e9
 #: The lasso is flat along a direction if its slope is below this share of its terms: about √ε.
 _FLAT = 1e-8
+#: A step is made up until a part gains this share of the squared residuals. It then moves the fit
+#: by 1e-9 of their length.
+_ARRIVED = 1e-18
+#: Factoring anew is quicker than making up steps in more than one part for so many columns.
+_COLUMNS_A_PART = 16
 #: The places in `FreeColumns.counts`: how many columns are factored, how many are free, and how
 #: many rows are in use.
 _RANK, _FREE, _ROWS = range(3)
@@ -66,9 +73,12 @@ class FreeColumns(NamedTuple):
     order: Ints
     #: By place in that order.
     step: Floats
+    last_part: Floats
     work: Floats
-    #: By coefficient: whether its column is factored, and its ridge's row, or 0 if it has none.
+    #: By coefficient: whether its column is factored; with what ridge; and the row of that ridge,
+    #: or 0 if it has none.
     is_factored: Flags
+    ridge: Floats
     ridge_rows: Ints
     counts: Ints
 
@@ -82,18 +92,19 @@ def new_free_columns(rows: int, size: int, ridges: int) -> FreeColumns:
         triangle=np.empty((most, most)),
         order=np.empty(size, np.int64),
         step=np.empty(size),
+        last_part=np.empty(size),
         work=np.empty(size),
         is_factored=np.empty(size, np.bool_),
+        ridge=np.empty(size),
         ridge_rows=np.empty(size, np.int64),
         counts=np.empty(3, np.int64),
     )
-    clear(free, rows)
+    _clear(free, rows)
     return free
 
 
 @inner()
-def clear(free: FreeColumns, rows: int) -> None:
-    """Forget the factors, as is needed when the ridge changes."""
+def _clear(free: FreeColumns, rows: int) -> None:
     for k in range(len(free.order)):
         free.is_factored[k], free.ridge_rows[k] = False, 0
     free.counts[_RANK], free.counts[_FREE], free.counts[_ROWS] = 0, 0, rows
@@ -200,7 +211,7 @@ def _add_column(columns: Floats, own: Coefficients, free: FreeColumns, place: in
         free.triangle[i, rank] = free.work[i]
     free.triangle[rank, rank] = length
     free.order[place], free.order[rank] = free.order[rank], k
-    free.is_factored[k], free.counts[_RANK] = True, rank + 1
+    free.is_factored[k], free.ridge[k], free.counts[_RANK] = True, own.ridge[k], rank + 1
     return True
 
 
@@ -224,7 +235,10 @@ def _set_newton_step(residual: Floats, own: Coefficients, free: FreeColumns) -> 
     _lay_out(residual, with_ridges)
     for place in range(len(step)):
         k = free.order[place]
-        with_ridges[free.ridge_rows[k]] -= math.sqrt(own.ridge[k]) * own.values[k]
+        if place < rank and free.ridge[k]:
+            with_ridges[free.ridge_rows[k]] = (
+                -own.ridge[k] / math.sqrt(free.ridge[k]) * own.values[k]
+            )
         step[place] = math.copysign(own.thresholds[k], own.values[k]) if place < rank else 0.0
     forward_substitute(free.triangle, step[:rank], 0)
     updates.set_products(free.basis[:rank], with_ridges, free.work)
@@ -233,19 +247,54 @@ def _set_newton_step(residual: Floats, own: Coefficients, free: FreeColumns) -> 
     back_substitute(free.triangle, step[:rank])
 
 
+@inner(reorder=True, inline=True)
+def _make_up_step(residual: Floats, own: Coefficients, free: FreeColumns) -> bool:
+    """Lengthen the step, and `work`, by what too large a ridge in the factors has cost it. Each
+    part solves RᵀR part = excess ridge · last part. Gives False if they shrink too slowly."""
+    rank, staleness = free.counts[_RANK], 1.0
+    order, part = free.order[:rank], free.last_part[:rank]
+    for place, k in enumerate(order):
+        part[place] = free.step[place]
+        if free.ridge[k] != own.ridge[k]:
+            is_larger = free.ridge[k] > own.ridge[k]
+            staleness = max(staleness, free.ridge[k] / own.ridge[k] if is_larger else math.inf)
+    if not 1 < staleness < math.inf:
+        return staleness == 1
+    # A ridge that is so many times too large can hide that many times the gain.
+    least = _ARRIVED * updates.square_of(residual) / staleness
+    gain = updates.square_of(free.work[:rank])
+    slowest = _ARRIVED ** (_COLUMNS_A_PART / rank)
+    while gain > least:
+        for place, k in enumerate(order):
+            part[place] *= free.ridge[k] - own.ridge[k]
+        forward_substitute(free.triangle, part, 0)
+        last_gain, gain = gain, updates.square_of(part)
+        if not gain < slowest * last_gain:
+            return False
+        for place in range(rank):
+            free.work[place] += part[place]
+        back_substitute(free.triangle, part)
+        for place in range(rank):
+            free.step[place] += part[place]
+    return True
+
+
 @inner(reorder=True)
 def _set_step(system: System, own: Coefficients, free: FreeColumns) -> float:
     """Factor the free columns, and set the step to their joint minimum. Gives the multiple of the
     step that may be taken: 1, or ±∞ where columns depend on each other."""
-    _list_free(own, free)
-    for place in range(free.counts[_RANK], free.counts[_FREE]):
-        # Dependent columns trade places at no cost to the fit, for as long as the lasso falls.
-        if not _add_column(system.columns, own, free, place):
-            slope = _lasso_slope(own, free)
-            if slope:
-                return -math.copysign(math.inf, slope)
-    _set_newton_step(system.residual, own, free)
-    return 1.0
+    while True:
+        _list_free(own, free)
+        for place in range(free.counts[_RANK], free.counts[_FREE]):
+            # Dependent columns trade places at no cost to the fit, for as long as the lasso falls.
+            if not _add_column(system.columns, own, free, place):
+                slope = _lasso_slope(own, free)
+                if slope:
+                    return -math.copysign(math.inf, slope)
+        _set_newton_step(system.residual, own, free)
+        if _make_up_step(system.residual, own, free):
+            return 1.0
+        _clear(free, len(system.residual))
 
 
 @inner(inline=True)
@@ -276,12 +325,13 @@ def solve_free(system: System, own: Coefficients, free: FreeColumns, halt: Flags
     The residual there comes from the factors. One from the coefficients would have their rounding
     along the free columns, which can swamp the slope of a column that nearly depends on those.
     """
+    residual = system.residual
     while not halt[0]:
         renew_residual(system, own)
         if not _take_step(own, free, _set_step(system, own, free)):
             for place in range(free.counts[_RANK]):
                 vector, share = free.basis[place], free.work[place]
-                for i in range(len(system.residual)):
-                    system.residual[i] -= share * vector[i]
+                for i in range(len(residual)):
+                    residual[i] -= share * vector[i]
             return True
     return False

@@ -159,8 +159,6 @@ def _follow(
         for k in range(size):
             own.thresholds[k] = penalties[point, _LASSO, k] / 2
             own.ridge[k] = penalties[point, _RIDGE, k]
-        if has_ridge:
-            active_set.clear(free, rows)
         sweeps, converged = _minimise(
             system, own, free, unsettled, is_warm, history, tolerance, max_sweeps, halt
         )
