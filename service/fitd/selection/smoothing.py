@@ -116,7 +116,7 @@ class Smoother:
                 return SmoothingChoice(_largest_as_good(by_strength), by_strength, is_rough)
             low, high, count = best / step, best * step, _LATER_COUNT
 
-    def _trials(self, strengths: Floats, known_variance: float | None) -> "_Trials":
+    def _trials(self, strengths: Floats, known_variance: float | None) -> _Trials:
         """By log λ, D has the slope λ∫f″², and log |XᵀWX + λS| the slope coefficients − effective
         parameters. So a second λ beside each gives all that GCV needs, and no leverages."""
         pairs = np.concatenate([strengths / _NUDGE, strengths * _NUDGE])

@@ -13,6 +13,8 @@ import numpy as np
 from fitd.estimation.peaks.spectrum import Spectrum
 from fitd.runtime import claims
 from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.jit import INT, check_shapes, kernel, read
+from fitd.solvers.linalg.bands import are_within
 
 #: Each size of window is this many times the last, and moves by this share of itself. A peak
 #: between two windows then keeps about nine tenths of its contrast.
@@ -55,20 +57,50 @@ def _windows(rows: int) -> Ints:
     return np.hstack([np.empty((4, 0), np.int64), *edges]).clip(0, rows)
 
 
+@kernel(read(1), read(1), read(2, INT))
+def _contrasts(values: Floats, weights: Floats, edges: Ints) -> tuple[Floats, Floats]:
+    """Of each window, and its standard error where a reading of weight 1 has a deviation of 1."""
+    check_shapes(len(weights) == len(values) and len(edges) == 4)
+    weight_before, total_before = np.zeros(len(values) + 1), np.zeros(len(values) + 1)
+    for i in range(len(values)):
+        weight_before[i + 1] = weight_before[i] + weights[i]
+        total_before[i + 1] = total_before[i] + weights[i] * values[i]
+    contrasts, errors = np.empty(edges.shape[1]), np.empty(edges.shape[1])
+    for window in range(len(contrasts)):
+        contrast = variance = 0.0
+        for part, share in enumerate((-0.5, 1.0, -0.5)):
+            first, end = edges[part, window], edges[part + 1, window]
+            check_shapes(0 <= first <= end <= len(values))
+            by_weight = 1 / (weight_before[end] - weight_before[first])
+            contrast += share * (total_before[end] - total_before[first]) * by_weight
+            variance += share * share * by_weight
+        contrasts[window] = contrast if math.isfinite(contrast) else 0.0
+        errors[window] = math.sqrt(variance)
+    return contrasts, errors
+
+
+@kernel(read(1, INT), read(1, INT), read(1, INT), INT)
+def _first_apart(order: Ints, firsts: Ints, ends: Ints, most: int) -> Ints:
+    """Up to so many of the windows in this order, each clear of those that were taken before."""
+    check_shapes(len(firsts) == len(ends) and are_within(order, len(ends)))
+    taken, count = np.empty(most, np.int64), 0
+    for window in order:
+        is_clear = count < most
+        for other in taken[:count]:
+            is_clear &= (firsts[window] > ends[other]) | (ends[window] < firsts[other])
+        if is_clear:
+            taken[count] = window
+            count += 1
+    return taken[:count]
+
+
 class Contrasts:
     """Of every window, for some values at a spectrum's rows."""
 
     def __init__(self, spectrum: Spectrum, values: Floats) -> None:
         self._x, self._edges = spectrum.x, _windows(len(values))
         claims.need(_WINDOW_BYTES * self._edges.shape[1], "windows")
-        weights = self._sums(spectrum.weights)
-        left, own, right = self._sums(spectrum.weights * values) / weights
-        self._contrasts = np.nan_to_num(own - (left + right) / 2, posinf=0.0, neginf=0.0)
-        self._unit_errors = np.sqrt(1 / weights[1] + (1 / weights[0] + 1 / weights[2]) / 4)
-
-    def _sums(self, values: Floats) -> Floats:
-        totals = np.concatenate([[0.0], values.cumsum()])[self._edges]
-        return totals[1:] - totals[:-1]
+        self._contrasts, self._unit_errors = _contrasts(values, spectrum.weights, self._edges)
 
     def clear(self, deviation: float, most: int) -> Bumps:
         """Those that noise cannot explain, where a reading of weight 1 has this deviation.
@@ -95,12 +127,9 @@ class Contrasts:
 
     def _apart(self, windows: Ints, ranks: Floats, most: int) -> Bumps:
         """The best of these windows that do not overlap."""
-        (firsts, ends), ranks = self._edges[1:3, windows], ranks.copy()
-        chosen: list[int] = []
-        while len(windows) and len(chosen) < most and ranks[best := ranks.argmax()] > -math.inf:
-            chosen.append(int(best))
-            ranks[(firsts <= ends[best]) & (ends >= firsts[best])] = -math.inf
-        x, firsts, ends = self._x, firsts[chosen], ends[chosen]
+        order = windows[np.argsort(-ranks, kind="stable")]
+        chosen = _first_apart(order, self._edges[1], self._edges[2], most)
+        x, (firsts, ends) = self._x, self._edges[1:3, chosen]
         lows, highs = (x[firsts - 1] + x[firsts]) / 2, (x[ends - 1] + x[ends]) / 2
-        heights = self._contrasts[windows[chosen]] / _CONTRAST_IN_HEIGHTS
+        heights = self._contrasts[chosen] / _CONTRAST_IN_HEIGHTS
         return Bumps(heights, (lows + highs) / 2, (highs - lows) / _WINDOW_IN_WIDTHS)

@@ -86,12 +86,10 @@ class PeakSearch:
 
     def _untangled(self, trial: PeakFit) -> PeakFit:
         """With overlapping peaks that can nearly stand in for each other dealt out anew."""
-        shape, placed = self.fitter.shape, self.fitter.placed
+        spectrum, shape, placed = self.fitter.spectrum, self.fitter.shape, self.fitter.placed
         for _ in range(trial.count):
             losses = self._tangent_at(trial).losses()
-            least_gain = threshold(len(self.fitter.spectrum.x)) * trial.variance(
-                self.fitter.spectrum
-            )
+            least_gain = threshold(len(spectrum.x)) * trial.variance(spectrum)
             tangled = [
                 k for k in losses.argsort() if k >= placed and losses[k] < _PLAIN * least_gain
             ]
@@ -205,10 +203,8 @@ class PeakSearch:
 
     def _one_more(self, trial: PeakFit, tried: int) -> PeakFit:
         """The best of so many additions, significant or not."""
-        best, shape = (
-            additions(self.fitter, trial, self._tangent_at(trial))[:tried],
-            self.fitter.shape,
-        )
+        best = additions(self.fitter, trial, self._tangent_at(trial))[:tried]
+        shape = self.fitter.shape
         return self._tried([start for own in best for start in starts_with(shape, trial, own)])
 
     def _one_fewer(self, trial: PeakFit, tried: int = _TRIED) -> PeakFit:

@@ -1,1 +1,1 @@
-"""Models that are linear in their parameters: lines, planes and polynomials."""
+"""Models that are linear in their parameters: lines, planes, polynomials and splines."""

@@ -45,7 +45,7 @@ def fine_breaks(data: Observations, most: int) -> Floats:
     if len(sample) > most or data.rows.count >= 2 * _SAMPLE_ROWS:
         count = min(len(sample), most - even - 2)
         ranked = sample[np.arange(count) * len(sample) // count]
-        spaced = data.rows.reduce(_last_in_each_bin, _later, low, high, even)
+        spaced = data.rows.reduce(_last_in_each_bin, np.maximum, low, high, even)
         sample = _distinct(np.concatenate([ranked, spaced]), low, gap)
     inside = sample[(sample > low + gap) & (sample < high - gap)]
     breaks = np.concatenate([[low], inside, [high]])
@@ -98,10 +98,6 @@ def _last_in_each_bin(block: Block, low: float, high: float, bins: int) -> Float
     x, last = block.x[:, 0], np.full(bins + 1, low)
     np.maximum.at(last, ((x - low) * (bins / (high - low))).astype(np.int64), x)
     return last
-
-
-def _later(first: Floats, second: Floats) -> Floats:
-    return np.maximum(first, second)
 
 
 @inner()
