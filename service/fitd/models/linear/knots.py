@@ -45,7 +45,7 @@ def fine_breaks(data: Observations, most: int) -> Floats:
     if len(sample) > most or data.rows.count >= 2 * _SAMPLE_ROWS:
         count = min(len(sample), most - even - 2)
         ranked = sample[np.arange(count) * len(sample) // count]
-        spaced = data.rows.reduce(_last_in_each_bin, np.maximum, low, high, even)
+        spaced: Floats = data.rows.reduce(_last_in_each_bin, np.maximum, low, high, even)
         sample = _distinct(np.concatenate([ranked, spaced]), low, gap)
     inside = sample[(sample > low + gap) & (sample < high - gap)]
     breaks = np.concatenate([[low], inside, [high]])
