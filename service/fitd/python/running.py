@@ -8,6 +8,7 @@ from concurrent.futures import wait
 from threading import current_thread, main_thread
 from typing import TypeVar
 
+import numpy as np
 import psutil
 
 from fitd.python.cores import borrowed_cores
@@ -27,6 +28,8 @@ _POLL_SECONDS = 0.1
 #: How long work that was told to stop is waited for. Only compiling or one large product of
 #: matrices takes longer, and that ends on its own.
 _STOP_SECONDS = 1.0
+#: Too large for a gap in the heap to serve it, and half of what the service keeps when it is freed.
+_KEPT_BYTES = 16 * 2**20
 
 
 @functools.cache
@@ -37,11 +40,20 @@ def _limits() -> Limits:
     return MemoryLimits(**unlimited)._replace(max_terms=terms, max_degree=terms)
 
 
+@functools.cache
+def _keep_freed_pages() -> None:
+    """glibc gives freed memory back to the system beyond twice the largest array freed so far, and
+    a fit of middling size then spends a quarter of its time on getting its pages again. Freeing one
+    array, which is never touched, sets that mark as any large NumPy operation would."""
+    np.empty(_KEPT_BYTES, np.uint8)
+
+
 def run(work: Callable[[Budget], Result], expected_seconds: float = math.inf) -> Result:
     """Do the work, with no limit on its time."""
     budget = Budget(_limits(), Deadline())
     if expected_seconds < _TINY_SECONDS:
         return work(budget)
+    _keep_freed_pages()
     with borrowed_cores():
         if expected_seconds < _BRIEF_SECONDS or current_thread() is not main_thread():
             return work(budget)
