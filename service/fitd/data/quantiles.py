@@ -8,7 +8,7 @@ import numpy as np
 
 from fitd.data.rows import Block, Rows
 from fitd.runtime.arrays import Floats
-from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
+from fitd.runtime.jit import FLOAT, check_shapes, inner, kernel, read
 
 #: `typical_size` looks at about this many values, which gives a median to about a tenth.
 _TYPICAL_SAMPLE = 256
@@ -19,6 +19,8 @@ _SORTED_ROWS = 2_000
 _MARGIN, _WIDENING = 1.7, 4
 #: Weights split exactly at a level if they do so to this share, which allows for their rounding.
 _EXACT_SPLIT = 1e-12
+#: A bracket's rows are sought in runs of this many, of which few hold any.
+_RUN = 32
 
 
 class _Bracketed(NamedTuple):
@@ -85,6 +87,22 @@ def _bracket(block: Block, low: float, high: float) -> _Bracketed:
     return _Bracketed(below, total, [values], [weights])
 
 
+@inner()
+def _gather(
+    y: Floats, weights: Floats, low: float, high: float, values: Floats, kept: Floats
+) -> None:
+    """Each row of a run with any inside is written at the next place, which only those inside then
+    keep. A test of each would be a branch that no processor could predict."""
+    place = 0
+    for first in range(0, len(y), _RUN):
+        run, own, hits = y[first : first + _RUN], weights[first : first + _RUN], 0
+        for i in range(len(run)):
+            hits += (low <= run[i]) & (run[i] <= high)
+        for i in range(len(run) if hits else 0):
+            values[place], kept[place] = run[i], own[i]
+            place += (low <= run[i]) & (run[i] <= high)
+
+
 @kernel(read(1), read(1), FLOAT, FLOAT, reorder=True)
 def _split(
     y: Floats, weights: Floats, low: float, high: float
@@ -96,12 +114,9 @@ def _split(
         below += weights[i] if y[i] < low else 0.0
         total += weights[i]
         count += (low <= y[i]) & (y[i] <= high)
-    values, kept, place = np.empty(count), np.empty(count), 0
-    for i in range(len(y)):
-        if (low <= y[i]) & (y[i] <= high):
-            values[place], kept[place] = y[i], weights[i]
-            place += 1
-    return below, total, values, kept
+    values, kept = np.empty(count + 1), np.empty(count + 1)
+    _gather(y, weights, low, high, values, kept)
+    return below, total, values[:count], kept[:count]
 
 
 def _merge(a: _Bracketed, b: _Bracketed) -> _Bracketed:
