@@ -75,7 +75,7 @@ def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
     copies: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
     if spec.penalty and not spec.is_settled:
         copies += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
-    has_ridge = spec.is_penalised and spec.l1_ratio < 1
+    has_ridge = spec.l1_ratio not in (None, 1)
     if rows < width and not has_ridge and not isinstance(spec.loss, PiecewiseLinear):
         # With no ridge to fill it out, a wide factor has only as many rows as the data.
         return _WIDE_COPIES + copies * rows / width
