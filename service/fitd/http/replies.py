@@ -15,7 +15,7 @@ from fitd.schema.problems import Problem, problem, problem_for
 JSON = "application/json"
 PROBLEM_TYPE = "application/problem+json"
 #: Numbers of an array, and items of a list, that are encoded in one hold of the GIL.
-_ARRAY_PIECE, _LIST_PIECE = 32_768, 256
+_ARRAY_PIECE, _LIST_PIECE = 32_768, 64
 #: A piece of a reply is at least this long, but for the last.
 _WRITE_BYTES = 2**18
 

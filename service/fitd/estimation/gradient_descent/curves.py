@@ -57,12 +57,10 @@ def _run(problem: Problem, passes: Passes, start: Floats) -> Solution:
     if rate is None:
         y_length = math.sqrt(problem.data.survey.weight)
         return momentum.descend_by_passes(linearise, start, bounds, y_length, problem.control)
-    factor = passes.factor(start)
+    stable, first_cost = _stable_rate(passes.factor(start)), passes.cost(start)
     found = descent.descend_textbook_by_passes(linearise, start, bounds, rate, problem.control)
-    stable, first_cost = _stable_rate(factor), factor[:, -1] @ factor[:, -1]
-    overflowed = not math.isfinite(np.max(found.history, initial=0.0))
-    has_risen = len(found.history) and found.history[-1] > first_cost
-    if overflowed or (rate > stable and has_risen):
+    last_cost = passes.cost(found.params)
+    if last_cost == math.inf or (rate > stable and last_cost > first_cost):
         raise DivergenceError(problem, stable)
     return found
 

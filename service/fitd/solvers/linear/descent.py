@@ -11,6 +11,7 @@ import numpy as np
 
 from fitd.runtime.arrays import Floats, Ints, finite
 from fitd.runtime.jit import FLOAT, INT, inner, kernel, read, write
+from fitd.solvers.history import History
 from fitd.solvers.solution import Control, Solution, Stop
 
 #: A factor's Jacobian and residual at some parameters.
@@ -29,8 +30,6 @@ _SAFE_SHARE, _UPDATES_A_CORRECTION = 0.25, 500
 _MAX_UPDATES, _MAX_PASSES = 1_000_000, 200
 #: The compiled loop comes back to look at the deadline after reading about this many values.
 _BOUT_VALUES = 200_000
-#: A longer history is thinned, to bound its memory.
-_MAX_HISTORY = 100_000
 #: The rows of `_update`'s vectors.
 _LOWER, _UPPER, _GRADIENT_OFFSET = range(3)
 
@@ -112,22 +111,6 @@ def _update(
     return done, False
 
 
-class History:
-    """The objective at evenly spaced iterations, in bounded memory."""
-
-    def __init__(self, wanted: bool) -> None:
-        self.wanted, self.values, self.stride, self.seen = wanted, np.empty(0), 1, 0
-
-    def room(self, updates: int) -> Floats:
-        return np.empty(updates if self.wanted else 0)
-
-    def extend(self, values: Floats) -> None:
-        self.values = np.append(self.values, values[-self.seen % self.stride :: self.stride])
-        self.seen += len(values)
-        while len(self.values) > _MAX_HISTORY:
-            self.values, self.stride = self.values[::2], 2 * self.stride
-
-
 def largest_stable_rate(batches: Batches) -> float:
     """2 / curvature. For mini-batches it is a bound, from the rows that curve most."""
     curvature = float(np.linalg.norm(finite(batches.factor[:, :-1]), 2)) ** 2
@@ -162,16 +145,18 @@ def descend_textbook_by_passes(
     linearise: Linearise, start: Floats, bounds: Floats, rate: float, control: Control
 ) -> Solution:
     """The textbook rule where the Jacobian changes. A start or a step may be non-finite."""
-    params, history, (design, residual) = start, list[float](), linearise(start)
-    while not (stop := control.interruption(len(history), TEXTBOOK_ITERATIONS)):
+    params, (design, residual) = start, linearise(start)
+    iterations, history = 0, History(control.keep_history)
+    while not (stop := control.interruption(iterations, TEXTBOOK_ITERATIONS)):
         before, params = params, (params + rate * residual.dot(design)).clip(*bounds)
         design, residual = linearise(params)
-        history.append(float(residual.dot(residual)))
+        iterations, cost = iterations + 1, float(residual.dot(residual))
+        history.extend([cost])
         short = math.hypot(*(params - before)) < control.tolerance_or(TEXTBOOK_TOLERANCE)
-        if short or not math.isfinite(history[-1]):
+        if short or not math.isfinite(cost):
             stop = Stop.CONVERGED if short else Stop.STALLED
             break
-    return Solution(params, stop, len(history), history)
+    return Solution(params, stop, iterations, history.values)
 
 
 def column_lengths(design: Floats) -> Floats:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from fitd.runtime.arrays import Floats, finite
 from fitd.runtime.jit import BOOL, check_shapes, inner, kernel, read, write
-from fitd.solvers.linear.descent import SCALED_TOLERANCE, History, Linearise, column_lengths
+from fitd.solvers.history import History
+from fitd.solvers.linear.descent import SCALED_TOLERANCE, Linearise, column_lengths
 from fitd.solvers.solution import Control, Solution, Stop
 
 _MAX_ITERATIONS = 200_000
@@ -160,8 +161,7 @@ def descend_linear(
         costs = np.empty(min(bout, control.iterations_or(_MAX_ITERATIONS) - iterations))
         done, converged = _descend(state, design, target, costs)
         iterations += done
-        if history.wanted:
-            history.extend(costs[:done])
+        history.extend(costs[:done])
         if converged:
             stop = Stop.CONVERGED
             break
@@ -173,14 +173,15 @@ def descend_by_passes(
 ) -> Solution:
     """The same where the Jacobian changes."""
     state = _new_state(start, bounds, size, control.tolerance_or(SCALED_TOLERANCE) * size)
-    progress, history = state.progress[0], list[float]()
-    while not (stop := control.interruption(len(history), _MAX_ITERATIONS)):
+    progress, iterations, history = state.progress[0], 0, History(control.keep_history)
+    while not (stop := control.interruption(iterations, _MAX_ITERATIONS)):
         design, residual = map(np.ascontiguousarray, linearise(state.trial.copy()))
         accepted = _judge_kernel(state, design, residual, bool(np.isfinite(design).all()))
         if accepted and progress["streak"] % _STEPS_A_MEASURE == 0:
             _measure(state, design)
-        history.append(float(progress["lowest_cost"]))
+        iterations += 1
+        history.extend([progress["lowest_cost"]])
         if _propose_kernel(state):
             stop = Stop.CONVERGED
             break
-    return Solution(state.best, stop, len(history), history)
+    return Solution(state.best, stop, iterations, history.values)
