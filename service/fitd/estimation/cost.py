@@ -30,6 +30,9 @@ _READING_BYTES = 600.0
 _ROW_DOUBLES = 4
 #: Where the noise follows the curve, a fit also keeps its working rows and their residuals.
 _HELD_DOUBLES = 8
+#: An iterative method that the caller names may take any number of steps, however few the data.
+#: This much keeps it off the event loop, and in Python off the thread that must hear Ctrl-C.
+_CHOSEN_STEPS_SECONDS = 0.5
 
 
 class Cost(Record, frozen=True):
@@ -111,7 +114,7 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: b
     if spec.chooses_strength:
         seconds = 20 * seconds + 0.05
     if spec.method.name and BY_NAME[spec.method.name].iterative:
-        seconds += 0.1
+        seconds += _CHOSEN_STEPS_SECONDS
     return seconds + 1e-8 * points * (width + 30) + 1e-7 * rows * len(spec.include & PER_ROW)
 
 
