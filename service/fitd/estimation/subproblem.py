@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.data.quantiles import typical_size
+from fitd.estimation.whitening import whitened_moves, within_reach
 from fitd.models.model import tangent_rows
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import ActiveSet
@@ -42,6 +43,9 @@ class Subproblem(NamedTuple):
     #: If the coordinates are a frame's movable ones, scaled: that frame, and the scales.
     frame: Frame | None = None
     scales: Floats = np.empty(0)
+    #: If they are whitened combinations of those: a step changes the frame's coordinates by
+    #: `scales * (normals @ step)`. Each row has length 1.
+    normals: Floats | None = None
 
     @classmethod
     def in_frame(cls, problem: Problem, frame: Frame, design: Floats) -> "Subproblem":
@@ -50,7 +54,11 @@ class Subproblem(NamedTuple):
         norms = lengths((design @ directions).T)
         visible = norms > np.maximum(frame.rounding[frame.movable], math.sqrt(TINY))
         scales = np.where(visible, math.sqrt(problem.data.survey.weight) / norms, 1.0)
-        return cls(problem, directions * scales, frame, scales)
+        moves = whitened_moves(problem, frame, design, scales)
+        if moves is None:
+            return cls(problem, directions * scales, frame, scales)
+        scales = lengths(moves)
+        return cls(problem, directions @ moves, frame, scales, moves / scales[:, None])
 
     @property
     def loss(self) -> PiecewiseLinear:
@@ -73,17 +81,41 @@ class Subproblem(NamedTuple):
             moved = model.moved(params, self.directions @ step)
             return Step(found._replace(params=moved), {}, length)
 
-        origin = frame.origin(model.scaled(params))[frame.movable]
         size = length + min(radius, typical_size(rows.sample(_SAMPLE_ROWS).y))
-        error = (_INTERIOR_ERROR if frame.has_ridge else _VERTEX_ERROR) * size * self.scales
-        error += _COORDINATE_ERROR * abs(origin)
-        point = origin + step * self.scales
+        error = (_INTERIOR_ERROR if frame.has_ridge else _VERTEX_ERROR) * size
+        moved, active = self._land(frame, params, step, error)
+        return Step(found._replace(params=moved), active, length)
+
+    def _land(
+        self, frame: Frame, params: Floats, step: Floats, error: float
+    ) -> tuple[Floats, ActiveSet]:
+        """The params after the step, put exactly on the kinks that are within its error."""
+        model, scales, normals = self.problem.model, self.scales, self.normals
+
+        def point_at(params: Floats) -> Floats:
+            return frame.origin(model.scaled(params))[frame.movable]
+
+        origin = point_at(params)
+        point = origin + scales * (step if normals is None else normals @ step)
+        reaches = error + _COORDINATE_ERROR * abs(origin) / scales
+        if normals is not None:  # Each axis mixes the coordinates, so they share their errors.
+            reaches += _VERTEX_ERROR * (abs(origin) / scales)[frame.lasso[frame.movable] > 0].max()
+        kinks = np.full(len(point), np.nan)
         for kink in (np.where(frame.lasso > 0, 0.0, np.nan), frame.lower, frame.upper):
             own = kink[frame.movable]
-            point = np.where(np.abs(point - own) <= error, own, point)
-        coordinates = np.clip(frame.expand(point), frame.lower, frame.upper)
-        moved = frame.move(model, params, coordinates)
-        return Step(found._replace(params=moved), frame.active_set(coordinates), length)
+            kinks = np.where(np.abs(point - own) <= reaches * scales, own, kinks)
+        met = ~np.isnan(kinks)
+        if normals is not None:
+            # Rounding one raw coefficient alone would move the curve, so the rest move with it.
+            met = within_reach(normals, (kinks - point) / scales, reaches)
+            params = model.moved(params, self.directions @ step)
+            if met.any():
+                missed = (kinks - point_at(params)) / scales
+                nudge = np.linalg.lstsq(normals[met], missed[met])[0]
+                params = model.moved(params, self.directions @ nudge)
+            point = point_at(params)
+        coordinates = np.clip(frame.expand(np.where(met, kinks, point)), frame.lower, frame.upper)
+        return frame.move(model, params, coordinates), frame.active_set(coordinates)
 
     def _constraint_terms(self, frame: Frame, scaled: Floats, radius: float) -> Piecewise:
         """The ridge, and rows for the bounds, the radius and the lasso."""
@@ -93,15 +125,18 @@ class Subproblem(NamedTuple):
         no_rows = np.zeros((0, len(scaled) + 1))
         ridge_rows = frame.with_ridge(no_rows, scaled, movable) / math.sqrt(self.loss.multiple)
         ridge, ridge_target = ridge_rows[:, :-1] * scales, ridge_rows[:, -1]
+        normals, lasso_slopes = np.eye(len(scales)), lasso
+        if self.normals is not None:
+            normals = self.normals
+            ridge, lasso_slopes = ridge @ normals, lasso @ abs(normals)
         lower = np.maximum((frame.lower[movable] - origin) / scales, -radius)
         upper = np.minimum((frame.upper[movable] - origin) / scales, radius)
         # An exact penalty: no slope of the rest can exceed this, so such a row is a hard bound.
-        steep = (
-            4 * count + 2 * lasso + 4 * lengths(ridge.T) * (np.linalg.norm(ridge_target) + count)
-        )
+        ridge_slopes = 2 * lengths(ridge.T) * (np.linalg.norm(ridge_target) + count)
+        steep = 4 * count + 2 * lasso_slopes + 2 * ridge_slopes
         zero = np.zeros(len(scales))
         target = np.concatenate([lower, upper, -origin / scales])
         above, below = np.concatenate([steep, zero, lasso]), np.concatenate([zero, steep, lasso])
         used = np.flatnonzero(np.isfinite(target) & (above + below > 0))
-        columns = np.eye(len(scales))[:, used % len(scales)]
+        columns = normals.T[:, used % len(scales)]
         return Piecewise(columns, target[used], above[used], below[used], zero, ridge, ridge_target)

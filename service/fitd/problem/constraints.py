@@ -32,6 +32,9 @@ _MOST_RIDGE_CANCELLATION = 1e16
 #: Wherever x lies, a faint lasso can stop short of its minimum if the degree is high and the terms
 #: cancel. In a sweep, that began at degree 14, and at terms of 4e6 times y's half-range.
 _SAFE_LASSO_DEGREE, _MOST_LASSO_CANCELLATION = 12, 1e6
+#: Up to that degree, the piecewise losses reached their minima in a sweep until the terms were this
+#: many times y's half-range. It takes bunched x to get so far within `_MOST_CANCELLATION`.
+_MOST_PIECEWISE_CANCELLATION = 1e14
 
 #: The scaled parameters that are fixed, on a bound, or set to zero by the lasso: values by index.
 ActiveSet = Mapping[int, float]
@@ -148,16 +151,25 @@ def check_raw_powers(spec: FitSpec, data: Observations, degree: int) -> None:
             )
 
 
+def lasso_terms_cancel(spec: FitSpec, model: Model, values: list[float]) -> bool:
+    """Whether a lasso fit's raw terms cancel so far that rounding hides which of them should be
+    zero. The solvers then cannot tell that they have missed the minimum."""
+    if not (spec.l1_ratio and isinstance(model, Polynomial)):
+        return False
+    if model.degree > _SAFE_LASSO_DEGREE:
+        return model.terms_exceed(_MOST_LASSO_CANCELLATION, values)
+    is_piecewise = isinstance(spec.loss, PiecewiseLinear) and model.degree > 1
+    return is_piecewise and model.terms_exceed(_MOST_PIECEWISE_CANCELLATION, values)
+
+
 def check_lasso_terms(spec: FitSpec, model: Model, values: list[float]) -> None:
-    """Refuse a lasso fit of high degree whose raw terms cancel. Rounding then hides which of them
-    should be zero, so the solvers cannot tell that they have missed the minimum."""
-    if not (spec.l1_ratio and isinstance(model, Polynomial) and model.degree > _SAFE_LASSO_DEGREE):
-        return
-    if model.terms_exceed(_MOST_LASSO_CANCELLATION, values):
+    """Refuse a fit whose `lasso_terms_cancel`."""
+    if isinstance(model, Polynomial) and lasso_terms_cancel(spec, model, values):
+        lower = f" to {_SAFE_LASSO_DEGREE}" if model.degree > _SAFE_LASSO_DEGREE else ""
         raise FitError(
             f"The lasso is too faint to hold powers up to {model.degree} apart, so its minimum "
             f'cannot be found accurately. Raise "lambda" with "standardize": true, lower the '
-            f"degree to {_SAFE_LASSO_DEGREE}, or use ridge.",
+            f"degree{lower}, or use ridge.",
             "/penalty",
             "too faint for this degree",
         )

@@ -12,7 +12,7 @@ from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.m_estimators import MEstimator
 from fitd.objectives.noise import NoiseModel, located
 from fitd.objectives.piecewise import PiecewiseLinear
-from fitd.problem.constraints import constrain
+from fitd.problem.constraints import constrain, lasso_terms_cancel
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
 from fitd.problem.noise import minimised_noise, noise_model
@@ -103,7 +103,10 @@ def leverage_scorer(
 def fold_scorer(
     problem: Problem, sizes: Floats, refit: Callable[[Problem, int], Solution]
 ) -> Scorer:
-    """One fit for each λ and fold. `refit` is given the rows outside a fold, and its number."""
+    """One fit for each λ and fold. `refit` is given the rows outside a fold, and its number.
+
+    A λ too faint to be solved accurately scores infinity.
+    """
     folds, data = Folds.of(problem), problem.data
 
     def score(strengths: Floats) -> Floats:
@@ -116,6 +119,8 @@ def fold_scorer(
                 problem.control.deadline.check()
                 params = refit(own._replace(data=training), fold).params
                 totals[index] += problem._replace(data=held_out).loss_at(params)
+                if lasso_terms_cancel(own.spec, own.model, own.values_at(params, {})):
+                    totals[index] = math.inf
         return totals
 
     return score

@@ -209,8 +209,10 @@ class Polynomial(LinearModel):
         return not self._rounding_is_within(_HARMLESS_ERROR, values)
 
     def terms_exceed(self, times: float, values: list[float]) -> bool:
-        """Whether Σ |coefficient · monomial| is over so many times y's half-range."""
-        return not self._rounding_is_within(times * EPSILON, values)
+        """Whether Σ |coefficient · monomial| is over so many times y's half-range, or over so
+        many times the size of a constant y."""
+        most = times * EPSILON * (self._y_half_range or 1.0) + _Y_ROUNDING
+        return self._terms_rounding(values) > most
 
     def equation(self, params: Floats, values: list[float]) -> str:
         """In the raw coefficients if they carry the curve in doubles, and otherwise centred."""
@@ -228,16 +230,21 @@ class Polynomial(LinearModel):
 
     def _rounding_is_within(self, share: float, values: list[float]) -> bool:
         """Whether ε · Σ |coefficient · monomial| stays within this share of y's half-range."""
-        error = 0.0
-        terms = zip(values, self.exponents, self._largest_monomials, strict=True)
-        for value, exponent, monomial in terms:
+        for exponent in self.exponents:
             if abs(exponent) >= _COEFFICIENT_EXPONENT:
                 return False
             if abs(exponent - self.exponents[0]) >= _MONOMIAL_EXPONENT:
                 return False
-            error += EPSILON * monomial * math.ldexp(abs(value), -exponent)
         # Where y hardly varies, its own rounding is the measure.
-        return error <= share * self._y_half_range + _Y_ROUNDING
+        return self._terms_rounding(values) <= share * self._y_half_range + _Y_ROUNDING
+
+    def _terms_rounding(self, values: list[float]) -> float:
+        """ε · Σ |coefficient · monomial|, in scaled units."""
+        error = 0.0
+        terms = zip(values, self.exponents, self._largest_monomials, strict=True)
+        for value, exponent, monomial in terms:
+            error += EPSILON * monomial * math.ldexp(abs(value), -exponent)
+        return error
 
 
 def _centred_text(column: str, scale: float, shift: float) -> str:

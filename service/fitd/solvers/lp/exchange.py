@@ -26,6 +26,8 @@ _OWN_SHARE = 0.01
 _LEAST_TYPICAL = 1e-100
 #: A first reference that is worse conditioned than this would lose the nudges in rounding.
 _MAX_START_CONDITION = 1e6
+#: Undoing the nudges moves a well-conditioned vertex by much less than this many typical residuals.
+_FAR_FROM_NUDGED = 1e4 * TIE
 #: The limit on exchanges is the first number, plus the second for each parameter. It only ends
 #: cycling, since a few for each parameter are usual.
 _BASE_LIMIT, _LIMIT_A_PARAMETER = 1_000, 200
@@ -279,4 +281,8 @@ def solve_exchange(
         if not done or (optimal and was_optimal):
             stop = Stop.CONVERGED
             break
-    return Solution(vertex(target), stop, iterations, history)
+    params, nudged_params = vertex(target), vertex(nudged)
+    # Where the reference's rows are nearly parallel, undoing the nudges can lead far uphill.
+    if np.abs(params - nudged_params).max() > _FAR_FROM_NUDGED * typical:
+        params = min(params, nudged_params, key=problem.objective)
+    return Solution(params, stop, iterations, history)
