@@ -8,6 +8,8 @@ y <- table[, ncol(table)]
 set.seed(1)
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1))) {
-  cat(sprintf("%.17g", suppressWarnings(eval(parse(text = line)))), "\n")
+  answer <- tryCatch(sprintf("%.17g", suppressWarnings(eval(parse(text = line)))),
+                     error = function(error) "failed")
+  cat(answer, "\n")
   flush(stdout())
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.race import BLAS_THREADS, AbsentError, Side, blas_environment, named
+from benchmarks.race import BLAS_THREADS, AbsentError, PeerError, Side, blas_environment, named
 
 _ABSENT = "R: apt-get install r-cran-{quantreg,mass,glmnet,mgcv} libopenblas0-pthread"
 
@@ -55,4 +55,6 @@ def _evaluate(process, expression):
     answer = process.stdout.readline().split()
     if not answer:
         raise AbsentError(_ABSENT)
+    if answer == ["failed"]:
+        raise PeerError
     return np.array(answer, float)

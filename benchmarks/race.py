@@ -43,6 +43,10 @@ class AbsentError(Exception):
     """A peer or its data is not here. The message says how to get it."""
 
 
+class PeerError(Exception):
+    """A peer gives no answer on these data."""
+
+
 class DisagreementError(Exception):
     """The answers differ, so their times mean nothing."""
 
@@ -104,17 +108,23 @@ def threaded(peers):
 def race(work, target, ours, peers, check, seconds=2.0):
     """The best times of `ours` and of the fastest `Side` in `peers`, from alternating turns.
 
-    `check(our answer, a peer's answer)` runs first for every peer.
+    `check(our answer, a peer's answer)` runs first for every peer. One that gives no answer is left
+    out, and the result's name says so.
     """
     own = Side("fitd", ours)
     answer, first = own.turn()
     best = {own: first}
+    failed = []
     for peer in peers:
-        theirs, best[peer] = peer.turn()
         try:
+            theirs, best[peer] = peer.turn()
             check(answer, theirs)
+        except PeerError:
+            failed.append(peer.name)
         except DisagreementError as error:
             raise DisagreementError(f"{peer.name}: {error}") from None
+    if not (peers := [peer for peer in peers if peer in best]):
+        raise AbsentError("data that a peer can fit: try another seed")
     end = time.monotonic() + seconds
     for lap in range(7):
         # The margin allows for a first call that had libraries to load.
@@ -127,4 +137,5 @@ def race(work, target, ours, peers, check, seconds=2.0):
         if lap >= 2 and not rivals:
             break
     winner = min(peers, key=best.get)
-    return Result(work, best[own], best[winner], winner.name, target)
+    name = f"{winner.name} (no answer from {'; '.join(failed)})" if failed else winner.name
+    return Result(work, best[own], best[winner], name, target)
