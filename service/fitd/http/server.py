@@ -23,8 +23,6 @@ ALLOCATORS = {
     "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
     "ARROW_DEFAULT_MEMORY_POOL": "system",
-    # A large body then always fills fresh memory, which in huge pages takes far fewer faults.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 
