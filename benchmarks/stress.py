@@ -194,7 +194,8 @@ def growth():
     passed = True
     for name, job in jobs.items():
         figures, tally = [], Tally()
-        for size in (100, 1000):
+        # Processor time is counted in hundredths of a second, so the small size is sent more often.
+        for size, repeats in ((100, 20), (1000, 3)):
             with (
                 tempfile.TemporaryDirectory() as folder,
                 serving({"FITD_DATA_ROOT": folder}) as server,
@@ -202,9 +203,9 @@ def growth():
                 tally.send(server, job(server, 1))  # Imports on first use do not count.
                 request, before = job(server, size), memory(server, "VmHWM")
                 start = load.cpu_seconds(server)
-                for _ in range(3):
+                for _ in range(repeats):
                     tally.send(server, request)
-                seconds = (load.cpu_seconds(server) - start) / 3
+                seconds = (load.cpu_seconds(server) - start) / repeats
                 figures.append((seconds, memory(server, "VmHWM") - before))
         (quick, little), (slow, much) = figures
         print(f"  {name}: {quick:.3f} to {slow:.3f} s, {little:.0f} to {much:.0f} MiB")
