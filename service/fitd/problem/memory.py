@@ -5,6 +5,8 @@ A step whose size the problem does not show, such as a periodogram, claims its o
 `python -m benchmarks.fuzz memory` measures.
 """
 
+import math
+
 from fitd.data.rows import BLOCK_CELLS
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import PiecewiseLinear
@@ -20,7 +22,7 @@ SMALL_CELLS = 2**13
 _BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 3, 2, 12
 #: A curve's Jacobian is reduced as it is made, and is laid out by blocks only for its summary.
 _CURVE_BLOCK_COPIES = 2
-#: Copies of the rows that a linear program is solved on, about (rows · width)^⅔ of them.
+#: Copies of the rows that a linear program is solved on.
 _PROGRAM_COPIES = 6
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
@@ -64,7 +66,7 @@ def working_bytes(
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width * (is_linear or is_program))
     if is_program:
-        cells += _PROGRAM_COPIES * min(rows, (rows * width) ** (2 / 3)) * width
+        cells += _program_cells(rows, width)
     if has_noise_model:
         cells += rows * (_NOISE_VALUES + width * is_linear) + _NOISE_BLOCK_VALUES * rows_at_once
     return _DOUBLE * cells
@@ -82,6 +84,11 @@ def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
     return copies
 
 
+def _program_cells(rows: int, width: int) -> float:
+    """A linear program is solved on about (rows · width)^⅔ of the rows, or on all of them."""
+    return _PROGRAM_COPIES * min(rows, math.cbrt(rows * width) ** 2) * width
+
+
 def _spline_cells(spec: FitSpec, rows: int, width: int, has_noise_model: bool) -> float:
     """Its columns are laid out for a block at a time, to find leverages, and whole only for a
     linear program. Other losses hold pseudo-data beside their residuals."""
@@ -89,6 +96,7 @@ def _spline_cells(spec: FitSpec, rows: int, width: int, has_noise_model: bool) -
     cells = _SPLINE_BLOCK_COPIES * block_rows * width + _SPLINE_FACTOR_COPIES * width**2
     if isinstance(spec.loss, PiecewiseLinear):
         cells += _CONSTRAINED_COPIES * width**2 + (_DESIGN_COPIES + 1) * rows * width
+        cells += _program_cells(rows, width)
     if has_noise_model or not isinstance(spec.loss, SquaredError):
         cells += 2 * _ROW_VALUES * rows
     return cells
