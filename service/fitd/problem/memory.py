@@ -93,7 +93,7 @@ def _spline_cells(spec: FitSpec, rows: int, width: int, has_noise_model: bool) -
     """Its columns are laid out for a block at a time, to find leverages, and whole only for a
     linear program. Other losses hold pseudo-data beside their residuals."""
     block_rows = min(rows, BLOCK_CELLS // spec.model.width(1))
-    cells = _SPLINE_BLOCK_COPIES * block_rows * width + _SPLINE_FACTOR_COPIES * width**2
+    cells: float = _SPLINE_BLOCK_COPIES * block_rows * width + _SPLINE_FACTOR_COPIES * width**2
     if isinstance(spec.loss, PiecewiseLinear):
         cells += _CONSTRAINED_COPIES * width**2 + (_DESIGN_COPIES + 1) * rows * width
         cells += _program_cells(rows, width)
