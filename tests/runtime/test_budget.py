@@ -54,6 +54,8 @@ def test_the_command_line_stops_a_curve_that_runs_away():
         "x": x.tolist(),
         "y": (1 + np.exp(-x / 3)).tolist(),
         "model": "gompertz",
+        # From here it creeps towards infinity for millions of steps, in one compiled loop.
+        "parameters": {"a": {"start": 3}, "k": {"start": -0.1}, "x0": {"start": 5}},
         "method": {"type": "auto", "max_iterations": 10**8},
     }
     done = subprocess.run(
