@@ -72,8 +72,7 @@ def spline_reply_bytes(spec: FitSpec, coefficients: int) -> float:
     """What a spline's knots, coefficients and matrices add to its reply, once they are counted."""
     matrices = len(spec.include & {"covariance", "fitted_model"})
     numbers = (_PARAMETER_NUMBERS + 1) * coefficients + _STRENGTH_NUMBERS
-    # A matrix is made of Python's floats on its way.
-    return _NUMBER_BYTES * (numbers + 2 * matrices * coefficients**2)
+    return _NUMBER_BYTES * (numbers + matrices * coefficients**2)
 
 
 def _width(spec: FitSpec, rows: int, columns: int) -> int:
