@@ -9,6 +9,7 @@ import numpy as np
 
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
+from fitd.runtime.memo import memoised
 from fitd.runtime.threads import parallel_map
 
 Summary = TypeVar("Summary")
@@ -194,7 +195,7 @@ def _pick(block: Block, stride: int) -> list[Block]:
     return [block.take(sampled_rows(block.start, len(block.y), stride))]
 
 
-@functools.lru_cache(256)
+@memoised
 def sampled_rows(start: int, size: int, stride: int) -> Ints:
     """The indexes, in a block of `size` rows after `start` others, of those that a sample takes."""
     runs = np.arange(start // stride, (start + size) // stride + 1)

@@ -1,7 +1,6 @@
 """Derived quantities: named formulas of a model's parameters, such as a half-life."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,6 +13,7 @@ from fitd.problem.definition import Problem
 from fitd.problem.spec import FitSpec
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, pointer_to, quoted
+from fitd.runtime.memo import memoised
 
 #: The most steps in a quantity, with those of the quantities that it names.
 _MOST_STEPS = 5_000
@@ -65,7 +65,7 @@ def quantities_for(spec: FitSpec, parameters: tuple[str, ...]) -> tuple[Quantity
     return compile_quantities((*own.items(), *spec.derived.items()), parameters)
 
 
-@functools.lru_cache(64)
+@memoised
 def compile_quantities(
     formulas: tuple[tuple[str, str], ...], parameters: tuple[str, ...]
 ) -> tuple[Quantity, ...]:

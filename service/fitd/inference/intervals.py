@@ -1,6 +1,5 @@
 """Each fit's tables of parameters and derived quantities, with the intervals that it asks for."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +23,7 @@ from fitd.problem.noise import minimised_noise
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.errors import FitError
+from fitd.runtime.memo import memoised
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.solvers.solution import Stop
@@ -117,7 +117,7 @@ def tables_for(
     )
 
 
-@functools.lru_cache(256)
+@memoised
 def _marked(names: tuple[str, ...], chosen: tuple[str, ...]) -> Flags:
     return np.array([name in chosen for name in names], bool)
 

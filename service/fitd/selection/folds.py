@@ -1,6 +1,5 @@
 """Which rows are left out together, and how well a fit without them predicts them."""
 
-import functools
 import itertools
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from fitd.problem.definition import Problem
 from fitd.problem.spec import FitSpec, Penalty
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.errors import FitError
+from fitd.runtime.memo import memoised
 from fitd.solvers.linalg.factors import Columns
 
 
@@ -21,7 +21,7 @@ def leaves_one_out(spec: FitSpec) -> bool:
     return not (isinstance(spec.loss, PiecewiseLinear) or spec.l1_ratio)
 
 
-@functools.lru_cache(16)
+@memoised
 def fold_of(start: int, count: int, folds: int, seed: int) -> Ints:
     """The fold of each of these rows. Each run of `folds` rows is dealt out from a random place,
     so folds are even in size and spread, and do not depend on how the rows are split."""

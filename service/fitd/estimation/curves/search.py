@@ -31,6 +31,7 @@ from fitd.formula.structure import structure_of
 from fitd.models.curves.candidates import break_candidates
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Deadline
+from fitd.runtime.memo import memoised
 from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack
 from fitd.solvers.nonlinear.stacked import Minima, minimise
@@ -272,7 +273,7 @@ def _crossed(formula: Formula, pool: Floats, fresh: Floats, turn: int) -> Floats
     return np.where(is_inherited, pool[:, parents], fresh)
 
 
-@functools.lru_cache(256)
+@memoised
 def _inheritance(formula: Formula, count: int, pool_size: int, turn: int) -> tuple[Ints, Flags]:
     """Each candidate's parent in the pool, and which of its parameters come from that."""
     random = np.random.default_rng(turn)

@@ -4,7 +4,6 @@ Windows of every size slide along the rows. A window's contrast is its mean less
 means of the like windows on either side, so a sloping background has none.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from fitd.estimation.peaks.spectrum import Spectrum
 from fitd.runtime import claims
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.jit import INT, check_shapes, kernel, read
+from fitd.runtime.memo import memoised
 from fitd.solvers.linalg.bands import are_within
 
 #: Each size of window is this many times the last, and moves by this share of itself. A peak
@@ -43,7 +43,7 @@ class Bumps(NamedTuple):
     widths: Floats
 
 
-@functools.lru_cache(8)
+@memoised
 def _windows(rows: int) -> Ints:
     """For each window, the rows at which its left neighbour, itself, its right neighbour and what
     follows begin. Shape: (4, windows). At an end of the data, a neighbour may be a single row."""

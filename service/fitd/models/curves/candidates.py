@@ -5,7 +5,6 @@ units nor on the other members of its batch. The shares below are not critical: 
 every kind of candidate in play, and `benchmarks/studies/starts.py` measures the outcome.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from fitd.formula.structure import Subformula, structure_of, value_at_each
 from fitd.models.curves.guesses import InitialGuess
 from fitd.models.curves.named import NamedCurve
 from fitd.runtime.arrays import TINY, Flags, Floats, Ints
+from fitd.runtime.memo import memoised
 
 #: The fractional parts of √2, √3, √5 and the golden ratio, whose multiples fill a cube evenly.
 _KRONECKER_STEPS = np.array(
@@ -55,7 +55,7 @@ def named_candidates(
     return candidates
 
 
-@functools.lru_cache(64)
+@memoised
 def _even_draws(count: int, turn: int) -> Floats:
     """(4, count) draws that fill the unit cube evenly, and begin at its middle."""
     return (0.5 + np.outer(_KRONECKER_STEPS, np.arange(count) + _DRAWS_PER_TURN * turn)) % 1
@@ -101,7 +101,7 @@ class _SizeDraws(NamedTuple):
     dimensions: Floats
 
 
-@functools.lru_cache(256)
+@memoised
 def _size_draws(formula: Formula, count: int, turn: int) -> _SizeDraws:
     random, shape = np.random.default_rng([turn, 1]), (count, len(formula.nonlinear))
     kind = random.random(shape)

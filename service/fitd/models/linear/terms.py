@@ -11,6 +11,7 @@ import numpy as np
 from fitd.formula.syntax import spell_name, spell_numbers
 from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.errors import FitError, pointer_to, quoted
+from fitd.runtime.memo import memoised
 from fitd.solvers.linear.basis import AT_MEAN, AT_ZERO
 
 #: Up to this degree, powers of a centred column are well conditioned.
@@ -74,7 +75,7 @@ def _product(factors: list[str], power: str) -> str:
     return "*".join(name if times == 1 else f"{name}{power}{times}" for name, times in counted)
 
 
-@functools.lru_cache(64)
+@memoised
 def term_names(columns: tuple[str, ...], degree: int, intercept: bool) -> tuple[str, ...]:
     """Such as x1^2*x2. A column that is named like another term is refused."""
     terms = terms_of(len(columns), degree, intercept)
@@ -92,7 +93,7 @@ def term_names(columns: tuple[str, ...], degree: int, intercept: bool) -> tuple[
     return names
 
 
-@functools.lru_cache(64)
+@memoised
 def spelt_terms(columns: tuple[str, ...], degree: int, intercept: bool) -> list[str]:
     """Each term as a formula writes it after its coefficient."""
     monomials = terms_of(len(columns), degree, intercept).monomials
