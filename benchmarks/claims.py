@@ -2,27 +2,32 @@
 
 import ctypes
 import gc
+import os
 import re
+import sys
 from pathlib import Path
 from unittest import mock
 
 from fitd.http.admission import MemoryReservation
 from fitd.http.server import ALLOCATORS
+from fitd.runtime import memo
 from tests.support import shape_fuzzing
 
 MIB = 2**20
-#: From <malloc.h> and <linux/prctl.h>.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX, _PR_SET_THP_DISABLE = -1, -3, -8, 41
+#: From <linux/prctl.h>.
+_PR_SET_THP_DISABLE = 41
+#: The main heap can give back all that is free. A thread's own keeps up to 32 MiB at its top,
+#: which a later request would use unseen.
+_ONE_HEAP = {**ALLOCATORS, "MALLOC_ARENA_MAX": "1"}
 
 
 def count_only_touched_pages():
-    """Call it before any thread starts. One heap can give back all that is free, which a thread's
-    own cannot; and a huge page would count 2 MiB for the first byte that is written to it."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_ARENA_MAX, 1)
-    libc.mallopt(_M_MMAP_THRESHOLD, int(ALLOCATORS["MALLOC_MMAP_THRESHOLD_"]))
-    libc.mallopt(_M_TRIM_THRESHOLD, int(ALLOCATORS["MALLOC_TRIM_THRESHOLD_"]))
-    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    """Begin this program again, unless it began with one heap: by now it is too late to ask for
+    that, since importing Arrow starts a thread, which has made its own."""
+    # A huge page would count 2 MiB for the first byte that is written to it.
+    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    if not _ONE_HEAP.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, **_ONE_HEAP})
 
 
 def _peak_resident():
@@ -37,6 +42,7 @@ def measure(service, path, content):
         claims.append(size)
         resize(reservation, size)
 
+    memo.forget_all()  # What earlier requests left there could be freed during this one.
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Freed pages that are used again would not count.
     Path("/proc/self/clear_refs").write_text("5")  # The peak begins again from here.
@@ -49,9 +55,9 @@ def measure(service, path, content):
 def check(service, seed):
     """A claim must cover the use. If all the work was done, it must also be under five times the
     use and 8 MiB; work that is refused or cut short cannot use what it claimed."""
-    request = shape_fuzzing.encoded(seed)
+    request, modules = shape_fuzzing.encoded(seed), len(sys.modules)
     outcome, used, claimed = measure(service, *request)
-    if used > claimed:  # The first use of a library loads it, which is no request's memory.
+    if len(sys.modules) > modules:  # A library was loaded, which is no request's memory.
         outcome, used, claimed = measure(service, *request)
     figures = f"{used / MIB:.1f} MiB used, {claimed / MIB:.1f} MiB claimed"
     assert used <= claimed, figures
