@@ -141,9 +141,9 @@ def test_solutions_are_claimed_once_they_are_counted():
 
 
 def test_a_member_that_breaks_fails_alone(monkeypatch, caplog):
-    def breaks_on_falling_lines(estimate):
-        assert estimate.values[1] > 0
-        return statistics_of(estimate)
+    def breaks_on_falling_lines(lot):
+        assert (lot.values[:, 1] > 0).all()
+        return statistics_of(lot)
 
     monkeypatch.setattr("fitd.inference.summary.statistics_of", breaks_on_falling_lines)
     datasets = [{"y": [0, slope, 2.1 * slope]} for slope in (1, 2, -1, 3, 4)]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fitd.inference.covariance import Covariance
+from fitd.inference.levels import Covariances
 from fitd.inference.parameters import P_VALUE, wald_table
 from fitd.inference.student import critical_value
 
@@ -16,7 +17,8 @@ DEGREES = [0.3, 1, 2, 2.5, 30, 1e4, math.inf]
 def two_sided_p_value(value, error, degrees):
     values, errors = np.array([[[value]], [[error]]], float)
     covariance = Covariance(None, [error], 1.0, degrees)
-    return wald_table(values, errors, np.zeros(1, bool), [covariance], 0.95).entries[0, 0, P_VALUE]
+    levels = Covariances.of([covariance], 0.95).levels
+    return wald_table(values, errors, np.zeros(1, bool), levels).entries[0, 0, P_VALUE]
 
 
 def both_tails(t, degrees):

@@ -7,53 +7,99 @@ import numpy as np
 from numba import from_dtype
 
 from fitd.data.excerpt import excerpt_of
+from fitd.data.observations import Observations
 from fitd.data.rows import Block
 from fitd.estimation.curves.stacks import stack_of
 from fitd.models.curves.model import CurveModel
+from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Floats, Ints, Records
 from fitd.runtime.jit import read
 from fitd.solvers.nonlinear.jacobian import Stack
 
-#: What kernels know of each fit of a lot.
-_FACTS = np.dtype(
+#: What kernels know of each fit's `Observations`.
+_OF_DATA = np.dtype(
+    [
+        ("unit", np.float64),
+        # The extent of the first column.
+        ("low", np.float64),
+        ("high", np.float64),
+        # Σ w of the scaled weights, and Σ log w of the caller's.
+        ("weight", np.float64),
+        ("log_weights", np.float64),
+        ("y_is_constant", np.bool_),
+        ("has_known_noise", np.bool_),
+        ("has_dropped_rows", np.bool_),
+        # Whether the rows hold the last weights of a noise model.
+        ("is_reweighted", np.bool_),
+    ]
+)
+#: And of the rest of its `Estimate`.
+_OF_ESTIMATE = np.dtype(
     [
         # Σ w r², and its degrees of freedom.
         ("squares", np.float64),
         ("spare", np.float64),
         # Σ w (y − ȳ)².
         ("variation", np.float64),
-        # As its `Observations` have them.
-        ("unit", np.float64),
-        ("y_is_constant", np.bool_),
-        ("has_known_noise", np.bool_),
-    ],
-    align=True,
+        # As its `Information` has them.
+        ("effective_parameters", np.float64),
+        ("condition", np.float64),
+        # How many parameters are so.
+        ("unidentified", np.int64),
+        ("active", np.int64),
+        ("stop", np.int64),
+    ]
 )
+_FACTS = np.dtype(_OF_DATA.descr + _OF_ESTIMATE.descr, align=True)
 FACTS = read(1, from_dtype(_FACTS))
 
 
 class Lot:
-    """Estimates of one model on one number of rows, which share their loss and what is asked of
-    them. A single fit is a lot of one. Each array is gathered once, for all the steps that need it.
+    """Estimates of one model, which share their loss and what is asked of them. A single fit is a
+    lot of one. Those that are summarised together also have one number of rows.
+
+    Its arrays are gathered from the estimates once, unless it is given those that they came from.
     """
 
-    def __init__(self, estimates: Sequence[Estimate]) -> None:
+    def __init__(
+        self,
+        estimates: Sequence[Estimate],
+        values: Floats,
+        facts: Records,
+        unit_errors: Floats,
+        unit_roots: Floats | None = None,
+    ) -> None:
         self.estimates = estimates
         #: It stands for them all in what they share.
         self.first = estimates[0].problem
-        #: The caller's parameters: (fits, parameters).
-        self.values = np.array([estimate.values for estimate in estimates])
+        #: The caller's parameters, and their `Information.unit_errors`: (fits, parameters).
+        self.values, self.unit_errors = values, unit_errors
         #: One record of `FACTS` for each fit.
-        self.facts = np.fromiter(map(_facts_of, estimates), _FACTS, len(estimates))
+        self.facts = facts
+        self._unit_roots = unit_roots
+
+    @classmethod
+    def of(cls, estimates: Sequence[Estimate]) -> "Lot":
+        """With arrays that are gathered from these."""
+        values = np.array([estimate.values for estimate in estimates])
+        facts = np.fromiter(map(_facts_of, estimates), _FACTS, len(estimates))
+        errors = np.array([estimate.information.unit_errors for estimate in estimates])
+        return cls(estimates, values, facts, errors)
 
     def take(self, fits: Sequence[int]) -> "Lot":
-        return Lot([self.estimates[fit] for fit in fits])
+        """Of some of them, by their ascending indexes."""
+        if len(fits) == len(self.estimates):
+            return self
+        arrays = self.values[fits], self.facts[fits], self.unit_errors[fits]
+        return Lot([self.estimates[fit] for fit in fits], *arrays)
 
-    @functools.cached_property
+    @property
     def unit_roots(self) -> Floats:
         """Of their `Information`: (fits, params, directions)."""
-        return stacked_roots([estimate.information.unit_root for estimate in self.estimates])
+        if self._unit_roots is None:
+            self._unit_roots = stacked_roots([own.information.unit_root for own in self.estimates])
+        return self._unit_roots
 
     @functools.cached_property
     def curves(self) -> tuple[Stack, Floats]:
@@ -64,20 +110,47 @@ class Lot:
 
 
 def lot_key(estimate: Estimate) -> Hashable:
-    """It is the same for estimates that can be one `Lot`."""
+    """It is the same for estimates that can be summarised together."""
     problem, model = estimate.problem, estimate.problem.model
     return model.formula if isinstance(model, CurveModel) else model.names, problem.data.rows.count
 
 
-def _facts_of(estimate: Estimate) -> tuple[float, ...]:
-    data, sums = estimate.problem.data, estimate.sums
+def facts_from(problems: Sequence[Problem], **columns: Floats | Ints | int) -> Records:
+    """The `FACTS` of estimates that were made from arrays, which are given by their fields."""
+    facts = np.empty(len(problems), _FACTS)
+    of_data = [_facts_of_data(problem.data) for problem in problems]
+    facts[list(_OF_DATA.names or ())] = np.array(of_data, _OF_DATA)
+    for name in _OF_ESTIMATE.names or ():
+        facts[name] = columns[name]
+    return facts
+
+
+def _facts_of_data(data: Observations) -> tuple[float, ...]:
+    survey, weights = data.survey, data.weights
     return (
+        data.unit,
+        survey.low[0],
+        survey.high[0],
+        survey.weight,
+        weights.log_sum,
+        data.y_is_constant,
+        weights.are_absolute,
+        data.dropped > 0,
+        data.original is not None,
+    )
+
+
+def _facts_of(estimate: Estimate) -> tuple[float, ...]:
+    sums, information = estimate.sums, estimate.information
+    return _facts_of_data(estimate.problem.data) + (  # noqa: RUF005 (unpacking makes a list first)
         sums.weighted_squares,
         estimate.degrees_of_freedom,
         sums.variation,
-        data.unit,
-        data.y_is_constant,
-        data.weights.are_absolute,
+        information.effective_parameters,
+        information.condition,
+        len(information.unidentified),
+        len(estimate.active),
+        estimate.solution.stop,
     )
 
 

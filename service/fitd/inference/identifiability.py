@@ -12,18 +12,21 @@ import numpy as np
 
 from fitd.data.rows import Block
 from fitd.estimation.curves.passes import Passes
+from fitd.estimation.lot import FACTS, Lot
 from fitd.formula.binding import Formula
 from fitd.formula.boundaries import boundary_offsets
 from fitd.formula.program import evaluate
 from fitd.formula.structure import structure_of
 from fitd.inference.doses import lowest_dose
+from fitd.inference.levels import LEVELS
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import linearised
 from fitd.objectives.least_squares import SquaredError
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import TINY, Flags, Floats, lengths
+from fitd.runtime.arrays import TINY, Flags, Floats, Records, lengths
 from fitd.runtime.errors import listed, quoted
+from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read
 from fitd.solvers.solution import Stop
 
 #: Exact data do not pin down a parameter whose effect is at the level of the solver's tolerance, so
@@ -53,7 +56,10 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
     if problem.spec.loss.resists_outliers:
         floor *= _curve_size(estimate, model)
     noise = noise if noise > floor else floor
-    if _is_suspect(estimate, model, noise) and (names := _undetermined(estimate, model, noise)):
+    information, is_stalled = estimate.information, estimate.solution.stop == Stop.STALLED
+    fit = information.condition, estimate.sums.variation, estimate.values, information.unit_errors
+    is_suspect = is_stalled or _is_suspect(*fit, model.formula.linear, noise)
+    if is_suspect and (names := _undetermined(estimate, model, noise)):
         message = (
             f"The data barely constrain {listed(names)}. Measure over a wider range or more "
             f"densely, {_FIX_ONE}, or choose a simpler model."
@@ -62,11 +68,20 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
         if model.is_typed and low > _FAR_SPANS * (high - low):
             message += f" x is far from zero, so try (x - {low:.12g}) in its place."
         return message
-    named, shared = model.named, problem.spec.shared
-    # A midpoint that members share is judged once, on the range of them all.
-    if not (named and named.midpoint) or (shared and named.midpoint in shared):
-        return None
-    return _outside(estimate, model.names.index(named.midpoint), *_range_of(problem))
+    midpoint = _own_midpoint(problem, model)
+    return None if midpoint < 0 else _outside(estimate, midpoint, *_range_of(problem))
+
+
+def may_be_poorly_determined(lot: Lot, model: CurveModel, levels: Records) -> Flags:
+    """Marks the fits that `poorly_determined` must see."""
+    arrays = lot.facts, levels, lot.values, lot.unit_errors, model.formula.linear
+    return _screen(*arrays, _own_midpoint(lot.first, model))
+
+
+def _own_midpoint(problem: Problem, model: CurveModel) -> int:
+    """Its index, or −1. A midpoint that members share is judged once, on the range of them all."""
+    name = model.named.midpoint if model.named else None
+    return model.names.index(name) if name and name not in (problem.spec.shared or ()) else -1
 
 
 def midpoint_outside(estimates: Sequence[Estimate], model: CurveModel) -> str | None:
@@ -99,19 +114,49 @@ def _curve_size(estimate: Estimate, model: CurveModel) -> float:
     return min(float(np.abs(curve).max()) * model.y_scale, 1.0) or 1.0
 
 
-def _is_suspect(estimate: Estimate, model: CurveModel, noise: float) -> bool:
+@inner()
+def _is_suspect(
+    condition: float,
+    variation: float,
+    values: Sequence[float] | Floats,
+    unit_errors: Sequence[float] | Floats,
+    is_linear: Flags,
+    noise: float,
+) -> bool:
     """A quick test, which most fits pass, of whether the closer look is needed."""
-    values, information = estimate.values, estimate.information
-    if estimate.solution.stop == Stop.STALLED or information.condition > _SUSPECT_CONDITION:
-        return True
     # No standard error swings the curve by more than the noise times the condition number.
-    can_swing = noise * information.condition > math.sqrt(estimate.sums.variation)
-    tested, margin = (range(len(values)), _LOOSE) if can_swing else (model.formula.nonlinear, 1)
-    errors = information.unit_errors
-    for k in tested:  # noqa: SIM110 (a generator would double the time of this test)
-        if errors[k] * noise * margin > abs(values[k]):
-            return True
-    return False
+    can_swing = noise * condition > math.sqrt(variation)
+    margin, is_loose = _LOOSE if can_swing else 1, False
+    for k in range(len(values)):
+        if can_swing or not is_linear[k]:
+            is_loose |= unit_errors[k] * noise * margin > abs(values[k])
+    return is_loose or condition > _SUSPECT_CONDITION
+
+
+@kernel(FACTS, LEVELS, read(2), read(2), read(1, BOOL), INT, brief=True)
+def _screen(
+    facts: Records,
+    levels: Records,
+    values: Floats,
+    unit_errors: Floats,
+    is_linear: Flags,
+    midpoint: int,
+) -> Flags:
+    """It takes the highest floor of the noise that any fit can have. A blank hides the lowest dose,
+    so a midpoint beside one is always marked."""
+    fits, size = values.shape
+    check_shapes(len(facts) == len(levels) == fits and midpoint < size)
+    check_shapes(unit_errors.shape == (fits, size) and len(is_linear) == size)
+    marks = np.empty(fits, np.bool_)
+    for k in range(fits):
+        fit = facts[k]
+        noise = levels[k].noise if levels[k].noise > _NOISE_FLOOR else _NOISE_FLOOR
+        marks[k] = fit.stop == Stop.STALLED or _is_suspect(
+            fit.condition, fit.variation, values[k], unit_errors[k], is_linear, noise
+        )
+        if midpoint >= 0:
+            marks[k] |= fit.low == 0 or not fit.low <= values[k, midpoint] <= fit.high
+    return marks
 
 
 def _undetermined(estimate: Estimate, model: CurveModel, noise: float) -> list[str]:

@@ -8,6 +8,7 @@ from fitd.estimation.lot import Lot
 from fitd.inference.covariance import Covariance
 from fitd.inference.delta_method import delta_method, in_callers_units
 from fitd.inference.derived import quantities_for
+from fitd.inference.levels import Covariances
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import Derived, Parameter, stop_at_bounds, wald_table, written
 from fitd.inference.profile.curves import CurveSurface
@@ -82,18 +83,22 @@ class Tables(Record, frozen=True):
 
 
 def tables_for(
-    lot: Lot, covariances: Sequence[Covariance], surface_of: SurfaceOf | None = None
+    lot: Lot,
+    covariances: Covariances,
+    surface_of: SurfaceOf | None = None,
+    shared: dict[str, Parameter] | None = None,
 ) -> Tables:
     """Wald's intervals for all, and then better ones where they are due. A joint fit's estimates
-    have an objective of another kind, which `surface_of` gives."""
+    have an objective of another kind, which `surface_of` gives; and its members are given the
+    `shared` parameters."""
     spec, model = lot.first.spec, lot.first.model
     derived = quantities_for(spec, model.names)
-    values, errors = lot.values, np.array([own.unit_errors for own in covariances])
+    values, errors = lot.values, covariances.unit_errors
     if derived:
-        derived_values, derived_errors = delta_method(lot, covariances, derived)
+        derived_values, derived_errors = delta_method(lot, covariances.each, derived)
         values, errors = np.hstack([values, derived_values]), np.hstack([errors, derived_errors])
     is_scale = _marked(model.names, model.positive)
-    table, warnings = wald_table(values, errors, is_scale, covariances, spec.confidence), {}
+    table, warnings = wald_table(values, errors, is_scale, covariances.levels), {}
 
     is_parabola = _is_parabola(lot.first)
     if spec.intervals != "wald" and (derived or not is_parabola):
@@ -101,17 +106,19 @@ def tables_for(
         if len(bounds):
             stop_at_bounds(*table, bounds)
         if not _why_no_profile(spec):
-            roots, reach = in_callers_units(lot, lot.unit_roots), table.levels["reach"].copy()
+            roots = in_callers_units(lot, lot.unit_roots)
+            reach = table.levels["critical"] * table.levels["noise"]
             wald = Parabolas(lot.values, roots, reach, bounds, is_scale)
             profiler = Profiler(lot, table, wald, derived, is_parabola)
-            able = _with_profiles(lot, covariances)
+            able = _with_profiles(lot, covariances.each)
             warnings = profiler.run(able, surface_of or SURFACES[type(spec.loss)])
 
     size = len(model.names)
     if not derived:
-        return Tables(written(table.entries, model.names), [{} for _ in covariances], warnings)
+        parameters = written(table.entries, model.names, shared)
+        return Tables(parameters, [{} for _ in parameters], warnings)
     return Tables(
-        written(table.entries[:, :size], model.names),
+        written(table.entries[:, :size], model.names, shared),
         written(table.entries[:, size:], [quantity.name for quantity in derived]),
         warnings,
     )

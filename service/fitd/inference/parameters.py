@@ -1,35 +1,22 @@
 """Each parameter's and derived quantity's value, standard error, interval and p-value."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import from_dtype
 from typing_extensions import TypedDict
 
-from fitd.inference.covariance import Covariance
-from fitd.inference.student import critical_value, two_sided_p_value
+from fitd.inference.levels import LEVELS
+from fitd.inference.student import two_sided_p_value
 from fitd.runtime.arrays import Flags, Floats, Ints, Records
 from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.shapes import described
 
 #: The numbers of an entry. One that does not exist is NaN.
 VALUE, ERROR, LOW, HIGH, P_VALUE = range(5)
-#: What all the intervals of one fit have in common.
-_LEVEL = np.dtype(
-    [
-        # Of its `Covariance`.
-        ("deviation", np.float64),
-        ("degrees_of_freedom", np.float64),
-        # The level, and Student's t at it.
-        ("confidence", np.float64),
-        ("critical", np.float64),
-        # That times the noise, which is √rise at an end of a profile.
-        ("reach", np.float64),
-    ]
-)
-_TABLE = write(3), read(1, from_dtype(_LEVEL))
+_TABLE = write(3), LEVELS
 
 
 @described
@@ -66,51 +53,44 @@ class Table(NamedTuple):
 
     #: (fits, quantities, [VALUE, ERROR, LOW, HIGH, P_VALUE]).
     entries: Floats
-    #: A record for each fit.
+    #: One record of `LEVELS` for each fit.
     levels: Records
 
     def take(self, fits: Sequence[int]) -> "Table":
         return Table(self.entries[fits], self.levels[fits])
 
 
-def wald_table(
-    values: Floats,
-    unit_errors: Floats,
-    is_scale: Flags,
-    covariances: Sequence[Covariance],
-    confidence: float,
-) -> Table:
+def wald_table(values: Floats, unit_errors: Floats, is_scale: Flags, levels: Records) -> Table:
     """With Wald's intervals, value ± t · standard error, where the errors are these times each
-    covariance's `deviation`. Shapes: (fits, quantities), and `is_scale` for the parameters."""
-    levels = np.array([_level(own, confidence) for own in covariances], _LEVEL)
+    level's `deviation`. Shapes: (fits, quantities), and `is_scale` for the parameters."""
     table = Table(np.empty((*values.shape, P_VALUE + 1)), levels)
     _fill_wald(*table, values, unit_errors, is_scale)
     return table
 
 
-def _level(covariance: Covariance, confidence: float) -> tuple[float, ...]:
-    degrees = covariance.degrees_of_freedom
-    critical = critical_value(degrees, confidence)
-    return covariance.deviation, degrees, confidence, critical, critical * covariance.noise
-
-
-def written(entries: Floats, names: Sequence[str]) -> list[dict[str, Any]]:
-    """Each fit's `Parameter` or `Derived` by name, from these entries of a table.
+def written(
+    entries: Floats, names: Sequence[str], common: dict[str, Any] | None = None
+) -> list[dict[str, Any]]:
+    """Each fit's `Parameter` or `Derived` by name, from these entries of a table. Those in `common`
+    are the same for all, and are given.
 
     A batch keeps thousands, and the collector of cycles would walk lists where it skips tuples.
     """
-    return [
-        {
-            name: {
-                "value": value,
-                "standard_error": error,
-                "interval": (low, high) if low <= high else None,
-                "p_value": p_value,
-            }
-            for name, (value, error, low, high, p_value) in zip(names, own, strict=True)
+    blank = {}
+    if common:
+        own = [k for k, name in enumerate(names) if name not in common]
+        blank = dict.fromkeys(names) | common
+        entries, names = entries[:, own], [names[k] for k in own]
+    tables = [blank.copy() for _ in range(len(entries))]
+    places, numbers = itertools.product(tables, names), entries.reshape(-1, P_VALUE + 1).tolist()
+    for (table, name), (value, error, low, high, p_value) in zip(places, numbers, strict=True):
+        table[name] = {
+            "value": value,
+            "standard_error": error,
+            "interval": (low, high) if low <= high else None,
+            "p_value": p_value,
         }
-        for own in entries.tolist()
-    ]
+    return tables
 
 
 @kernel(*_TABLE, read(2), read(2), read(1, BOOL), brief=True)

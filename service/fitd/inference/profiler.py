@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.estimation.lot import Lot
+from fitd.estimation.lot import FACTS, Lot
 from fitd.formula.quantity import Quantity
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import LOW, VALUE, Table, replace_intervals, stretch_intervals
@@ -19,8 +19,9 @@ from fitd.inference.profile.surface import Surface, SurfaceOf
 from fitd.inference.profile.trace import Profiles, lone_steps, trace
 from fitd.inference.profile.walk import Zero
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints, Records
 from fitd.runtime.errors import OutOfTimeError
+from fitd.runtime.jit import INT, kernel
 from fitd.runtime.record import Record
 from fitd.runtime.wording import option
 
@@ -80,18 +81,12 @@ class Profiler(Record, frozen=True):
 
     def _screen(self, surface: Surface) -> Flags:
         """Stretch the intervals that are a little off, and give what must be traced."""
-        (fits, size), fixed = self.wald.values.shape, self.lot.first.spec.fixed_count
+        fits, size = self.wald.values.shape
         if self.is_parabola:
             stretches, is_blind = np.ones((fits, 2 * size)), np.zeros(fits, bool)
         else:
             stretches = parameter_stretches(surface, self.wald)
-            # The parabola knows nothing of a parameter on its bound, or unidentified.
-            is_blind = np.array(
-                [
-                    len(own.active) > fixed or len(own.information.unidentified) > 0
-                    for own in self.lot.estimates
-                ]
-            )
+            is_blind = _are_blind(self.lot.facts, self.lot.first.spec.fixed_count)
         of_derived = np.empty((fits, 0, 2))
         if self.derived:
             of_derived = quantity_stretches(surface, self.wald, self.derived)
@@ -146,6 +141,15 @@ class Profiler(Record, frozen=True):
         usual = Zero.VISITED if nonlinear else Zero.ORDINARY
         zeros = [Zero.GUARDED if name in nonlinear else usual for name in names]
         return np.array(zeros + [usual] * len(self.derived), np.int64)
+
+
+@kernel(FACTS, INT, brief=True)
+def _are_blind(facts: Records, fixed: int) -> Flags:
+    """The parabola knows nothing of a parameter on its bound, or unidentified."""
+    are_blind = np.empty(len(facts), np.bool_)
+    for k in range(len(facts)):
+        are_blind[k] = facts[k].active > fixed or facts[k].unidentified > 0
+    return are_blind
 
 
 def _column_norms(estimate: Estimate) -> Floats:

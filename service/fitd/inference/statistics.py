@@ -3,16 +3,20 @@
 import math
 from typing import NotRequired
 
+import numpy as np
 from typing_extensions import TypedDict
 
+from fitd.estimation.lot import FACTS, Lot
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.estimate import NO_FREEDOM, Estimate
-from fitd.runtime.arrays import EPSILON
+from fitd.runtime.arrays import EPSILON, Floats, Records
 from fitd.runtime.errors import FitError
+from fitd.runtime.jit import INT, check_shapes, inner, kernel, read
 from fitd.runtime.shapes import described
 
 _LOG_TAU = math.log(math.tau)
+_NOT_COUNTS = np.empty(0)
 #: Residuals up to this size, where y is near 1, are the rounding of y and of the curve.
 ROUNDING_RESIDUAL = 8 * EPSILON
 
@@ -69,38 +73,67 @@ def residual_norms(estimate: Estimate) -> ResidualNorms:
     }
 
 
-def statistics_of(estimate: Estimate) -> Statistics:
+def statistics_of(lot: Lot) -> list[Statistics]:
     """Under every loss they come from Σ w r². One that does not exist is NaN."""
-    problem, sums = estimate.problem, estimate.sums
-    data, model = problem.data, problem.model
-    count, unit, squares = data.rows.count, data.unit, sums.weighted_squares
-    degrees_of_freedom = estimate.degrees_of_freedom
-    per_degree = 1 / degrees_of_freedom if degrees_of_freedom > NO_FREEDOM else math.nan
-    has_variation = sums.variation and not data.y_is_constant
-    unexplained = squares / sums.variation if has_variation else math.nan
-    # An exact interpolation leaves no variance to estimate, and so no likelihood.
-    has_known_noise = data.weights.are_absolute
-    has_likelihood = degrees_of_freedom > NO_FREEDOM or has_known_noise
-    misfit = _minus_twice_log_likelihood(estimate, squares) if has_likelihood else math.nan
-    estimated = estimate.information.effective_parameters + (not has_known_noise)
-    statistics: Statistics = {
-        "n": count,
-        "rank": estimate.information.rank,
-        "degrees_of_freedom": degrees_of_freedom,
-        "rss": squares * unit * unit,
-        "rmse": math.sqrt(squares / count) * unit,
-        "residual_sd": math.sqrt(squares * per_degree) * unit,
-        "r_squared": 1 - unexplained,
-        "adjusted_r_squared": 1 - unexplained * (count - 1) * per_degree,
-        "aic": misfit + 2 * estimated,
-        "bic": misfit + math.log(count) * estimated,
-    }
-    if model.is_linear and not (model.has_intercept or problem.spec.model.is_smoother):
-        total = sums.variation + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
-        statistics["uncentered_r_squared"] = 1 - squares / total if total else math.nan
-    if isinstance(problem.spec.loss, MEstimator):
-        statistics["scale"] = estimate.scale * unit
-    return statistics
+    spec, model, rows = lot.first.spec, lot.first.model, lot.first.data.rows.count
+    of_counts = _NOT_COUNTS
+    if isinstance(spec.loss, Likelihood):
+        of_counts = np.array(list(map(_misfit_of_counts, lot.estimates)))
+    numbers = zip(lot.estimates, _statistics(lot.facts, rows, of_counts).tolist(), strict=True)
+    tables: list[Statistics] = [
+        {
+            "n": rows,
+            "rank": estimate.information.rank,
+            "degrees_of_freedom": estimate.degrees_of_freedom,
+            "rss": rss,
+            "rmse": rmse,
+            "residual_sd": residual_sd,
+            "r_squared": r_squared,
+            "adjusted_r_squared": adjusted,
+            "aic": aic,
+            "bic": bic,
+        }
+        for estimate, (rss, rmse, residual_sd, r_squared, adjusted, aic, bic) in numbers
+    ]
+    if model.is_linear and not (model.has_intercept or spec.model.is_smoother):
+        for table, estimate in zip(tables, lot.estimates, strict=True):
+            table["uncentered_r_squared"] = _uncentered_r_squared(estimate)
+    if isinstance(spec.loss, MEstimator):
+        for table, estimate in zip(tables, lot.estimates, strict=True):
+            table["scale"] = estimate.scale * estimate.problem.data.unit
+    return tables
+
+
+@kernel(FACTS, INT, read(1), brief=True)
+def _statistics(facts: Records, rows: int, of_counts: Floats) -> Floats:
+    """For each fit, the fields of `Statistics` from `rss` to `bic`. `of_counts` is empty, or has
+    each fit's −2 log L."""
+    check_shapes(len(of_counts) == 0 or len(of_counts) == len(facts))
+    numbers = np.empty((len(facts), 7))
+    for k in range(len(facts)):
+        fit, own = facts[k], numbers[k]
+        squares, unit, is_known = fit.squares, fit.unit, fit.has_known_noise
+        per_degree = 1 / fit.spare if fit.spare > NO_FREEDOM else math.nan
+        has_variation = fit.variation != 0 and not fit.y_is_constant
+        unexplained = squares / fit.variation if has_variation else math.nan
+        if not (fit.spare > NO_FREEDOM or is_known):
+            misfit = math.nan  # An exact interpolation leaves no variance, and so no likelihood.
+        elif len(of_counts):
+            misfit = of_counts[k]
+        else:
+            misfit = _normal_misfit(squares, rows, unit, fit.log_weights, is_known)
+        estimated = fit.effective_parameters + (not is_known)
+        own[0], own[1] = squares * unit * unit, math.sqrt(squares / rows) * unit
+        own[2] = math.sqrt(squares * per_degree) * unit
+        own[3], own[4] = 1 - unexplained, 1 - unexplained * (rows - 1) * per_degree
+        own[5], own[6] = misfit + 2 * estimated, misfit + math.log(rows) * estimated
+    return numbers
+
+
+def _uncentered_r_squared(estimate: Estimate) -> float:
+    data, sums = estimate.problem.data, estimate.sums
+    total = sums.variation + data.survey.weight * (data.survey.y_mean * data.y_scale) ** 2
+    return 1 - sums.weighted_squares / total if total else math.nan
 
 
 def corrected_aic(estimate: Estimate) -> float:
@@ -119,23 +152,32 @@ def corrected_aic(estimate: Estimate) -> float:
             "/y",
         )
     squares = max(estimate.sums.weighted_squares, ROUNDING_RESIDUAL**2 * data.survey.weight)
-    misfit = _minus_twice_log_likelihood(estimate, squares)
+    if isinstance(problem.spec.loss, Likelihood):
+        misfit = _misfit_of_counts(estimate)
+    else:
+        weights = data.weights
+        misfit = _normal_misfit(squares, count, data.unit, weights.log_sum, weights.are_absolute)
     if not math.isfinite(misfit):
         raise FitError("AICc overflows. Check the units of sigma.", "/sigma")
     return misfit + 2 * estimated * count / (count - estimated - 1)
 
 
-def _minus_twice_log_likelihood(estimate: Estimate, squares: float) -> float:
-    """Under normal noise, from the scaled Σ w r². Its variance is known from `sigma`, or else is
-    the one of maximum likelihood. For counts, it comes from the deviance."""
+def _misfit_of_counts(estimate: Estimate) -> float:
+    """−2 log L, from the deviance."""
     problem, data = estimate.problem, estimate.problem.data
-    if isinstance(problem.spec.loss, Likelihood):
-        deviance = estimate.objective - problem.penalty_at(estimate.params, estimate.active)
-        return deviance * data.unit * data.unit + data.weights.saturated
-    count, log_weights = data.rows.count, data.weights.log_sum
-    if data.weights.are_absolute:
-        return squares * data.unit * data.unit + count * _LOG_TAU - log_weights
-    if not squares / count:
+    deviance = estimate.objective - problem.penalty_at(estimate.params, estimate.active)
+    return deviance * data.unit * data.unit + data.weights.saturated
+
+
+@inner()
+def _normal_misfit(
+    squares: float, rows: int, unit: float, log_weights: float, is_known: bool
+) -> float:
+    """−2 log L under normal noise, from the scaled Σ w r². Its variance `is_known` from `sigma`, or
+    else is the one of maximum likelihood."""
+    if is_known:
+        return squares * unit * unit + rows * _LOG_TAU - log_weights
+    if squares / rows == 0:
         return -math.inf
-    log_variance = math.log(squares / count) + 2 * math.log(data.unit)
-    return count * (_LOG_TAU + 1 + log_variance) - log_weights
+    log_variance = math.log(squares / rows) + 2 * math.log(unit)
+    return rows * (_LOG_TAU + 1 + log_variance) - log_weights

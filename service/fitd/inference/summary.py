@@ -4,18 +4,21 @@ Kernels work out the numbers of a whole `Lot`: its intervals, its screen, its ch
 Only a fit that shows some sign is then judged, or profiled, by itself.
 """
 
-import math
 from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from fitd.estimation.lot import Lot, lot_key
 from fitd.inference.ambiguity import may_be_ambiguous, with_alternatives
 from fitd.inference.checks import check_all
-from fitd.inference.covariance import Covariance, estimator_for
+from fitd.inference.covariance import estimator_for
 from fitd.inference.derived import check_formulas
 from fitd.inference.fit import Fit
-from fitd.inference.intervals import check_intervals, tables_for
+from fitd.inference.intervals import Tables, check_intervals, tables_for
+from fitd.inference.levels import Covariances
+from fitd.inference.notice import notice
 from fitd.inference.predictions import answer
-from fitd.inference.profile.surface import SurfaceOf
 from fitd.inference.statistics import statistics_of
 from fitd.inference.warnings import warnings_for
 from fitd.problem.constraints import check_lasso_terms
@@ -35,51 +38,43 @@ def check_requested(spec: FitSpec, limits: Limits) -> None:
 
 def summarise(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
     """The fits of estimates that share their loss, and what is asked of them."""
-    for estimate in estimates:
-        check_values(estimate)
-    estimator = estimator_for(estimates[0].problem.spec)
-    return fits_from(budget, estimates, list(map(estimator.covariance, estimates)))
+    return in_groups(partial(_summarise_alike, budget), estimates, list(map(lot_key, estimates)))
 
 
-def fits_from(
-    budget: Budget,
-    estimates: Sequence[Estimate],
-    covariances: Sequence[Covariance],
-    surface_of: SurfaceOf | None = None,
-) -> list[Fit]:
-    """The rest of that step, for estimates whose covariances are known. `surface_of` is for a joint
-    fit's members, whose profiles are of another objective."""
-
-    def of_alike(members: Sequence[tuple[Estimate, Covariance]]) -> list[Fit]:
-        own_estimates, own_covariances = zip(*members, strict=True)
-        return _fits_of(budget, Lot(own_estimates), own_covariances, surface_of)
-
-    members = list(zip(estimates, covariances, strict=True))
-    return in_groups(of_alike, members, list(map(lot_key, estimates)))
+def _summarise_alike(budget: Budget, estimates: Sequence[Estimate]) -> list[Fit]:
+    lot = Lot.of(estimates)
+    check_values(lot)
+    spec = lot.first.spec
+    each = list(map(estimator_for(spec).covariance, estimates))
+    covariances = Covariances.of(each, spec.confidence)
+    return fits_from(budget, lot, covariances, tables_for(lot, covariances))
 
 
-def _fits_of(
-    budget: Budget, lot: Lot, covariances: Sequence[Covariance], surface_of: SurfaceOf | None
-) -> list[Fit]:
-    estimates, tables = lot.estimates, tables_for(lot, covariances, surface_of)
+def fits_from(budget: Budget, lot: Lot, covariances: Covariances, tables: Tables) -> list[Fit]:
+    """The rest of that step, for a lot whose covariances and intervals are known."""
     tests, findings = check_all(lot)
-    warnings = list(map(warnings_for, estimates, covariances, findings))
+    warnings = warnings_for(lot, covariances)
+    for fit, found in findings.items():
+        problem = lot.estimates[fit].problem
+        warnings[fit].append(notice(found.code, found.message(problem), found.remedy(problem)))
     for fit, warning in tables.warnings.items():
         warnings[fit].append(warning)
-    parts = tables.parameters, map(statistics_of, estimates), tests, warnings, tables.derived
-    fits = list(map(Fit, estimates, covariances, *parts))
+    parts = tables.parameters, statistics_of(lot), tests, warnings, tables.derived
+    fits = list(map(Fit, lot.estimates, covariances.each, *parts))
     if may_be_ambiguous(lot.first):
         fits = list(map(with_alternatives, fits))
     return [_with_predictions(fit, budget) for fit in fits] if lot.first.spec.predict else fits
 
 
-def check_values(estimate: Estimate) -> None:
-    if not all(map(math.isfinite, estimate.values)):
+def check_values(lot: Lot) -> None:
+    """Refuse a lot in which some fit's parameters cannot stand."""
+    if np.count_nonzero(np.isfinite(lot.values)) < lot.values.size:
         raise FitError(
             "A coefficient overflows a double. Use other units for x or y, measure x from a point "
             "near the data, or lower the degree."
         )
-    check_lasso_terms(estimate.problem.spec, estimate.problem.model, estimate.values)
+    for estimate in lot.estimates if lot.first.spec.penalty else ():
+        check_lasso_terms(estimate.problem.spec, estimate.problem.model, estimate.values)
 
 
 def _with_predictions(fit: Fit, budget: Budget) -> Fit:

@@ -1,31 +1,88 @@
-"""The reasons to doubt a fit. Each rule gives its message, or `None` if it has nothing to say."""
+"""The reasons to doubt a fit. Each rule gives its message, or `None` if it has nothing to say.
 
+A rule is asked only of the fits that show its `Sign`, which most do not.
+"""
+
+import functools
+import itertools
 from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
 
 from fitd.estimation import methods
-from fitd.inference.checks.findings import Finding
+from fitd.estimation.lot import FACTS, Lot
 from fitd.inference.covariance import Covariance
 from fitd.inference.edge import held_by_edge
-from fitd.inference.identifiability import poorly_determined
+from fitd.inference.identifiability import may_be_poorly_determined, poorly_determined
+from fitd.inference.levels import LEVELS, Covariances
 from fitd.inference.notice import Notice, notice
 from fitd.inference.peaks import doubtful_peaks
 from fitd.inference.statistics import ROUNDING_RESIDUAL
-from fitd.models.curves.model import CurveModel
+from fitd.models.curves.model import CurveModel, as_curve
 from fitd.models.peaks.model import PeakModel
 from fitd.objectives.piecewise import MaximumError
 from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.problem.spec import MethodChoice
+from fitd.runtime.arrays import Flags, Ints, Records
 from fitd.runtime.errors import Remedy, listed
+from fitd.runtime.jit import BOOL, INT, check_shapes, kernel, read
 from fitd.runtime.wording import option
 from fitd.solvers.solution import Stop
 
 WarningRule = Callable[[Estimate, Covariance], str | None]
 
+_NO_MARKS = np.empty(0, bool)
 
-def _not_converged(estimate: Estimate, _: Covariance) -> str | None:
+
+class Sign(IntEnum):
+    """What a fit shows. Each is a bit of the number that holds all of its signs."""
+
+    STOPPED_SHORT = 1 << 0
+    UNIDENTIFIED = 1 << 1
+    NO_FREEDOM = 1 << 2
+    CONSTANT_Y = 1 << 3
+    MAY_BE_HELD = 1 << 4
+    DROPPED_ROWS = 1 << 5
+    MAY_BE_LOOSE = 1 << 6
+    # These are the model's, and so the same for a whole lot.
+    UNUSED_COLUMNS = 1 << 7
+    PEAKS = 1 << 8
+    LINEAR = 1 << 9
+
+
+@kernel(FACTS, LEVELS, read(1, BOOL), INT, brief=True)
+def _signs(facts: Records, levels: Records, may_be_loose: Flags, of_model: int) -> Ints:
+    """Each fit's. `may_be_loose` is empty where the model is no curve."""
+    check_shapes(len(levels) == len(facts))
+    signs = np.empty(len(facts), np.int64)
+    for k in range(len(facts)):
+        fit = facts[k]
+        has_freedom = levels[k].degrees_of_freedom > NO_FREEDOM or fit.has_known_noise
+        signs[k] = (
+            of_model
+            + Sign.STOPPED_SHORT.value * (fit.stop > Stop.CONVERGED)
+            + Sign.UNIDENTIFIED.value * (fit.unidentified > 0)
+            + Sign.NO_FREEDOM.value * (not has_freedom)
+            + Sign.CONSTANT_Y.value * fit.y_is_constant
+            + Sign.MAY_BE_HELD.value * (fit.active > 0 or fit.is_reweighted)
+            + Sign.DROPPED_ROWS.value * fit.has_dropped_rows
+            + Sign.MAY_BE_LOOSE.value * (k < len(may_be_loose) and may_be_loose[k])
+        )
+    return signs
+
+
+def _signs_of(lot: Lot, levels: Records) -> Ints:
+    model = lot.first.model
+    if not isinstance(model, CurveModel):
+        return _signs(lot.facts, levels, _NO_MARKS, int(Sign.LINEAR))
+    of_model = Sign.UNUSED_COLUMNS * bool(model.formula.unused_columns)
+    of_model += Sign.PEAKS * isinstance(model, PeakModel)
+    return _signs(lot.facts, levels, may_be_poorly_determined(lot, model, levels), of_model)
+
+
+def _not_converged(estimate: Estimate, _: Covariance) -> str:
     problem, stop = estimate.problem, estimate.solution.stop
-    if stop <= Stop.CONVERGED:
-        return None
     method = methods.BY_NAME[estimate.method]
     stalled = "stopped making progress short of a minimum"
     if stop == Stop.ITERATION_LIMIT:
@@ -54,10 +111,9 @@ def _is_stranded(estimate: Estimate) -> bool:
 
 
 def _rank_deficient(estimate: Estimate, _: Covariance) -> str | None:
-    unidentified = estimate.information.unidentified
-    if not unidentified or _is_stranded(estimate):
+    if _is_stranded(estimate):
         return None
-    names = listed(estimate.problem.model.names[k] for k in unidentified)
+    names = listed(estimate.problem.model.names[k] for k in estimate.information.unidentified)
     comfort = "Fitted values are still right. " if estimate.solution.stop <= Stop.CONVERGED else ""
     return (
         f"The data cannot tell apart {names}. {comfort}Remove or fix one of them, or send more "
@@ -65,19 +121,15 @@ def _rank_deficient(estimate: Estimate, _: Covariance) -> str | None:
     )
 
 
-def _no_degrees_of_freedom(estimate: Estimate, covariance: Covariance) -> str | None:
-    data = estimate.problem.data
-    if covariance.degrees_of_freedom > NO_FREEDOM or data.weights.are_absolute:
-        return None
+def _no_degrees_of_freedom(estimate: Estimate, _: Covariance) -> str:
+    rows = estimate.problem.data.rows.count
     return (
-        f"The model has as many parameters as there are rows ({data.rows.count}), so errors and "
-        "intervals do not exist. Send more rows, or choose a simpler model."
+        f"The model has as many parameters as there are rows ({rows}), so errors and intervals do "
+        "not exist. Send more rows, or choose a simpler model."
     )
 
 
-def _constant_response(estimate: Estimate, _: Covariance) -> str | None:
-    if not estimate.problem.data.y_is_constant:
-        return None
+def _constant_response(estimate: Estimate, _: Covariance) -> str:
     return "Every y is the same, so R² does not exist. Check the column."
 
 
@@ -102,34 +154,27 @@ def _at_bound(estimate: Estimate, _: Covariance) -> str | None:
     )
 
 
-def _rows_dropped(estimate: Estimate, _: Covariance) -> str | None:
+def _rows_dropped(estimate: Estimate, _: Covariance) -> str:
     count = estimate.problem.data.dropped
-    if not count:
-        return None
     rows, were = ("rows", "were") if count > 1 else ("row", "was")
     return f"{count} {rows} with a missing value {were} left out. Fill in the values to use them."
 
 
-def _unused_column(estimate: Estimate, _: Covariance) -> str | None:
-    model = estimate.problem.model
-    if not (isinstance(model, CurveModel) and model.formula.unused_columns):
-        return None
-    return (
-        f"The formula does not use {listed(model.formula.unused_columns)}. Check its spelling, or "
-        "leave the column out."
-    )
+def _unused_column(estimate: Estimate, _: Covariance) -> str:
+    unused = listed(as_curve(estimate.problem.model).formula.unused_columns)
+    return f"The formula does not use {unused}. Check its spelling, or leave the column out."
 
 
 def _poorly_determined(estimate: Estimate, covariance: Covariance) -> str | None:
-    model = estimate.problem.model
-    if not isinstance(model, CurveModel) or _is_stranded(estimate):
+    if _is_stranded(estimate):
         return None
-    return poorly_determined(estimate, model, covariance.noise)
+    return poorly_determined(estimate, as_curve(estimate.problem.model), covariance.noise)
 
 
 def _doubtful_peaks(estimate: Estimate, _: Covariance) -> str | None:
     model = estimate.problem.model
-    return doubtful_peaks(estimate, model) if isinstance(model, PeakModel) else None
+    assert isinstance(model, PeakModel)
+    return doubtful_peaks(estimate, model)
 
 
 def _coefficients_imprecise(estimate: Estimate, _: Covariance) -> str | None:
@@ -158,18 +203,18 @@ def _max_degree_reached(estimate: Estimate, _: Covariance) -> str | None:
 
 
 #: By code, in the order in which a reply lists them.
-RULES: dict[str, WarningRule] = {
-    "not_converged": _not_converged,
-    "rank_deficient": _rank_deficient,
-    "no_degrees_of_freedom": _no_degrees_of_freedom,
-    "constant_response": _constant_response,
-    "at_bound": _at_bound,
-    "rows_dropped": _rows_dropped,
-    "unused_column": _unused_column,
-    "poorly_determined": _poorly_determined,
-    "doubtful_peaks": _doubtful_peaks,
-    "coefficients_imprecise": _coefficients_imprecise,
-    "max_degree_reached": _max_degree_reached,
+RULES: dict[str, tuple[Sign, WarningRule]] = {
+    "not_converged": (Sign.STOPPED_SHORT, _not_converged),
+    "rank_deficient": (Sign.UNIDENTIFIED, _rank_deficient),
+    "no_degrees_of_freedom": (Sign.NO_FREEDOM, _no_degrees_of_freedom),
+    "constant_response": (Sign.CONSTANT_Y, _constant_response),
+    "at_bound": (Sign.MAY_BE_HELD, _at_bound),
+    "rows_dropped": (Sign.DROPPED_ROWS, _rows_dropped),
+    "unused_column": (Sign.UNUSED_COLUMNS, _unused_column),
+    "poorly_determined": (Sign.MAY_BE_LOOSE, _poorly_determined),
+    "doubtful_peaks": (Sign.PEAKS, _doubtful_peaks),
+    "coefficients_imprecise": (Sign.LINEAR, _coefficients_imprecise),
+    "max_degree_reached": (Sign.LINEAR, _max_degree_reached),
 }
 
 
@@ -216,16 +261,19 @@ REMEDIES: dict[str, Callable[[Estimate], Remedy | None]] = {
 }
 
 
-def warnings_for(
-    estimate: Estimate, covariance: Covariance, finding: Finding | None
-) -> list[Notice]:
-    """Those of the rules, and then what the checks of the residuals found."""
-    warnings = []
-    for code, rule in RULES.items():
-        if message := rule(estimate, covariance):
-            remedy = REMEDIES[code](estimate) if code in REMEDIES else None
-            warnings.append(notice(code, message, remedy))
-    if finding is not None:
-        problem = estimate.problem
-        warnings.append(notice(finding.code, finding.message(problem), finding.remedy(problem)))
+def warnings_for(lot: Lot, covariances: Covariances) -> list[list[Notice]]:
+    """Each fit's, by the rules."""
+    signs = _signs_of(lot, covariances.levels).tolist()
+    warnings: list[list[Notice]] = [[] for _ in signs]
+    for fit in itertools.compress(range(len(signs)), signs):
+        estimate = lot.estimates[fit]
+        for code, rule in _rules_for(signs[fit]):
+            if message := rule(estimate, covariances.each[fit]):
+                remedy = REMEDIES[code](estimate) if code in REMEDIES else None
+                warnings[fit].append(notice(code, message, remedy))
     return warnings
+
+
+@functools.cache
+def _rules_for(signs: int) -> list[tuple[str, WarningRule]]:
+    return [(code, rule) for code, (sign, rule) in RULES.items() if sign & signs]

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fitd.data.rows import HeldRows
-from fitd.data.survey import Sums
+from fitd.data.survey import VARIATION, WEIGHTED_SQUARES, Sums
 from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.lot import Lot, facts_from
 from fitd.estimation.noise import held_estimate
 from fitd.models.model import linearised
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
@@ -15,7 +16,7 @@ from fitd.objectives.noise import variation_of
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import FORMULA_ROUNDING, Information, allow_for_boundaries, assess
 from fitd.problem.noise import noise_model
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Floats, Ints
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.nonlinear.elimination import eliminate
@@ -64,48 +65,69 @@ def member_roots(minimum: JointMinimum, information: JointInformation) -> Floats
     return (roots if bases is None else bases @ roots) / minimum.problem.ratios[:, None, None]
 
 
-def member_estimates(minimum: JointMinimum, information: JointInformation) -> list[Estimate]:
+def member_estimates(minimum: JointMinimum, information: JointInformation) -> Lot:
     """A member's effective parameters are the sum of its rows' leverages, so that the members'
     degrees of freedom add up to the joint fit's."""
-    problem, table, variables = minimum.problem, minimum.table, minimum.problem.variables
-    ratios, roots = problem.ratios, member_roots(minimum, information)
-    factors = information.factors * ratios[:, None, None]
-    leverages = ((information.factors[:, :, :-1] @ information.roots) ** 2).sum(axis=(1, 2))
-    unit_errors = np.linalg.norm(information.roots, axis=2)
-    conditions = (unit_errors * information.norms).max(axis=1).clip(1.0).tolist()
-    unit_errors = np.ldexp(unit_errors / ratios[:, None], variables.exponents).tolist()
-    values = np.ldexp(table, variables.exponents).tolist()
-    is_plain = (information.columns.sum(axis=1) == table.shape[1]) & (variables.bases is None)
-    sums, sizes = _sums(minimum), itertools.repeat(table.shape[1])
-    effective = leverages.round(9).tolist()
-    informations = map(Information, factors, roots, unit_errors, sizes, effective, conditions)
-    parts = zip(problem.members, _solutions(minimum), values, sums, informations, strict=True)
-    estimates = [
-        Estimate(member, solution, row, {}, own, found, own.weighted_squares, minimum.method)
-        for member, solution, row, own, found in parts
-    ]
+    problem, lot = minimum.problem, _as_least_squares(minimum, information)
+    estimates = lot.estimates
     if minimum.noise is not None:
         estimates = list(map(_with_held_rows, estimates))
     elif isinstance(loss := problem.first.spec.loss, MEstimator):
-        scales = zip(estimates, (minimum.scale * ratios).tolist(), strict=True)
+        scales = zip(estimates, (minimum.scale * problem.ratios).tolist(), strict=True)
         estimates = [_with_scale(estimate, loss, scale) for estimate, scale in scales]
-    for k in np.flatnonzero(~is_plain).tolist():
-        estimates[k] = _assessed(estimates[k], minimum, information, k)
-    return estimates
+    is_plain = information.columns.all(axis=1) & (problem.variables.bases is None)
+    if others := np.flatnonzero(~is_plain).tolist():
+        estimates = list(estimates)
+        for k in others:
+            estimates[k] = _assessed(estimates[k], minimum, information, k)
+    return lot if estimates is lot.estimates else Lot.of(estimates)
 
 
-def _solutions(minimum: JointMinimum) -> list[Solution]:
+def _as_least_squares(minimum: JointMinimum, information: JointInformation) -> Lot:
+    """The estimates as they are if the variables are the params, and all are free and seen."""
+    problem, table, exponents = minimum.problem, minimum.table, minimum.problem.variables.exponents
+    ratios, roots, size = problem.ratios, member_roots(minimum, information), table.shape[1]
+    factors = information.factors * ratios[:, None, None]
+    leverages = ((information.factors[:, :, :-1] @ information.roots) ** 2).sum(axis=(1, 2))
+    effective, unit_errors = leverages.round(9), np.linalg.norm(information.roots, axis=2)
+    conditions = (unit_errors * information.norms).max(axis=1).clip(1.0)
+    unit_errors = np.ldexp(unit_errors / ratios[:, None], exponents)
+    values, sums = np.ldexp(table, exponents), _sums(minimum)
+    stops = np.maximum(minimum.settled.stops, minimum.solution.stop)
+
+    numbers = unit_errors.tolist(), itertools.repeat(size), effective.tolist(), conditions.tolist()
+    parts = _solutions(minimum, stops), values.tolist(), map(Sums, *sums.tolist())
+    estimates = [
+        Estimate(member, solution, row, {}, own, found, own.weighted_squares, minimum.method)
+        for member, solution, row, own, found in zip(
+            problem.members, *parts, map(Information, factors, roots, *numbers), strict=True
+        )
+    ]
+    facts = facts_from(
+        problem.members,
+        squares=sums[WEIGHTED_SQUARES],
+        spare=problem.sizes - effective,
+        variation=sums[VARIATION],
+        effective_parameters=effective,
+        condition=conditions,
+        unidentified=0,
+        active=0,
+        stop=stops,
+    )
+    return Lot(estimates, values, facts, unit_errors, roots)
+
+
+def _solutions(minimum: JointMinimum, stops: Ints) -> list[Solution]:
     """Each member's, with the joint fit's steps in its own units."""
     problem, joint = minimum.problem, minimum.solution
     params: Iterable[Floats] = minimum.table
     if problem.variables.bases is not None:
         params = itertools.starmap(problem.params, enumerate(minimum.table))
-    by_number = list(Stop)
-    stops = [by_number[stop] for stop in np.maximum(minimum.settled.stops, joint.stop).tolist()]
+    named = map(list(Stop).__getitem__, stops.tolist())
     histories: Iterable[Sequence[float] | Floats] = itertools.repeat(())
     if problem.first.control.keep_history:
         histories = np.outer(problem.ratios**2, joint.history)
-    return list(map(Solution, params, stops, itertools.repeat(joint.iterations), histories))
+    return list(map(Solution, params, named, itertools.repeat(joint.iterations), histories))
 
 
 def joint_sums(minimum: JointMinimum) -> Sums:
@@ -128,8 +150,8 @@ def _residuals(minimum: JointMinimum) -> tuple[Floats, Floats]:
     return residuals, own * problem.data.y_scale * np.sqrt(held.weights)
 
 
-def _sums(minimum: JointMinimum) -> list[Sums]:
-    """Each member's, in its own units."""
+def _sums(minimum: JointMinimum) -> Floats:
+    """Each member's, in its own units: (the fields of `Sums`, members)."""
     problem, held, ratios = minimum.problem, minimum.held, minimum.problem.ratios
     residuals, weighted = _residuals(minimum)
     y_scales = np.array([member.data.y_scale for member in problem.members])
@@ -143,7 +165,7 @@ def _sums(minimum: JointMinimum) -> list[Sums]:
         problem.totals(deviations**2 * held.weights) * ratios**2,
         np.maximum.reduceat(sizes, problem.edges[:-1]),
     )
-    return list(map(Sums, *(column.tolist() for column in columns)))
+    return np.array(columns)
 
 
 def _with_held_rows(estimate: Estimate) -> Estimate:

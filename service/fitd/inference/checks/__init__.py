@@ -17,13 +17,14 @@ from fitd.inference.checks.hypotheses import Tests, run_tests, written_tests
 from fitd.inference.checks.large import examine_large
 
 
-def check_all(lot: Lot) -> tuple[list[Tests], list[Finding | None]]:
-    """Each fit's tests, and what is wrong with it, if anything."""
+def check_all(lot: Lot) -> tuple[list[Tests], dict[int, Finding]]:
+    """Each fit's tests; and by their indexes, what is wrong with some."""
     are_large = is_large(lot.first.data.rows.count)
     if not are_large and is_stackable(lot.estimates[0]):
         tests, findings = examine(lot)
     else:
         examined = list(map(examine_large if are_large else examine_alone, lot.estimates))
         replicates = np.array([(own.levels, own.pure_error) for own, _ in examined], np.float64)
-        tests, findings = run_tests(lot, *replicates.T), [finding for _, finding in examined]
+        tests = run_tests(lot, *replicates.T)
+        findings = {fit: finding for fit, (_, finding) in enumerate(examined) if finding}
     return written_tests(lot, tests), findings

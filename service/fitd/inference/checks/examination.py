@@ -1,6 +1,7 @@
 """Which checks a fit gets, and how they are run on fits whose rows are all at hand."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import EPSILON, Floats
+from fitd.runtime.arrays import EPSILON, Flags, Floats
 from fitd.runtime.threads import unlocked
 from fitd.solvers.solution import Stop
 
@@ -40,13 +41,13 @@ def is_stackable(estimate: Estimate) -> bool:
     return is_whole and not spec.fixed_count
 
 
-def examine(lot: Lot) -> tuple[Floats, list[Finding | None]]:
+def examine(lot: Lot) -> tuple[Floats, dict[int, Finding]]:
     """For small fits that are `is_stackable`: the numbers of their tests, and their findings."""
     residuals = stacked_residuals(lot)
     measures, deleted = unlocked(measure, residuals)
     tests = run_tests(lot, measures["levels"], measures["pure_error"])
     signs = show_signs(lot.facts, measures, tests, evident_share(lot.first))
-    findings: list[Finding | None] = [None] * len(signs)
+    findings = {}
     for index in signs.nonzero()[0].tolist():
         estimate = lot.estimates[index]
         if not is_judged(estimate):
@@ -57,7 +58,8 @@ def examine(lot: Lot) -> tuple[Floats, list[Finding | None]]:
         known, deviance = known_variance(estimate), _deviance(estimate, allowed)
         evidence = Evidence(residuals, index, found, deleted, totals, known, chance, deviance)
         y, y_scale = all_rows(estimate).y, estimate.problem.data.y_scale
-        findings[index] = judge(evidence, allowed, y, y_scale)
+        if finding := judge(evidence, allowed, y, y_scale):
+            findings[index] = finding
     return tests, findings
 
 
@@ -123,15 +125,25 @@ def allowances(spec: FitSpec) -> Allowances:
 
 def is_judged(estimate: Estimate) -> bool:
     """Whether its residuals say anything of the model and the noise."""
-    spec, data, sums = estimate.problem.spec, estimate.problem.data, estimate.sums
+    data, sums = estimate.problem.data, estimate.sums
+    numbers = estimate.solution.stop, sums.weighted_squares, sums.variation, data.survey.weight
+    return not data.y_is_constant and bool(_show_noise(estimate.problem.spec, *numbers))
+
+
+def are_judged(lot: Lot) -> Flags:
+    """Marks each fit that `is_judged`."""
+    numbers = (lot.facts[name] for name in ("stop", "squares", "variation", "weight"))
+    return ~lot.facts["y_is_constant"] & _show_noise(lot.first.spec, *numbers)
+
+
+def _show_noise(spec: FitSpec, stop: Any, squares: Any, variation: Any, weight: Any) -> Any:
+    """For one fit's numbers, or for arrays of them."""
     if isinstance(spec.loss, PiecewiseLinear) and not spec.loss.resists_outliers:
         return False  # The residuals of a minimax fit swing by design.
-    stop = estimate.solution.stop
-    is_limited = stop == Stop.TIME_LIMIT or spec.method.name or spec.method.max_iterations
-    if (stop > Stop.CONVERGED and is_limited) or data.y_is_constant:
-        return False  # It has its warning, and that is the cause.
-    rounding = _EXACT**2 * sums.variation + _ROUNDING**2 * data.survey.weight
-    return sums.weighted_squares > rounding
+    # A fit that was cut short has its warning, and that is the cause.
+    is_limited = spec.method.name or spec.method.max_iterations
+    ran_its_course = stop <= Stop.CONVERGED if is_limited else stop != Stop.TIME_LIMIT
+    return ran_its_course & (squares > _EXACT**2 * variation + _ROUNDING**2 * weight)
 
 
 def known_variance(estimate: Estimate) -> float | None:

@@ -128,10 +128,11 @@ def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
     """Each fit's, from what `run_tests` gave. The F tests are for plain least squares."""
     spec = lot.first.spec
     has_f_tests = isinstance(spec.loss, SquaredError) and not spec.is_penalised
-    has_constant = has_f_tests and can_be_constant(lot.first)
+    # A member cannot become a constant by itself, while it shares parameters.
+    has_constant = has_f_tests and not spec.shared and can_be_constant(lot.first)
     tables: list[Any] = [{} for _ in lot.estimates]
     # Each test needs what the one before it does.
-    for test, of_fits in enumerate(tests.tolist()[: 1 + has_f_tests + has_constant]):
+    for test, of_fits in enumerate(tests[: 1 + has_f_tests + has_constant].tolist()):
         for fit, (statistic, between, within, p_value) in enumerate(of_fits):
             if between:
                 tables[fit][_NAMES[test]] = {

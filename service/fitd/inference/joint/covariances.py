@@ -7,8 +7,10 @@ import numpy as np
 
 from fitd.estimation.joint.members import JointInformation, member_roots
 from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.lot import Lot
 from fitd.inference.covariance import Asymptotic, Classical, Covariance, jackknife_steps, with_root
 from fitd.inference.joint.section import Section
+from fitd.inference.levels import Covariances
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.estimate import Estimate
 from fitd.runtime.arrays import Flags, Floats
@@ -18,12 +20,12 @@ from fitd.solvers.linalg.factors import cholesky
 def joint_covariances(
     minimum: JointMinimum,
     information: JointInformation,
-    members: Sequence[Estimate],
+    members: Lot,
     section: Section,
     whole: Estimate,
-) -> tuple[list[Covariance], Covariance]:
+) -> tuple[Covariances, Covariance]:
     """Those of the members' estimates, and that of the section's, `whole`."""
-    spec, ratios = whole.problem.spec, minimum.problem.ratios.tolist()
+    spec, ratios = whole.problem.spec, minimum.problem.ratios
     if isinstance(spec.loss, MEstimator):
         joint, deviation = Asymptotic().covariance(whole), Asymptotic().factors(whole)[0]
     else:
@@ -31,19 +33,17 @@ def joint_covariances(
         deviation = joint.noise
     if spec.errors.allows_unequal_variance:
         if whole.degrees_of_freedom > 0:
-            return _sandwiches(minimum, information, members, section, whole, joint.noise)
+            parts = minimum, information, members.estimates, section, whole
+            each, joint = _sandwiches(*parts, joint.noise)
+            return Covariances.of(each, spec.confidence), joint
         joint, deviation = with_root(whole, None, joint.noise, 0.0), math.nan
     is_known = joint.unit_root is not None and math.isfinite(deviation)
     noise, degrees = joint.noise, joint.degrees_of_freedom
-    if not is_known:
-        unknown = [math.nan] * minimum.table.shape[1]
-        return [Covariance(None, unknown, noise * ratio, degrees) for ratio in ratios], joint
-    informations = (own.information for own in members)
-    covariances = [
-        Covariance(own.unit_root, own.unit_errors, noise * ratio, degrees, deviation * ratio)
-        for own, ratio in zip(informations, ratios, strict=True)
-    ]
-    return covariances, joint
+    if is_known:
+        return Covariances.pooled(members, noise * ratios, deviation * ratios, degrees), joint
+    unknown = [math.nan] * minimum.table.shape[1]
+    each = [Covariance(None, unknown, own, degrees) for own in (noise * ratios).tolist()]
+    return Covariances.of(each, spec.confidence), joint
 
 
 def _sandwiches(

@@ -10,6 +10,7 @@ import numpy as np
 
 from fitd.estimation.joint.members import JointInformation, joint_sums
 from fitd.estimation.joint.solving import JointMinimum
+from fitd.estimation.lot import Lot
 from fitd.problem.constraints import Constraints
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
@@ -85,11 +86,11 @@ class Section(Record, frozen=True):
 def section_estimate(
     minimum: JointMinimum,
     information: JointInformation,
-    estimates: Sequence[Estimate],
+    members: Lot,
     section: Section,
     derived: Mapping[str, str],
 ) -> Estimate:
-    """`estimates` are the members'. Its rank and its sums are those of the whole joint fit."""
+    """Its rank and its sums are those of the whole joint fit."""
     problem, places = _as_problem(minimum, section, derived), (section.members, section.columns)
     variables, is_shared = minimum.table[places], minimum.problem.variables.is_shared
     exponents = np.array(problem.model.exponents, np.int64)
@@ -100,13 +101,13 @@ def section_estimate(
     unidentified = [
         index
         for index, (member, k) in enumerate(zip(*places, strict=True))
-        if k in estimates[member].information.unidentified
+        if k in members.estimates[member].information.unidentified
     ]
     held = np.flatnonzero(~information.are_free[places]).tolist()
     errors = np.ldexp(np.linalg.norm(root, axis=1), exponents)
     errors[[*held, *unidentified]] = np.nan
-    effective = round(sum(own.information.effective_parameters for own in estimates))
-    condition = max(own.information.condition for own in estimates)
+    effective = round(members.facts["effective_parameters"].sum())
+    condition = float(members.facts["condition"].max())
     residuals = minimum.held._replace(y=minimum.held_residuals * minimum.data.y_scale)
     return Estimate(
         problem,

@@ -1,6 +1,7 @@
 """From a joint minimum to each member's `Fit`, and to what holds for them all."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from fitd.estimation.joint.members import JointInformation, member_estimates
 from fitd.estimation.joint.solving import JointMinimum
@@ -15,10 +16,12 @@ from fitd.inference.joint.profiles import JointSurfaces
 from fitd.inference.joint.section import Section, section_estimate
 from fitd.inference.joint.sharing import sharing_tests
 from fitd.inference.joint.warnings import joint_warnings
+from fitd.inference.levels import Covariances
 from fitd.inference.parameters import Parameter
 from fitd.inference.statistics import statistics_of
 from fitd.inference.summary import check_values, fits_from
 from fitd.problem.joint import JointProblem, own_name
+from fitd.runtime.attempts import in_groups
 from fitd.runtime.budget import Budget
 from fitd.runtime.record import Record
 from fitd.runtime.threads import alongside
@@ -43,38 +46,42 @@ def check_joint_formulas(problem: JointProblem, formulas: Formulas) -> None:
 def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas) -> JointFit:
     """Every member's fit, with the joint errors and intervals; and the tests of sharing."""
     problem, information = minimum.problem, JointInformation(minimum)
-    estimates = member_estimates(minimum, information)
-    for estimate in estimates:
-        check_values(estimate)
+    members = member_estimates(minimum, information)
+    check_values(members)
     section = Section.of(problem, formulas.places)
-    whole = section_estimate(minimum, information, estimates, section, formulas.joint)
-    covariances, covariance = joint_covariances(minimum, information, estimates, section, whole)
-    surfaces = JointSurfaces(minimum, information, estimates, section)
+    whole = section_estimate(minimum, information, members, section, formulas.joint)
+    covariances, covariance = joint_covariances(minimum, information, members, section, whole)
+    surfaces = JointSurfaces(minimum, information, members.estimates, section)
 
-    def summaries() -> tuple[Tables, list[Fit]]:
-        joint = Tables([{}], [{}], {})
+    def members_fits(shared: dict[str, Parameter], alike: Sequence[int]) -> list[Fit]:
+        lot, own = members.take(alike), covariances.take(alike)
+        return fits_from(budget, lot, own, tables_for(lot, own, surfaces.of_members, shared))
+
+    def summaries() -> JointFit:
+        lot, joint = Lot.of([whole]), Tables([{}], [{}], {})
         if whole.values or formulas.joint:
-            joint = tables_for(Lot([whole]), [covariance], surfaces.of_section)
-        return joint, fits_from(budget, estimates, covariances, surfaces.of_members)
+            own = Covariances.of([covariance], problem.first.spec.confidence)
+            joint = tables_for(lot, own, surfaces.of_section)
+        shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
+        indexes, sizes = list(range(len(problem.ids))), problem.sizes.tolist()
+        fits = in_groups(partial(members_fits, shared), indexes, sizes)
+        for name in formulas.joint:
+            for fit in fits:
+                fit.derived.pop(name, None)
+        if shared:
+            fits = _with_common_alternatives(fits, list(shared))
+
+        warnings = joint_warnings(whole, covariance, problem.ids, members, fits)
+        codes = {warning["code"] for warning in warnings}
+        warnings += [warning for warning in joint.warnings.values() if warning["code"] not in codes]
+        parameters, (statistics,) = _all_parameters(problem, shared, fits), statistics_of(lot)
+        summary = Fit(whole, covariance, parameters, statistics, {}, warnings, joint.derived[0])
+        return JointFit(fits, summary, {})
 
     # The tests' time is in kernels, and much of the summaries' in Python. On one thread the tests
     # come first, so that it is the profiles which give way to a deadline.
     tests, summarised = alongside(lambda: sharing_tests(minimum, whole), summaries)
-    joint, fits = summarised
-    shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
-    for fit in fits:
-        fit.parameters.update(shared)
-        for name in formulas.joint:
-            fit.derived.pop(name, None)
-    if shared:
-        fits = _as_members(fits, list(shared))
-
-    warnings = joint_warnings(whole, covariance, problem.ids, fits)
-    codes = {warning["code"] for warning in warnings}
-    warnings += [warning for warning in joint.warnings.values() if warning["code"] not in codes]
-    parameters, statistics = _all_parameters(problem, shared, fits), statistics_of(whole)
-    summary = Fit(whole, covariance, parameters, statistics, {}, warnings, joint.derived[0])
-    return JointFit(fits, summary, tests)
+    return summarised._replace(tests=tests)
 
 
 def _shared_names(problem: JointProblem) -> list[str]:
@@ -94,11 +101,8 @@ def _all_parameters(
     }
 
 
-def _as_members(fits: list[Fit], shared: list[str]) -> list[Fit]:
-    """Without what holds only for a fit that stands alone. A member cannot become a constant by
-    itself, and other shared values fit as well only if they do so for every member."""
-    for fit in fits:
-        fit.tests.pop("against_constant", None)
+def _with_common_alternatives(fits: list[Fit], shared: list[str]) -> list[Fit]:
+    """Other shared values fit as well only if they do so for every member."""
     if not any(fit.alternatives for fit in fits):
         return fits
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from fitd.inference.checks.examination import is_judged
+from fitd.estimation.lot import Lot
+from fitd.inference.checks.examination import are_judged, is_judged
 from fitd.inference.checks.findings import ExcessOverSigma
 from fitd.inference.checks.measures import LEVEL
 from fitd.inference.checks.verdict import LEAST_EXCESS
 from fitd.inference.covariance import Covariance
 from fitd.inference.fit import Fit
 from fitd.inference.identifiability import midpoint_outside
+from fitd.inference.levels import Covariances
 from fitd.inference.notice import Notice, notice
 from fitd.inference.warnings import warnings_for
 from fitd.models.curves.model import CurveModel
@@ -37,24 +39,25 @@ _MOST_NAMED = 5
 
 
 def joint_warnings(
-    whole: Estimate, covariance: Covariance, ids: Sequence[Id], fits: Sequence[Fit]
+    whole: Estimate, covariance: Covariance, ids: Sequence[Id], members: Lot, fits: Sequence[Fit]
 ) -> list[Notice]:
     """Those of a section's estimate; one for each kind that members have; and what only the rows
     of all the members show."""
     # A section has no curve to take to the observed rows, so an edge shows in the members alone.
     problem = whole.problem._replace(data=whole.problem.data._replace(original=None))
-    found = warnings_for(whole._replace(problem=problem), covariance, None)
+    lot = Lot.of([whole._replace(problem=problem)])
+    (found,) = warnings_for(lot, Covariances.of([covariance], problem.spec.confidence))
     messages = {own["code"]: own["message"] for own in found}
     having: dict[str, dict[str, str]] = defaultdict(dict)
     for name, fit in zip(ids, fits, strict=True):
         for warning in fit.warnings:
             having[warning["code"]][str(name)] = warning["message"]
-    for code, members in having.items():
-        chance = special.bdtrc(len(members) - 1, len(fits), LEVEL)
+    for code, warned in having.items():
+        chance = special.bdtrc(len(warned) - 1, len(fits), LEVEL)
         if code in _OWN or (code in _BY_CHANCE and chance > _TOO_MANY):
             continue
-        if code not in messages or (code == "not_converged" and len(members) < len(fits)):
-            (first, message), *others = members.items()
+        if code not in messages or (code == "not_converged" and len(warned) < len(fits)):
+            (first, message), *others = warned.items()
             also = f" (and in {listed([name for name, _ in others], _MOST_NAMED)})" * bool(others)
             messages[code] = f"In data set {quoted(first)}{also}: {message}"
     if outside := _shared_midpoint_outside(fits):
@@ -62,7 +65,7 @@ def joint_warnings(
     if is_judged(whole) and messages.keys().isdisjoint(_BY_CHANCE):
         if excess := _excess(whole):
             messages["lack_of_fit"] = excess
-        elif unequal := _unequal_members(whole, ids, fits):
+        elif unequal := _unequal_members(whole, ids, members):
             messages["unequal_variance"] = unequal
     # A member's remedy goes with its message, which the joint fit's ends with.
     given = [*found, *(warning for fit in fits for warning in fit.warnings)]
@@ -91,28 +94,23 @@ def _excess(whole: Estimate) -> str | None:
     return ExcessOverSigma(chi_square, spare, False).message(whole.problem)
 
 
-def _unequal_members(whole: Estimate, ids: Sequence[Id], fits: Sequence[Fit]) -> str | None:
+def _unequal_members(whole: Estimate, ids: Sequence[Id], members: Lot) -> str | None:
     """Bartlett's test of the one variance that the members are taken to have."""
     spec, data = whole.problem.spec, whole.problem.data
     is_pooled = isinstance(spec.loss, SquaredError) and not data.weights.are_absolute
     if not is_pooled or spec.errors.allows_unequal_variance:
         return None
-    judged = {
-        str(name): fit.estimate
-        for name, fit in zip(ids, fits, strict=True)
-        if fit.estimate.degrees_of_freedom >= _LEAST_FREEDOM and is_judged(fit.estimate)
-    }
+    judged = np.flatnonzero((members.facts["spare"] >= _LEAST_FREEDOM) & are_judged(members))
     if len(judged) < 2:
         return None
-    degrees = np.array([own.degrees_of_freedom for own in judged.values()], float)
-    units = np.array([own.problem.data.unit for own in judged.values()]) / data.unit
-    variances = [own.sums.weighted_squares for own in judged.values()] * units**2 / degrees
+    degrees, squares, units = (members.facts[name][judged] for name in ("spare", "squares", "unit"))
+    variances = squares * (units / data.unit) ** 2 / degrees
     total, added = degrees.sum(), len(judged) - 1
     statistic = total * np.log(degrees @ variances / total) - degrees @ np.log(variances)
     statistic /= 1 + ((1 / degrees).sum() - 1 / total) / (3 * added)
     if not (statistic - added > _UNEQUAL * total and special.chdtrc(added, statistic) < LEVEL):
         return None
-    noisy, quiet = (quoted(list(judged)[k]) for k in (variances.argmax(), variances.argmin()))
+    noisy, quiet = (quoted(str(ids[judged[k]])) for k in (variances.argmax(), variances.argmin()))
     return (
         f"The scatter is {np.sqrt(variances.max() / variances.min()):.3g} times as large in data "
         f"set {noisy} as in {quiet}, but a joint fit has one variance, so the intervals may be "
