@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 
 import numba
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from fitd.runtime.threads import use_helpers
 
@@ -25,15 +25,25 @@ def borrowed_cores() -> Iterator[None]:
     """Enter it on the caller's thread: if that has set a limit, threadpoolctl heeds no other."""
     # Numba's count follows the process's affinity, and joblib lowers it in its workers.
     use_helpers(numba.config.NUMBA_NUM_THREADS - 1)
-    with contextlib.ExitStack() as undo:
-        if _LIMITING.acquire(blocking=False):
-            undo.callback(_LIMITING.release)
-            undo.enter_context(_blas().limit(limits=1))
+    if not _LIMITING.acquire(blocking=False):
         yield
+        return
+    # `ThreadpoolController.limit` describes each library anew, which takes five times as long.
+    lowered = []
+    try:
+        for library in _blas():
+            if (threads := library.get_num_threads()) and threads > 1:
+                lowered.append((library, threads))
+                library.set_num_threads(1)
+        yield
+    finally:
+        for library, threads in lowered:
+            library.set_num_threads(threads)
+        _LIMITING.release()
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[LibController]:
     """Finding the libraries takes milliseconds, so it is done once, with SciPy's among them."""
     importlib.import_module("scipy.linalg")
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
