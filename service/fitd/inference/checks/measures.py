@@ -37,7 +37,8 @@ class Residuals(Record, frozen=True):
     columns: Floats
     #: The degrees of freedom that the fit spent on these rows, if the terms are only some of them.
     spent: float = 0.0
-    #: Whether the noise has long tails in places, as small counts have.
+    #: Whether the noise has long tails in places, as small counts have. The sizes of the
+    #: residuals then say little, so neither outliers nor unequal scatter are sought.
     are_skewed: bool = False
 
     def of_fit(self, index: int) -> "Residuals":
@@ -191,11 +192,13 @@ def _measure(
             sizes[i] = abs(residuals[i]) / math.sqrt(max(rest[i], EXACT_ROW))
             work[0, i], work[1, i] = residuals[i], rest[i]
 
-        outliers = delete_in_turn(
-            copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
-        )
-        found.outliers, found.outlier_size, found.clean_variance = outliers[:3]
-        found.outlier_gap, found.outlier_shift = outliers[3:]
+        found.clean_variance = found.variance
+        if not are_skewed:
+            outliers = delete_in_turn(
+                copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
+            )
+            found.outliers, found.outlier_size, found.clean_variance = outliers[:3]
+            found.outlier_gap, found.outlier_shift = outliers[3:]
 
         axis_count, places = _fill_axes(
             x[fit], x_orders[fit], fitted[fit], fitted_orders[fit], axes, orders, ranks
@@ -215,7 +218,7 @@ def _measure(
         # The sizes of correlated noise are correlated too, by about the square.
         independent = (spare - 1) * (1 - correlation**2) / (1 + correlation**2)
         spread = (0.0, 1.0, 0)
-        for axis in range(axis_count if spare >= 3 else 0):
+        for axis in range(axis_count if spare >= 3 and not are_skewed else 0):
             log_p, ratio = patterns.spread_evidence(
                 orders[axis], ranks[axis], sizes, rest, independent
             )
