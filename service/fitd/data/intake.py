@@ -84,10 +84,8 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
         return np.full(len(y), values) if isinstance(values, float) else None
 
     noise = column(weights if data.sigma is None else data.sigma)
-    trials, saturated = column(data.trials), 0.0
-    if intake.counting:
-        chances = intake.counting.log_saturated(y, trials)
-        saturated = -2 * float(chances.sum() if noise is None else chances @ noise)
+    trials = column(data.trials)
+    saturated = saturated_misfit(intake.counting, y, trials, noise) if intake.counting else 0.0
     if trials is not None:
         y, noise = y / trials, trials if noise is None else noise * trials
     if noise is None or not len(y):
@@ -103,6 +101,14 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
         saturated=saturated,
     )
     return Usable(Block(x, y, scaled), units, kept, dropped, column(data.x_sigma))
+
+
+def saturated_misfit(
+    counting: Counting, counts: Floats, trials: Floats | None, weights: Floats | None
+) -> float:
+    """−2 log L of a curve through every count."""
+    chances = counting.log_saturated(counts, trials)
+    return -2 * float(chances.sum() if weights is None else chances @ weights)
 
 
 def rule_of(data: Dataset) -> Rule | None:

@@ -18,7 +18,7 @@ def held_by_edge(estimate: Estimate) -> str | None:
     """The warning's message, if it is due."""
     problem, loss = estimate.problem, estimate.problem.spec.loss
     observed = problem.data.original
-    if observed is None or observed.with_x_sigma is not None:
+    if observed is None or observed.with_x_sigma is not None or not estimate.may_touch_edge:
         return None
     noise = noise_model(loss, observed)
     assert noise is not None

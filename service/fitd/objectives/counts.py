@@ -54,6 +54,8 @@ class Domain(NamedTuple):
     open_reach: float
     #: How many times steeper the parabola is beyond the margin.
     stiffness: float
+    #: A row whose weight times its mean's distance from an edge is below this expects no count.
+    no_count: float
 
 
 DOMAIN = types.NamedUniTuple(FLOAT, len(Domain._fields), Domain)
@@ -97,7 +99,7 @@ class CountingNoise(NoiseModel):
 
     def objective(self, block: Block) -> float:
         """The deviance itself, with no margin."""
-        whole = Domain(self.likelihood.highest_mean, _SMALLEST_MEAN, _SMALLEST_MEAN, 1.0)
+        whole = Domain(self.likelihood.highest_mean, _SMALLEST_MEAN, _SMALLEST_MEAN, 1.0, 0.0)
         return self._total(block, whole, False)
 
     @property
@@ -119,9 +121,7 @@ class CountingNoise(NoiseModel):
         return replace(self, margin=margin)
 
     def at_edge(self, block: Block) -> Flags:
-        return _at_edge(
-            _columns(block), block.weights, self.domain, _NO_COUNT / self.root / self.root
-        )
+        return _at_edge(_columns(block), block.weights, self.domain)
 
     def tightened(self, is_outside: bool) -> NoiseModel:
         next_margin = self.margin * _SHRINKAGE if is_outside or self.is_patient else WALL
@@ -149,11 +149,11 @@ class CountingNoise(NoiseModel):
 
     @functools.cached_property
     def domain(self) -> Domain:
-        highest = self.likelihood.highest_mean
+        highest, no_count = self.likelihood.highest_mean, _NO_COUNT / self.root / self.root
         reach = self.margin * min(1 / self.y_scale, highest)
         if self.is_relaxed:
-            return Domain(highest, reach, reach, 1.0)
-        return Domain(highest, reach, _SMALLEST_MEAN, _STIFFNESS)
+            return Domain(highest, reach, reach, 1.0, no_count)
+        return Domain(highest, reach, _SMALLEST_MEAN, _STIFFNESS, no_count)
 
     def _impossible(self, block: Block) -> Flags:
         """The rows whose count has no chance, or whose mean is beyond the wall's reach."""
@@ -185,6 +185,14 @@ def _is_stiffened(y: float, mean: float, inside: float, domain: Domain) -> bool:
     """Whether a row's parabola is steeper than 1/V, as few are."""
     is_far = abs(y - inside) > _LONGEST_MOVE * variance(inside, domain.highest)
     return is_far | (inside != mean)
+
+
+@inner(inline=True)
+def _is_at_edge(y: float, mean: float, weight: float, domain: Domain) -> bool:
+    """Whether y is on an edge, and the mean is at that wall or expects no count."""
+    distance = mean if y == 0 else domain.highest - mean
+    is_near = (distance * weight < domain.no_count) | (distance < 2 * domain.wall_reach)
+    return is_near & ((y == 0) | (y == domain.highest))
 
 
 @inner(inline=True)
@@ -236,12 +244,14 @@ def fill_held_weights(
 
 
 @inner()
-def count_stiffened(y: Floats, mean: Floats, domain: Domain) -> int:
-    """Where there are none, every mean is inside, and the working rows are the held ones."""
-    count = 0
+def count_unusual(y: Floats, mean: Floats, weights: Floats, domain: Domain) -> tuple[int, int]:
+    """The rows that are stiffened, and those at the edge. Where none is stiffened, every mean is
+    inside, and the working rows are the held ones."""
+    stiffened = at_edge = 0
     for i in range(len(y)):
-        count += _is_stiffened(y[i], mean[i], _inside(y[i], mean[i], domain), domain)
-    return count
+        stiffened += _is_stiffened(y[i], mean[i], _inside(y[i], mean[i], domain), domain)
+        at_edge += _is_at_edge(y[i], mean[i], weights[i], domain)
+    return stiffened, at_edge
 
 
 @inner()
@@ -278,15 +288,12 @@ def _held_weights(columns: Floats, weights: Floats, domain: Domain) -> Floats:
     return held
 
 
-@kernel(read(2), read(1), DOMAIN, FLOAT)
-def _at_edge(columns: Floats, weights: Floats, domain: Domain, no_count: float) -> Flags:
-    """The rows whose y is on an edge, and whose mean is at the wall or expects `no_count`."""
+@kernel(read(2), read(1), DOMAIN)
+def _at_edge(columns: Floats, weights: Floats, domain: Domain) -> Flags:
     check_shapes(columns.shape == (2, len(weights)))
     y, mean, flags = columns[0], columns[1], np.empty(len(weights), np.bool_)
     for i in range(len(y)):
-        distance = mean[i] if y[i] == 0 else domain.highest - mean[i]
-        is_near = (distance * weights[i] < no_count) | (distance < 2 * domain.wall_reach)
-        flags[i] = is_near & ((y[i] == 0) | (y[i] == domain.highest))
+        flags[i] = _is_at_edge(y[i], mean[i], weights[i], domain)
     return flags
 
 

@@ -132,21 +132,27 @@ def deviance(y: Floats, mean: Floats, weights: Floats, highest_mean: float) -> f
 @inner(inline=True)
 def _half_deviance(y: float, mean: float) -> float:
     """y log(y/μ) − (y − μ). What y/μ loses to rounding is added back, which keeps the digits where
-    y is near a large μ."""
+    y is near a large μ. A weighted mean of counts may be negative, and has the same slope in μ."""
     ratio = y / mean
-    if is_ordinary(ratio):
-        return y * ordinary_log(ratio) + fma(-ratio, mean, y) - (y - mean)
+    if is_ordinary(abs(ratio)):
+        return y * ordinary_log(abs(ratio)) + fma(-ratio, mean, y) - (y - mean)
     return mean if ratio < 1 else ratio  # y is 0, or else the ratio is infinite or NaN.
 
 
 @inner()
 def _stirling_remainder(count: float) -> float:
-    """log k! − (k log k − k). For a large k that would cancel, and Stirling's series serves."""
-    if count >= _TABULATED:
-        return math.log(math.tau * count) / 2 + (1 - 1 / (30 * count * count)) / (12 * count)
+    """log k! − (k log k − k), which would cancel for a large k."""
     return math.lgamma(count + 1) - count * math.log(count) + count if count else 0.0
 
 
+@inner(inline=True)
+def _stirling_series(count: float) -> float:
+    """The same for a large k."""
+    inverse = 1 / count
+    return (_LOG_TAU + ordinary_log(count)) / 2 + inverse * (1 - inverse * inverse / 30) / 12
+
+
+_LOG_TAU = math.log(math.tau)
 #: Whole counts below this are looked up. From here on, the series' next term is below rounding.
 _TABULATED = 512
 _REMAINDERS = np.array([_stirling_remainder(float(count)) for count in range(_TABULATED)])
@@ -154,12 +160,19 @@ _REMAINDERS = np.array([_stirling_remainder(float(count)) for count in range(_TA
 
 @kernel(read(1))
 def _log_saturated(counts: Floats) -> Floats:
-    """The log of Poisson's chance of each count, if the mean were that count."""
-    logs = np.empty(len(counts))
+    """The log of Poisson's chance of each count, if the mean were that count. Each kind of count
+    has a loop of its own, so that the first two are vectorised."""
+    logs, tabulated, large = np.empty(len(counts)), 0, 0
     for i in range(len(counts)):
-        count = counts[i]
-        index = np.uint64(count if 0 <= count < _TABULATED else 0.0)
-        logs[i] = -_REMAINDERS[index] if index == count else -_stirling_remainder(count)
+        index = np.uint32(counts[i] if (counts[i] >= 0) & (counts[i] < _TABULATED) else 0.0)
+        logs[i] = -_REMAINDERS[index]
+        tabulated += index == counts[i]
+        large += counts[i] >= _TABULATED
+    for i in range(len(counts) if large else 0):
+        logs[i] = -_stirling_series(counts[i]) if counts[i] >= _TABULATED else logs[i]
+    for i in range(len(counts) if tabulated + large < len(counts) else 0):
+        if counts[i] < _TABULATED and counts[i] % 1:
+            logs[i] = -_stirling_remainder(counts[i])
     return logs
 
 

@@ -47,6 +47,8 @@ class Estimate(Record, frozen=True):
     selection: Selection | None = None
     #: The observed rows as the noise model locates them, if it has one and they were at hand.
     located: Rows | None = None
+    #: False where the method has seen that no row is at the edge of that model's domain.
+    may_touch_edge: bool = True
 
     @property
     def params(self) -> Floats:

@@ -67,31 +67,38 @@ class Passes:
 
     def factor(self, params: Floats) -> Floats:
         """The factor with the ridge in it."""
-        factor, constraints = self.measure(params)[0], self.problem.constraints
-        if constraints is None or not constraints.ridge.any():
-            return factor
-        ridge = np.column_stack([np.diag(constraints.ridge), -constraints.ridge * params])
-        return merge_factors(factor, ridge)
+        return with_ridge(self.problem, self.measure(params)[0], params)
 
     def cost(self, params: Floats) -> float:
         """The sum of squares with the ridge. It is infinite where the curve is not finite."""
         cost = float((self.factor(params)[:, -1] ** 2).sum())
         return cost if cost < np.inf else np.inf
 
-    def gauss_newton_step(self, params: Floats) -> tuple[Floats, float]:
-        """The step, whatever the bounds, and the share of the residuals' length by which it moves
-        the curve. That is infinite if the Jacobian is too near singular to be trusted."""
-        factor = self.factor(params)
-        step, _, condition = solve_factor(factor, self.problem.model.rounding)
-        *reached, left = factor[:, -1].tolist()
-        length = math.hypot(*reached)
-        is_sound = condition < _SOUND_CONDITION and left != 0
-        return step, length / math.hypot(length, left) if is_sound else math.inf
-
     def minimise(self, start: Floats, control: Control) -> Solution:
         """Levenberg–Marquardt, within the problem's bounds."""
         lower, upper = self.problem.bounds()
         return solve_by_passes(self.factor, start, lower, upper, control)
+
+
+def with_ridge(problem: Problem, factor: Floats, params: Floats) -> Floats:
+    """The factor of some rows at these params, and of the problem's ridge."""
+    constraints = problem.constraints
+    if constraints is None or not constraints.ridge.any():
+        return factor
+    ridge = np.column_stack([np.diag(constraints.ridge), -constraints.ridge * params])
+    return merge_factors(factor, ridge)
+
+
+def gauss_newton_step(problem: Problem, factor: Floats, params: Floats) -> tuple[Floats, float]:
+    """From the factor of some rows: the step, whatever the bounds, and the share of the residuals'
+    length by which it moves the curve. That is infinite if the Jacobian is too near singular to be
+    trusted."""
+    factor = with_ridge(problem, factor, params)
+    step, _, condition = solve_factor(factor, problem.model.rounding)
+    *reached, left = factor[:, -1].tolist()
+    length = math.hypot(*reached)
+    is_sound = condition < _SOUND_CONDITION and left != 0
+    return step, length / math.hypot(length, left) if is_sound else math.inf
 
 
 def cost_from(problem: Problem, start: Floats) -> float:

@@ -27,8 +27,9 @@ from fitd.solvers.linalg.factors import merge_factors, squared, triangle
 
 #: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
 _KEPT_FACTORS = 8
-#: Each change has a factor of its own, so changes are taken a few at a time: so many values in all.
-_FACTOR_CELLS = 2**14
+#: Each change has a factor of its own and takes a pass, so changes are taken a few at a time: up to
+#: so many values of their factors, and so many rows, in all.
+_CELLS_AT_ONCE = 2**14
 #: A step can only multiply a mean that is near zero, so a curve is slow to leave the domain's edge.
 #: It leaves a margin of the first width at once. The second brings it near enough to finish.
 _SOFT_MARGINS = (1e-3, 1e-6)
@@ -90,7 +91,7 @@ class _Objective:
 
     @functools.cached_property
     def minimum(self) -> float:
-        return self._measure(self.rows, np.zeros(len(self.directions)))[1]
+        return self._measure(self.rows, np.zeros((1, len(self.directions))))[1].item()
 
     def factor(self, change: Floats) -> Floats:
         key = change.tobytes()
@@ -103,7 +104,8 @@ class _Objective:
     def _scoring_factor(self, change: Floats) -> Floats:
         """That of the working rows, but with the loss as the square of its last column's length.
         So Levenberg–Marquardt takes the steps of Fisher's scoring, and judges them by the loss."""
-        factor, loss = self._measure(self.rows, change)
+        factors, losses = self._measure(self.rows, change[None])
+        factor, loss = factors[0], losses.item()
         pull = factor[:-1, -1]
         gain = float(pull @ pull)
         if gain > loss:  # No step can gain more than there is.
@@ -113,8 +115,8 @@ class _Objective:
 
     def touches_edge(self, values: Floats) -> bool:
         change = np.ldexp(values - self.estimate.values, np.negative(self.model.exponents))
-        arguments = self.noise, self.model, self._params(change)
-        return self.rows.reduce(_touches_edge, operator.or_, *arguments)
+        params = self.model.moved(self.estimate.params, self.directions @ change)
+        return self.rows.reduce(_touches_edge, operator.or_, self.noise, self.model, params)
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         """As a `Surface`'s, for this fit."""
@@ -136,23 +138,24 @@ class _Objective:
         x = sample.x[:, : len(problem.data.names)]
         exact = sample._replace(y=self.model.at(x, self.estimate.params))
         rows = HeldRows([exact], len(x), problem.control.deadline)
-        factor, least = self._measure(rows, np.zeros(changes.shape[1]))
+        factors, least = self._measure(rows, np.zeros((1, changes.shape[1])))
         rises = self._losses_across(rows, changes) - least
-        return _scaled_heights(factor, changes, lengths, rises, rows.count / self.rows.count)
+        return _scaled_heights(factors[0], changes, lengths, rises, rows.count / self.rows.count)
 
     def _losses_across(self, rows: Rows, changes: Floats) -> Floats:
-        """The loss after each change, less what one step at right angles to it would gain."""
-        at_once = max(_FACTOR_CELLS // changes.shape[1] ** 2, 1)
-        parts = [changes[first : first + at_once] for first in range(0, len(changes), at_once)]
-        return np.concatenate([self._some_losses_across(rows, part) for part in parts])
+        """The loss after each change, less what one step at right angles to it would gain. It is
+        NaN once the time is up."""
+        (count, size), deadline = changes.shape, self.estimate.problem.control.deadline
+        at_once = max(_CELLS_AT_ONCE // max(size**2, rows.count), 1)
+        losses = np.full(count, math.nan)
+        for first in range(0, count, at_once):
+            if not deadline.expired():
+                part = slice(first, first + at_once)
+                losses[part] = self._some_losses_across(rows, changes[part])
+        return losses
 
     def _some_losses_across(self, rows: Rows, changes: Floats) -> Floats:
-        count, size = changes.shape
-        factors, losses = np.full((count, size + 1, size + 1), math.nan), np.full(count, math.nan)
-        for k, change in enumerate(changes):
-            if not self.estimate.problem.control.deadline.expired():
-                factors[k], losses[k] = self._measure(rows, change)
-
+        factors, losses = self._measure(rows, changes)
         information = self.estimate.information
         # The directions in which the fit's own parabola is a unit sphere, and the changes in those.
         basis = self.model.transform @ information.unit_root
@@ -160,23 +163,30 @@ class _Objective:
         along = moves @ (information.design @ information.unit_root)
         return losses - _gains_across(factors, basis, along)
 
-    def _params(self, change: Floats) -> Floats:
-        return self.model.moved(self.estimate.params, self.directions @ change)
-
-    def _measure(self, rows: Rows, change: Floats) -> tuple[Floats, float]:
-        arguments = self.noise, self.model, self._params(change), self.directions
-        factor, loss = rows.reduce(_of_block, _merge, *arguments)
-        return squared(factor), loss
+    def _measure(self, rows: Rows, changes: Floats) -> tuple[Floats, Floats]:
+        """The square factor of the working rows after each change, and the loss."""
+        arguments = self.noise, self.model, self.estimate.params, changes, self.directions
+        return rows.reduce(_of_block, _merge, *arguments)
 
 
 def _of_block(
-    block: Block, noise: NoiseModel, model: Model, params: Floats, directions: Floats
-) -> tuple[Floats, float]:
+    block: Block,
+    noise: NoiseModel,
+    model: Model,
+    origin: Floats,
+    changes: Floats,
+    directions: Floats,
+) -> tuple[Floats, Floats]:
     if isinstance(noise, CountingNoise) and isinstance(model, CurveModel):
-        found = score(block, noise, model, params)
-        return found.factor, found.loss
-    located = noise.locate(block, model, params)
-    return _factor(noise.working(located), model, params, directions), noise.loss(located)
+        found = score(block, noise, model, origin + changes)
+        return found.factors, found.losses
+    factors, losses = [], []
+    for change in changes:
+        params = model.moved(origin, directions @ change)
+        located = noise.locate(block, model, params)
+        factors.append(_factor(noise.working(located), model, params, directions))
+        losses.append(noise.loss(located))
+    return np.array(factors), np.array(losses)
 
 
 def _factor(block: Block, model: Model, params: Floats, directions: Floats) -> Floats:
@@ -186,7 +196,7 @@ def _factor(block: Block, model: Model, params: Floats, directions: Floats) -> F
         return measure_block(block, model, params, np.array([[model.y_scale, 0.0]]))[0]
     columns = linearised(block, model, params)
     columns[:-1] = directions.T @ columns[:-1]
-    return triangle(columns.T)
+    return squared(triangle(columns.T))
 
 
 @kernel(read(2), read(2), read(1), read(1), FLOAT, brief=True)
@@ -239,5 +249,5 @@ def _touches_edge(block: Block, noise: NoiseModel, model: Model, params: Floats)
     return bool(noise.at_edge(noise.locate(block, model, params)).any())
 
 
-def _merge(a: tuple[Floats, float], b: tuple[Floats, float]) -> tuple[Floats, float]:
+def _merge(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
     return merge_factors(a[0], b[0]), a[1] + b[1]

@@ -13,6 +13,7 @@ from fitd.formula.syntax import spell_name
 from fitd.models.curves.named import NamedCurve
 from fitd.models.model import Model
 from fitd.runtime.arrays import Floats
+from fitd.runtime.memo import memoised
 from fitd.runtime.record import Record
 
 
@@ -39,6 +40,13 @@ class FormulaCurve(Record, frozen=True):
 @functools.lru_cache(256)
 def _spelt(names: tuple[str, ...]) -> list[str]:
     return [spell_name(name) for name in names]
+
+
+@memoised
+def _identity(size: int) -> Floats:
+    identity = np.eye(size)
+    identity.flags.writeable = False
+    return identity
 
 
 @functools.lru_cache(256)
@@ -79,7 +87,7 @@ class CurveModel(Record, frozen=True):
 
     @property
     def transform(self) -> Floats:
-        return np.eye(len(self.names))
+        return _identity(len(self.names))
 
     @property
     def exponents(self) -> tuple[int, ...]:
