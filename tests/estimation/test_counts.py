@@ -205,6 +205,8 @@ def test_the_effect_in_zeros_and_ones_is_judged_by_the_deviance(client, slope, f
         pytest.param(5_000, 100, 2, None, id="pooled"),
         pytest.param(70_000, 100, 2, None, id="in two blocks"),
         pytest.param(5_000, 0.5, 0.02, None, id="with rare counts"),
+        pytest.param(20_000, 0.5, 0.02, None, id="with rare counts, so that nodes are negative"),
+        pytest.param(8_200, 100, 2, None, id="with few rows for each node"),
         pytest.param(5_000, 1e5, 400, None, id="huge"),
         pytest.param(5_000, 100, 2, 4.0, id="too scattered to pool"),
     ],
@@ -226,6 +228,21 @@ def test_many_counts_solve_the_score_equations(client, rows, height, background,
     statistics = reply["statistics"]
     assert statistics["rss"] == pytest.approx(((y - mean) ** 2 / mean).sum(), rel=1e-9)
     assert statistics["aic"] == pytest.approx(6 - 2 * stats.poisson.logpmf(y, mean).sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "binomial"])
+@pytest.mark.parametrize("first_x", [0, 1e6])
+def test_many_counts_start_within_the_tolerance_of_the_answer(client, loss, first_x):
+    random, x = np.random.default_rng(2), np.linspace(0, 10, 20_000)
+    share = 0.02 + 0.9 * special.expit(x - 5)
+    y = random.poisson(share) if loss == "poisson" else random.binomial(1, share)
+    options = {"model": "logistic", "loss": loss}
+    reply = fit(client, first_x + x, y, **options)
+    # A limit on the iterations has the rows themselves searched.
+    unpooled = fit(client, first_x + x, y, **options, method={"type": "irls", "max_iterations": 99})
+    assert reply["iterations"] == 1 < unpooled["iterations"]
+    gaps = np.subtract(reply["coefficients"], unpooled["coefficients"]) / errors(reply)
+    np.testing.assert_allclose(gaps, 0, atol=1e-6)
 
 
 def test_a_peak_too_faint_for_a_sample_is_found_in_many_counts(client):

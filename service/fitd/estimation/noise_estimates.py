@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fitd.data.observations import Observations
 from fitd.data.rows import STACK_ROWS
 from fitd.estimation.curves.kinks import may_meet_boundary
 from fitd.estimation.families import FromLeastSquares, family_of
@@ -23,11 +24,13 @@ from fitd.problem.estimate import Estimate, in_view_of_deadline
 from fitd.problem.noise import noise_model
 from fitd.runtime.attempts import attempt, only
 from fitd.runtime.errors import FitError, NumericalError
-from fitd.solvers.solution import Stop
+from fitd.solvers.solution import Control, Stop
 
 #: A feature narrower than a bin, or a noise peak in its place, leaves its width or rate vague. So a
 #: fit from pooled counts stands alone if each nonlinear parameter is this many times its error.
 _SHARP = 10.0
+#: Scoring gains a digit or more at each step on many counts, unless it is at the domain's edge.
+_QUADRATURE_ITERATIONS = 10
 
 
 class NoiseEstimation(FromLeastSquares):
@@ -47,14 +50,16 @@ class NoiseEstimation(FromLeastSquares):
         if problem.control.max_iterations is not None or not (few := pooled(problem)):
             return None
         least_squares = family_of(problem).least_squares
-        start = only(least_squares([with_start_weights(few).without_limits()]))
+        start = only(least_squares([with_start_weights(few.means).without_limits()]))
         if _has_failed(start) or start.information.unidentified:
             return None
         # Counts in all the rows have a χ² of about their number.
         squares = problem.data.rows.count / problem.data.unit / problem.data.unit
         whole = start.problem._replace(data=problem.data, control=problem.control)
-        sums = start.sums._replace(weighted_squares=squares)
-        return in_view_of_deadline(self.refit(start._replace(problem=whole, sums=sums)))
+        start = start._replace(problem=whole, sums=start.sums._replace(weighted_squares=squares))
+        if few.nodes:
+            start = _by_quadrature(start, few.nodes.data)
+        return in_view_of_deadline(self.refit(start))
 
     def _from_rows(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         results = super().__call__([with_start_weights(problem) for problem in problems])
@@ -81,6 +86,17 @@ class NoiseEstimation(FromLeastSquares):
             raise NumericalError
         solution = solution._replace(params=family_of(problem).accept(start, solution.params))
         return weighting.estimate(solution, active)
+
+
+def _by_quadrature(start: Estimate, nodes: Observations) -> Estimate:
+    """The start, moved to the minimum on the nodes that stand for its rows, if that is near."""
+    problem, control = start.problem._replace(data=nodes), start.problem.control
+    kind, steps = _kind_of_weighting(start.problem), family_of(problem).steps(problem)
+    weighting = kind(problem, Outset.of(start), steps, _noise_of(problem).relaxed())
+    brief = Control(control.deadline, _QUADRATURE_ITERATIONS, control.tolerance)
+    solution, active = iterate(weighting, start.params, start.active, brief)
+    is_found = solution.stop == Stop.CONVERGED
+    return start._replace(solution=solution, active=active) if is_found else start
 
 
 def _noise_of(problem: Problem) -> NoiseModel:
