@@ -106,13 +106,42 @@ def fit_many(
 
 @np.errstate(all="ignore")
 def fit_jointly(
-    spec: FitSpec, members: Sequence[tuple[Id, Dataset | FitError]], budget: Budget
-) -> JointFit:
-    """One fit to data sets that share the parameters in `spec.shared`. A bad one refuses it."""
+    spec: FitSpec,
+    members: Sequence[tuple[Id, Dataset | FitError]],
+    budget: Budget,
+    keep: Callable[[Fit], Kept],
+) -> tuple[list[Kept], JointFit]:
+    """One fit to data sets that share the parameters in `spec.shared`, and what `keep` makes of
+    each member's. A bad one refuses it."""
     check_joint(spec)
     check(spec, budget.limits)
-    ids, datasets = [name for name, _ in members], [data for _, data in members]
+    # The members' records are made and freed within the pause, so the collector never sees them.
+    with collector_paused():
+        return only([attempt(_fit_jointly, spec, members, budget, keep)])
 
+
+def _fit_jointly(
+    spec: FitSpec,
+    members: Sequence[tuple[Id, Dataset | FitError]],
+    budget: Budget,
+    keep: Callable[[Fit], Kept],
+) -> tuple[list[Kept], JointFit]:
+    ids = [name for name, _ in members]
+    problems = _pose_members(spec, ids, [data for _, data in members], budget)
+    spec, names = problems[0].spec, problems[0].model.names
+    formulas = sort_formulas(spec, ids, names)
+    # Profiles hold the caller's parameters, which a polynomial's centred basis does not show.
+    is_bent = spec.has_bounds or noise_model(spec.loss, problems[0].data)
+    raw = range(len(names)) if is_bent else formulas.used
+    problem = pose_jointly(ids, with_one_spec(problems, formulas.each), raw)
+    with_known_names(problem.first)
+    check_joint_formulas(problem, formulas)
+    return summarise_jointly(budget, solve_jointly(problem), formulas, keep)
+
+
+def _pose_members(
+    spec: FitSpec, ids: Sequence[Id], datasets: Sequence[Dataset | FitError], budget: Budget
+) -> list[Problem]:
     pose = poser(spec, budget)
 
     def pose_member(data: Observations) -> Problem:
@@ -120,29 +149,13 @@ def fit_jointly(
         claims.keep(joint_member_bytes(problem.data.rows.count, len(problem.model.names) + 1))
         return problem
 
-    with collector_paused():
-        observations = attempt_together(partial(_observe_all, spec, budget), datasets)
-        posed = attempt_each(pose_member, observations, budget.deadline)
+    observations = attempt_together(partial(_observe_all, spec, budget), datasets)
     problems = []
-    for index, found in enumerate(posed):
+    for index, found in enumerate(attempt_each(pose_member, observations, budget.deadline)):
         if isinstance(found, FitError):
             raise member_error(ids, index, found, datasets[index])
         problems.append(found)
-    return only([attempt(_fit_jointly, ids, problems, budget)])
-
-
-def _fit_jointly(ids: Sequence[Id], members: Sequence[Problem], budget: Budget) -> JointFit:
-    spec, names = members[0].spec, members[0].model.names
-    formulas = sort_formulas(spec, ids, names)
-    # Profiles hold the caller's parameters, which a polynomial's centred basis does not show.
-    is_bent = spec.has_bounds or noise_model(spec.loss, members[0].data)
-    raw = range(len(names)) if is_bent else formulas.used
-    problem = pose_jointly(ids, with_one_spec(members, formulas.each), raw)
-    with_known_names(problem.first)
-    check_joint_formulas(problem, formulas)
-    minimum = solve_jointly(problem)
-    with collector_paused():
-        return summarise_jointly(budget, minimum, formulas)
+    return problems
 
 
 @np.errstate(all="ignore")

@@ -20,7 +20,6 @@ from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.spec import FitSpec
 from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Budget
-from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError, TooLargeError
 from fitd.runtime.threads import parallel_map
 from fitd.schema.problems import problem_for
@@ -62,12 +61,11 @@ def fit_members(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
+    fits: Sequence[Kept | FitError]
     if spec.shared is None:
-        joint, fits = None, driver.fit_many(spec, [data for _, data in members], budget, keep)
+        fits, joint = driver.fit_many(spec, [data for _, data in members], budget, keep), None
     else:
-        joint = driver.fit_jointly(spec, members, budget)
-        with collector_paused():
-            fits = list(map(keep, joint.members))
+        fits, joint = driver.fit_jointly(spec, members, budget, keep)
     return [(name, found) for (name, _), found in zip(members, fits, strict=True)], joint
 
 

@@ -1,6 +1,5 @@
 """Estimates that are alike, with their numbers along a first axis: what a summary works on."""
 
-import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from fitd.estimation.curves.stacks import stack_of
 from fitd.models.curves.model import CurveModel
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import Floats, Ints, Records
+from fitd.runtime.arrays import Floats, Records
 from fitd.runtime.jit import read
 from fitd.solvers.nonlinear.jacobian import Stack
 
@@ -21,6 +20,8 @@ from fitd.solvers.nonlinear.jacobian import Stack
 _OF_DATA = np.dtype(
     [
         ("unit", np.float64),
+        ("y_scale", np.float64),
+        ("y_mean", np.float64),
         # The extent of the first column.
         ("low", np.float64),
         ("high", np.float64),
@@ -69,6 +70,7 @@ class Lot:
         facts: Records,
         unit_errors: Floats,
         unit_roots: Floats | None = None,
+        curves: tuple[Stack, Floats] | None = None,
     ) -> None:
         self.estimates = estimates
         #: It stands for them all in what they share.
@@ -77,7 +79,7 @@ class Lot:
         self.values, self.unit_errors = values, unit_errors
         #: One record of `FACTS` for each fit.
         self.facts = facts
-        self._unit_roots = unit_roots
+        self._unit_roots, self._curves = unit_roots, curves
 
     @classmethod
     def of(cls, estimates: Sequence[Estimate]) -> "Lot":
@@ -101,12 +103,14 @@ class Lot:
             self._unit_roots = stacked_roots([own.information.unit_root for own in self.estimates])
         return self._unit_roots
 
-    @functools.cached_property
+    @property
     def curves(self) -> tuple[Stack, Floats]:
         """For curves whose rows are in memory, or few: those rows, and the fits' params."""
-        problems = [estimate.problem for estimate in self.estimates]
-        params = np.array([estimate.solution.params for estimate in self.estimates])
-        return stack_of(problems, list(map(all_rows, self.estimates))), params
+        if self._curves is None:
+            problems = [estimate.problem for estimate in self.estimates]
+            params = np.array([estimate.solution.params for estimate in self.estimates])
+            self._curves = stack_of(problems, list(map(all_rows, self.estimates))), params
+        return self._curves
 
 
 def lot_key(estimate: Estimate) -> Hashable:
@@ -115,13 +119,11 @@ def lot_key(estimate: Estimate) -> Hashable:
     return model.formula if isinstance(model, CurveModel) else model.names, problem.data.rows.count
 
 
-def facts_from(problems: Sequence[Problem], **columns: Floats | Ints | int) -> Records:
-    """The `FACTS` of estimates that were made from arrays, which are given by their fields."""
-    facts = np.empty(len(problems), _FACTS)
+def facts_of_data(problems: Sequence[Problem]) -> Records:
+    """For estimates that are made from arrays: `FACTS` in which all but the data's are zero."""
+    facts = np.zeros(len(problems), _FACTS)
     of_data = [_facts_of_data(problem.data) for problem in problems]
     facts[list(_OF_DATA.names or ())] = np.array(of_data, _OF_DATA)
-    for name in _OF_ESTIMATE.names or ():
-        facts[name] = columns[name]
     return facts
 
 
@@ -129,6 +131,8 @@ def _facts_of_data(data: Observations) -> tuple[float, ...]:
     survey, weights = data.survey, data.weights
     return (
         data.unit,
+        data.y_scale,
+        survey.y_mean,
         survey.low[0],
         survey.high[0],
         survey.weight,

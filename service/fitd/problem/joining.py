@@ -49,9 +49,12 @@ def pose_jointly(
     return problem
 
 
-def with_one_spec(members: Sequence[Problem], derived: Mapping[str, str]) -> list[Problem]:
+def with_one_spec(members: Sequence[Problem], derived: Mapping[str, str]) -> Sequence[Problem]:
     """With these derived quantities. Bounds that a model takes from its data become the widest."""
-    spec = members[0].spec._replace(derived=derived)
+    spec = members[0].spec
+    if spec.derived == derived and all(member.spec is spec for member in members):
+        return members
+    spec = spec._replace(derived=derived)
     if all(member.spec.parameters == spec.parameters for member in members):
         return [member._replace(spec=spec) for member in members]
     rules = {}
@@ -90,14 +93,12 @@ def _check_alike(ids: Sequence[Id], members: Sequence[Problem]) -> None:
             ids, index, FitError(fault, "/id", "repeated id"), members[index].data.sent
         )
 
-    def traits(data: Observations) -> dict[str, object]:
-        return {
-            "x": data.names,
-            "sigma": data.weights.are_absolute,
-            "x_sigma": data.with_x_sigma is not None,
-            "weights": data.weights.rule if data.weights.follow_fit else None,
-        }
+    def traits(data: Observations) -> tuple[object, ...]:
+        weights = data.weights
+        rule = weights.rule if weights.follow_fit else None
+        return data.names, weights.are_absolute, data.with_x_sigma is not None, rule
 
+    # What each of the traits asks, by its field.
     needs = {
         "x": "have the same columns, in the same order",
         "sigma": "all have sigma, or none",
@@ -107,7 +108,7 @@ def _check_alike(ids: Sequence[Id], members: Sequence[Problem]) -> None:
     usual = traits(members[0].data)
     for index, member in enumerate(members):
         if (own := traits(member.data)) != usual:
-            field = next(key for key in usual if own[key] != usual[key])
+            field = next(key for key, a, b in zip(needs, own, usual, strict=True) if a != b)
             detail = (
                 f"{field} differs from that of {quoted(str(ids[0]))}. Data sets that share "
                 f"parameters must {needs[field]}."

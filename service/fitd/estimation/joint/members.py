@@ -8,7 +8,7 @@ import numpy as np
 from fitd.data.rows import HeldRows
 from fitd.data.survey import VARIATION, WEIGHTED_SQUARES, Sums
 from fitd.estimation.joint.solving import JointMinimum
-from fitd.estimation.lot import Lot, facts_from
+from fitd.estimation.lot import Lot, facts_of_data
 from fitd.estimation.noise import held_estimate
 from fitd.models.model import linearised
 from fitd.objectives.m_estimators import MEstimator, residual_sizes
@@ -16,10 +16,11 @@ from fitd.objectives.noise import variation_of
 from fitd.problem.estimate import Estimate
 from fitd.problem.information import FORMULA_ROUNDING, Information, allow_for_boundaries, assess
 from fitd.problem.noise import noise_model
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Floats, Ints, Records
 from fitd.solvers.linalg.direct import Inverse, rank_tolerance, solve_any_rank
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.nonlinear.elimination import eliminate
+from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
 from fitd.solvers.solution import Solution, Stop
 
 
@@ -32,14 +33,14 @@ class JointInformation:
 
     def __init__(self, minimum: JointMinimum) -> None:
         is_shared = minimum.problem.variables.is_shared
-        self.factors = np.nan_to_num(minimum.settled.factors, posinf=0.0, neginf=0.0)
+        self.factors = np.where(np.isfinite(minimum.settled.factors), minimum.settled.factors, 0.0)
         self.are_free = minimum.arrow.are_free(minimum.table)
         elimination = eliminate(self.factors, self.are_free & ~is_shared)
         directions, removed = elimination.directions(), elimination.removed
 
         shared = np.flatnonzero(self.are_free[0] & is_shared)
         #: (members, variables): the length of each column.
-        self.norms = np.linalg.norm(self.factors[:, :, :-1], axis=1)
+        self.norms = np.sqrt(np.einsum("mrk,mrk->mk", self.factors, self.factors)[:, :-1])
         self.roots = directions * removed[:, None]
         #: (members, variables): the columns of `roots` that are not zero.
         self.columns = removed.copy()
@@ -51,7 +52,7 @@ class JointInformation:
         tolerance = FORMULA_ROUNDING * rank_tolerance(len(minimum.held.y), len(is_shared))
         rounding = tolerance * np.linalg.norm(self.norms[:, shared], axis=0)
         inverse = solve_any_rank(elimination.merged(shared), rounding, tolerance)
-        seen, unseen = np.split(shared, [inverse.root.shape[1]])
+        seen, unseen = shared[: inverse.root.shape[1]], shared[inverse.root.shape[1] :]
         self.roots[:, :, seen] = directions[:, :, shared] @ inverse.root
         self.columns[:, seen] = True
         self.rank += len(seen)
@@ -88,33 +89,45 @@ def _as_least_squares(minimum: JointMinimum, information: JointInformation) -> L
     problem, table, exponents = minimum.problem, minimum.table, minimum.problem.variables.exponents
     ratios, roots, size = problem.ratios, member_roots(minimum, information), table.shape[1]
     factors = information.factors * ratios[:, None, None]
-    leverages = ((information.factors[:, :, :-1] @ information.roots) ** 2).sum(axis=(1, 2))
-    effective, unit_errors = leverages.round(9), np.linalg.norm(information.roots, axis=2)
-    conditions = (unit_errors * information.norms).max(axis=1).clip(1.0)
+    basis = information.factors[:, :, :-1] @ information.roots
+    effective = np.einsum("mrk,mrk->m", basis, basis).round(9)
+    unit_errors = np.sqrt(np.einsum("mkd,mkd->mk", information.roots, information.roots))
+    conditions = (unit_errors * information.norms).max(axis=1, initial=1.0)
     unit_errors = np.ldexp(unit_errors / ratios[:, None], exponents)
-    values, sums = np.ldexp(table, exponents), _sums(minimum)
-    stops = np.maximum(minimum.settled.stops, minimum.solution.stop)
+    facts = facts_of_data(problem.members)
+    values, sums = np.ldexp(table, exponents), _sums(minimum, facts)
+    facts["squares"], facts["variation"] = sums[WEIGHTED_SQUARES], sums[VARIATION]
+    facts["effective_parameters"], facts["spare"] = effective, problem.sizes - effective
+    facts["condition"] = conditions
+    facts["stop"] = np.maximum(minimum.settled.stops, minimum.solution.stop)
 
     numbers = unit_errors.tolist(), itertools.repeat(size), effective.tolist(), conditions.tolist()
-    parts = _solutions(minimum, stops), values.tolist(), map(Sums, *sums.tolist())
+    informations = map(Information, factors, roots, *numbers)
+    parts = _solutions(minimum, facts["stop"]), values.tolist(), map(Sums, *sums.tolist())
+    method, none_active = minimum.method, dict[int, float]()
     estimates = [
-        Estimate(member, solution, row, {}, own, found, own.weighted_squares, minimum.method)
+        Estimate(member, solution, row, none_active, own, found, own.weighted_squares, method)
         for member, solution, row, own, found in zip(
-            problem.members, *parts, map(Information, factors, roots, *numbers), strict=True
+            problem.members, *parts, informations, strict=True
         )
     ]
-    facts = facts_from(
-        problem.members,
-        squares=sums[WEIGHTED_SQUARES],
-        spare=problem.sizes - effective,
-        variation=sums[VARIATION],
-        effective_parameters=effective,
-        condition=conditions,
-        unidentified=0,
-        active=0,
-        stop=stops,
+    return Lot(estimates, values, facts, unit_errors, roots, _curves(minimum, facts))
+
+
+def _curves(minimum: JointMinimum, facts: Records) -> tuple[Stack, Floats] | None:
+    """`Lot.curves`, if the members are curves on one number of rows: the joined rows, folded."""
+    problem, whole, variables = minimum.problem, minimum.problem.whole, minimum.problem.variables
+    if variables.bases is not None or np.ptp(problem.sizes):
+        return None
+    count, size = minimum.table.shape
+    x = np.ascontiguousarray(problem.inputs(whole.x)).reshape(count, -1, whole.x.shape[1])
+    own_roots = facts["unit"] * facts["y_scale"]
+    weights = (
+        whole.weights.reshape(count, -1) * (problem.data.weights.root / own_roots[:, None]) ** 2
     )
-    return Lot(estimates, values, facts, unit_errors, roots)
+    units = np.column_stack([facts["y_scale"], facts["y_mean"]])
+    arrays = x, whole.y.reshape(count, -1), weights, units, unconstrained(size, count)
+    return Stack(variables.formula.program, *arrays), np.ascontiguousarray(minimum.table)
 
 
 def _solutions(minimum: JointMinimum, stops: Ints) -> list[Solution]:
@@ -150,14 +163,12 @@ def _residuals(minimum: JointMinimum) -> tuple[Floats, Floats]:
     return residuals, own * problem.data.y_scale * np.sqrt(held.weights)
 
 
-def _sums(minimum: JointMinimum) -> Floats:
+def _sums(minimum: JointMinimum, facts: Records) -> Floats:
     """Each member's, in its own units: (the fields of `Sums`, members)."""
     problem, held, ratios = minimum.problem, minimum.held, minimum.problem.ratios
     residuals, weighted = _residuals(minimum)
-    y_scales = np.array([member.data.y_scale for member in problem.members])
-    sizes = np.abs(residuals) * y_scales[problem.owners]
-    means = np.array([member.data.survey.y_mean for member in problem.members])
-    deviations = (held.y - means[problem.owners]) * problem.data.y_scale
+    sizes = np.abs(residuals) * facts["y_scale"].repeat(problem.sizes)
+    deviations = (held.y - facts["y_mean"].repeat(problem.sizes)) * problem.data.y_scale
     columns = (
         problem.totals(sizes),
         problem.totals(sizes**2),

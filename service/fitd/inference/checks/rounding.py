@@ -22,7 +22,7 @@ def rounding_steps(y: Floats) -> Floats:
     for decimals in (True, False):
         # The power of ten above each reading, or above them all.
         decades = 10 ** (np.floor(np.log10(largest if decimals else sizes)) + 1)
-        counts = np.nan_to_num(sizes / decades) * _DIGITS
+        counts = np.where(sizes > 0, sizes / decades, 0.0) * _DIGITS
         are_whole = (np.abs(counts - counts.round()) <= 8 * EPSILON * counts).all(axis=1)
         if are_whole.any():
             steps = np.maximum(steps, decades / _DIGITS[are_whole.argmax()])
@@ -32,7 +32,8 @@ def rounding_steps(y: Floats) -> Floats:
 
 def _grid_step(y: Floats) -> float:
     """The smallest gap between readings, if every gap is a multiple of it."""
-    gaps = np.diff(np.unique(y))
+    gaps = np.diff(np.sort(y))
+    gaps = gaps[gaps > 0]
     if not len(gaps):
         return 0.0
     multiples = gaps / gaps.min()

@@ -1,7 +1,8 @@
 """From a joint minimum to each member's `Fit`, and to what holds for them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 from fitd.estimation.joint.members import JointInformation, member_estimates
 from fitd.estimation.joint.solving import JointMinimum
@@ -26,11 +27,12 @@ from fitd.runtime.budget import Budget
 from fitd.runtime.record import Record
 from fitd.runtime.threads import alongside
 
+Kept = TypeVar("Kept")
+
 
 class JointFit(Record, frozen=True):
-    """A finished joint fit."""
+    """What holds for all the members of a finished joint fit."""
 
-    members: list[Fit]
     #: Of a section's estimate, with every member's parameters, and the joint `derived`.
     whole: Fit
     #: For each shared parameter.
@@ -43,8 +45,11 @@ def check_joint_formulas(problem: JointProblem, formulas: Formulas) -> None:
     compile_quantities(tuple(formulas.joint.items()), tuple(dict.fromkeys(names)))
 
 
-def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas) -> JointFit:
-    """Every member's fit, with the joint errors and intervals; and the tests of sharing."""
+def summarise_jointly(
+    budget: Budget, minimum: JointMinimum, formulas: Formulas, keep: Callable[[Fit], Kept]
+) -> tuple[list[Kept], JointFit]:
+    """What `keep` makes of every member's fit, which has the joint errors and intervals; and the
+    fit of them all, with the tests of sharing."""
     problem, information = minimum.problem, JointInformation(minimum)
     members = member_estimates(minimum, information)
     check_values(members)
@@ -57,7 +62,7 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
         lot, own = members.take(alike), covariances.take(alike)
         return fits_from(budget, lot, own, tables_for(lot, own, surfaces.of_members, shared))
 
-    def summaries() -> JointFit:
+    def summaries() -> tuple[list[Kept], Fit]:
         lot, joint = Lot.of([whole]), Tables([{}], [{}], {})
         if whole.values or formulas.joint:
             own = Covariances.of([covariance], problem.first.spec.confidence)
@@ -76,12 +81,12 @@ def summarise_jointly(budget: Budget, minimum: JointMinimum, formulas: Formulas)
         warnings += [warning for warning in joint.warnings.values() if warning["code"] not in codes]
         parameters, (statistics,) = _all_parameters(problem, shared, fits), statistics_of(lot)
         summary = Fit(whole, covariance, parameters, statistics, {}, warnings, joint.derived[0])
-        return JointFit(fits, summary, {})
+        return list(map(keep, fits)), summary
 
     # The tests' time is in kernels, and much of the summaries' in Python. On one thread the tests
     # come first, so that it is the profiles which give way to a deadline.
-    tests, summarised = alongside(lambda: sharing_tests(minimum, whole), summaries)
-    return summarised._replace(tests=tests)
+    tests, (kept, summary) = alongside(lambda: sharing_tests(minimum, whole), summaries)
+    return kept, JointFit(summary, tests)
 
 
 def _shared_names(problem: JointProblem) -> list[str]:
