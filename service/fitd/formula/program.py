@@ -21,6 +21,8 @@ from fitd.runtime.jit import BOOL, INT, inner, kernel, read, write
 CHUNK = 256
 #: The doubles in a line of the cache, and in the widest vector instruction.
 _LINE = 8
+#: The rows that a compiled loop takes in one turn, at the most: four such vectors.
+_TURN = 4 * _LINE
 
 
 class Op(IntEnum):
@@ -132,8 +134,9 @@ PROGRAM = types.NamedTuple([write(2, INT), write(1), write(1, INT)], Program)
 
 @inner(inline=True)
 def padded(rows: int) -> int:
-    """Rounded up to whole vectors. A loop's odd last rows would take as long as all the others."""
-    return (rows + _LINE - 1) & -_LINE
+    """Rounded up to whole turns of a loop, which takes any rows that are left over one by one. So
+    24 rows would take twice as long as 32."""
+    return (rows + _TURN - 1) & -_TURN
 
 
 @inner(allocates=True)
@@ -287,15 +290,17 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
                 out[i] = math.sqrt(a[i])
         elif op == Op.SIN or op == Op.COS:
             elementary.sines(a, out, size, 0.5 * (op == Op.COS))
-        elif op <= Op.ERF:
-            for i in range(size):
-                out[i] = _from_c_library(op, a[i])
-        elif op <= Op.WHERE:
+        elif Op.ERF < op <= Op.WHERE:
             for i in range(size):
                 out[i] = _switch(op, a[i], b[i], c[i])
         else:
-            for i in range(size):
-                out[i] = _special(op, a[i], b[i], c[i])
+            # A library takes one row at a time, so the padding gets a copy of the last.
+            for i in range(min(size, rows)):
+                out[i] = (
+                    _from_c_library(op, a[i]) if op <= Op.ERF else _special(op, a[i], b[i], c[i])
+                )
+            for i in range(rows, size):
+                out[i] = out[rows - 1]
         if size < width:
             _fill(out, width, out[0])
 

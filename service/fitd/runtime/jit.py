@@ -21,7 +21,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import event
-from numba.extending import intrinsic, register_jitable, typeof_impl
+from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable, typeof_impl
 
 from fitd.runtime import kernel_cache
 
@@ -181,3 +181,20 @@ def _larger(context: Any, a: Any, b: Any) -> Any:
 
 #: The larger of two numbers. A loop vectorises with this, and does not with Python's `max`.
 larger: Callable[[float, float], float] = intrinsic(_larger)
+
+
+def short_loops() -> None:
+    """Say that this function's loops take only a few turns, as those over a curve's parameters do.
+
+    They are then neither unrolled nor vectorised, which would take longer to set up than to run,
+    and far longer to compile. It also covers what is inlined into the function.
+    """
+
+
+def _optimise_for_size(context: Any, builder: Any, _: Any, __: Any) -> Any:
+    builder.function.attributes.add("optsize")
+    return context.get_dummy_value()
+
+
+type_callable(short_loops)(lambda _: lambda: types.none)
+lower_builtin(short_loops)(_optimise_for_size)

@@ -18,7 +18,7 @@ from fitd.problem.estimate import Estimate, least_squares_estimate
 from fitd.problem.frame import frame_for
 from fitd.problem.information import allow_for_boundaries, assess, invert_free
 from fitd.runtime.arrays import Floats
-from fitd.solvers.nonlinear.arrow import WIDE_RADIUS
+from fitd.solvers.nonlinear.marquardt import WIDE_RADIUS
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 

@@ -175,12 +175,11 @@ class Multistart(Record, frozen=True):
             is_active = (params == lower) != (params == upper)
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
         freedom, converged = self._degrees_of_freedom(), int(Stop.CONVERGED)
-        close = min(_CLOSE_SHARE, _CLOSE_SHARE_PER_ROW * freedom)
+        close = close_share(freedom)
         doubtful, loose = [], []
         for fit, stop in enumerate(stops.tolist()):
-            sums, condition = found.sums[fit], found.conditions[fit]
-            inflation = _CONDITION_WEIGHT * condition * condition / freedom
-            squares = sums.weighted_squares * (inflation if inflation > 1 else 1)
+            sums = found.sums[fit]
+            squares = inflated(sums.weighted_squares, found.conditions[fit], freedom)
             if stop != converged or not squares <= NOISE_SHARE * sums.variation:
                 doubtful.append(fit)
             elif squares > close * sums.variation:

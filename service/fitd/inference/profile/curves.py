@@ -24,6 +24,7 @@ from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.jit import INT, check_shapes, kernel, read, write
 from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.nonlinear.jacobian import LOWER, UPPER, Stack
+from fitd.solvers.nonlinear.marquardt import WIDE_RADIUS
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
@@ -31,8 +32,6 @@ from fitd.solvers.solution import Control
 _STACK_CELLS = 2**21
 #: They are copied again to add a row that holds a derived quantity, and for refits that failed.
 _ROW_COPIES = 3
-#: From a start near the minimum, the first step may be a full Gauss–Newton one.
-_WIDE_RADIUS = 100.0
 
 
 class CurveSurface(SerialSurface):
@@ -125,13 +124,13 @@ class CurveSurface(SerialSurface):
             program, linear = _with_holding_row(self._formula, quantity)
             stack = _with_further_row(stack._replace(program=program), holds)
             solved = solved & linear
-        found = minimise(stack, starts, solved, control, _WIDE_RADIUS, best_only=True)
+        found = minimise(stack, starts, solved, control, WIDE_RADIUS, best_only=True)
         failed = np.isinf(found.cost).nonzero()[0]
         if len(failed) and solved.any():
             # Solving for the linear parameters gives up where they cancel, as they do on the way to
             # an open end; and a start that looks ahead may overflow.
             again = minimise(
-                stack.take(failed), starts[failed, -1:], solved & False, control, _WIDE_RADIUS, True
+                stack.take(failed), starts[failed, -1:], solved & False, control, WIDE_RADIUS, True
             )
             found = found.replacing(failed, again)
         return found.params[:, 0], found.cost[:, 0]

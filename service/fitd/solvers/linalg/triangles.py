@@ -7,7 +7,7 @@ target's.
 import math
 
 from fitd.runtime.arrays import TINY, Flags, Floats
-from fitd.runtime.jit import inner
+from fitd.runtime.jit import inner, short_loops
 
 #: A column depends on earlier ones if they leave less than this share of its squared length. That
 #: is about (140 ε)²: what rounding leaves of a column that depends on them exactly.
@@ -38,6 +38,7 @@ def forward_substitute(triangle: Floats, vector: Floats, first: int) -> None:
 @inner(inline=True)
 def solve_least_squares(factor: Floats, params: Floats) -> None:
     """Fill in the params that minimise ‖design @ params − target‖²."""
+    short_loops()
     for k in range(len(params)):
         params[k] = factor[k, len(params)]
     back_substitute(factor, params)
@@ -52,6 +53,7 @@ def factor_free_columns(factor: Floats, active: Flags, out: Floats, row: Floats)
     its row said of the later columns is rotated into theirs. A column that depends on earlier ones
     joins the active set. Gives the part of ‖target‖² that the free columns can remove.
     """
+    short_loops()
     size, removable = len(active), 0.0
     copy_factor(factor, out)
     for k in range(size):
@@ -74,6 +76,7 @@ def factor_free_columns(factor: Floats, active: Flags, out: Floats, row: Floats)
 def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: Floats) -> None:
     """Add the equation value · params[k] = target to the factor. `row` is working space, with an
     entry for each parameter."""
+    short_loops()
     for j in range(k, len(row)):
         row[j] = 0.0
     row[k] = value
@@ -83,6 +86,7 @@ def add_diagonal_row(factor: Floats, k: int, value: float, target: float, row: F
 @inner()
 def _add_row(factor: Floats, first: int, row: Floats, target: float) -> None:
     """Add the equation row[first:] @ params[first:] = target, by Givens rotations."""
+    short_loops()
     size = len(row)
     for i in range(first, size):
         if row[i] ** 2 < TINY:
@@ -101,6 +105,7 @@ def _add_row(factor: Floats, first: int, row: Floats, target: float) -> None:
 
 @inner(inline=True)
 def copy_factor(source: Floats, to: Floats) -> None:
+    short_loops()
     for i in range(len(source)):
         for j in range(len(source)):
             to[i, j] = source[i, j]

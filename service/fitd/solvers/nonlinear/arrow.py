@@ -20,7 +20,7 @@ from fitd.runtime.threads import parallel_map
 from fitd.solvers.linalg.factors import triangle
 from fitd.solvers.nonlinear.elimination import DEPENDENT, Elimination, eliminate, squared_effects
 from fitd.solvers.nonlinear.jacobian import Stack, linearise
-from fitd.solvers.nonlinear.marquardt import TOLERANCE, solve_by_passes
+from fitd.solvers.nonlinear.marquardt import TOLERANCE, WIDE_RADIUS, solve_by_passes
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Solution, Stop
 
@@ -36,8 +36,6 @@ _TRIAL_ITERATIONS = 50
 #: The tangent has misled a member that needs more corrections than this, or that ends above the
 #: predicted cost by this share of it.
 _CORRECTIONS, _MISLED = 8, 0.1
-#: From a start near the minimum, the first step may be a full Gauss–Newton one.
-WIDE_RADIUS = 100.0
 #: Residuals within this many roundings of the curve's terms are noise.
 _ROUNDINGS = 16
 #: A part of a stack is worth waking a thread for from this many rows, which take about 0.3 ms for

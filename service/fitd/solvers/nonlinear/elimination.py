@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.runtime.arrays import TINY, Flags, Floats, Ints
-from fitd.runtime.jit import BOOL, check_shapes, kernel, read, write
+from fitd.runtime.jit import BOOL, check_shapes, kernel, read, short_loops, write
 from fitd.solvers.linalg.factors import squared, triangle
 
 #: A column depends on those before it if they leave this share of its length, which is rounding.
@@ -61,6 +61,7 @@ def eliminate(factors: Floats, wanted: Flags) -> Elimination:
 @kernel(read(3), read(2), brief=True)
 def squared_effects(factors: Floats, steps: Floats) -> Floats:
     """‖Jacobian · step‖² for each member."""
+    short_loops()
     (members, size), rows = steps.shape, factors.shape[1]
     check_shapes(factors.shape == (members, rows, size + 1))
     squares = np.zeros(members)
@@ -75,6 +76,7 @@ def squared_effects(factors: Floats, steps: Floats) -> Floats:
 
 @kernel(read(3), read(2, BOOL), brief=True)
 def _eliminate(factors: Floats, wanted: Flags) -> tuple[Flags, Floats, Floats]:
+    short_loops()
     (members, size), rows = wanted.shape, factors.shape[1]
     check_shapes(factors.shape == (members, rows, size + 1))
     removed, pivot_rows = np.zeros((members, size), np.bool_), np.zeros((members, size, size + 1))
@@ -110,6 +112,7 @@ def _eliminate(factors: Floats, wanted: Flags) -> tuple[Flags, Floats, Floats]:
 def _substitute(removed: Flags, pivot_rows: Floats, columns: Floats) -> None:
     """Replace each member's B by the X with (pivot rows) X = B. Back-substitution, unlike LAPACK's
     pivoting, is blind to the parameters' units."""
+    short_loops()
     members, size, count = columns.shape
     check_shapes(removed.shape == (members, size) and pivot_rows.shape == (members, size, size + 1))
     for m in range(members):
@@ -126,6 +129,7 @@ def _substitute(removed: Flags, pivot_rows: Floats, columns: Floats) -> None:
 def _follow(
     removed: Flags, pivot_rows: Floats, rest: Floats, changes: Floats
 ) -> tuple[Floats, Floats]:
+    short_loops()
     (members, size), rows = changes.shape, rest.shape[1]
     check_shapes(removed.shape == changes.shape and rest.shape == (members, rows, size + 1))
     moves, steps, costs = np.empty((members, size, 1)), np.empty((members, size)), np.zeros(members)

@@ -92,7 +92,7 @@ def _absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
                 other[i] -= overlap * pivot[i]
 
 
-@inner(inline=True)
+@inner()
 def absorb_chunk(
     outputs: Ints,
     registers: Floats,
@@ -106,17 +106,17 @@ def absorb_chunk(
     the program has just run. `order` lists the parameters wanted, and ends with the residual's
     column. `columns` is working space, best made by `new_chunks`."""
     rows, last = len(y), len(outputs) - 1
+    width = min(padded(rows), columns.shape[1])
+    # The residual's column first holds the scales, whose zeros then clear the padding of all.
+    scales, value = columns[last], registers[outputs[last]]
+    for i in range(width):
+        scales[i] = row_scales[i] if i < rows else 0.0
     for k in order[:-1]:
         derivative, column = registers[outputs[k]], columns[k]
-        for i in range(rows):
-            column[i] = row_scales[i] * derivative[i]
-    value, column = registers[outputs[last]], columns[last]
+        for i in range(width):
+            column[i] = scales[i] * derivative[i]
     for i in range(rows):
-        column[i] = row_scales[i] * (y[i] - value[i])
-    width = min(padded(rows), columns.shape[1])
-    for k in order:
-        for i in range(rows, width):
-            columns[k, i] = 0.0
+        scales[i] *= y[i] - value[i]
     _absorb(factor, columns, width, order)
 
 

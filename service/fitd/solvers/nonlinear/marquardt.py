@@ -17,7 +17,7 @@ import numpy as np
 from numba import types
 
 from fitd.runtime.arrays import EPSILON, TINY, Flags, Floats
-from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read
+from fitd.runtime.jit import BOOL, FLOAT, INT, inner, kernel, read, short_loops
 from fitd.solvers.linalg.factors import squared, triangle
 from fitd.solvers.linalg.triangles import copy_factor
 from fitd.solvers.linear.reduced import LeastSquares
@@ -28,6 +28,8 @@ from fitd.solvers.solution import Control, Solution, Stop
 #: The Gauss–Newton step, as a share of the residual, below which a fit has converged.
 TOLERANCE = 1e-11
 MAX_ITERATIONS = 5_000
+#: An initial radius for a start near the minimum: the first step may be a full Gauss–Newton one.
+WIDE_RADIUS = 100.0
 
 #: A trial is accepted above the first ratio. The radius shrinks below the second, and grows above
 #: the third. These are Moré's values.
@@ -76,6 +78,7 @@ SETTINGS = types.NamedTuple([FLOAT, FLOAT, INT, INT], Settings)
 @inner(inline=True)
 def _trial_cost(state: State) -> float:
     """The sum of squares, or infinity if anything at the trial point is not finite."""
+    short_loops()
     factor, size = state.trial_factor, len(state.trial)
     cost = everything = 0.0
     for k in range(size):
@@ -131,6 +134,7 @@ def _judge_trial(state: State, cost: float) -> bool:
 
 @inner(inline=True)
 def _accept_trial(state: State, cost: float, undamped: Flags) -> None:
+    short_loops()
     progress, factor = state.progress[0], state.trial_factor
     copy_factor(factor, state.best_factor)
     magnitude = math.sqrt(cost)
@@ -163,6 +167,7 @@ def _reason_to_stop(progress: Any, settings: Settings) -> int:
 @inner(inline=True)
 def _propose_measurable(state: State, may_widen: bool) -> None:
     """Along a narrow valley, a short step would gain too little to be told from rounding."""
+    short_loops()
     progress = state.progress[0]
     enough = min(progress.attainable_fall / 2, _MEASURABLE * _rounding_floor(progress))
     widenings_left = _MAX_WIDENINGS if may_widen else 0
@@ -188,6 +193,7 @@ def advance(state: State, undamped: Flags, settings: Settings) -> int:
 
     `undamped` marks the parameters that the caller solves for at every trial.
     """
+    short_loops()
     progress, cost = state.progress[0], _trial_cost(state)
     if progress.radius == 0:
         for k in range(len(undamped)):
@@ -222,7 +228,7 @@ def solve_by_passes(
     lower: Floats,
     upper: Floats,
     control: Control,
-    initial_radius: float = 100.0,
+    initial_radius: float = WIDE_RADIUS,
 ) -> Solution:
     """Minimise a sum of squares between bounds, where `linearise(params)` gives the square factor
     of [Jacobian | residual] there."""

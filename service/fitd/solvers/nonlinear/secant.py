@@ -5,7 +5,7 @@ digit each at best. Were the problem linear, they would all aim at one point. Ho
 moves shows what (JᵀJ)⁻¹ lacks of the inverse Hessian, and symmetric rank-one updates learn it.
 """
 
-from fitd.runtime.jit import inner
+from fitd.runtime.jit import inner, short_loops
 from fitd.solvers.nonlinear.trust_region import State, within_bounds
 
 #: The cost is taken to be nearly quadratic once a step can remove less than this share of it.
@@ -17,6 +17,7 @@ _LEAST_CHANGE, _MOST_CHANGE = 0.2, 20.0
 @inner(inline=True)
 def _is_near_minimum(state: State) -> bool:
     """Whether the trial is an undamped step that is small and meets no bound."""
+    short_loops()
     progress = state.progress[0]
     near = progress.damping == 0 and progress.attainable_fall < _NEAR_MINIMUM * progress.cost
     for k in range(len(state.trial)):
@@ -27,6 +28,7 @@ def _is_near_minimum(state: State) -> bool:
 @inner(inline=True)
 def _learn(state: State) -> None:
     """Update the correction C so that C · (change in gradient) = change in Gauss–Newton point."""
+    short_loops()
     correction, miss, size = state.correction, state.work_vector, len(state.trial)
     change = state.last_downhill
     for k in range(size):
@@ -52,6 +54,7 @@ def is_corrected(state: State) -> bool:
 @inner(inline=True)
 def correct_trial(state: State, accepted: bool) -> None:
     """Add C · Jᵀr to the trial, if the last trial was `accepted` and the minimum is near."""
+    short_loops()
     progress, trial, downhill = state.progress[0], state.trial, state.downhill
     size = len(trial)
     if not (accepted and _is_near_minimum(state)):

@@ -24,7 +24,7 @@ from fitd.formula.program import (
 )
 from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
+from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, short_loops, write
 from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.linalg.triangles import (
     add_diagonal_row,
@@ -99,22 +99,30 @@ class Minima(NamedTuple):
         )
 
 
+class _Space(NamedTuple):
+    """Working space, which the fits of a stack use in turn."""
+
+    #: √w · y_scale.
+    row_scales: Floats
+    registers: Floats
+    columns: Floats
+    #: The cost of each start, where they are screened.
+    screened: Floats
+    #: The `order` of the columns of the parameters that are solved for, and of all.
+    solved_columns: Ints
+    all_columns: Ints
+
+
 class _Member(NamedTuple):
-    """One fit of a stack, with the working space to evaluate it."""
+    """One fit of a stack."""
 
     program: Program
     x: Floats
     y: Floats
-    #: √w · y_scale.
-    row_scales: Floats
     ridge: Floats
     #: Marks the linear parameters that are solved for at each trial.
     solved: Flags
-    #: The `order` of the columns of those parameters, and of all.
-    solved_columns: Ints
-    all_columns: Ints
-    registers: Floats
-    columns: Floats
+    space: _Space
 
 
 @inner(inline=True)
@@ -123,8 +131,9 @@ def _linearise(member: _Member, state: State, order: Ints, stages: int) -> None:
 
     Rows that fit in one chunk stay in the registers, so what depends on x alone is not run again.
     """
+    short_loops()
     program, trial, factor = member.program, state.trial, state.trial_factor
-    rows, size = len(member.y), len(trial)
+    rows, size, space = len(member.y), len(trial), member.space
     if rows <= CHUNK:
         stages &= ~ON_X_ALONE
     for k in range(size + 1):
@@ -132,15 +141,13 @@ def _linearise(member: _Member, state: State, order: Ints, stages: int) -> None:
             factor[k, j] = 0.0
     for first in range(0, rows, CHUNK):
         count = min(CHUNK, rows - first)
-        y, row_scales = member.y[first : first + count], member.row_scales[first:]
+        y, row_scales = member.y[first : first + count], space.row_scales[first:]
         if rows <= CHUNK:
-            load_params(member.registers, member.x.shape[1], rows, trial)
+            load_params(space.registers, member.x.shape[1], rows, trial)
         else:
-            load(member.registers, member.x[first : first + count], trial)
-        run(program.code, member.registers, count, stages)
-        absorb_chunk(
-            program.outputs, member.registers, y, row_scales, order, member.columns, factor
-        )
+            load(space.registers, member.x[first : first + count], trial)
+        run(program.code, space.registers, count, stages)
+        absorb_chunk(program.outputs, space.registers, y, row_scales, order, space.columns, factor)
     for k in range(size):
         ridge = member.ridge[k]
         if ridge:
@@ -151,6 +158,7 @@ def _linearise(member: _Member, state: State, order: Ints, stages: int) -> None:
 def _solve_within_bounds(state: State, solved: Flags) -> None:
     """Set the step of the `solved` parameters, from zero. One that would pass a bound is put on it
     and taken out of the residual, and the others are solved for again."""
+    short_loops()
     factor, trial, active, step = state.trial_factor, state.trial, state.active, state.step
     size, again = len(trial), True
     for k in range(size):
@@ -172,17 +180,18 @@ def _solve_within_bounds(state: State, solved: Flags) -> None:
 def _project(member: _Member, state: State) -> float:
     """Set the trial's linear parameters to their best values. Gives the cost there, or infinity if
     their terms cancel."""
+    short_loops()
     factor, trial, step, solved = state.trial_factor, state.trial, state.step, member.solved
     size = len(trial)
-    for k in member.solved_columns[:-1]:
+    for k in member.space.solved_columns[:-1]:
         trial[k] = 0.0
-    _linearise(member, state, member.solved_columns, LINEAR_PART)
+    _linearise(member, state, member.space.solved_columns, LINEAR_PART)
     cost_before = 0.0
     for i in range(size + 1):
         cost_before += factor[i, size] ** 2
 
     _solve_within_bounds(state, solved)
-    for k in member.solved_columns[:-1]:
+    for k in member.space.solved_columns[:-1]:
         trial[k] += step[k]
     cost = squared_terms = 0.0
     for i in range(size + 1):
@@ -197,6 +206,7 @@ def _project(member: _Member, state: State) -> float:
 
 @inner(inline=True)
 def _begin(state: State, start: Floats) -> None:
+    short_loops()
     marquardt.restart(state)
     for k in range(len(start)):
         state.trial[k] = within_bounds(state, k, start[k])
@@ -205,6 +215,7 @@ def _begin(state: State, start: Floats) -> None:
 @inner()
 def _screen(member: _Member, state: State, params: Floats) -> float:
     """Solve for a start's linear parameters, in place. Gives its cost."""
+    short_loops()
     _begin(state, params)
     cost = _project(member, state)
     for k in range(len(params)):
@@ -224,6 +235,7 @@ def _descend(
 ) -> int:
     """Run Levenberg–Marquardt from a start, in place. Gives a `Stop`. `screened_cost` is what
     `_screen` gave for this start, or NaN if it has not been screened."""
+    short_loops()
     progress, size = state.progress[0], len(params)
     _begin(state, params)
     stop, projected_cost = Stop.RUNNING.value, screened_cost
@@ -231,11 +243,11 @@ def _descend(
         stages = EVERYTHING
         # The last steps are so short that they move the linear parameters to their best anyway.
         is_far = not is_corrected(state)
-        if len(member.solved_columns) > 1 and math.isnan(projected_cost) and is_far:
+        if len(member.space.solved_columns) > 1 and math.isnan(projected_cost) and is_far:
             projected_cost = _project(member, state)
             if len(member.y) <= CHUNK:
                 stages = AFTER_LINEAR_PART
-        _linearise(member, state, member.all_columns, stages)
+        _linearise(member, state, member.space.all_columns, stages)
         if projected_cost == math.inf:
             state.trial_factor[size, size] = math.inf
         projected_cost = math.nan
@@ -256,16 +268,17 @@ def _prepare(
     """What all the starts of one fit share."""
     rows = len(weights)
     for i in range(rows):
-        member.row_scales[i] = math.sqrt(weights[i]) * y_scale
+        member.space.row_scales[i] = math.sqrt(weights[i]) * y_scale
     for k in range(len(state.trial)):
         state.lower[k], state.upper[k] = constraints[LOWER, k], constraints[UPPER, k]
     if rows <= CHUNK:
-        load(member.registers, member.x, state.trial)
-        run(member.program.code, member.registers, rows, ON_X_ALONE)
+        load(member.space.registers, member.x, state.trial)
+        run(member.program.code, member.space.registers, rows, ON_X_ALONE)
 
 
 @inner()
 def _move_best_to_front(params: Floats, costs: Floats) -> None:
+    short_loops()
     best = 0
     for start in range(len(costs)):
         if costs[start] < costs[best]:
@@ -286,42 +299,28 @@ def _columns_of(solved: Flags) -> Ints:
     return order[:count]
 
 
-@kernel(*STACK, read(3), write(3), read(1, BOOL), SETTINGS, INT, BOOL, read(1, BOOL), write(3))
-def _minimise(
-    program: Program,
-    x: Floats,
-    y: Floats,
-    weights: Floats,
-    units: Floats,
-    constraints: Floats,
-    params: Floats,
+@inner()
+def _minimise_each(
+    stack: Stack,
     solved: Flags,
+    space: _Space,
+    state: State,
     settings: Settings,
-    history_length: int,
     best_only: bool,
     halt: Flags,
+    found: Minima,
     factors: Floats,
-) -> tuple[Floats, Ints, Ints, Floats]:
-    """Move `params` from the starts to the minima. Gives the other fields of `Minima`."""
-    (fits, starts, size), rows = params.shape, y.shape[1]
-    check_stack(program, x, y, weights, units, fits, size)
-    check_shapes(len(constraints) >= fits and constraints.shape[2] == len(solved) == size)
-    check_shapes(not len(factors) or factors.shape == (fits, size + 1, size + 1))
-    kept = min(starts, 1) if best_only else starts
-    # These stand for the starts that a halt leaves out. Each fit's first is always evaluated.
-    costs, stops = np.full((fits, kept), math.inf), np.full((fits, kept), Stop.TIME_LIMIT.value)
-    iterations, history = np.zeros((fits, kept), np.int64), np.empty((fits, kept, history_length))
-    state, row_scales = new_state(size), np.empty(rows)
-    solved_columns, all_columns = _columns_of(solved), every_column(size)
-    registers, columns = new_registers(program, x.shape[2], rows), new_chunks(size + 1, rows)
-    screened = np.full(starts, math.nan)
-
-    for fit in range(fits):
-        member = _Member(
-            program, x[fit], y[fit], row_scales, constraints[fit, RIDGE], solved,
-            solved_columns, all_columns, registers, columns,
-        )  # fmt: skip
-        _prepare(member, state, weights[fit], units[fit, Y_SCALE], constraints[fit])
+) -> None:
+    """Fill in `found`, whose params are the starts. It stands apart from the kernel so that no
+    references are counted for each fit."""
+    short_loops()
+    params, costs, stops, iterations, history = found
+    starts, kept, screened = params.shape[1], costs.shape[1], space.screened
+    for fit in range(len(params)):
+        constraints = stack.constraints[fit]
+        x, y, ridge = stack.x[fit], stack.y[fit], constraints[RIDGE]
+        member = _Member(stack.program, x, y, ridge, solved, space)
+        _prepare(member, state, stack.weights[fit], stack.units[fit, Y_SCALE], constraints)
         if best_only and starts:
             for start in range(starts):
                 screened[start] = math.inf
@@ -343,6 +342,45 @@ def _minimise(
             iterations[fit, start] = state.progress[0].iterations
         if len(factors):
             copy_factor(state.best_factor, factors[fit])
+
+
+@kernel(*STACK, read(3), write(3), read(1, BOOL), SETTINGS, INT, BOOL, read(1, BOOL), write(3))
+def _minimise(
+    program: Program,
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    units: Floats,
+    constraints: Floats,
+    params: Floats,
+    solved: Flags,
+    settings: Settings,
+    history_length: int,
+    best_only: bool,
+    halt: Flags,
+    factors: Floats,
+) -> tuple[Floats, Ints, Ints, Floats]:
+    """Move `params` from the starts to the minima. Gives the other fields of `Minima`."""
+    short_loops()
+    (fits, starts, size), rows = params.shape, y.shape[1]
+    check_stack(program, x, y, weights, units, fits, size)
+    check_shapes(len(constraints) >= fits and constraints.shape[2] == len(solved) == size)
+    check_shapes(not len(factors) or factors.shape == (fits, size + 1, size + 1))
+    kept = min(starts, 1) if best_only else starts
+    # These stand for the starts that a halt leaves out. Each fit's first is always evaluated.
+    costs, stops = np.full((fits, kept), math.inf), np.full((fits, kept), Stop.TIME_LIMIT.value)
+    iterations, history = np.zeros((fits, kept), np.int64), np.empty((fits, kept, history_length))
+    space = _Space(
+        row_scales=np.empty(rows),
+        registers=new_registers(program, x.shape[2], rows),
+        columns=new_chunks(size + 1, rows),
+        screened=np.full(starts, math.nan),
+        solved_columns=_columns_of(solved),
+        all_columns=every_column(size),
+    )
+    stack = Stack(program, x, y, weights, units, constraints)
+    found = Minima(params, costs, stops, iterations, history)
+    _minimise_each(stack, solved, space, new_state(size), settings, best_only, halt, found, factors)
     return costs, stops, iterations, history
 
 

@@ -12,7 +12,7 @@ from numba import typeof
 from numpy.typing import NDArray
 
 from fitd.runtime.arrays import Flags, Floats
-from fitd.runtime.jit import inner
+from fitd.runtime.jit import inner, short_loops
 from fitd.solvers.linalg.triangles import (
     add_diagonal_row,
     copy_factor,
@@ -114,6 +114,7 @@ def within_bounds(state: State, k: int, value: float) -> float:
 def attainable_fall(state: State, factor: Floats, point: Floats) -> float:
     """What a Gauss–Newton step from this point would take off the cost. Sets the active set to the
     parameters that the gradient presses against their bounds."""
+    short_loops()
     size = len(point)
     for k in range(size):
         downhill = 0.0
@@ -127,6 +128,7 @@ def attainable_fall(state: State, factor: Floats, point: Floats) -> float:
 
 @inner(inline=True)
 def _scaled_length(scale: Floats, step: Floats) -> float:
+    short_loops()
     square = 0.0
     for k in range(len(step)):
         square += (scale[k] * step[k]) ** 2
@@ -137,6 +139,7 @@ def _scaled_length(scale: Floats, step: Floats) -> float:
 def _solve_damped(state: State) -> None:
     """Set the step that minimises ‖J s − r‖² + λ‖D s‖², for the least λ that keeps it within the
     radius. That λ comes from Newton's method on 1/‖D s‖ = 1/radius, which is nearly linear."""
+    short_loops()
     progress, scale, step = state.progress[0], state.scale, state.step
     damped, work = state.free_factor, state.work_vector
     damping = 0.0
@@ -163,6 +166,7 @@ def _solve_damped(state: State) -> None:
 @inner(inline=True)
 def _activate_blocked(state: State) -> bool:
     """Add to the active set each parameter that is on a bound and would step over it."""
+    short_loops()
     blocked = False
     for k in range(len(state.step)):
         ahead = state.upper[k] if state.step[k] > 0 else state.lower[k]
@@ -174,6 +178,7 @@ def _activate_blocked(state: State) -> bool:
 @inner(inline=True)
 def propose(state: State) -> None:
     """Set the trial point, and the fall in cost that the linear model predicts there."""
+    short_loops()
     progress, best, step, factor = state.progress[0], state.best, state.step, state.best_factor
     size = len(best)
     while True:
