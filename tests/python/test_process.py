@@ -1,5 +1,6 @@
 """fitd as a guest in the caller's process."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fitd
 from fitd import driver
+from fitd.python import running
 from tests.support.assays import DOSE, response
 from tests.support.fits import plane, polynomial
 from tests.support.serving import ENDLESS, SOURCE
@@ -114,6 +116,18 @@ def test_ctrl_c_stops_a_compiled_loop(seen):
     worker, _ = seen[1]
     worker.join(10)
     assert not worker.is_alive()
+
+
+def test_long_work_gives_the_collector_back(monkeypatch):
+    monkeypatch.setattr(running, "_PAUSE_SECONDS", 0.0)
+
+    def work(_):
+        was_paused, give_up = not gc.isenabled(), time.monotonic() + 10
+        while not gc.isenabled() and time.monotonic() < give_up:
+            time.sleep(0.01)
+        return was_paused, gc.isenabled()
+
+    assert running.run(work) == (True, True)
 
 
 def test_only_memory_limits_a_size(remote):

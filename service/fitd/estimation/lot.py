@@ -68,33 +68,39 @@ class Lot:
         estimates: Sequence[Estimate],
         values: Floats,
         facts: Records,
-        unit_errors: Floats,
+        unit_errors: Floats | None = None,
         unit_roots: Floats | None = None,
         curves: tuple[Stack, Floats] | None = None,
     ) -> None:
         self.estimates = estimates
         #: It stands for them all in what they share.
         self.first = estimates[0].problem
-        #: The caller's parameters, and their `Information.unit_errors`: (fits, parameters).
-        self.values, self.unit_errors = values, unit_errors
+        #: The caller's parameters: (fits, parameters).
+        self.values = values
         #: One record of `FACTS` for each fit.
         self.facts = facts
-        self._unit_roots, self._curves = unit_roots, curves
+        self._unit_errors, self._unit_roots, self._curves = unit_errors, unit_roots, curves
 
     @classmethod
     def of(cls, estimates: Sequence[Estimate]) -> "Lot":
         """With arrays that are gathered from these."""
         values = np.array([estimate.values for estimate in estimates])
-        facts = np.fromiter(map(_facts_of, estimates), _FACTS, len(estimates))
-        errors = np.array([estimate.information.unit_errors for estimate in estimates])
-        return cls(estimates, values, facts, errors)
+        return cls(
+            estimates, values, np.fromiter(map(_facts_of, estimates), _FACTS, len(estimates))
+        )
 
     def take(self, fits: Sequence[int]) -> "Lot":
         """Of some of them, by their ascending indexes."""
         if len(fits) == len(self.estimates):
             return self
-        arrays = self.values[fits], self.facts[fits], self.unit_errors[fits]
-        return Lot([self.estimates[fit] for fit in fits], *arrays)
+        return Lot([self.estimates[fit] for fit in fits], self.values[fits], self.facts[fits])
+
+    @property
+    def unit_errors(self) -> Floats:
+        """Of their `Information`: (fits, parameters)."""
+        if self._unit_errors is None:
+            self._unit_errors = np.array([own.information.unit_errors for own in self.estimates])
+        return self._unit_errors
 
     @property
     def unit_roots(self) -> Floats:

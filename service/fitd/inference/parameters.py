@@ -1,6 +1,5 @@
 """Each parameter's and derived quantity's value, standard error, interval and p-value."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from fitd.inference.student import two_sided_p_value
 from fitd.runtime.arrays import Flags, Floats, Ints, Records
 from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.shapes import described
+from fitd.runtime.unpacking import as_tuples
 
 #: The numbers of an entry. One that does not exist is NaN.
 VALUE, ERROR, LOW, HIGH, P_VALUE = range(5)
@@ -82,14 +82,16 @@ def written(
         blank = dict.fromkeys(names) | common
         entries, names = entries[:, own], [names[k] for k in own]
     tables = [blank.copy() for _ in range(len(entries))]
-    places, numbers = itertools.product(tables, names), entries.reshape(-1, P_VALUE + 1).tolist()
-    for (table, name), (value, error, low, high, p_value) in zip(places, numbers, strict=True):
-        table[name] = {
-            "value": value,
-            "standard_error": error,
-            "interval": (low, high) if low <= high else None,
-            "p_value": p_value,
-        }
+    numbers = as_tuples(entries)
+    for table in tables:
+        for name in names:
+            value, error, low, high, p_value = next(numbers)
+            table[name] = {
+                "value": value,
+                "standard_error": error,
+                "interval": (low, high) if low <= high else None,
+                "p_value": p_value,
+            }
     return tables
 
 

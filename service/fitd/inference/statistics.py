@@ -14,6 +14,7 @@ from fitd.runtime.arrays import EPSILON, Floats, Records
 from fitd.runtime.errors import FitError
 from fitd.runtime.jit import INT, check_shapes, inner, kernel, read
 from fitd.runtime.shapes import described
+from fitd.runtime.unpacking import as_tuples
 
 _LOG_TAU = math.log(math.tau)
 _NOT_COUNTS = np.empty(0)
@@ -79,7 +80,7 @@ def statistics_of(lot: Lot) -> list[Statistics]:
     of_counts = _NOT_COUNTS
     if isinstance(spec.loss, Likelihood):
         of_counts = np.array(list(map(_misfit_of_counts, lot.estimates)))
-    numbers = zip(lot.estimates, _statistics(lot.facts, rows, of_counts).tolist(), strict=True)
+    numbers = zip(lot.estimates, as_tuples(_statistics(lot.facts, rows, of_counts)), strict=True)
     tables: list[Statistics] = [
         {
             "n": rows,

@@ -4,10 +4,9 @@ Kernels work out the numbers of a whole `Lot`: its intervals, its screen, its ch
 Only a fit that shows some sign is then judged, or profiled, by itself.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
-
-import numpy as np
 
 from fitd.estimation.lot import Lot, lot_key
 from fitd.inference.ambiguity import may_be_ambiguous, with_alternatives
@@ -68,7 +67,7 @@ def fits_from(budget: Budget, lot: Lot, covariances: Covariances, tables: Tables
 
 def check_values(lot: Lot) -> None:
     """Refuse a lot in which some fit's parameters cannot stand."""
-    if np.count_nonzero(np.isfinite(lot.values)) < lot.values.size:
+    if not all(map(math.isfinite, lot.values.ravel().tolist())):
         raise FitError(
             "A coefficient overflows a double. Use other units for x or y, measure x from a point "
             "near the data, or lower the degree."

@@ -14,6 +14,7 @@ from fitd.problem.spec import FitSpec
 from fitd.python.engine import Reply, Request
 from fitd.python.running import run
 from fitd.runtime.budget import Budget
+from fitd.runtime.collector import collector_paused
 from fitd.schema.replies import fit_reply
 from fitd.schema.requests import BatchRequest, CompareRequest, FitRequest, PredictRequest
 from fitd.schema.stored import store
@@ -47,8 +48,9 @@ class InProcess:
         return _SolvedHere(checked.to_spec(), checked.to_dataset())
 
     def fit_batch(self, request: Request) -> Reply:
-        checked = validate(BatchRequest, request)
-        spec, members = checked.to_spec(), checked.to_members()
+        with collector_paused():
+            checked = validate(BatchRequest, request)
+            spec, members = checked.to_spec(), checked.to_members()
         return run(lambda budget: operations.fit_batch(spec, members, budget))
 
     def plot_batch(self, request: Request, options: Mapping[str, Any]) -> bytes:

@@ -12,6 +12,7 @@ import numpy as np
 from fitd.formula.syntax import parse
 from fitd.python import arrays
 from fitd.python.engine import Request
+from fitd.runtime.collector import collector_paused
 from fitd.runtime.errors import FitError, pointer_to
 from fitd.schema.requests import BatchMember
 
@@ -28,6 +29,7 @@ def fit_request(x: Any, y: Any, options: Mapping[str, Any], copy_all: bool = Fal
     return read_fields({"x": _named(x, options), "y": y, **options}, copy_all)
 
 
+@collector_paused()
 def batch_request(x: Any, y: Any, options: Mapping[str, Any]) -> Request:
     """The data sets are the rows of a matrix `y`, the columns of a frame `y`, or `datasets`."""
     options = dict(options)

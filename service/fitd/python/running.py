@@ -1,8 +1,10 @@
 """Work in the caller's process: on all cores, stopped by Ctrl-C, and with nothing left behind."""
 
+import contextlib
 import functools
 import math
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from threading import current_thread, main_thread
@@ -13,6 +15,7 @@ import psutil
 
 from fitd.python.cores import borrowed_cores
 from fitd.runtime.budget import Budget, Deadline, Limits
+from fitd.runtime.collector import collector_paused
 from fitd.runtime.memory_limits import MemoryLimits
 from fitd.runtime.threads import start
 
@@ -25,6 +28,9 @@ _TINY_SECONDS = 0.001
 _BRIEF_SECONDS = 0.5
 #: On Windows, Ctrl-C does not end a wait, so it is taken in pieces.
 _POLL_SECONDS = 0.1
+#: The collector of cycles would spend a quarter of a large batch's time on walking its replies.
+#: It is paused for no longer than this, since the caller's other threads may need it.
+_PAUSE_SECONDS = 2.0
 #: How long work that was told to stop is waited for. Only compiling or one large product of
 #: matrices takes longer, and that ends on its own.
 _STOP_SECONDS = 1.0
@@ -63,12 +69,15 @@ def run(work: Callable[[Budget], Result], expected_seconds: float = math.inf) ->
 def _interruptible(work: Callable[[Budget], Result], budget: Budget) -> Result:
     """Python handles Ctrl-C in the main thread, and not while that is in a compiled loop. So the
     work gets a thread of its own, and the main one waits to cancel its deadline."""
-    outcome = start(lambda: work(budget))
-    try:
-        while not wait([outcome], _POLL_SECONDS).done:
-            pass
-    except BaseException:
-        budget.deadline.cancel()
-        wait([outcome], _STOP_SECONDS)
-        raise
+    with contextlib.ExitStack() as pause:
+        pause.enter_context(collector_paused())
+        outcome, pause_end = start(lambda: work(budget)), time.monotonic() + _PAUSE_SECONDS
+        try:
+            while not wait([outcome], _POLL_SECONDS).done:
+                if time.monotonic() > pause_end:
+                    pause.close()
+        except BaseException:
+            budget.deadline.cancel()
+            wait([outcome], _STOP_SECONDS)
+            raise
     return outcome.result()

@@ -16,6 +16,7 @@ from fitd.runtime.arrays import EPSILON, Floats, Records
 from fitd.runtime.jit import INT, check_shapes, inner, kernel, read
 from fitd.runtime.record import Record
 from fitd.runtime.shapes import described
+from fitd.runtime.unpacking import as_tuples
 
 #: A fit's tests, and the numbers of each. One that does not apply has no `_BETWEEN` degrees of
 #: freedom, and a p-value of NaN.
@@ -131,11 +132,13 @@ def written_tests(lot: Lot, tests: Floats) -> list[Tests]:
     # A member cannot become a constant by itself, while it shares parameters.
     has_constant = has_f_tests and not spec.shared and can_be_constant(lot.first)
     tables: list[Any] = [{} for _ in lot.estimates]
+    numbers = as_tuples(tests)
     # Each test needs what the one before it does.
-    for test, of_fits in enumerate(tests[: 1 + has_f_tests + has_constant].tolist()):
-        for fit, (statistic, between, within, p_value) in enumerate(of_fits):
+    for name in _NAMES[: 1 + has_f_tests + has_constant]:
+        for table in tables:
+            statistic, between, within, p_value = next(numbers)
             if between:
-                tables[fit][_NAMES[test]] = {
+                table[name] = {
                     "statistic": statistic,
                     "degrees_of_freedom": (between, within) if within else (between,),
                     "p_value": p_value,

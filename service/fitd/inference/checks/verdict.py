@@ -111,6 +111,8 @@ def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) ->
         return finding
     own = evidence.residuals.of_fit(evidence.index)
     squared_steps = (rounding_steps(y) * y_scale) ** 2 * own.weights[0]
+    if not (evidence.known_variance or np.count_nonzero(squared_steps)):
+        return finding
     if evidence.measures.variance <= _ALL_ROUNDING * squared_steps.mean():
         return _no_effect(evidence)
     # A wild reading may have few digits, and says nothing of how the others were rounded.
