@@ -75,7 +75,7 @@ def poorly_determined(estimate: Estimate, model: CurveModel, noise: float) -> st
 def may_be_poorly_determined(lot: Lot, model: CurveModel, levels: Records) -> Flags:
     """Marks the fits that `poorly_determined` must see."""
     arrays = lot.facts, levels, lot.values, lot.unit_errors, model.formula.linear
-    return _screen(*arrays, _own_midpoint(lot.first, model))
+    return _screen(*arrays, _own_midpoint(lot.first, model), lot.first.spec.model.log_x)
 
 
 def _own_midpoint(problem: Problem, model: CurveModel) -> int:
@@ -133,7 +133,7 @@ def _is_suspect(
     return is_loose or condition > _SUSPECT_CONDITION
 
 
-@kernel(FACTS, LEVELS, read(2), read(2), read(1, BOOL), INT, brief=True)
+@kernel(FACTS, LEVELS, read(2), read(2), read(1, BOOL), INT, BOOL, brief=True)
 def _screen(
     facts: Records,
     levels: Records,
@@ -141,9 +141,10 @@ def _screen(
     unit_errors: Floats,
     is_linear: Flags,
     midpoint: int,
+    has_doses: bool,
 ) -> Flags:
     """It takes the highest floor of the noise that any fit can have. A blank hides the lowest dose,
-    so a midpoint beside one is always marked."""
+    so a fit with a midpoint and a blank is always marked."""
     fits, size = values.shape
     check_shapes(len(facts) == len(levels) == fits and midpoint < size)
     check_shapes(unit_errors.shape == (fits, size) and len(is_linear) == size)
@@ -155,7 +156,8 @@ def _screen(
             fit.condition, fit.variation, values[k], unit_errors[k], is_linear, noise
         )
         if midpoint >= 0:
-            marks[k] |= fit.low == 0 or not fit.low <= values[k, midpoint] <= fit.high
+            has_blank = has_doses and fit.low == 0
+            marks[k] |= has_blank or not fit.low <= values[k, midpoint] <= fit.high
     return marks
 
 
