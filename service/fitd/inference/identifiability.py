@@ -12,7 +12,8 @@ import numpy as np
 
 from fitd.data.rows import Block
 from fitd.estimation.curves.passes import Passes
-from fitd.estimation.lot import FACTS, Lot
+from fitd.estimation.facts import FACTS
+from fitd.estimation.lot import Lot
 from fitd.formula.binding import Formula
 from fitd.formula.boundaries import boundary_offsets
 from fitd.formula.program import evaluate

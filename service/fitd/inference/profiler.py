@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.estimation.lot import FACTS, Lot
+from fitd.estimation.facts import FACTS
+from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
 from fitd.inference.notice import Notice
 from fitd.inference.parameters import LOW, VALUE, Table, replace_intervals, stretch_intervals

@@ -6,7 +6,8 @@ from typing import NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from fitd.estimation.lot import FACTS, Lot
+from fitd.estimation.facts import FACTS
+from fitd.estimation.lot import Lot
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.m_estimators import MEstimator
 from fitd.problem.estimate import NO_FREEDOM, Estimate

@@ -11,7 +11,8 @@ from enum import IntEnum
 import numpy as np
 
 from fitd.estimation import methods
-from fitd.estimation.lot import FACTS, Lot
+from fitd.estimation.facts import FACTS
+from fitd.estimation.lot import Lot
 from fitd.inference.covariance import Covariance
 from fitd.inference.edge import held_by_edge
 from fitd.inference.identifiability import may_be_poorly_determined, poorly_determined

@@ -7,8 +7,9 @@ import numpy as np
 
 from fitd.data.rows import HeldRows
 from fitd.data.survey import VARIATION, WEIGHTED_SQUARES, Sums
+from fitd.estimation.facts import facts_of_data
 from fitd.estimation.joint.solving import JointMinimum
-from fitd.estimation.lot import Lot, facts_of_data
+from fitd.estimation.lot import Lot
 from fitd.estimation.noise import held_estimate
 from fitd.models.model import linearised
 from fitd.objectives.m_estimators import MEstimator, residual_sizes

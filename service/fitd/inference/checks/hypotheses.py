@@ -7,7 +7,8 @@ from typing import Any, NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from fitd.estimation.lot import FACTS, Lot
+from fitd.estimation.facts import FACTS
+from fitd.estimation.lot import Lot
 from fitd.formula import special
 from fitd.inference.checks.constants import can_be_constant
 from fitd.objectives.least_squares import SquaredError

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from fitd.estimation.lot import FACTS
+from fitd.estimation.facts import FACTS
 from fitd.inference.checks import findings
 from fitd.inference.checks.evening import evened
 from fitd.inference.checks.findings import Finding

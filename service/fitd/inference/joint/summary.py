@@ -1,7 +1,6 @@
 """From a joint minimum to each member's `Fit`, and to what holds for them all."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TypeVar
 
 from fitd.estimation.joint.members import JointInformation, member_estimates
@@ -58,35 +57,47 @@ def summarise_jointly(
     covariances, covariance = joint_covariances(minimum, information, members, section, whole)
     surfaces = JointSurfaces(minimum, information, members.estimates, section)
 
-    def members_fits(shared: dict[str, Parameter], alike: Sequence[int]) -> list[Fit]:
-        lot, own = members.take(alike), covariances.take(alike)
-        return fits_from(budget, lot, own, tables_for(lot, own, surfaces.of_members, shared))
-
     def summaries() -> tuple[list[Kept], Fit]:
-        lot, joint = Lot.of([whole]), Tables([{}], [{}], {})
+        lot, tables = Lot.of([whole]), Tables([{}], [{}], {})
         if whole.values or formulas.joint:
             own = Covariances.of([covariance], problem.first.spec.confidence)
-            joint = tables_for(lot, own, surfaces.of_section)
-        shared = {name: joint.parameters[0][name] for name in _shared_names(problem)}
-        indexes, sizes = list(range(len(problem.ids))), problem.sizes.tolist()
-        fits = in_groups(partial(members_fits, shared), indexes, sizes)
+            tables = tables_for(lot, own, surfaces.of_section)
+        shared = {name: tables.parameters[0][name] for name in _shared_names(problem)}
+        fits = _members_fits(budget, problem.sizes.tolist(), members, covariances, surfaces, shared)
         for name in formulas.joint:
             for fit in fits:
                 fit.derived.pop(name, None)
-        if shared:
-            fits = _with_common_alternatives(fits, list(shared))
 
         warnings = joint_warnings(whole, covariance, problem.ids, members, fits)
         codes = {warning["code"] for warning in warnings}
-        warnings += [warning for warning in joint.warnings.values() if warning["code"] not in codes]
+        warnings += [own for own in tables.warnings.values() if own["code"] not in codes]
         parameters, (statistics,) = _all_parameters(problem, shared, fits), statistics_of(lot)
-        summary = Fit(whole, covariance, parameters, statistics, {}, warnings, joint.derived[0])
+        summary = Fit(whole, covariance, parameters, statistics, {}, warnings, tables.derived[0])
         return list(map(keep, fits)), summary
 
     # The tests' time is in kernels, and much of the summaries' in Python. On one thread the tests
     # come first, so that it is the profiles which give way to a deadline.
-    tests, (kept, summary) = alongside(lambda: sharing_tests(minimum, whole), summaries)
+    tests, summarised = alongside(lambda: sharing_tests(minimum, whole), summaries)
+    kept, summary = summarised
     return kept, JointFit(summary, tests)
+
+
+def _members_fits(
+    budget: Budget,
+    sizes: list[int],
+    members: Lot,
+    covariances: Covariances,
+    surfaces: JointSurfaces,
+    shared: dict[str, Parameter],
+) -> list[Fit]:
+    """`sizes` are their numbers of rows. Those that have the same are summarised together."""
+
+    def of_alike(indexes: Sequence[int]) -> list[Fit]:
+        lot, own = members.take(indexes), covariances.take(indexes)
+        return fits_from(budget, lot, own, tables_for(lot, own, surfaces.of_members, shared))
+
+    fits = in_groups(of_alike, list(range(len(sizes))), sizes)
+    return _with_common_alternatives(fits, list(shared)) if shared else fits
 
 
 def _shared_names(problem: JointProblem) -> list[str]:
