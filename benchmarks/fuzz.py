@@ -68,6 +68,8 @@ if __name__ == "__main__":
     target = targets[sys.argv[1]]
     if target is memory:
         claims.count_only_touched_pages()
+        _service()
+        claims.warm_up()
     end, outcomes = time.monotonic() + float(sys.argv[2]), Counter()
     for seed in itertools.count(int(sys.argv[3]) if sys.argv[3:] else 0):
         try:
