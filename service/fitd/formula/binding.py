@@ -1,6 +1,7 @@
 """A model's formula, bound to a data set's columns and ready to evaluate."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,8 +12,16 @@ from fitd.formula.expression import build
 from fitd.formula.graph import Graph
 from fitd.formula.names import natural_order, resolve
 from fitd.formula.syntax import Node, Tree, formula_error, parse, spell_numbers
+from fitd.runtime import claims
 from fitd.runtime.arrays import Flags
 from fitd.runtime.errors import listed
+
+#: What a formula holds for each vertex of its graph, with its tree and its program. A search for
+#: peaks builds dozens of large ones.
+_VERTEX_BYTES = 1000
+#: So many formulas are kept. A request that builds more claims the same places again.
+_MOST_KEPT = 256
+_PLACES = itertools.cycle(range(_MOST_KEPT))
 
 
 class Formula:
@@ -72,7 +81,7 @@ class Formula:
         return self.written(columns, numbers)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_MOST_KEPT)
 def bind(
     text: str,
     columns: tuple[str, ...],
@@ -86,7 +95,9 @@ def bind(
     those that the caller has `declared`, are parameters whatever they look like. With `exponents`,
     the program takes each parameter in units of that power of two.
     """
-    return Formula(text, columns, order, exponents, declared)
+    formula = Formula(text, columns, order, exponents, declared)
+    claims.need(_VERTEX_BYTES * len(formula.graph.vertices), f"formula {next(_PLACES)}")
+    return formula
 
 
 def _template(tree: Tree, inputs: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from fitd.inference.checks.measures import Residuals
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY, Ints
 
 #: The first weights come from residuals that the noisy rows have pulled, so they are found again.
@@ -11,6 +12,8 @@ _ROUNDS = 2
 #: A residual that is nearly zero by chance counts as this share of the median, so that its
 #: logarithm cannot decide the weights.
 _SMALLEST_SIZE = 0.1
+#: Of the columns: the ordinary rows, those weighted, the copies that QR makes, and the last basis.
+_COPIES = 6
 
 
 def evened(residuals: Residuals, axis: int, outliers: Ints) -> Residuals:
@@ -19,6 +22,7 @@ def evened(residuals: Residuals, axis: int, outliers: Ints) -> Residuals:
 
     The `outliers` have no say in the weights.
     """
+    claims.need(_COPIES * residuals.columns.nbytes, "evening")
     places = residuals.places(axis)
     ordered = np.sort(places)
     ranks = (ordered.searchsorted(places) + ordered.searchsorted(places, "right")) / 2
