@@ -1,4 +1,4 @@
-"""The lasso and the elastic net under the piecewise losses, where raw powers of x cancel."""
+"""The lasso and the elastic net under the piecewise losses, where the columns nearly cancel."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy.optimize import linprog
 
 from fitd.estimation.whitening import within_reach
-from tests.support.fits import fit, polynomial, refusal
+from tests.support.fits import codes, fit, polynomial, refusal, with_intercept
 
 #: Each loss, with what a unit of residual costs above the curve and below it.
 LOSSES = [("l1", 1, 1), ({"type": "quantile", "tau": 0.8}, 0.8, 0.2), ("linf", 1, 1)]
@@ -18,15 +18,19 @@ def wave(low=30, high=40):
     return low + (high - low) * t, np.sin(9 * t) + 0.05 * random.standard_normal(40)
 
 
-def lower_bound(x, y, loss, lasso, ridge, values):
-    """The minimum by HiGHS in Chebyshev's basis, with the ridge replaced by its tangent at
-    `values`. No objective is below that, and the minimum's equals it."""
-    (name, above, below), size, count = loss, len(values), len(x)
-    basis = [Chebyshev.basis(k, [x.min(), x.max()]) for k in range(size)]
-    design = np.column_stack([term(x) for term in basis])
-    raw = np.zeros((size, size))
+def chebyshev(x, degree):
+    """A well-conditioned design, and the matrix that turns its coefficients into raw ones."""
+    basis = [Chebyshev.basis(k, [x.min(), x.max()]) for k in range(degree + 1)]
+    raw = np.zeros((degree + 1, degree + 1))
     for k, term in enumerate(basis):
         raw[: k + 1, k] = term.convert(kind=Polynomial).coef
+    return np.column_stack([term(x) for term in basis]), raw
+
+
+def lower_bound(design, raw, y, loss, lasso, ridge, values):
+    """The minimum by HiGHS on such a design, with the ridge replaced by its tangent at `values`.
+    No objective is below that, and the minimum's equals it."""
+    (name, above, below), count = loss, len(y)
     raw, values = raw[1:], values[1:]
     norms = np.linalg.norm(raw, axis=1)
     rows, target = np.vstack([design, raw / norms[:, None]]), np.append(y, 0 * norms)
@@ -52,9 +56,67 @@ def test_a_faint_penalty_reaches_its_minimum(client, loss, kind, ratio, degree, 
     penalty = {"type": kind, "lambda": strength}
     reply = fit(client, x, y, model=polynomial(degree), loss=loss[0], penalty=penalty)
     values = np.array(reply["coefficients"])
-    lowest = lower_bound(x, y, loss, strength * ratio, strength * (1 - ratio), values)
+    lasso, ridge = strength * ratio, strength * (1 - ratio)
+    lowest = lower_bound(*chebyshev(x, degree), y, loss, lasso, ridge, values)
     assert reply["converged"]
     assert reply["objective"] == pytest.approx(lowest, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("kind", "ratio"), [("lasso", 1.0), ("elastic_net", 0.5), ("ridge", 0.0)])
+@pytest.mark.parametrize(("gap", "strength"), [(2.0**-24, 1e-18), (2.0**-38, 1e-28)])
+def test_nearly_equal_columns_reach_their_minimum(client, loss, kind, ratio, gap, strength):
+    random = np.random.default_rng(2)
+    apart = random.integers(-64, 64, (25, 4)) / 32  # So few digits that x is exact.
+    mixing = np.diag([1, 1, gap, gap, gap])
+    mixing[1, 2:] = 1
+    x = (with_intercept(apart) @ mixing)[:, 1:]
+    y = apart.sum(axis=1) + 0.1 * random.standard_normal(25)
+    reply = fit(client, x, y, loss=loss[0], penalty={"type": kind, "lambda": strength})
+    values = np.array(reply["coefficients"])
+    lasso, ridge = strength * ratio, strength * (1 - ratio)
+    raw = np.linalg.inv(mixing)
+    lowest = lower_bound(with_intercept(apart), raw, y, loss, lasso, ridge, values)
+    assert reply["converged"]
+    assert reply["objective"] == pytest.approx(lowest, rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("strength", [1e-11, 1e-14, 1e-28])
+def test_wide_data_get_the_exact_fit_with_the_least_penalty(client, loss, strength):
+    random = np.random.default_rng(3)
+    x, y = random.standard_normal((6, 13)), random.standard_normal(6)
+    reply = fit(client, x, y, loss=loss[0], penalty={"type": "elastic_net", "lambda": strength})
+    values = np.array(reply["coefficients"])
+    # At this λ the fit is still exact, so it is the same fit, and HiGHS can see its penalty.
+    lowest = lower_bound(with_intercept(x), np.eye(14), y, loss, 1e-3, 1e-3, values)
+    assert reply["converged"]
+    assert with_intercept(x) @ values == pytest.approx(y, abs=1e-12)
+    assert abs(values[1:]).sum() + values[1:] @ values[1:] == pytest.approx(1e3 * lowest, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "interior_point"])
+def test_a_minimum_that_rounding_hides_is_not_called_converged(client, method):
+    x, y = wave(0, 1)
+    x[-1] = 100  # Beside this, the highest powers of the others are lost in rounding.
+    options = {"model": polynomial(10), "loss": "l1", "method": method}
+    reply = fit(client, x, y, penalty={"type": "lasso", "lambda": 1}, **options)
+    assert reply["stop_reason"] == "stalled"
+    assert codes(reply)[0] == "not_converged"
+    assert reply["warnings"][0]["message"].endswith('raise "lambda" with "standardize": true.')
+    heavier = {"type": "lasso", "lambda": 1e-2, "standardize": True}
+    assert fit(client, x, y, penalty=heavier, **options)["converged"]
+    assert fit(client, x, y, penalty="lasso", **options)["converged"]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_response_of_zeros_has_converged(client, loss):
+    x = np.random.default_rng(4).standard_normal((24, 6))
+    reply = fit(
+        client, x, np.zeros(24), loss=loss[0], penalty={"type": "elastic_net", "lambda": 1e-5}
+    )
+    assert reply["converged"]
+    assert reply["coefficients"] == pytest.approx(np.zeros(7), abs=1e-20)
 
 
 @pytest.mark.parametrize("kind", ["lasso", "elastic_net"])

@@ -14,7 +14,7 @@ from fitd.estimation.linear import direct
 from fitd.estimation.linear.iterative import fit_iteratively
 from fitd.estimation.m_estimates import MEstimation
 from fitd.estimation.noise_estimates import NoiseEstimation
-from fitd.estimation.piecewise import LinearProgramming
+from fitd.estimation.piecewise import LinearProgramming, stall_remedy
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import MaximumError
 from fitd.problem.definition import Problem
@@ -100,6 +100,7 @@ METHODS = (
         "From vertex to vertex, to the exact optimum. The faster with few parameters.",
         {Form.PIECEWISE: LinearProgramming(solve_exchange)},
         most_parameters=40,
+        stall_remedy=stall_remedy,
     ),
     Method(
         "interior_point",
@@ -107,6 +108,7 @@ METHODS = (
         dict.fromkeys(
             [Form.PIECEWISE, Form.PIECEWISE_RIDGE], LinearProgramming(solve_interior_point)
         ),
+        stall_remedy=stall_remedy,
     ),
     Method(
         "irls",

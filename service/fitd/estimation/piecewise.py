@@ -13,13 +13,14 @@ from fitd.data.quantiles import typical_size
 from fitd.data.rows import Block
 from fitd.estimation.curves.kinks import pivots_at
 from fitd.estimation.families import FromLeastSquares, family_of
-from fitd.estimation.subproblem import Subproblem
+from fitd.estimation.subproblem import Step, Subproblem
+from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, tangent_rows, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, moved_estimate
 from fitd.problem.frame import Frame
-from fitd.runtime.arrays import Floats, lengths
+from fitd.runtime.arrays import EPSILON, Floats, lengths
 from fitd.solvers.linalg.factors import gram
 from fitd.solvers.lp.working_set import Solver
 from fitd.solvers.solution import Control, Solution, Stop
@@ -32,6 +33,8 @@ _MOST_SOLVES = 20
 _ROUNDING = 1e-14
 #: Enough rows to tell the residuals' order of magnitude.
 _SAMPLE_ROWS = 200
+#: A loss may miss its promise by this share of the objective, and by some roundings of each y.
+_BROKEN_PROMISE, _Y_ROUNDING = 1e-5, 16 * EPSILON
 
 _MAX_ITERATIONS = 1_000
 #: It has converged when the tangent model promises no more than this share of the objective.
@@ -76,31 +79,80 @@ class LinearProgramming(FromLeastSquares):
     def minimise_from(
         self, params: Floats, problem: Problem, frame: Frame, design: Floats
     ) -> tuple[Solution, ActiveSet]:
-        """The same for a linear model in its frame, from any params within the bounds. `design` is
-        a matrix whose columns are as long as the model's."""
+        """The same for a linear model in its frame, from any params within the bounds. `design` has
+        the Gram matrix of the model's weighted columns."""
         return _solve_linear(Subproblem.in_frame(problem, frame, design), params, self.solver)
+
+
+def stall_remedy(problem: Problem) -> str:
+    """A linear program stalls only where its columns are so nearly dependent that rounding hides
+    the minimum."""
+    model = problem.model
+    if problem.spec.model.is_smoother:
+        return 'Rounding hides it, so raise "smoothing"'
+    is_curved = isinstance(model, Polynomial) and model.degree > 1
+    fewer = "lower the degree" if is_curved else "leave out columns that nearly repeat others"
+    if not problem.spec.is_penalised:
+        return f"Rounding hides it, so {fewer}"
+    return f'Rounding hides it, so {fewer}, or raise "lambda" with "standardize": true'
 
 
 def _solve_linear(
     subproblem: Subproblem, start: Floats, solver: Solver
 ) -> tuple[Solution, ActiveSet]:
-    """One solve is exact, unless a wild outlier has dragged the start so far off that the step
-    back rounds away digits. Then it is repeated from where it ended."""
+    """One solve is exact, unless its step is so long that it rounds away digits: back from where a
+    wild outlier has dragged the start, or far along a narrow valley. Then it is repeated from where
+    it ended. If none will do, the lowest point is given as stalled."""
     problem, frame = subproblem.problem, subproblem.frame
     may_be_zero = frame is None or ((frame.lower <= 0) & (frame.upper >= 0)).all()
-    so_far = Solution(start)
+    so_far, audit = Solution(start), _Audit(subproblem, start)
     for _ in range(_MOST_SOLVES):
-        control = problem.control.after(so_far)
-        found, active, length = subproblem.solve(so_far.params, math.inf, solver, control)
-        so_far = so_far.then(found)
-        largest = abs(found.params).max()
-        residuals = problem.model.residuals(problem.data.rows.sample(_SAMPLE_ROWS), found.params)
+        step = subproblem.solve(so_far.params, math.inf, solver, problem.control.after(so_far))
+        so_far, active = so_far.then(step.solution), step.active
+        is_sound = audit.passes(step)
+        largest = abs(so_far.params).max()
+        residuals = problem.model.residuals(problem.data.rows.sample(_SAMPLE_ROWS), so_far.params)
         longest = _LONG_STEP * typical_size(residuals) + _LARGE_SHARE * largest
-        if found.stop == Stop.TIME_LIMIT or length <= longest:
+        if so_far.stop == Stop.TIME_LIMIT or (is_sound and step.length <= longest):
             break
-        if may_be_zero and largest < _ROUNDING * length:
-            so_far = so_far._replace(params=0 * found.params)
+        if may_be_zero and largest < _ROUNDING * step.length:
+            so_far = so_far._replace(params=0 * so_far.params)
+    if not is_sound:
+        so_far, active = so_far._replace(params=audit.params), audit.active
+    if so_far.stop == Stop.CONVERGED and (subproblem.may_hide_minimum or not is_sound):
+        so_far = so_far._replace(stop=Stop.STALLED)
     return so_far, active
+
+
+class _Audit:
+    """Holds the steps along whitened axes to the true objective, and keeps its lowest point.
+
+    The program's columns are rounded, and the model's residuals are exact. A minimum of the one is
+    the other's only if the loss there is as promised, and no earlier point was lower.
+    """
+
+    def __init__(self, subproblem: Subproblem, start: Floats) -> None:
+        self.problem, frame = subproblem.problem, subproblem.frame
+        self.params, self.objective = start, math.inf
+        self.active: ActiveSet = {}
+        if frame is not None and subproblem.normals is not None:
+            origin = frame.origin(self.problem.model.scaled(start))
+            self.active = frame.active_set(np.clip(origin, frame.lower, frame.upper))
+            self.objective = self.problem.loss_at(start) + self.problem.penalty_at(start, {})
+        total_weight = self.problem.data.survey.weight if subproblem.loss.is_sum else 1.0
+        self.rounding = _Y_ROUNDING * total_weight
+
+    def passes(self, step: Step) -> bool:
+        if step.promised_loss is None:
+            return True
+        params = step.solution.params
+        loss = self.problem.loss_at(params)
+        objective = loss + self.problem.penalty_at(params, step.active)
+        allowed = _BROKEN_PROMISE * objective + self.rounding
+        rise = objective - self.objective
+        if rise < 0:
+            self.params, self.active, self.objective = params, step.active, objective
+        return abs(loss - step.promised_loss) <= allowed and rise <= allowed
 
 
 def _solve_past_kinks(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:
@@ -145,7 +197,7 @@ def _solve_curve(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solutio
     column_norms = lengths(start.information.design.T)
     while not (stop := control.interruption(len(history), _MAX_ITERATIONS)):
         subproblem = Subproblem.in_frame(problem, frame, np.diag(column_norms))
-        trial, trial_active, length = subproblem.solve(
+        trial, trial_active, length, _ = subproblem.solve(
             params, radius, solver, Control(control.deadline)
         )
         loss_to_beat = objective - problem.penalty_at(trial.params, trial_active)

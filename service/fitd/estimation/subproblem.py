@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fitd.data.quantiles import typical_size
-from fitd.estimation.whitening import whitened_moves, within_reach
+from fitd.estimation.whitening import whitened_axes, within_reach
 from fitd.models.model import tangent_rows
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
 from fitd.runtime.arrays import TINY, Floats, lengths
-from fitd.solvers.lp.piecewise import Piecewise
+from fitd.solvers.lp.piecewise import Piecewise, after_step
 from fitd.solvers.lp.working_set import Solver
 from fitd.solvers.solution import Control, Solution
 
@@ -33,6 +33,8 @@ class Step(NamedTuple):
     active: ActiveSet
     #: The longest move of a coordinate, which is about how far it moves the fit.
     length: float
+    #: Along whitened axes, the loss that the program expects there.
+    promised_loss: float | None = None
 
 
 class Subproblem(NamedTuple):
@@ -46,19 +48,25 @@ class Subproblem(NamedTuple):
     #: If they are whitened combinations of those: a step changes the frame's coordinates by
     #: `scales * (normals @ step)`. Each row has length 1.
     normals: Floats | None = None
+    #: As in `Axes`.
+    free: int = 0
+    may_hide_minimum: bool = False
 
     @classmethod
     def in_frame(cls, problem: Problem, frame: Frame, design: Floats) -> "Subproblem":
-        """`design` is any matrix whose columns are as long as the Jacobian's."""
+        """`design` has the Jacobian's Gram matrix. For a curve, only the diagonal matters."""
         directions = frame.directions[:, frame.movable]
         norms = lengths((design @ directions).T)
         visible = norms > np.maximum(frame.rounding[frame.movable], math.sqrt(TINY))
         scales = np.where(visible, math.sqrt(problem.data.survey.weight) / norms, 1.0)
-        moves = whitened_moves(problem, frame, design, scales)
-        if moves is None:
+        axes = whitened_axes(problem, frame, design, scales) if problem.model.is_linear else None
+        if axes is None:
             return cls(problem, directions * scales, frame, scales)
-        scales = lengths(moves)
-        return cls(problem, directions @ moves, frame, scales, moves / scales[:, None])
+        scales = lengths(axes.moves)
+        normals = axes.moves / scales[:, None]
+        return cls(
+            problem, axes.directions, frame, scales, normals, axes.free, axes.may_hide_minimum
+        )
 
     @property
     def loss(self) -> PiecewiseLinear:
@@ -69,7 +77,9 @@ class Subproblem(NamedTuple):
     def solve(self, params: Floats, radius: float, solver: Solver, control: Control) -> Step:
         """The best params within the radius."""
         data, model, frame = self.problem.data, self.problem.model, self.frame
-        rows = self.loss.weigh(data, data.rows).derive(tangent_rows, model, params, self.directions)
+        # A free axis moves the curve only by rounding, which the solver must not fit.
+        along = self.directions * (np.arange(self.directions.shape[1]) >= self.free)
+        rows = self.loss.weigh(data, data.rows).derive(tangent_rows, model, params, along)
         if frame is None:
             extra = Piecewise.empty(self.directions.shape[1])
         else:
@@ -84,7 +94,12 @@ class Subproblem(NamedTuple):
         size = length + min(radius, typical_size(rows.sample(_SAMPLE_ROWS).y))
         error = (_INTERIOR_ERROR if frame.has_ridge else _VERTEX_ERROR) * size
         moved, active = self._land(frame, params, step, error)
-        return Step(found._replace(params=moved), active, length)
+        promised = None
+        if self.normals is not None:
+            promised = float(
+                rows.view(after_step, step).reduce(self.loss.of_block, self.loss.merge)
+            )
+        return Step(found._replace(params=moved), active, length, promised)
 
     def _land(
         self, frame: Frame, params: Floats, step: Floats, error: float
@@ -99,7 +114,8 @@ class Subproblem(NamedTuple):
         point = origin + scales * (step if normals is None else normals @ step)
         reaches = error + _COORDINATE_ERROR * abs(origin) / scales
         if normals is not None:  # Each axis mixes the coordinates, so they share their errors.
-            reaches += _VERTEX_ERROR * (abs(origin) / scales)[frame.lasso[frame.movable] > 0].max()
+            has_kink = frame.lasso[frame.movable] > 0
+            reaches += _VERTEX_ERROR * (abs(origin) / scales).max(where=has_kink, initial=0.0)
         kinks = np.full(len(point), np.nan)
         for kink in (np.where(frame.lasso > 0, 0.0, np.nan), frame.lower, frame.upper):
             own = kink[frame.movable]

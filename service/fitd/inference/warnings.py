@@ -96,7 +96,9 @@ def _not_converged(estimate: Estimate, _: Covariance) -> str:
     else:
         remedy = "The best fit may lie at infinity: bound or fix a parameter"
         return f"{method.name} {stalled}. {remedy}."
-    if problem.spec.method.name not in (None, methods.automatic_method(problem).name):
+    automatic = methods.automatic_method(problem)
+    stalls_alike = stop == Stop.STALLED and automatic.stall_remedy is method.stall_remedy
+    if problem.spec.method.name not in (None, automatic.name) and not stalls_alike:
         remedy += ", or use auto"
     return f"{method.name} {event}. {remedy}."
 
@@ -106,7 +108,7 @@ def _is_stranded(estimate: Estimate) -> bool:
     zero, then say nothing of what the data can determine."""
     return (
         estimate.solution.stop > Stop.CONVERGED
-        and methods.BY_NAME[estimate.method].stall_remedy is not None
+        and methods.BY_NAME[estimate.method].needs_good_condition
         and not estimate.problem.model.is_linear
     )
 

@@ -165,11 +165,12 @@ def lasso_terms_cancel(spec: FitSpec, model: Model, values: list[float]) -> bool
 def check_lasso_terms(spec: FitSpec, model: Model, values: list[float]) -> None:
     """Refuse a fit whose `lasso_terms_cancel`."""
     if isinstance(model, Polynomial) and lasso_terms_cancel(spec, model, values):
-        lower = f" to {_SAFE_LASSO_DEGREE}" if model.degree > _SAFE_LASSO_DEGREE else ""
+        other = "or lower the degree"
+        if model.degree > _SAFE_LASSO_DEGREE:
+            other = f"lower the degree to {_SAFE_LASSO_DEGREE}, or use ridge"
         raise FitError(
             f"The lasso is too faint to hold powers up to {model.degree} apart, so its minimum "
-            f'cannot be found accurately. Raise "lambda" with "standardize": true, lower the '
-            f"degree{lower}, or use ridge.",
+            f'cannot be found accurately. Raise "lambda" with "standardize": true, {other}.',
             "/penalty",
             "too faint for this degree",
         )

@@ -101,6 +101,11 @@ class Frame(NamedTuple):
             return self.mixing[:, chosen]
         return np.equal.outer(np.arange(len(chosen)), np.flatnonzero(chosen)).astype(float)
 
+    def unmixing(self, model: Model) -> Floats:
+        """The inverse of the directions: how each coordinate (rows) changes with the params."""
+        is_pinned = self.pinned[:, None] >= 0
+        return np.where(is_pinned, model.transform[self.pinned], np.eye(len(self.pinned)))
+
     @property
     def has_ridge(self) -> bool:
         return bool(len(self.rest_rows) or self.net_ridge.any())

@@ -20,7 +20,7 @@ from fitd.problem.spec import MethodChoice
 from fitd.runtime.arrays import Floats, lengths
 from fitd.selection.folds import Folds, leaves_one_out
 from fitd.selection.grids import Scorer
-from fitd.solvers.solution import Control, Solution
+from fitd.solvers.solution import Control, Solution, Stop
 
 #: Up to this many rows, a curve or a bounded fit is refitted without each row in turn. With more,
 #: one row changes little, and the leverages of the linearised fit serve.
@@ -117,13 +117,20 @@ def fold_scorer(
             held_out = data._replace(rows=data.rows.derive(folds.masked, fold, True))
             for index, own in enumerate(trials):
                 problem.control.deadline.check()
-                params = refit(own._replace(data=training), fold).params
-                totals[index] += problem._replace(data=held_out).loss_at(params)
-                if lasso_terms_cancel(own.spec, own.model, own.values_at(params, {})):
+                found = refit(own._replace(data=training), fold)
+                totals[index] += problem._replace(data=held_out).loss_at(found.params)
+                if _is_lost_in_rounding(own, found):
                     totals[index] = math.inf
         return totals
 
     return score
+
+
+def _is_lost_in_rounding(problem: Problem, found: Solution) -> bool:
+    """Nothing else stalls the fit of a linear model."""
+    if problem.model.is_linear and found.stop == Stop.STALLED:
+        return True
+    return lasso_terms_cancel(problem.spec, problem.model, problem.values_at(found.params, {}))
 
 
 def strength_range(problem: Problem, sizes: Floats, plain: Estimate) -> tuple[float, float]:

@@ -25,7 +25,8 @@ from fitd.solvers.solution import Control, Solution, Stop
 #: The gap, over the objective, at which to stop: where exchanges will finish the work, and where a
 #: ridge rules them out.
 _TOLERANCE, _RIDGE_TOLERANCE = 1e-9, 1e-14
-#: An objective of zero gives no yardstick, so this share of the first gap is small enough too.
+#: An objective of zero gives no yardstick, so a gap is small enough too at this share of the first
+#: gap and of the first objective.
 _VANISHED_GAP = 1e-18
 #: If the normal equations break down at a relative gap below this, which is about √ε, the minimum
 #: has been reached as nearly as they can reach it.
@@ -42,6 +43,9 @@ _MAX_ITERATIONS, _CAUTIOUS_AFTER, _CAUTIOUS_CENTRING = 200, 40, 0.2
 _TO_BOUNDARY, _CAUTIOUS_SHARE = 0.9995, 0.7
 #: The first dual values are at least this share of their range from its ends.
 _FIRST_INSET = 0.01
+#: A row's first product is at least this share of the mean. From further off the central path, as a
+#: faint penalty's rows would be, the first steps throw the params far along any free direction.
+_LEAST_FIRST_PRODUCT = 0.01
 #: The normal matrix's diagonal is raised by this share, so that rounding leaves it definite.
 _REGULARISATION = 1e-14
 
@@ -207,14 +211,23 @@ def _advance(
     return dual
 
 
-def _first_iterate(residual: Floats, above: Floats, below: Floats) -> _Iterate:
+def _first_iterate(
+    residual: Floats, above: Floats, below: Floats, linear: Floats, start: Floats
+) -> _Iterate:
     """Parts that clear zero by a mean residual, and dual values as near zero as is safe."""
-    shared = np.minimum(above, below)
-    margin = np.abs(residual) @ shared / (shared.sum() + TINY) or typical_size(residual) or 1.0
-    plus, minus = np.maximum(residual, 0) + margin, np.maximum(-residual, 0) + margin
-    inset = np.minimum(_FIRST_INSET * (above + below), typical_size(above + below))
+    # A row of data costs about 1, so a bound's multiplier may need that much, however faint the
+    # typical row is.
+    inset = np.minimum(_FIRST_INSET * (above + below), max(typical_size(above + below), 1.0))
     dual = np.minimum(np.maximum(inset - below, 0.0), above - inset)
     plus_slack, minus_slack = above - dual, below + dual
+
+    # The linear term counts as rows too: under minimax, only its level shows the residuals' size.
+    costs = np.append(np.minimum(above, below), np.abs(linear))
+    margin = np.abs(np.append(residual, start)) @ costs / (costs.sum() + TINY)
+    margin = margin or typical_size(residual) or 1.0
+    slacks = np.minimum(plus_slack, minus_slack)
+    margins = margin * np.maximum(_LEAST_FIRST_PRODUCT * slacks.mean() / slacks, 1.0)
+    plus, minus = np.maximum(residual, 0) + margins, np.maximum(-residual, 0) + margins
     root_weights = (plus / plus_slack + minus / minus_slack) ** -0.5
     steps = np.empty((4, len(residual)))
     return _Iterate(plus, minus, plus_slack, minus_slack, root_weights, residual, below, *steps)
@@ -227,13 +240,15 @@ def _follow_path(problem: Piecewise, start: Floats, control: Control, tolerance:
     linear = problem.linear - 2 * problem.ridge_target @ problem.ridge
     has_ridge, raised = bool(len(problem.ridge)), 1 + _REGULARISATION * np.eye(len(start))
 
-    at = _first_iterate(target - start @ columns, problem.above[counted], problem.below[counted])
+    above, below = problem.above[counted], problem.below[counted]
+    at = _first_iterate(target - start @ columns, above, below, problem.linear, start)
     params, step = start, np.empty(len(start))
-    first_gap = yardstick = at.gap()
+    yardstick = at.gap()
+    vanished = _VANISHED_GAP * min(yardstick, abs(problem.objective(start)) or yardstick)
     iterations, infeasible, history = 0, 1.0, list[float]()
     while not (stop := control.interruption(iterations, _MAX_ITERATIONS)):
         gap = at.gap()
-        if gap <= tolerance * yardstick + _VANISHED_GAP * first_gap and infeasible < _FEASIBLE:
+        if gap <= tolerance * yardstick + vanished and infeasible < _FEASIBLE:
             stop = Stop.CONVERGED
             break
         weighted = columns * at.root_weights

@@ -200,6 +200,8 @@ def solve_minimax(rows: Rows, extra: Piecewise, solver: Solver, control: Control
         design, target = worst.x.T * worst.weights, worst.y * worst.weights
         problem = _with_rows_within_level(problem, design, target)
         start = np.append(params, np.abs(target - params @ design).max())
+        if not problem.objective(start):
+            break  # No term is negative, so nothing is lower.
         found = found.then(solver(problem, start, control.after(found)))
         if len(worst.y) == rows.count:
             break
