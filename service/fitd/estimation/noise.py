@@ -7,14 +7,15 @@ those of weighted least squares, and the rows as they were observed are the data
 import functools
 import math
 import operator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums
 from fitd.estimation.curves.passes import Passes
 from fitd.estimation.families import Steps
-from fitd.estimation.irls import Outset, Weighting
+from fitd.estimation.irls import Outset, Weighting, iterate
 from fitd.estimation.m_estimates import MEstimation
 from fitd.models.curves.model import CurveModel
 from fitd.models.factoring import best_factor
@@ -26,7 +27,7 @@ from fitd.problem.estimate import Estimate, residual_sums
 from fitd.problem.information import information_at
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import TINY, Floats
-from fitd.solvers.solution import Solution, Stop
+from fitd.solvers.solution import Control, Solution, Stop
 
 #: A step that changes the loss by less than this share has gained nothing.
 _NO_GAIN = 1e-12
@@ -186,6 +187,31 @@ class RobustNoiseWeighting(NoiseWeighting):
     def _m_estimate(self, solution: Solution, active: ActiveSet) -> Estimate:
         held = super().estimate(solution, active)
         return MEstimation().refit(held._replace(problem=held.problem.without_limits()))
+
+
+Kind = TypeVar("Kind", bound=NoiseWeighting)
+
+
+def iterate_patiently(
+    weighting_under: Callable[[NoiseModel], Kind],
+    noise: NoiseModel,
+    params: Floats,
+    active: ActiveSet,
+    control: Control,
+) -> tuple[Kind, Solution, ActiveSet]:
+    """The fixed point from this start, and the weighting that is left there.
+
+    A curve that has met the edge of the domain too soon can only creep along it. So after a stall,
+    the fit goes on under the noise model's patient form.
+    """
+    first = weighting_under(noise)
+    solution, active = iterate(first, params, active, control)
+    if solution.stop == Stop.STALLED and (patient := noise.patient()):
+        second = weighting_under(patient)
+        further, its_active = iterate(second, solution.params, active, control.after(solution))
+        if not second.noise.is_relaxed and second.value <= first.value + first.slack:
+            return second, solution.then(further), its_active
+    return first, solution, active
 
 
 def held_data(data: Observations, noise: NoiseModel, rows: Rows) -> Observations:

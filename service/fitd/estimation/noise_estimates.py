@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from fitd.data.observations import Observations
 from fitd.data.rows import STACK_ROWS
@@ -13,6 +14,7 @@ from fitd.estimation.noise import (
     NoiseWeighting,
     RobustNoiseWeighting,
     as_observed,
+    iterate_patiently,
     with_start_weights,
 )
 from fitd.estimation.pooling import pooled
@@ -71,16 +73,10 @@ class NoiseEstimation(FromLeastSquares):
 
     def refit(self, start: Estimate) -> Estimate:
         problem = as_observed(start.problem)
-        noise, control = _noise_of(problem), problem.control
         kind, steps = _kind_of_weighting(problem), family_of(problem).steps(problem)
-        weighting = kind(problem, Outset.of(start), steps, noise.relaxed())
-        solution, active = iterate(weighting, start.params, start.active, control)
-        if solution.stop == Stop.STALLED and (patient := noise.patient()):
-            # A curve that has met the edge of the domain too soon can only creep along it.
-            second = kind(problem, Outset.of(start), steps, patient)
-            further, its_active = iterate(second, solution.params, active, control.after(solution))
-            if not second.noise.is_relaxed and second.value <= weighting.value + weighting.slack:
-                weighting, solution, active = second, solution.then(further), its_active
+        under, noise = partial(kind, problem, Outset.of(start), steps), _noise_of(problem).relaxed()
+        found = iterate_patiently(under, noise, start.params, start.active, problem.control)
+        weighting, solution, active = found
         weighting.check()
         if not math.isfinite(weighting.value):
             raise NumericalError

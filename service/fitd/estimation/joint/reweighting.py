@@ -126,17 +126,26 @@ def locate(problem: JointProblem, noise: NoiseModel, table: Floats) -> Block:
     return noise.locate(rows.sample(rows.count), JoinedModel(problem), table.ravel())
 
 
-def weighting_for(
-    problem: JointProblem, start: Settled, noise: NoiseModel | None, held: Flags | None = None
-) -> JointNoiseWeighting | JointRobustWeighting:
-    """From a least-squares start: under the noise model, or else the loss."""
+def noise_weighting(
+    problem: JointProblem, start: Settled, noise: NoiseModel, held: Flags | None = None
+) -> JointNoiseWeighting:
+    """From a least-squares start."""
+    return JointNoiseWeighting(*_parts_of_weighting(problem, start, held), noise)
+
+
+def robust_weighting(problem: JointProblem, start: Settled) -> JointRobustWeighting:
+    """From a least-squares start."""
+    return JointRobustWeighting(*_parts_of_weighting(problem, start, None))
+
+
+def _parts_of_weighting(
+    problem: JointProblem, start: Settled, held: Flags | None
+) -> tuple[Problem, Outset, JointSteps]:
     model, first = JoinedModel(problem), problem.first
     spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
     joined = Problem(spec, problem.data, model, None, first.control)
     outset = Outset(start.factors[:, :, :-1], float(start.costs.sum()), free_parameters(problem))
-    if noise is None:
-        return JointRobustWeighting(joined, outset, JointSteps(model, held))
-    return JointNoiseWeighting(joined, outset, JointSteps(model, held), noise)
+    return joined, outset, JointSteps(model, held)
 
 
 def check_domain(problem: JointProblem, noise: NoiseModel, located: Block) -> None:

@@ -14,14 +14,14 @@ from fitd.estimation.forms import Form
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.apart import fit_apart
 from fitd.estimation.joint.reweighting import (
-    JointRobustWeighting,
     check_domain,
     joint_noise,
-    weighting_for,
+    noise_weighting,
+    robust_weighting,
 )
 from fitd.estimation.joint.start import JointSearch
 from fitd.estimation.methods import BY_NAME, METHODS, Method
-from fitd.estimation.noise import held_data
+from fitd.estimation.noise import held_data, iterate_patiently
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
 from fitd.models.linear.polynomial import PolynomialSpec
@@ -164,13 +164,15 @@ def reweighted_minimum(
 ) -> JointMinimum:
     """By IRLS, under the noise model or else the robust loss. The start's factors have about the
     weights that hold there."""
-    weighting = weighting_for(problem, start, noise)
-    solution, _ = iterate(weighting, start.table.ravel(), {}, control)
-    objective, data, scale = weighting.objective(solution.params, {}), problem.data, math.nan
-    if isinstance(weighting, JointRobustWeighting):
-        scale = weighting.scale
+    params, data, scale = start.table.ravel(), problem.data, math.nan
+    if noise is None:
+        robust = robust_weighting(problem, start)
+        solution, _ = iterate(robust, params, {}, control)
+        objective, scale = robust.objective(solution.params, {}), robust.scale
     else:
-        noise = weighting.noise
+        under = functools.partial(noise_weighting, problem, start)
+        weighting, solution, _ = iterate_patiently(under, noise, params, {}, control)
+        objective, noise = weighting.objective(solution.params, {}), weighting.noise
         check_domain(problem, noise, weighting.rows.sample(data.rows.count))
         data = held_data(data, noise, weighting.rows)
     assert data.whole is not None

@@ -13,7 +13,7 @@ import numpy as np
 
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.members import JointInformation
-from fitd.estimation.joint.reweighting import locate, weighting_for
+from fitd.estimation.joint.reweighting import locate, noise_weighting
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
@@ -110,7 +110,7 @@ class _Profile:
             found = objective.arrow.follow(self._tangent, table, control)
             if objective.noise is None:
                 return found.table, found.factors, found.costs
-            weighting = weighting_for(objective.problem, found, objective.noise, is_held)
+            weighting = noise_weighting(objective.problem, found, objective.noise, is_held)
             table = iterate(weighting, found.table.ravel(), {}, control)[0].params
             table = table.reshape(is_held.shape)
         return table, *objective.measure(table)
