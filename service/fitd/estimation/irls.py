@@ -37,7 +37,8 @@ _SHORTEST_LENGTH = 1e-150
 class Outset(NamedTuple):
     """What a weighting takes from the least-squares fit at which it starts."""
 
-    #: A small matrix that stands for the weighted Jacobian.
+    params: Floats
+    #: A small matrix that stands for the weighted Jacobian there.
     design: Floats
     #: Σ w r².
     squares: float
@@ -46,7 +47,8 @@ class Outset(NamedTuple):
 
     @classmethod
     def of(cls, start: Estimate) -> "Outset":
-        return cls(start.information.design, start.sums.weighted_squares, start.flexibility)
+        squares = start.sums.weighted_squares
+        return cls(start.params, start.information.design, squares, start.flexibility)
 
 
 class Weighting(ABC):

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.data.survey import Sums
@@ -66,6 +68,7 @@ class NoiseWeighting(Weighting):
     params: Floats
     rows: Rows
     value: float = math.inf
+    _rounding: float
 
     def __init__(self, problem: Problem, outset: Outset, steps: Steps, noise: NoiseModel) -> None:
         self.problem, self.outset, self.steps, self.noise = problem, outset, steps, noise
@@ -87,7 +90,10 @@ class NoiseWeighting(Weighting):
         if noise is not self.noise or math.isnan(self.value):
             self.noise = noise
             self.value = self._value(self.rows, params, {})
-        self.slack = _NO_GAIN * self.value + 4 * self.rounding(params) * math.sqrt(abs(self.value))
+        # A value that has run far off, as the rate of a curve that became a step does, has lost the
+        # slope that the outset gives it. So it counts no larger than it began.
+        self._rounding = super().rounding(np.minimum(abs(params), abs(self.outset.params)))
+        self.slack = _NO_GAIN * self.value + 4 * self._rounding * math.sqrt(abs(self.value))
         # Steps may lose up to the slack, so winning that back is no gain.
         is_idle = noise.is_minimised and self.lowest - self.slack <= self.value < math.inf
         self.lowest = min(self.lowest, self.value)
@@ -119,6 +125,10 @@ class NoiseWeighting(Weighting):
 
     def residual_length(self) -> float:
         return math.sqrt(self.outset.squares)
+
+    def rounding(self, params: Floats) -> float:
+        """It is that where the rows were last weighed, which these params are near."""
+        return self._rounding
 
     def check(self) -> None:
         """Refuse a fit that has ended outside the domain."""

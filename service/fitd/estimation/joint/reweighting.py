@@ -86,7 +86,7 @@ class _Joint(Weighting):
         return rounding_of(designs, params.reshape(len(designs), -1)) + TINY**0.5
 
 
-class JointNoiseWeighting(_Joint, NoiseWeighting):
+class JointNoiseWeighting(NoiseWeighting, _Joint):
     """A noise model's weights, on the joined rows."""
 
 
@@ -144,7 +144,8 @@ def _parts_of_weighting(
     model, first = JoinedModel(problem), problem.first
     spec = first.spec._replace(parameters={})  # The model keeps to the bounds by itself.
     joined = Problem(spec, problem.data, model, None, first.control)
-    outset = Outset(start.factors[:, :, :-1], float(start.costs.sum()), free_parameters(problem))
+    designs, squares = start.factors[:, :, :-1], float(start.costs.sum())
+    outset = Outset(start.table.ravel(), designs, squares, free_parameters(problem))
     return joined, outset, JointSteps(model, held)
 
 
