@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from tests.support.fits import (
     SEEDS,
@@ -495,3 +495,39 @@ def test_a_screen_with_inactive_members_converges(client):
         assert found["joint"]["converged"]
         at_truth = Dense(four_pl, datasets, [0, 1], 4)
         assert found["joint"]["objective"] < (at_truth.residuals(at_truth.vector(truth)) ** 2).sum()
+
+
+def _least_deviance_nearby(x, y, table, shared):
+    """Of logistic curves through 0s and 1s, which SLSQP keeps between 0 and 1 at the ends of x."""
+    places = np.arange(table.size).reshape(table.shape)
+    places[:, shared] = places[0, shared]
+
+    def means(values, x):
+        a, k, x0, c = values[places].T[:, :, None]
+        return a * special.expit(k * (x - x0)) + c
+
+    def deviance(values):
+        return -2 * stats.bernoulli.logpmf(y, means(values, x).clip(1e-14, 1 - 1e-14)).sum()
+
+    def room(values):
+        ends = means(values, x[[0, -1]]).ravel()
+        return np.append(ends, 1 - ends)
+
+    inside = {"type": "ineq", "fun": room}
+    return optimize.minimize(deviance, table.ravel(), constraints=inside, tol=1e-10).fun
+
+
+@pytest.mark.parametrize(
+    ("members", "rows", "seed"),
+    [pytest.param(3, 100, 0, id="on the edge"), pytest.param(6, 40, 4, id="beside a step")],
+)
+def test_logistic_curves_through_zeros_and_ones_reach_their_minimum(client, members, rows, seed):
+    random, x = np.random.default_rng(seed), np.linspace(0, 10, rows)
+    y = random.binomial(1, special.expit(1.2 * (x - random.uniform(4, 6, (members, 1)))))
+    options = {"model": "logistic", "loss": "binomial", "intervals": "wald"}
+    reply = joint(client, [{"x": x, "y": own} for own in y], ["a", "c"], **options)
+    found, table = reply["joint"], table_of(reply)
+    assert found["converged"]
+    assert found["objective"] == pytest.approx(_least_deviance_nearby(x, y, table, [0, 3]))
+    fall = found["objective"] - _least_deviance_nearby(x, y, table, [3])
+    assert found["tests"]["a"]["statistic"] == pytest.approx(fall, abs=0.01)
