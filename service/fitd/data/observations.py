@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fitd.data.dataset import Dataset, cell_error
-from fitd.data.intake import Intake, rule_of, usable_rows
+from fitd.data.intake import Counting, Intake, rule_of, saturated_misfit, usable_rows
 from fitd.data.rows import Block, HeldRows, Rows, block_rows
 from fitd.data.survey import Survey, merge_surveys, survey, surveys
 from fitd.data.weights import UNWEIGHTED, WeightKind, Weights, power_of_two, unit_weights, weigh
@@ -83,19 +83,28 @@ def observe_all(
     datasets: Sequence[Dataset], intake: Intake, width: int, deadline: Deadline
 ) -> list[Observations | FitError]:
     """For data sets of one `shape_of`. `width` is about how many values a row becomes in a fit."""
-    kind = _plain_kind(datasets[0])
-    if kind is None or intake.x_range is not None or intake.counting is not None:
+    kind, counting = _plain_kind(datasets[0]), intake.counting
+    if kind is None or intake.x_range is not None or (counting and kind == "sigma"):
         return [attempt(_row_by_row, data, intake, width, deadline) for data in datasets]
     # Most data have no gaps, and the survey shows that without a further pass.
     wholes, units = _weighed(datasets, kind)
     rows, found = _surveyed(wholes, width, deadline)
     observations: list[Observations | FitError] = []
     for k, data in enumerate(datasets):
-        if math.isfinite(sum(found[k].mean, found[k].y_mean + units[k].log_sum)):
-            observations.append(_scaled(data, wholes[k], rows[k], found[k], units[k]))
-        else:
+        if not math.isfinite(sum(found[k].mean, found[k].y_mean + units[k].log_sum)):
             observations.append(attempt(_row_by_row, data, intake, width, deadline))
+            continue
+        seen = _scaled(data, wholes[k], rows[k], found[k], units[k])
+        observations.append(attempt(_as_counts, seen, data, counting) if counting else seen)
     return observations
+
+
+def _as_counts(seen: Observations, data: Dataset, counting: Counting) -> Observations:
+    """For data with no trials, in which every row counts."""
+    counting.check(data, np.ones(len(data.y), bool))
+    weights = data.weights if isinstance(data.weights, np.ndarray) else None
+    saturated = saturated_misfit(counting, data.y, None, weights)
+    return seen._replace(weights=seen.weights._replace(saturated=saturated))
 
 
 def _plain_kind(data: Dataset) -> WeightKind | None:

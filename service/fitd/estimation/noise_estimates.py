@@ -31,6 +31,8 @@ from fitd.solvers.solution import Control, Stop
 #: A feature narrower than a bin, or a noise peak in its place, leaves its width or rate vague. So a
 #: fit from pooled counts stands alone if each nonlinear parameter is this many times its error.
 _SHARP = 10.0
+#: The least squares of the bins miss the answer by a few thousandths of their residuals anyway.
+_POOLED_TOLERANCE = 1e-3
 #: Scoring gains a digit or more at each step on many counts, unless it is at the domain's edge.
 _QUADRATURE_ITERATIONS = 10
 
@@ -52,7 +54,8 @@ class NoiseEstimation(FromLeastSquares):
         if problem.control.max_iterations is not None or not (few := pooled(problem)):
             return None
         least_squares = family_of(problem).least_squares
-        start = only(least_squares([with_start_weights(few.means).without_limits()]))
+        rough = Control(problem.control.deadline, None, _POOLED_TOLERANCE)
+        start = only(least_squares([with_start_weights(few.means)._replace(control=rough)]))
         if _has_failed(start) or start.information.unidentified:
             return None
         # Counts in all the rows have a χ² of about their number.
