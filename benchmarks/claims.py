@@ -105,6 +105,7 @@ def check(service, seed):
     request, modules = shape_fuzzing.encoded(seed), len(sys.modules)
     outcome, used, claimed = measure(service, *request)
     if len(sys.modules) > modules:  # A library was loaded, which is no request's memory.
+        gc.freeze()  # Each later collection would walk it.
         outcome, used, claimed = measure(service, *request)
     figures = f"{used / MIB:.1f} MiB used, {claimed / MIB:.1f} MiB claimed"
     assert used <= claimed, figures

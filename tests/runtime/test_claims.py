@@ -25,6 +25,18 @@ def test_only_the_largest_need_of_each_purpose_counts_and_all_that_is_kept():
     assert granted(work) == [10, 5, 3, 7, 7]
 
 
+def test_blocks_count_only_as_far_as_they_overlap():
+    def work():
+        with claims.holding(10), claims.holding(5):
+            pass
+        with claims.holding(12):
+            pass
+        with claims.holding(12), claims.holding(4):
+            pass
+
+    assert granted(work) == [10, 5, 1]
+
+
 def test_another_request_is_not_charged():
     def work():
         other = threading.Thread(target=claims.keep, args=(100,))

@@ -1,12 +1,13 @@
 """Lets work claim memory as it learns its size, which a request's shape does not always show.
 
-Code that is about to hold large arrays calls `need` or `keep`. The claim goes to the `Claims` that
-is in force, which a thread passes on to its helpers, as it does NumPy's error state. Outside the
-service there is none, and nothing is counted.
+Code that is about to hold large arrays calls `need`, `holding` or `keep`. The claim goes to the
+`Claims` that is in force, which a thread passes on to its helpers, as it does NumPy's error state.
+Outside the service there is none, and nothing is counted.
 """
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -17,13 +18,16 @@ class Claims:
     """Those of one request. `grant` is given each further amount, and may refuse it with an
     `AbortError`."""
 
-    __slots__ = ("grant", "largest")
+    __slots__ = ("_held", "_lock", "_most_held", "grant", "largest")
 
     def __init__(self, grant: Callable[[float], None]) -> None:
         self.grant = grant
         #: By thread and purpose. A thread does one piece of work at a time, so only its largest
         #: counts.
         self.largest: dict[tuple[int, str], float] = {}
+        #: What the `holding` blocks of all threads have now, and the most that they had at once.
+        self._held = self._most_held = 0.0
+        self._lock = threading.Lock()
 
     def counting(self, work: Callable[..., Result], *arguments: object) -> Result:
         """Run the work, with its claims made here."""
@@ -33,9 +37,19 @@ class Claims:
         finally:
             _IN_FORCE.reset(token)
 
+    def hold(self, more: float) -> None:
+        """A block begins, or with a negative size it ends. Only a new peak needs a grant."""
+        with self._lock:
+            held = self._held + more
+            if held > self._most_held:
+                self.grant(held - self._most_held)
+                self._most_held = held
+            self._held = held
+
     def forget(self) -> None:
         """The work that made the claims so far has ended."""
         self.largest.clear()
+        self._most_held = 0.0
 
 
 _IN_FORCE: ContextVar[Claims | None] = ContextVar("claims", default=None)
@@ -50,6 +64,20 @@ def need(size: float, purpose: str) -> None:
     if more > 0:
         claims.grant(more)
         claims.largest[key] = size
+
+
+@contextlib.contextmanager
+def holding(size: float) -> Iterator[None]:
+    """So many bytes are used only within this block. Blocks that run in turn share one claim,
+    whichever threads run them."""
+    if (claims := _IN_FORCE.get()) is None:
+        yield
+        return
+    claims.hold(size)
+    try:
+        yield
+    finally:
+        claims.hold(-size)
 
 
 def keep(size: float) -> None:

@@ -30,8 +30,8 @@ from fitd.solvers.solution import Control
 
 #: Each refit in a stack has its own copy of the rows. This many values of them take 16 MB.
 _STACK_CELLS = 2**21
-#: They are copied again to add a row that holds a derived quantity, and for refits that failed.
-_ROW_COPIES = 3
+#: They are copied again for refits that failed, and once more to add a derived quantity's row.
+_ROW_COPIES = 2
 
 
 class CurveSurface(SerialSurface):
@@ -115,9 +115,16 @@ class CurveSurface(SerialSurface):
     def _refit(
         self, quantity: Quantity | None, holds: Holds, control: Control
     ) -> tuple[Floats, Floats]:
+        rows, columns = self._stack.x.shape[1:]
+        copies = _ROW_COPIES + (quantity is not None)
+        with claims.holding(8 * copies * len(holds.fits) * rows * (columns + 2)):
+            return self._minimise_held(quantity, holds, control)
+
+    def _minimise_held(
+        self, quantity: Quantity | None, holds: Holds, control: Control
+    ) -> tuple[Floats, Floats]:
         starts, solved = self._rescaled(holds.starts, -1), self._is_solved
         stack = self._stack.take(holds.fits)
-        claims.need(_ROW_COPIES * (stack.x.nbytes + 2 * stack.y.nbytes), "refits")
         if quantity is None:
             _hold(stack.constraints, holds.quantities, holds.targets, np.array(self._exponents))
         else:

@@ -191,12 +191,12 @@ def periodogram(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, float]:
     )
     # Padding with zeros gives several frequencies within the width of each spectral peak.
     padded = 1 << int(np.log2(cells) + (3 if oversampling > 1 else 2))
-    claims.need(_BYTES_PER_CELL * padded, "periodogram")
-    power = np.abs(np.fft.rfft(grid, padded)[: padded // (2 * oversampling) + 1])
-    power[0] = 0.0
-    beside = np.maximum(np.append(0.0, power[:-1]), np.append(power[1:], 0.0))
-    summits = np.flatnonzero(power >= beside)
-    strongest = summits[np.argsort(-power[summits])[:_STRONGEST]]
+    with claims.holding(_BYTES_PER_CELL * padded):
+        power = np.abs(np.fft.rfft(grid, padded)[: padded // (2 * oversampling) + 1])
+        power[0] = 0.0
+        beside = np.maximum(np.append(0.0, power[:-1]), np.append(power[1:], 0.0))
+        summits = np.flatnonzero(power >= beside)
+        strongest = summits[np.argsort(-power[summits])[:_STRONGEST]]
     # Exactly at Nyquist's limit, a sine's phase and amplitude cannot be told apart.
     strongest = np.clip(strongest, 0.5, len(power) - 1.5)
     step = 2 * np.pi * cells / padded / span
