@@ -80,6 +80,16 @@ def test_no_rate_is_named_where_none_converges(client):
     assert "converges at" not in detail
 
 
+@pytest.mark.parametrize("rate", [1e-15, 1e-3])
+def test_a_descent_that_only_falls_is_not_said_to_diverge(client, rate):
+    x = np.linspace(0.1, 10, 20)
+    method = {"type": "gradient_descent", "learning_rate": rate, "tolerance": 0}
+    options = {"model": "gompertz", "method": {**method, "max_iterations": 200}}
+    # The best fit lies at infinity, where no rate would be stable.
+    reply = fit(client, x, 1 + np.exp(-x / 3), parameters=starts(a=3, k=-0.1, x0=5), **options)
+    assert reply["stop_reason"] == "iteration_limit"
+
+
 def test_descent_with_a_rate_starts_a_curve_at_a_guess_and_never_blames_the_data(client):
     y = 2 * np.exp(-((X - 4) ** 2) / 4) + 0.02 * (-1) ** X
     method = {"type": "gradient_descent", "learning_rate": 0.05}

@@ -21,6 +21,24 @@ from fitd.runtime.arrays import Floats
 from fitd.solvers.linear import descent, momentum
 from fitd.solvers.solution import Solution, Stop
 
+#: A rise in the sum of squares is rounding up to the first share of it, plus the second number,
+#: which is the square of some hundreds of roundings of a y near 1.
+_RISE_SHARE, _RISE_FLOOR = 1e-9, 1e-26
+
+
+class _Path:
+    """Linearises the curve at each point of a descent, and notes whether any step led uphill."""
+
+    def __init__(self, passes: Passes) -> None:
+        self.passes, self.cost, self.has_risen = passes, math.inf, False
+
+    def __call__(self, params: Floats) -> tuple[Floats, Floats]:
+        factor = self.passes.factor(params)
+        design, residual = factor[:, :-1], factor[:, -1]
+        before, self.cost = self.cost, float(residual.dot(residual))
+        self.has_risen |= not self.cost <= before * (1 + _RISE_SHARE) + _RISE_FLOOR
+        return design, residual
+
 
 def finish(problem: Problem, minimum: Solution) -> Estimate:
     """Descend from a rough start. The search's `minimum` only shows whether that arrived."""
@@ -34,31 +52,29 @@ def _descend(minimum: Solution, problem: Problem) -> Estimate:
     is_chosen = bool(choice.learning_rate and choice.initial)
     if not (is_chosen and np.isfinite(passes.factor(start)).all()):
         start = rough_start(problem)
-    estimate = final_estimate(problem, _run(problem, passes, start))
+    path = _Path(passes)
+    estimate = final_estimate(problem, _run(problem, path, start))
 
     unlimited = problem.without_limits().control
     best = estimate_at(problem, descend_from(problem, rows, minimum.params, unlimited))
     has_starts = not np.isnan(rule_values(problem.spec, problem.model, "start", math.nan)).all()
     estimate = judged(estimate, estimate.objective - best.objective, not (is_chosen or has_starts))
-    if estimate.solution.stop != Stop.CONVERGED:
-        # Too long a step need not overflow: it may circle the minimum, or leap onto a plateau.
+    # Too long a step need not overflow: it may circle the minimum, or leap onto a plateau. But a
+    # descent that only ever fell has not met the minimum's curvature, which may lie at infinity.
+    if estimate.solution.stop != Stop.CONVERGED and path.has_risen:
         _check_rate(problem, passes.factor(best.params))
     if estimate.solution.stop == Stop.STALLED:
         _check_rate(problem, passes.factor(start))
     return estimate
 
 
-def _run(problem: Problem, passes: Passes, start: Floats) -> Solution:
-    def linearise(params: Floats) -> tuple[Floats, Floats]:
-        factor = passes.factor(params)
-        return factor[:, :-1], factor[:, -1]
-
-    rate, bounds = scaled_rate(problem), problem.bounds()
+def _run(problem: Problem, path: _Path, start: Floats) -> Solution:
+    passes, rate, bounds = path.passes, scaled_rate(problem), problem.bounds()
     if rate is None:
         y_length = math.sqrt(problem.data.survey.weight)
-        return momentum.descend_by_passes(linearise, start, bounds, y_length, problem.control)
+        return momentum.descend_by_passes(path, start, bounds, y_length, problem.control)
     stable, first_cost = _stable_rate(passes.factor(start)), passes.cost(start)
-    found = descent.descend_textbook_by_passes(linearise, start, bounds, rate, problem.control)
+    found = descent.descend_textbook_by_passes(path, start, bounds, rate, problem.control)
     last_cost = passes.cost(found.params)
     if last_cost == math.inf or (rate > stable and last_cost > first_cost):
         raise DivergenceError(problem, stable)
