@@ -1,4 +1,4 @@
-"""The lasso and the elastic net under the piecewise losses, where the columns nearly cancel."""
+"""The lasso and the elastic net under the other losses than l2, where the columns nearly cancel."""
 
 import numpy as np
 import pytest
@@ -93,6 +93,20 @@ def test_wide_data_get_the_exact_fit_with_the_least_penalty(client, loss, streng
     assert reply["converged"]
     assert with_intercept(x) @ values == pytest.approx(y, abs=1e-12)
     assert abs(values[1:]).sum() + values[1:] @ values[1:] == pytest.approx(1e3 * lowest, rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+@pytest.mark.parametrize("kind", ["lasso", "elastic_net"])
+@pytest.mark.parametrize("degree", [7, 8])  # At 7 there are just five rows for each parameter.
+def test_a_robust_fit_with_a_vanishing_penalty_ends_where_it_would_without(
+    client, loss, kind, degree
+):
+    x, y = wave()
+    y[5] += 2
+    options = {"model": polynomial(degree), "loss": loss}
+    reply = fit(client, x, y, penalty={"type": kind, "lambda": 1e-34}, **options)
+    assert reply["converged"]
+    assert reply["objective"] == pytest.approx(fit(client, x, y, **options)["objective"], rel=1e-6)
 
 
 @pytest.mark.parametrize("method", ["auto", "interior_point"])

@@ -115,7 +115,7 @@ def assess(problem: Problem, factor: Floats, inverse: Inverse, active: ActiveSet
     if problem.spec.is_penalised:
         # Rounded, so that a whole number of parameters comes out whole.
         hat_trace = round(float(((factor[:, :-1] @ root) ** 2).sum()), 12)
-        effective = min(hat_trace, problem.data.rows.count)
+        effective = min(hat_trace, float(rank), problem.data.rows.count)
         no_errors = [math.nan] * len(model.names)
         return Information(factor, root, no_errors, rank, effective, inverse.condition)
     errors, condition, unidentified = standard_errors(model, root), inverse.condition, list[int]()

@@ -6,6 +6,7 @@ import numpy as np
 
 from fitd.data.rows import Rows
 from fitd.estimation.linear import direct, iterative
+from fitd.estimation.linear.refinement import refined_on_factor
 from fitd.models.factoring import best_factor
 from fitd.models.linear.spline import as_spline
 from fitd.models.model import tangent_rows, with_residuals
@@ -65,13 +66,13 @@ class LinearSteps:
         if _needs_iteration(problem):
             factor = best_factor(problem.model, residuals, weighted_columns)
             found = iterative.solve(problem, frame, solve_coordinate_descent, factor, params)
-        else:
-            normal = None
-            if len(problem.model.names) < NARROW:
-                normal = cholesky(residuals.reduce(weighted_gram, operator.add))
-            found = direct.solve(
-                problem, frame, _DIRECT_METHODS, residuals, weighted_columns, params, normal
-            )
+            return refined_on_factor(problem, found, params), found.active
+        normal = None
+        if len(problem.model.names) < NARROW:
+            normal = cholesky(residuals.reduce(weighted_gram, operator.add))
+        found = direct.solve(
+            problem, frame, _DIRECT_METHODS, residuals, weighted_columns, params, normal
+        )
         return found.solution.params, found.active
 
 

@@ -64,6 +64,30 @@ def conclude(problem: Problem, found: FactorSolution, refine: bool) -> Estimate:
     return estimate._replace(method=found.method)
 
 
+def refined_on_factor(problem: Problem, found: FactorSolution, origin: Floats) -> Floats:
+    """The params after refinement against the factor, which was made at `origin`.
+
+    A solver that works on raw coefficients errs by the rounding of their terms, which may be far
+    larger than the curve. These steps are in the model's own basis, and take no pass. One is kept
+    only if the next is much shorter, since across a kink of the lasso they would lead astray.
+    """
+    design, target = found.factor[:, :-1], found.factor[:, -1]
+
+    def stepped(params: Floats) -> tuple[Floats, float]:
+        residual = target - design @ (params - origin).sum(axis=0)
+        downhill = residual @ design - _penalty_gradient(problem, params)
+        return exact.refine(params, found.inverse.root, downhill)
+
+    params = found.solution.params
+    trial, change = stepped(params)
+    while change > REFINED * math.sqrt(target @ target):
+        further, next_change = stepped(trial)
+        if not next_change < change / 2:
+            break
+        params, trial, change = trial, further, next_change
+    return params
+
+
 def _penalty_gradient(problem: Problem, params: Floats) -> Floats | float:
     """Half the gradient of the penalty, as XᵀWr is half of the loss's."""
     if problem.constraints is None:
