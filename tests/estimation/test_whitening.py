@@ -1,4 +1,4 @@
-"""The lasso and the elastic net under the other losses than l2, where the columns nearly cancel."""
+"""The lasso and the elastic net where the columns nearly cancel."""
 
 import numpy as np
 import pytest
@@ -109,11 +109,14 @@ def test_a_robust_fit_with_a_vanishing_penalty_ends_where_it_would_without(
     assert reply["objective"] == pytest.approx(fit(client, x, y, **options)["objective"], rel=1e-6)
 
 
-@pytest.mark.parametrize("method", ["auto", "interior_point"])
-def test_a_minimum_that_rounding_hides_is_not_called_converged(client, method):
+@pytest.mark.parametrize(
+    ("loss", "method"),
+    [("l1", "auto"), ("l1", "interior_point"), ("l2", "auto"), ("huber", "auto")],
+)
+def test_a_minimum_that_rounding_hides_is_not_called_converged(client, loss, method):
     x, y = wave(0, 1)
     x[-1] = 100  # Beside this, the highest powers of the others are lost in rounding.
-    options = {"model": polynomial(10), "loss": "l1", "method": method}
+    options = {"model": polynomial(10), "loss": loss, "method": method}
     reply = fit(client, x, y, penalty={"type": "lasso", "lambda": 1}, **options)
     assert reply["stop_reason"] == "stalled"
     assert codes(reply)[0] == "not_converged"

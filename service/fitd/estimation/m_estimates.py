@@ -11,6 +11,7 @@ from fitd.data.quantiles import weighted_quantile
 from fitd.data.rows import STACK_ROWS, Block, Rows
 from fitd.estimation.families import FromLeastSquares, Steps, family_of
 from fitd.estimation.irls import Outset, Weighting, iterate
+from fitd.estimation.lost_rank import in_view_of_lost_rank
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.m_estimators import NORMAL_MEDIAN, MEstimator, residual_sizes
 from fitd.problem import small_samples
@@ -45,7 +46,7 @@ class MEstimation(FromLeastSquares):
         solution, active = iterate(weighting, params, active, problem.control)
         solution = solution._replace(params=family_of(problem).accept(start, solution.params))
         found = moved_estimate(start, solution, active, weighting.residuals, weighting.loss_now())
-        return found._replace(scale=weighting.scale)
+        return in_view_of_lost_rank(found._replace(scale=weighting.scale))
 
 
 def weighted_rows(estimate: Estimate) -> Rows:

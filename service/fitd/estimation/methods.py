@@ -12,9 +12,10 @@ from fitd.estimation.gradient_descent import curves as curve_descent
 from fitd.estimation.gradient_descent import linear as linear_descent
 from fitd.estimation.linear import direct
 from fitd.estimation.linear.iterative import fit_iteratively
+from fitd.estimation.lost_rank import stall_remedy
 from fitd.estimation.m_estimates import MEstimation
 from fitd.estimation.noise_estimates import NoiseEstimation
-from fitd.estimation.piecewise import LinearProgramming, stall_remedy
+from fitd.estimation.piecewise import LinearProgramming
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import MaximumError
 from fitd.problem.definition import Problem
@@ -43,7 +44,7 @@ class Method(Record, frozen=True):
     #: Whether it crawls where the columns are nearly dependent, as a spline's are.
     needs_good_condition: bool = False
     #: For a method that can stall far from any minimum: what would help it. The others stall only
-    #: on their way to infinity.
+    #: on their way to infinity, or where rounding hides a lasso's minimum.
     stall_remedy: Callable[[Problem], str] | None = None
     #: Whether it also solves its forms for data sets that share parameters.
     fits_jointly: bool = False

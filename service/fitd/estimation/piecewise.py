@@ -14,7 +14,6 @@ from fitd.data.rows import Block
 from fitd.estimation.curves.kinks import pivots_at
 from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.subproblem import Step, Subproblem
-from fitd.models.linear.polynomial import Polynomial
 from fitd.models.model import Model, tangent_rows, with_residuals
 from fitd.problem.constraints import ActiveSet, Constraints
 from fitd.problem.definition import Problem
@@ -82,19 +81,6 @@ class LinearProgramming(FromLeastSquares):
         """The same for a linear model in its frame, from any params within the bounds. `design` has
         the Gram matrix of the model's weighted columns."""
         return _solve_linear(Subproblem.in_frame(problem, frame, design), params, self.solver)
-
-
-def stall_remedy(problem: Problem) -> str:
-    """A linear program stalls only where its columns are so nearly dependent that rounding hides
-    the minimum."""
-    model = problem.model
-    if problem.spec.model.is_smoother:
-        return 'Rounding hides it, so raise "smoothing"'
-    is_curved = isinstance(model, Polynomial) and model.degree > 1
-    fewer = "lower the degree" if is_curved else "leave out columns that nearly repeat others"
-    if not problem.spec.is_penalised:
-        return f"Rounding hides it, so {fewer}"
-    return f'Rounding hides it, so {fewer}, or raise "lambda" with "standardize": true'
 
 
 def _solve_linear(

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.data.rows import Block
-from fitd.models.linear.polynomial import Polynomial
+from fitd.estimation.lost_rank import DECISIVE_PENALTY, has_lost_rank
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
@@ -29,8 +28,6 @@ _GOOD_SINGULAR_VALUE = 1e-3
 #: What stands for the singular value of a free direction, which sets the length of its axis. Such
 #: an axis then has steps of about the size of the others'.
 _FREE_SINGULAR_VALUE = 1e-2
-#: A penalty this many times steeper than the loss can be along a direction decides it to 0.1%.
-_DECISIVE_PENALTY = 1e3
 
 
 class Axes(NamedTuple):
@@ -76,8 +73,8 @@ def whitened_axes(problem: Problem, frame: Frame, design: Floats, scales: Floats
     _, slopes, turn = np.linalg.svd(penalty @ mixes[:, :count], full_matrices=False)
     mixes[:, :count] = mixes[:, :count] @ turn.T
 
-    is_faint = (slopes * _FREE_SINGULAR_VALUE < _DECISIVE_PENALTY * spectrum.tolerance).any()
-    may_hide_minimum = bool(is_faint) and _has_lost_rank(problem, spectrum.rank)
+    is_faint = (slopes * _FREE_SINGULAR_VALUE < DECISIVE_PENALTY * spectrum.tolerance).any()
+    may_hide_minimum = bool(is_faint) and has_lost_rank(problem, spectrum.rank)
     return Axes(directions @ mixes, scales[:, None] * (moves @ mixes), count, may_hide_minimum)
 
 
@@ -154,25 +151,6 @@ def _not_replaced(free_moves: Floats) -> Flags:
     if count := free_moves.shape[1]:
         kept[qr(free_moves.T, mode="r", pivoting=True)[1][:count]] = False
     return kept
-
-
-def _has_lost_rank(problem: Problem, rank: int) -> bool:
-    """Whether a penalised polynomial of one column has more independent terms than this.
-
-    Several columns count as dependent if they are so to within their rounding. But powers of one
-    have a rank for each distinct x, even where x is so bunched that doubles cannot show it.
-    """
-    model, data = problem.model, problem.data
-    if not (problem.spec.is_penalised and isinstance(model, Polynomial) and len(data.names) == 1):
-        return False
-    enough = rank + 2
-    distinct = data.rows.reduce(_distinct_x, np.union1d, enough)
-    # Without an intercept, every term is zero at x = 0.
-    return rank < (len(distinct) if model.has_intercept else np.count_nonzero(distinct))
-
-
-def _distinct_x(block: Block, most: int) -> Floats:
-    return np.unique(block.x[block.weights > 0, 0])[:most]
 
 
 def _orthonormalising(matrix: Floats, alone: Flags) -> Floats:

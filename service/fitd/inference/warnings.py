@@ -10,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from fitd.estimation import methods
+from fitd.estimation import lost_rank, methods
 from fitd.estimation.facts import FACTS
 from fitd.estimation.lot import Lot
 from fitd.inference.covariance import Covariance
@@ -93,6 +93,8 @@ def _not_converged(estimate: Estimate, _: Covariance) -> str:
         remedy = "Send less data, or choose a simpler model"
     elif method.stall_remedy:
         event, remedy = stalled, method.stall_remedy(problem)
+    elif problem.spec.l1_ratio:
+        event, remedy = stalled, lost_rank.stall_remedy(problem)
     else:
         remedy = "The best fit may lie at infinity: bound or fix a parameter"
         return f"{method.name} {stalled}. {remedy}."

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fitd.estimation.linear.refinement import FactorSolution, conclude
+from fitd.estimation.lost_rank import in_view_of_lost_rank
 from fitd.models.linear.model import as_linear
 from fitd.problem.constraints import ActiveSet, rule_values
 from fitd.problem.definition import Problem
@@ -28,7 +29,8 @@ def fit_iteratively(iterate: Iterate, problem: Problem) -> Estimate:
         origin, start = start, starting_params(problem, model.scaled(start))
         factor[:, -1] -= factor[:, :-1] @ (start - origin).sum(axis=0)
     found = solve(problem, frame_for(problem), iterate, factor, start)
-    return conclude(problem, found, refine=found.solution.stop <= Stop.CONVERGED)
+    refine = found.solution.stop <= Stop.CONVERGED
+    return in_view_of_lost_rank(conclude(problem, found, refine))
 
 
 def solve(
