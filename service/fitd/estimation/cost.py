@@ -20,6 +20,8 @@ from fitd.runtime.record import Record
 _NUMBER_BYTES = 8 + 2 * 24
 #: The fields that every reply has, and those of each parameter, in such numbers.
 _REPLY_NUMBERS, _PARAMETER_NUMBERS = 40, 10
+#: A parameter in a stored model: its value, and the records of its term and its column.
+_STORED_NUMBERS = 12
 #: A new point's value and its two bands, and one more for the brackets around them.
 _POINT_NUMBERS = 6
 #: The candidates for a degree and for a λ, and a long history.
@@ -127,7 +129,9 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
     numbers += _STRENGTH_NUMBERS * spec.chooses_strength * (1 if spec.model.is_settled else 4)
     if include := spec.include:
         numbers += rows * (len(include & PER_ROW) + 4 * ("diagnostics" in include))
-        stores_covariance = "fitted_model" in include and not spec.is_penalised
-        numbers += width**2 * (("covariance" in include) + stores_covariance)
+        numbers += width**2 * ("covariance" in include)
+        # A stored root of the covariance has a column for each free parameter.
+        root_columns = 0 if spec.is_penalised else max(width - spec.fixed_count, 0)
+        numbers += width * (_STORED_NUMBERS + root_columns) * ("fitted_model" in include)
         numbers += _HISTORY_NUMBERS * ("history" in include)
     return _NUMBER_BYTES * numbers + 8.0 * rows * (_ROW_DOUBLES + columns * spec.drop_missing)

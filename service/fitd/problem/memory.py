@@ -26,6 +26,8 @@ _CURVE_BLOCK_COPIES = 2
 _PROGRAM_COPIES = 6
 #: Further copies of the factor under constraints, and for each fold of a cross-validation.
 _CONSTRAINED_COPIES, _FOLD_COPIES = 10, 4
+#: Of those, the copies that remain if every parameter is fixed.
+_UNSOLVED_COPIES = 9
 #: The square arrays of a fit to wide data: its change of basis and its frame.
 _WIDE_COPIES = 5
 #: Values for each row, such as residuals and weights, where the loss is not least squares.
@@ -75,11 +77,14 @@ def working_bytes(
 def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
     """How many arrays of width² values are held at once."""
     copies: float = _FACTOR_COPIES + _CONSTRAINED_COPIES * spec.is_constrained
+    # Fixed parameters are taken out before the solver makes its copies.
+    copies = _UNSOLVED_COPIES + (copies - _UNSOLVED_COPIES) * (1 - spec.fixed_count / width)
     if spec.penalty and not spec.is_settled:
         copies += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
     has_ridge = spec.l1_ratio not in (None, 1)
-    if rows < width and not has_ridge and not isinstance(spec.loss, PiecewiseLinear):
-        # With no ridge to fill it out, a wide factor has only as many rows as the data.
+    has_penalty_rows = has_ridge or (spec.is_penalised and isinstance(spec.loss, PiecewiseLinear))
+    if rows < width and not has_penalty_rows:
+        # With no penalty to fill it out, a wide factor has only as many rows as the data.
         return _WIDE_COPIES + copies * rows / width
     return copies
 
