@@ -78,9 +78,10 @@ class LargeCountWeighting(LargeCurveWeighting):
         if counts[STIFFENED]:
             self.rows = super()._located(self.params)
             return NoiseWeighting.estimate(self, solution, active)
-        held = self.rows.derive(self.noise.held)
         if found.weighted:
-            held = HeldRows(found.weighted, held.count, deadline)
+            held: Rows = HeldRows(found.weighted, self.rows.count, deadline)
+        else:  # Rows in files keep nothing between passes.
+            held = self.rows.view(self.noise.held)
         self._passes = self._passes_over(held)
         return super().estimate(solution, active)._replace(may_touch_edge=bool(counts[AT_EDGE]))
 
@@ -88,9 +89,8 @@ class LargeCountWeighting(LargeCurveWeighting):
         return self.problem.data.rows.view(self.noise.locate, self.problem.model, params)
 
     def _value(self, rows: Rows, params: Floats, active: ActiveSet) -> float:
-        return self._score(params, self.noise).losses.item() + self.problem.penalty_at(
-            params, active
-        )
+        loss = self._score(params, self.noise).losses.item()
+        return loss + self.problem.penalty_at(params, active)
 
     def _is_outside(self) -> bool:
         """Any margin shows that. At the start it is the last one, which a curve inside gets."""

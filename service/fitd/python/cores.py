@@ -28,7 +28,7 @@ def borrowed_cores() -> Iterator[None]:
     if not _LIMITING.acquire(blocking=False):
         yield
         return
-    # `ThreadpoolController.limit` describes each library anew, which takes five times as long.
+    # `ThreadpoolController.limit` describes each library anew, which takes three times as long.
     lowered = []
     try:
         for library in _blas():
