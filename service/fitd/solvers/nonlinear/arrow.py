@@ -11,7 +11,7 @@ A `table` is (members, parameters), and each of its shared columns holds one val
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -130,16 +130,12 @@ class Arrow(NamedTuple):
 
     def factors(self, table: Floats) -> Floats:
         """Each member's factor of [Jacobian | residual]."""
-        members, size = table.shape
-        factors = np.empty((members, size + 1, size + 1))
 
-        def fill(chosen: Ints, stack: Stack) -> None:
+        def of_part(chosen: Ints | slice, stack: Stack) -> Sequence[Floats]:
             program, x, y, weights, units, _ = stack
-            own = table.take(chosen, axis=0)
-            factors[chosen] = linearise(program, x, y, weights, units, own)[0]
+            return linearise(program, x, y, weights, units, np.ascontiguousarray(table[chosen]))[:1]
 
-        self._in_parts(fill)
-        return factors
+        return self._by_parts(of_part)[0]
 
     def at(self, table: Floats) -> Settled:
         """The members as they stand, which are taken to have converged."""
@@ -245,35 +241,36 @@ class Arrow(NamedTuple):
     def _descend(self, starts: Floats, control: Control, is_held: Flags, solved: Flags) -> Settled:
         members, count, size = starts.shape
         constraints = np.zeros((members, 3, size))
-        for side, bound in enumerate(self.bounds):
-            constraints[:, side] = np.where(is_held, starts[:, 0], bound)
-        stops, iterations = np.empty((2, members), np.int64)
-        table, factors = np.empty((members, size)), np.empty((members, size + 1, size + 1))
-        settled = Settled(table, np.empty(members), stops, iterations, factors)
+        constraints[:, :2] = np.where(is_held[:, None], starts[:, :1], self.bounds)
 
-        def fill(chosen: Ints, stack: Stack) -> None:
-            held = stack._replace(constraints=constraints.take(chosen, axis=0))
-            own, at_minima = starts.take(chosen, axis=0), np.empty(factors[: len(chosen)].shape)
-            found = minimise(held, own, solved, control, WIDE_RADIUS, count > 1, at_minima)
-            for whole, values in zip(settled[:-1], found, strict=False):
-                whole[chosen] = values[:, 0]
-            factors[chosen] = at_minima
+        def of_part(chosen: Ints | slice, stack: Stack) -> Settled:
+            held = stack._replace(constraints=constraints[chosen])
+            factors = np.empty((len(stack.y), size + 1, size + 1))
+            found = minimise(held, starts[chosen], solved, control, WIDE_RADIUS, count > 1, factors)
+            params, costs, stops, iterations, _ = found
+            factors[np.isinf(costs[:, 0])] = math.nan
+            table = np.ascontiguousarray(params[:, 0])
+            return Settled(table, costs[:, 0], stops[:, 0], iterations[:, 0], factors)
 
-        self._in_parts(fill)
-        factors[np.isinf(settled.costs)] = math.nan
-        return settled
+        return Settled._make(self._by_parts(of_part))
 
-    def _in_parts(self, work: Callable[[Ints, Stack], None]) -> None:
-        """Do the work on every stack and its members. Threads share those that are large."""
-        large = []
+    def _by_parts(self, work: Callable[[Ints | slice, Stack], Sequence[Any]]) -> Sequence[Any]:
+        """The arrays that the work gives for some members and their stack, for all the members in
+        order. Threads share the stacks that are large."""
+        small, large = [], []
         for chosen, stack in self.stacks:
             count = min(stack.y.size // _PART_ROWS, _MOST_PARTS, len(chosen))
             if not count:
-                work(chosen, stack)
+                small.append((chosen, stack))
             for k in range(count):
                 part = slice(k * len(chosen) // count, (k + 1) * len(chosen) // count)
                 large.append((chosen[part], stack.take(part)))
-        parallel_map(lambda part: work(*part), large)
+        parts = small + large
+        if len(parts) == 1:
+            return work(slice(None), parts[0][1])
+        found = [work(*part) for part in small] + parallel_map(lambda part: work(*part), large)
+        order = np.concatenate([chosen for chosen, _ in parts]).argsort()
+        return [np.concatenate(arrays).take(order, axis=0) for arrays in zip(*found, strict=True)]
 
 
 class _Trial(NamedTuple):
