@@ -23,8 +23,9 @@ from fitd.problem.joint import JointProblem
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.errors import FitError
 from fitd.runtime.record import Record
-from fitd.solvers.nonlinear.arrow import Arrow, Settled, costs_of, rough_control
+from fitd.solvers.nonlinear.arrow import Arrow, rough_control
 from fitd.solvers.nonlinear.jacobian import invert_factors
+from fitd.solvers.nonlinear.tangent import Settled, costs_of
 from fitd.solvers.solution import Stop
 
 #: The median of so many members' values is off by about a third of one member's error.
@@ -62,7 +63,8 @@ def fit_apart(problem: JointProblem, block: Block) -> Apart:
     count, size = len(members), len(arrow.is_shared)
     table, costs = np.full((count, size), math.nan), np.full(count, math.nan)
     found = Apart(problem, table, costs, np.zeros(count, bool))
-    sample = np.arange(0, count if _may_lend(problem) else 0, max(count // _SAMPLE_MEMBERS, 1))
+    may_lend = count >= 2 * _SAMPLE_MEMBERS and trusts_close_fits(problem)
+    sample = np.arange(0, count if may_lend else 0, max(count // _SAMPLE_MEMBERS, 1))
     fits = _fit_into(found, arrow, sample, members)
     if np.isfinite(costs).any():
         found = _lend(found, arrow)
@@ -117,11 +119,11 @@ def _spare_rows(problem: JointProblem) -> Ints:
     return problem.sizes - problem.first.free_parameters
 
 
-def _may_lend(problem: JointProblem) -> bool:
+def trusts_close_fits(problem: JointProblem) -> bool:
     """Only where a close fit is trusted in a single fit too. A wave's alias would be as close,
     starts and bounds choose among equal fits, and a robust start needs every member's own fit."""
     model, spec = as_curve(problem.first.model), problem.first.spec
-    if len(problem.members) < 2 * _SAMPLE_MEMBERS or not (model.named and model.named.tries):
+    if not (model.named and model.named.tries):
         return False
     has_start = any(rule.start is not None for rule in spec.parameters.values())
     has_choice = has_start or spec.has_bounds or structure_of(model.formula).waves
@@ -149,7 +151,7 @@ def _lend(sample: Apart, arrow: Arrow) -> Apart:
     spare = _spare_rows(problem)
     is_sure = (lent.stops == Stop.CONVERGED.value) & (spare > 0)
     is_sure &= costs <= noise_limit(spare.clip(0)) * noise_variance(sample)
-    is_sure &= _are_close(problem, arrow, lent)
+    is_sure &= are_close(problem, arrow, lent)
     table = np.where(is_sure[:, None], lent.table + steps, sample.table)
     costs = np.where(is_sure, costs, sample.costs)
     return Apart(problem, table, costs, is_sure, lent if 2 * is_sure.sum() > count else None)
@@ -164,7 +166,7 @@ def _lent_starts(sample: Apart) -> Floats:
     return np.where(problem.variables.is_shared, np.median(rows, axis=0), rows)[nearest]
 
 
-def _are_close(problem: JointProblem, arrow: Arrow, settled: Settled) -> Flags:
+def are_close(problem: JointProblem, arrow: Arrow, settled: Settled) -> Flags:
     """By the rule that spares a single fit the search."""
     conditions, size = invert_factors(settled.factors)[2], len(arrow.is_shared)
     limits, freedoms = np.empty(len(conditions)), (problem.sizes - size).clip(1)

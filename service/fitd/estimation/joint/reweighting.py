@@ -19,7 +19,7 @@ from fitd.problem.joint_view import JointView
 from fitd.problem.noise import noise_model
 from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.errors import FitError
-from fitd.solvers.nonlinear.arrow import Settled, rounding_of
+from fitd.solvers.nonlinear.tangent import Settled, rounding_of
 from fitd.solvers.solution import Control
 
 #: The weights change at the next step, so each needs only the way towards its minimum.

@@ -34,7 +34,8 @@ from fitd.runtime.arrays import TINY, Floats
 from fitd.runtime.errors import FitError, NumericalError, listed
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
-from fitd.solvers.nonlinear.arrow import Arrow, Settled, rough_control
+from fitd.solvers.nonlinear.arrow import Arrow, rough_control
+from fitd.solvers.nonlinear.tangent import Settled
 from fitd.solvers.solution import Control, Solution, Stop
 
 #: A robust start leaves out rows that lie this many robust deviations from their member's own fit.

@@ -15,11 +15,13 @@ from fitd.estimation.families import fit_curves
 from fitd.estimation.joint.apart import (
     Apart,
     OwnFit,
+    are_close,
     keeping_origin,
     noise_limit,
     noise_variance,
     own_fits,
     table_of,
+    trusts_close_fits,
 )
 from fitd.models.curves.model import as_curve
 from fitd.problem.constraints import constrain
@@ -27,14 +29,15 @@ from fitd.problem.estimate import Estimate
 from fitd.problem.spec import ParameterRule
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.errors import FitError
-from fitd.solvers.nonlinear.arrow import Arrow, Settled, rough_control
+from fitd.solvers.nonlinear.arrow import Arrow, rough_control
+from fitd.solvers.nonlinear.tangent import Settled
 from fitd.solvers.solution import Control
 
 #: Enough to tell minima apart. The caller polishes the winner.
 _ROUGH_ITERATIONS, _ROUGH_TOLERANCE = 30, 1e-4
 #: A smaller fall in cost is the same minimum, reached more exactly.
 _LEAST_GAIN = 1e-6
-#: With so few members, a median is no better than a guess, and other starts cost little.
+#: With so few members, a median is no better than a guess.
 _FEW_MEMBERS = 8
 #: Rival starts are compared on this many members. So many of them lend their values, and so many
 #: pairs of parameters trade places.
@@ -70,13 +73,19 @@ class JointSearch:
         is_explained = self._is_noise(
             (best.costs - self._floors).sum(), self._is_shared.sum() * (len(everyone) - 1)
         )
-        is_settled = is_explained and len(everyone) > _FEW_MEMBERS
+        is_settled = is_explained and (len(everyone) > _FEW_MEMBERS or self._is_sharp(best))
         has_choice = self._is_shared.any() and self._problem.variables.formula.nonlinear
         if has_choice and not is_settled and (rival := self._rival(best)) is not None:
             other = self._mended(self._descend(self._arrow, everyone, rival))
             best = min(best, other, key=lambda own: own.costs.sum())
         self._check_finite(best)
         return best
+
+    def _is_sharp(self, best: Settled) -> bool:
+        """Whether each member fits so closely there that a single fit would need no search."""
+        if not (self._has_own.all() and trusts_close_fits(self._problem)):
+            return False
+        return bool(are_close(self._problem, self._arrow, best).all())
 
     def _is_noise(self, rise: Floats | float, degrees: float) -> Flags:
         limit = noise_limit(degrees) * self._variance

@@ -26,10 +26,11 @@ from fitd.problem.joint import JointProblem
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.record import Record
 from fitd.solvers.linalg.factors import cholesky, merge_factors
-from fitd.solvers.nonlinear.arrow import Arrow, Settled, costs_of, with_cost
+from fitd.solvers.nonlinear.arrow import Arrow
 from fitd.solvers.nonlinear.elimination import eliminate
 from fitd.solvers.nonlinear.marquardt import WIDE_RADIUS
 from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.nonlinear.tangent import Settled, costs_of, with_cost
 from fitd.solvers.solution import Control
 
 #: Up to this many members, their own parameters are profiled on the joint objective itself.

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitd.runtime.arrays import EPSILON, Flags, Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.threads import parallel_map
 from fitd.solvers.linalg.factors import triangle
-from fitd.solvers.nonlinear.elimination import DEPENDENT, Elimination, eliminate, squared_effects
+from fitd.solvers.nonlinear.elimination import eliminate
 from fitd.solvers.nonlinear.jacobian import Stack, linearise
 from fitd.solvers.nonlinear.marquardt import TOLERANCE, WIDE_RADIUS, solve_by_passes
 from fitd.solvers.nonlinear.stacked import minimise
+from fitd.solvers.nonlinear.tangent import Settled, Tangent, costs_of, noise_in, rounding_of
 from fitd.solvers.solution import Control, Solution, Stop
 
 #: In a trial, the members' tolerance is this share of the step that led to it. Finer work would be
@@ -33,69 +34,11 @@ _LOOSEST = 1e-2
 _EXACT = 1e-8
 #: A member that needs more steps in one trial is running off to infinity, and gains little more.
 _TRIAL_ITERATIONS = 50
-#: The tangent has misled a member that needs more corrections than this, or that ends above the
-#: predicted cost by this share of it.
-_CORRECTIONS, _MISLED = 8, 0.1
-#: Residuals within this many roundings of the curve's terms are noise.
-_ROUNDINGS = 16
+#: The tangent has misled a member that needs more corrections than this.
+_CORRECTIONS = 8
 #: A part of a stack is worth waking a thread for from this many rows, which take about 0.3 ms for
 #: each step. There are at most so many parts.
 _PART_ROWS, _MOST_PARTS = 10_000, 8
-
-
-class Settled(NamedTuple):
-    """Each member at or near the minimum over its own parameters."""
-
-    table: Floats
-    costs: Floats
-    stops: Ints
-    iterations: Ints
-    #: Of each member's [Jacobian | residual].
-    factors: Floats
-
-    def take(self, chosen: Ints) -> "Settled":
-        return Settled._make(array.take(chosen, axis=0) for array in self)
-
-    def lowered(self, chosen: Ints, other: "Settled") -> "Settled":
-        """With the other's members in place of the chosen ones, unless they lie higher."""
-        is_lower = ~(self.costs[chosen] < other.costs)
-        result = Settled._make(array.copy() for array in self)
-        for mine, theirs in zip(result, other, strict=True):
-            mine[chosen[is_lower]] = theirs[is_lower]
-        return result
-
-
-class Tangent(NamedTuple):
-    """How settled members' free parameters follow the held ones."""
-
-    settled: Settled
-    #: Which values of the table are held: (parameters) or (members, parameters).
-    is_held: Flags
-    elimination: Elimination
-
-    @property
-    def roughness(self) -> float:
-        """The step that the members have yet to take, as a share of all the residuals."""
-        gain, cost = self.elimination.gains().sum(), self.settled.costs.sum()
-        return math.sqrt(gain / cost) if 0 < cost < math.inf else 0.0
-
-    def predict(self, table: Floats) -> tuple[Floats, Floats]:
-        """For the held values of this table: the table of the members' minima, and the most that
-        each may cost there. That falls to its present cost as the change shrinks, so that a short
-        enough step of the held values never loses."""
-        factors, changes = self.settled.factors, table - self.settled.table
-        steps, costs = self.elimination.follow(changes)
-        moves = squared_effects(factors, steps) + squared_effects(factors, changes)
-        rounding = EPSILON * np.sqrt(squared_effects(factors, table) + costs)
-        margins = np.minimum(moves, _MISLED * costs) + _noise_in(costs, rounding)
-        return table + steps, costs + margins
-
-
-def with_cost(factor: Floats, cost: float) -> Floats:
-    """The factor with its last entry set so that its residual has this sum of squares."""
-    explained = float(factor[:-1, -1] @ factor[:-1, -1])
-    factor[-1, -1] = math.sqrt(max(cost - explained, 0.0)) if cost < math.inf else math.inf
-    return factor
 
 
 def rough_control(control: Control) -> Control:
@@ -146,9 +89,7 @@ class Arrow(NamedTuple):
     def settle(self, starts: Floats, control: Control, is_held: Flags | None = None) -> Settled:
         """Minimise each member over its own parameters, from the best of its starts (members,
         starts, parameters). Held values, by default the shared ones, stay as in the first start."""
-        is_held = np.broadcast_to(
-            self.is_shared if is_held is None else is_held, starts[:, 0].shape
-        )
+        is_held = self._held(is_held, len(starts))
         solved = self.is_linear & ~is_held.all(axis=0) & np.isinf(self.bounds).all(axis=0)
         settled = self._descend(starts, control, is_held, solved)
         failed = np.flatnonzero(np.isinf(settled.costs))
@@ -170,13 +111,13 @@ class Arrow(NamedTuple):
         """With the chosen members settled from their starts, wherever that leads lower."""
         if not len(chosen):
             return settled
-        table = settled.table
-        is_held = np.broadcast_to(self.is_shared if is_held is None else is_held, table.shape)
+        table, is_held = settled.table, self._held(is_held, len(settled.table))
         starts = np.where(is_held[chosen, None], table[chosen, None], starts)
         found = self.of_members(chosen).settle(starts, control, is_held[chosen])
         return settled.lowered(chosen, found)
 
     def tangent(self, settled: Settled, is_held: Flags) -> Tangent:
+        is_held = self._held(is_held, len(settled.table))
         # A member that is running off to infinity, as a flat one does, cannot follow its tangent.
         # It is as if on a bound, and projecting its columns out would give a false gradient.
         can_follow = (settled.stops == Stop.CONVERGED.value)[:, None] | self.is_linear
@@ -225,6 +166,11 @@ class Arrow(NamedTuple):
     def minimise_from(self, starts: Floats, control: Control) -> tuple[Solution, Settled]:
         """The same, from starts as for `settle`."""
         return self.minimise(self.settle(starts, rough_control(control)), control)
+
+    def _held(self, is_held: Flags | None, members: int) -> Flags:
+        """As flags for each member. By default, the shared values are held."""
+        is_held = self.is_shared if is_held is None else is_held
+        return is_held if is_held.ndim == 2 else is_held[None].repeat(members, axis=0)
 
     def _finished(self, tangent: Tangent, control: Control) -> Settled:
         """With every member within the caller's tolerance."""
@@ -327,12 +273,7 @@ class _Trials:
         values, cost = settled.table[0, shared], float(settled.costs.sum())
         if not cost < math.inf:
             return _Trial(values, math.inf, tangent, np.full((len(shared) + 1,) * 2, math.inf))
-        merged = with_cost(tangent.elimination.merged(shared), cost)
-        # Where the members' own can stand in for a shared parameter, only rounding is left of it.
-        columns = settled.factors.reshape(-1, settled.factors.shape[2]).T
-        whole = np.array([columns[k] @ columns[k] for k in shared])
-        merged[:, :-1] *= (merged[:, :-1] ** 2).sum(axis=0) > DEPENDENT**2 * whole
-        return _Trial(values, cost, tangent, merged)
+        return _Trial(values, cost, tangent, tangent.merged(shared, cost))
 
     def _is_lost_in_rounding(self) -> bool:
         """Whether all that a further step promises is the rounding of the members' own terms, which
@@ -343,21 +284,4 @@ class _Trials:
         rounding = rounding_of(settled.factors[:, :, :-1], settled.table)
         free = self._arrow.are_free(settled.table[0])[self._shared]
         gains = triangle(merged[:, [*free, True]])[:-1, -1]
-        return bool(gains @ gains <= _noise_in(cost, rounding))
-
-
-def _noise_in(cost: Floats | float, rounding: Floats | float) -> Floats:
-    """What rounding errors of this length in the residuals may do to their sum of squares."""
-    error = _ROUNDINGS * rounding
-    return np.multiply(error, error + np.sqrt(cost))
-
-
-def costs_of(factors: Floats) -> Floats:
-    """Each member's sum of squares."""
-    residuals = factors[:, :, -1]
-    return np.einsum("mr,mr->m", residuals, residuals)
-
-
-def rounding_of(designs: Floats, table: Floats) -> float:
-    """The length of the rounding errors in the weighted fit, from each member's Jacobian."""
-    return EPSILON * float(np.linalg.norm(designs * table[:, None]))
+        return bool(gains @ gains <= noise_in(cost, rounding))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitd.formula.program import CHUNK, new_chunks
 from fitd.runtime.arrays import TINY, Flags, Floats, Ints
-from fitd.runtime.jit import BOOL, check_shapes, kernel, read, short_loops, write
-from fitd.solvers.linalg.factors import squared, triangle
+from fitd.runtime.jit import BOOL, INT, check_shapes, kernel, read, short_loops, write
+from fitd.solvers.nonlinear.jacobian import absorb, every_column
 
 #: A column depends on those before it if they leave this share of its length, which is rounding.
 DEPENDENT = 1e-13
@@ -30,8 +31,7 @@ class Elimination(NamedTuple):
 
     def merged(self, shared: Ints) -> Floats:
         """The factor of what is left of the shared columns and of the residual."""
-        rows = self.rest.reshape(-1, self.rest.shape[2])
-        return squared(triangle(rows[:, [*shared, -1]]))
+        return _merge(self.rest, shared)
 
     def gains(self) -> Floats:
         """What a Gauss–Newton step of its removed parameters would take off each member's cost."""
@@ -58,20 +58,21 @@ def eliminate(factors: Floats, wanted: Flags) -> Elimination:
     return Elimination(*_eliminate(factors, wanted))
 
 
-@kernel(read(3), read(2), brief=True)
-def squared_effects(factors: Floats, steps: Floats) -> Floats:
-    """‖Jacobian · step‖² for each member."""
-    short_loops()
-    (members, size), rows = steps.shape, factors.shape[1]
-    check_shapes(factors.shape == (members, rows, size + 1))
-    squares = np.zeros(members)
-    for m in range(members):
-        for i in range(rows):
-            effect = 0.0
-            for k in range(size):
-                effect += factors[m, i, k] * steps[m, k]
-            squares[m] += effect**2
-    return squares
+@kernel(read(3), read(1, INT), brief=True)
+def _merge(rest: Floats, shared: Ints) -> Floats:
+    (members, each, width), size = rest.shape, len(shared)
+    for k in shared:
+        check_shapes(0 <= k < width)
+    rows, factor = rest.reshape(members * each, width), np.zeros((size + 1, size + 1))
+    columns, order = new_chunks(size + 1, len(rows)), every_column(size)
+    for first in range(0, len(rows), CHUNK):
+        count = min(CHUNK, len(rows) - first)
+        for k in order:
+            source = shared[k] if k < size else width - 1
+            for i in range(count):
+                columns[k, i] = rows[first + i, source]
+        absorb(factor, columns, count, order)
+    return factor
 
 
 @kernel(read(3), read(2, BOOL), brief=True)

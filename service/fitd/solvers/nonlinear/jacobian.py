@@ -69,7 +69,7 @@ def check_stack(
 
 
 @inner(reorder=True)
-def _absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
+def absorb(factor: Floats, columns: Floats, rows: int, order: Ints) -> None:
     """Update the factor of the columns listed in `order` with more rows, by Householder's QR."""
     for place in range(len(order)):
         k = order[place]
@@ -117,7 +117,7 @@ def absorb_chunk(
             column[i] = scales[i] * derivative[i]
     for i in range(rows):
         scales[i] *= y[i] - value[i]
-    _absorb(factor, columns, width, order)
+    absorb(factor, columns, width, order)
 
 
 @inner()
