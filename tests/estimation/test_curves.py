@@ -132,6 +132,16 @@ def test_all_the_rows_choose_between_minima_that_a_sample_cannot_tell_apart(clie
     assert fit(client, x, y, model="five_pl")["objective"] <= started["objective"] * (1 + 2e-5)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "lorentzian"])
+@pytest.mark.parametrize("height", [1.5, -1.5])
+def test_a_peak_with_one_flank_is_not_taken_for_a_dip(client, name, height):
+    x = np.linspace(0.2, 8, 60)
+    noise = 1e-3 * np.random.default_rng(0).standard_normal(len(x))
+    for centre, width in [(0.5, 3.4), (0.8, 3.1), (1.1, 2.5), (0.5, 4.6), (7.5, 3.0)]:
+        y = FUNCTIONS[name](x, height, centre, width, 1.0) + noise
+        assert fit(client, x, y, model=name)["statistics"]["rss"] <= noise @ noise
+
+
 def test_a_narrow_peak_is_found_in_large_data(client):
     x = np.arange(100_000.0)
     y = np.exp(-((x - 61_234) ** 2) / 50) + 0.02 * np.random.default_rng(3).standard_normal(len(x))

@@ -168,10 +168,12 @@ class Multistart(Record, frozen=True):
         nonlinear = self.formula.nonlinear
         if not nonlinear or self._has_start():
             return []
-        stops = found.minima.stop[:, 0]
+        stops, params = found.minima.stop[:, 0], found.minima.params[:, 0]
+        if self.named and self.named.half_width:
+            is_cut_off = self.named.shows_one_flank(self.stack.x, params)
+            stops = np.where(is_cut_off, Stop.STALLED, stops)
         if self.constrained:  # Past a bound on a phase, say, the same curve may come round again.
             lower, upper, _ = self.stack.constraints.transpose(1, 0, 2)
-            params = found.minima.params[:, 0]
             is_active = (params == lower) != (params == upper)
             stops = np.where(is_active[:, nonlinear].any(axis=1), Stop.STALLED, stops)
         freedom, converged = self._degrees_of_freedom(), int(Stop.CONVERGED)
@@ -186,8 +188,8 @@ class Multistart(Record, frozen=True):
                 loose.append(fit)
         if loose and self._rows_can_vouch():
             fits = np.array(loose)
-            params = found.minima.params[fits, 0]
-            loose = fits[~leaves_only_noise(self.stack.take(fits), params, WILD_RESIDUAL)].tolist()
+            is_noise = leaves_only_noise(self.stack.take(fits), params[fits], WILD_RESIDUAL)
+            loose = fits[~is_noise].tolist()
         return sorted(doubtful + loose)
 
     def _rows_can_vouch(self) -> bool:

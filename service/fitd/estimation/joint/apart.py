@@ -170,8 +170,11 @@ def are_close(problem: JointProblem, arrow: Arrow, settled: Settled) -> Flags:
     """By the rule that spares a single fit the search."""
     conditions, size = invert_factors(settled.factors)[2], len(arrow.is_shared)
     limits, freedoms = np.empty(len(conditions)), (problem.sizes - size).clip(1)
+    named = as_curve(problem.first.model).named
     for members, stack in arrow.stacks:
         limits[members] = close_share(int(freedoms[members[0]])) * variation(stack)
+        if named and named.half_width:
+            limits[members[named.shows_one_flank(stack.x, settled.table[members])]] = -math.inf
     squares = map(inflated, settled.costs.tolist(), conditions.tolist(), freedoms.tolist())
     return np.fromiter(squares, float) <= limits
 

@@ -83,9 +83,14 @@ class JointSearch:
 
     def _is_sharp(self, best: Settled) -> bool:
         """Whether each member fits so closely there that a single fit would need no search."""
-        if not (self._has_own.all() and trusts_close_fits(self._problem)):
+        if self._may_swap() or not (self._has_own.all() and trusts_close_fits(self._problem)):
             return False
         return bool(are_close(self._problem, self._arrow, best).all())
+
+    def _may_swap(self) -> bool:
+        """Whether parameters may trade places, as the rates of two exponentials do."""
+        named = as_curve(self._problem.first.model).named
+        return named is None or len(named.rates) > 1
 
     def _is_noise(self, rise: Floats | float, degrees: float) -> Flags:
         limit = noise_limit(degrees) * self._variance
@@ -124,14 +129,13 @@ class JointSearch:
 
     def _candidates(self) -> list[Floats]:
         """Some members' own values, those of all the rows as one curve, and the medians with a
-        shared parameter in the place of another, as the rates of two exponentials may be."""
+        shared parameter in the place of another."""
         lenders = self._apart[self._has_own]
         rows = [*lenders[:: -(-len(lenders) // _LENDERS) or 1]]
         if (pooled := self._pooled()) is not None:
             rows.append(pooled)
-        model = as_curve(self._problem.first.model)
-        if model.named is None or len(model.named.rates) > 1:
-            nonlinear = model.formula.nonlinear
+        if self._may_swap():
+            nonlinear = self._problem.variables.formula.nonlinear
             pairs = itertools.product(nonlinear, repeat=2)
             swaps = [(j, k) for j, k in pairs if self._is_shared[j] and not self._is_shared[k]]
             for j, k in swaps[:_SWAPS]:

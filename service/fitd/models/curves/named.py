@@ -14,7 +14,7 @@ import numpy as np
 
 from fitd.formula.binding import Formula, bind
 from fitd.models.curves.guesses import InitialGuess
-from fitd.runtime.arrays import Floats
+from fitd.runtime.arrays import Flags, Floats
 
 #: Of `exponent`: a Hill slope changes the power by e^2.7 to e^28 across the data.
 _HILL_SLOPES = (0.25, 0.85)
@@ -51,6 +51,8 @@ class NamedCurve:
     positive: tuple[str, ...] = ()
     #: A parameter that should lie within the range of x.
     midpoint: str | None = None
+    #: For a peak, the parameter that is about its half-width on either side of the midpoint.
+    half_width: str | None = None
     #: The rates of exponentials, which decide whether x needs another origin.
     rates: tuple[str, ...] = ()
     domain: Literal["any", "non-negative", "positive"] = "any"
@@ -65,6 +67,14 @@ class NamedCurve:
     def bound(self) -> Formula:
         """Its formula, ready to evaluate."""
         return bind(self.formula, ("x",), self.names)
+
+    def shows_one_flank(self, x: Floats, params: Floats) -> Flags:
+        """For each fit of a peak, whether its x end before a half-width on either side. A dip at
+        the other end may then fit as closely. Shapes: x (fits, rows, 1), params (fits, params)."""
+        if self.midpoint is None or self.half_width is None:
+            return np.zeros(len(x), bool)
+        centre, width = (params[:, self.names.index(k)] for k in (self.midpoint, self.half_width))
+        return np.minimum(centre - x.min((1, 2)), x.max((1, 2)) - centre) < np.abs(width)
 
 
 def _within(u: Floats, part: tuple[float, float]) -> Floats:
@@ -142,6 +152,7 @@ NAMED_CURVES = {
         tries=24,
         positive=("sigma",),
         midpoint="mu",
+        half_width="sigma",
     ),
     "lorentzian": NamedCurve(
         "a/(1+((x-x0)/gamma)**2)+c",
@@ -152,6 +163,7 @@ NAMED_CURVES = {
         tries=24,
         positive=("gamma",),
         midpoint="x0",
+        half_width="gamma",
     ),
     "logistic": NamedCurve(
         "a/(1+exp(-k*(x-x0)))+c",
