@@ -11,7 +11,7 @@ from fitd.data.quantiles import weighted_quantile
 from fitd.data.rows import STACK_ROWS, Block, Rows
 from fitd.estimation.families import FromLeastSquares, Steps, family_of
 from fitd.estimation.irls import Outset, Weighting, iterate
-from fitd.estimation.lost_rank import in_view_of_lost_rank
+from fitd.estimation.linear.lost_rank import in_view_of_lost_rank
 from fitd.models.model import Model, with_residuals
 from fitd.objectives.m_estimators import NORMAL_MEDIAN, MEstimator, residual_sizes
 from fitd.problem import small_samples

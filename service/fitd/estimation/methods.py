@@ -12,7 +12,7 @@ from fitd.estimation.gradient_descent import curves as curve_descent
 from fitd.estimation.gradient_descent import linear as linear_descent
 from fitd.estimation.linear import direct
 from fitd.estimation.linear.iterative import fit_iteratively
-from fitd.estimation.lost_rank import stall_remedy
+from fitd.estimation.linear.lost_rank import stall_remedy
 from fitd.estimation.m_estimates import MEstimation
 from fitd.estimation.noise_estimates import NoiseEstimation
 from fitd.estimation.piecewise import LinearProgramming

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitd.estimation.lost_rank import DECISIVE_PENALTY, has_lost_rank
+from fitd.estimation.linear.lost_rank import DECISIVE_PENALTY, has_lost_rank
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame

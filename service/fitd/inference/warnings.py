@@ -10,8 +10,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from fitd.estimation import lost_rank, methods
+from fitd.estimation import methods
 from fitd.estimation.facts import FACTS
+from fitd.estimation.linear import lost_rank
 from fitd.estimation.lot import Lot
 from fitd.inference.covariance import Covariance
 from fitd.inference.edge import held_by_edge

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fitd.estimation.linear.lost_rank import in_view_of_lost_rank
 from fitd.estimation.linear.refinement import FactorSolution, conclude
-from fitd.estimation.lost_rank import in_view_of_lost_rank
 from fitd.models.linear.model import as_linear
 from fitd.problem.constraints import ActiveSet, rule_values
 from fitd.problem.definition import Problem

@@ -28,7 +28,8 @@ def has_lost_rank(problem: Problem, rank: int) -> bool:
         return False
     distinct = problem.data.rows.reduce(_distinct_x, np.union1d, rank + 2)
     # Without an intercept, every term is zero at x = 0.
-    return rank < (len(distinct) if problem.model.has_intercept else np.count_nonzero(distinct))
+    counted = distinct if problem.model.has_intercept else distinct[distinct != 0]
+    return rank < len(counted)
 
 
 def in_view_of_lost_rank(estimate: Estimate) -> Estimate:
