@@ -1,6 +1,7 @@
 """Limits on size, time and load."""
 
 import gzip
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -161,6 +162,17 @@ def test_a_large_reply_is_the_same_in_pieces():
     pieces = encode(reply, small=False).pieces
     assert len(pieces) > 1
     assert b"".join(pieces) == orjson.dumps(reply, lambda array: array.tolist())
+
+
+def test_a_reply_of_many_small_values_is_encoded_in_little_memory():
+    reply = {f"k{index}": 0.5 for index in range(5000)}
+    tracemalloc.start()
+    try:
+        encode(reply, small=False)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 500 * len(reply)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ PROBLEM_TYPE = "application/problem+json"
 _ARRAY_PIECE, _LIST_PIECE = 32_768, 64
 #: A piece of a reply is at least this long, but for the last.
 _WRITE_BYTES = 2**18
+#: orjson's own bytes keep a buffer of this size, however short they are.
+_LEAST_BUFFER_BYTES = 8192
 
 
 class Reply(Record, frozen=True):
@@ -58,8 +60,12 @@ def encode(result: Any, *, small: bool) -> Reply:
 
 def packed(fit: Any) -> orjson.Fragment:
     """A batch's fit as text, which takes a third of the memory of its objects."""
-    # orjson's own bytes keep a buffer of 8 KB, however short they are, so they are copied.
-    return orjson.Fragment(bytes(memoryview(orjson.dumps(fit, _nested))))
+    return orjson.Fragment(_compact(orjson.dumps(fit, _nested)))
+
+
+def _compact(text: bytes | memoryview) -> bytes:
+    """A copy of orjson's text, without the spare room of its buffer."""
+    return bytes(memoryview(text))
 
 
 def _pieces(value: Any) -> Iterator[bytes | memoryview]:
@@ -90,7 +96,7 @@ def _gathered(pieces: Iterator[bytes | memoryview]) -> list[bytes]:
     """Join small pieces, since each costs a write to the socket."""
     gathered, run, size = [], [], 0
     for piece in pieces:
-        run.append(piece)
+        run.append(_compact(piece) if len(piece) < _LEAST_BUFFER_BYTES else piece)
         size += len(piece)
         if size >= _WRITE_BYTES:
             gathered.append(b"".join(run))
