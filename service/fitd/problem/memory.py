@@ -38,6 +38,8 @@ _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 #: Further values where the noise follows the curve: for the located rows of two trials and the
 #: working rows, and for each row of the blocks that are being located.
 _NOISE_VALUES, _NOISE_BLOCK_VALUES = 7, 7
+#: The square arrays of the last round of reweighting, which are held during the next.
+_NOISE_FACTOR_COPIES = 3
 #: Copies of the factor and of a block that a spline holds at once.
 _SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 4
 
@@ -71,6 +73,7 @@ def working_bytes(
         cells += _program_cells(rows, width)
     if has_noise_model:
         cells += rows * (_NOISE_VALUES + width * is_linear) + _NOISE_BLOCK_VALUES * rows_at_once
+        cells += _NOISE_FACTOR_COPIES * width**2
     return _DOUBLE * cells
 
 
