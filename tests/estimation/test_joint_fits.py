@@ -497,8 +497,9 @@ def test_a_screen_with_inactive_members_converges(client):
         assert found["joint"]["objective"] < (at_truth.residuals(at_truth.vector(truth)) ** 2).sum()
 
 
-def _least_deviance_nearby(x, y, table, shared):
-    """Of logistic curves through 0s and 1s, which SLSQP keeps between 0 and 1 at the ends of x."""
+def _least_deviance_nearby(x, y, table, shared, trials=1, held=None):
+    """Of logistic curves, which SLSQP keeps between 0 and 1 at the ends of x. `held` is a place in
+    the table. The deviance lacks the saturated model's term, which is zero for 0s and 1s."""
     places = np.arange(table.size).reshape(table.shape)
     places[:, shared] = places[0, shared]
 
@@ -507,14 +508,16 @@ def _least_deviance_nearby(x, y, table, shared):
         return a * special.expit(k * (x - x0)) + c
 
     def deviance(values):
-        return -2 * stats.bernoulli.logpmf(y, means(values, x).clip(1e-14, 1 - 1e-14)).sum()
+        return -2 * stats.binom.logpmf(y, trials, means(values, x).clip(1e-14, 1 - 1e-14)).sum()
 
     def room(values):
         ends = means(values, x[[0, -1]]).ravel()
         return np.append(ends, 1 - ends)
 
-    inside = {"type": "ineq", "fun": room}
-    return optimize.minimize(deviance, table.ravel(), constraints=inside, tol=1e-10).fun
+    rules = [{"type": "ineq", "fun": room}]
+    if held:
+        rules.append({"type": "eq", "fun": lambda values: values[places[held]] - table[held]})
+    return optimize.minimize(deviance, table.ravel(), constraints=rules, tol=1e-10).fun
 
 
 @pytest.mark.parametrize(
@@ -531,3 +534,24 @@ def test_logistic_curves_through_zeros_and_ones_reach_their_minimum(client, memb
     assert found["objective"] == pytest.approx(_least_deviance_nearby(x, y, table, [0, 3]))
     fall = found["objective"] - _least_deviance_nearby(x, y, table, [3])
     assert found["tests"]["a"]["statistic"] == pytest.approx(fall, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "dead",
+    [
+        pytest.param([[0, 1, 1, 5, 12, 19, 20, 20], [0, 0, 0, 4, 8, 17, 20, 20]], id="both edges"),
+        pytest.param([[0, 1, 1, 11, 17, 20, 20, 20], [0, 0, 2, 9, 15, 18, 20, 20]], id="creeping"),
+    ],
+)
+def test_intervals_leave_the_edge_that_a_curve_rests_on(client, dead):
+    x, names = np.linspace(0, 10, 8), ["a", "k", "x0", "c"]
+    datasets = [{"x": x, "y": y, "trials": 20} for y in dead]
+    reply = joint(client, datasets, ["k"], model="logistic", loss="binomial")
+    assert reply["joint"]["converged"]
+    table = np.array([own["fit"]["coefficients"] for own in reply["results"]])
+    least = _least_deviance_nearby(x, dead, table, [1], 20)
+    for name, side in [("a", 0), ("c", 1)]:
+        place, moved = (1, names.index(name)), table.copy()
+        moved[place] = reply["results"][1]["fit"]["parameters"][name]["interval"][side]
+        rise = _least_deviance_nearby(x, dead, moved, [1], 20, place) - least
+        assert rise == pytest.approx(stats.chi2.ppf(0.95, 1), rel=0.05)

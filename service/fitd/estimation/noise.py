@@ -212,11 +212,12 @@ def iterate_patiently(
     """The fixed point from this start, and the weighting that is left there.
 
     A curve that has met the edge of the domain too soon can only creep along it. So after a stall,
-    the fit goes on under the noise model's patient form.
+    or the usual limit of steps, the fit goes on under the noise model's patient form.
     """
     first = weighting_under(noise)
     solution, active = iterate(first, params, active, control)
-    if solution.stop == Stop.STALLED and (patient := noise.patient()):
+    has_crept = solution.stop == Stop.ITERATION_LIMIT and control.max_iterations is None
+    if (solution.stop == Stop.STALLED or has_crept) and (patient := noise.patient()):
         second = weighting_under(patient)
         further, its_active = iterate(second, solution.params, active, control.after(solution))
         if not second.noise.is_relaxed and second.value <= first.value + first.slack:

@@ -14,17 +14,23 @@ from fitd.runtime.arrays import Floats
 _HOLDING_LEVERAGE = 0.5
 
 
-def held_by_edge(estimate: Estimate) -> str | None:
-    """The warning's message, if it is due."""
+def is_held_by_edge(estimate: Estimate) -> bool:
+    """Its covariance then treats the curve as pinned there, and knows nothing of leaving."""
     problem, loss = estimate.problem, estimate.problem.spec.loss
     observed = problem.data.original
     if observed is None or observed.with_x_sigma is not None or not estimate.may_touch_edge:
-        return None
+        return False
     noise = noise_model(loss, observed)
     assert noise is not None
     located = estimate.located or observed.rows.view(noise.locate, problem.model, estimate.params)
     arguments = noise, problem.model, estimate.params, estimate.information.unit_root
-    if not located.reduce(_leverage_at_edge, operator.add, *arguments) > _HOLDING_LEVERAGE:
+    return located.reduce(_leverage_at_edge, operator.add, *arguments) > _HOLDING_LEVERAGE
+
+
+def held_by_edge(estimate: Estimate) -> str | None:
+    """The warning's message, if it is due."""
+    loss = estimate.problem.spec.loss
+    if not is_held_by_edge(estimate):
         return None
     if not isinstance(loss, Likelihood):
         return (

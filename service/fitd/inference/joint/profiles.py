@@ -11,32 +11,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitd.estimation.irls import iterate
 from fitd.estimation.joint.members import JointInformation
-from fitd.estimation.joint.reweighting import locate, noise_weighting
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
+from fitd.inference.edge import is_held_by_edge
+from fitd.inference.joint.objective import JointObjective, Profile, as_squares
 from fitd.inference.joint.parabola_rows import with_parabolas
 from fitd.inference.joint.section import Section
 from fitd.inference.profile.surface import Holds, SerialSurface, Squares, Surface, refit_control
-from fitd.objectives.noise import NoiseModel
 from fitd.problem.estimate import Estimate
-from fitd.problem.joint import JointProblem
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.record import Record
-from fitd.solvers.linalg.factors import cholesky, merge_factors
-from fitd.solvers.nonlinear.arrow import Arrow
+from fitd.solvers.linalg.factors import cholesky
 from fitd.solvers.nonlinear.elimination import eliminate
 from fitd.solvers.nonlinear.marquardt import WIDE_RADIUS
 from fitd.solvers.nonlinear.stacked import minimise
-from fitd.solvers.nonlinear.tangent import Settled, costs_of, with_cost
 from fitd.solvers.solution import Control
 
 #: Up to this many members, their own parameters are profiled on the joint objective itself.
 MOST_EXACT_MEMBERS = 20
-#: The members' refits inside one trial. Their cost is then right to the tolerance squared.
-_ITERATIONS, _TOLERANCE = 50, 1e-7
 #: For the screen, they may leave this share of √rise. That is 0.1% of the height at the most.
 _SCREEN_SHARE = 0.05
 #: A step has no part along a member's own directions if that is below this share of its length.
@@ -45,76 +38,6 @@ _ROUNDING_SHARE = 1e-6
 _REGULAR = 0.15
 #: Each refit in a stack has its own copy of the rows. This many take a few MB.
 _STACK_ROWS = 2**16
-
-
-class _Objective(Record, frozen=True, dict=True):
-    """Of some members: the loss of a noise model, or else the least squares of the arrow."""
-
-    problem: JointProblem
-    arrow: Arrow
-    noise: NoiseModel | None
-    #: At the joint minimum.
-    settled: Settled
-
-    @property
-    def table(self) -> Floats:
-        return self.settled.table
-
-    def of_members(self, chosen: Ints) -> "_Objective":
-        if len(chosen) == len(self.table):
-            return self
-        problem, arrow = self.problem.of_members(chosen), self.arrow.of_members(chosen)
-        return _Objective(problem, arrow, self.noise, self.settled.take(chosen))
-
-    @functools.cached_property
-    def at_minimum(self) -> tuple[Floats, Floats]:
-        """Each member's factor and loss."""
-        if self.noise is None:
-            return self.settled.factors, self.settled.costs
-        return self.measure(self.table, by_member=True)
-
-    def measure(self, table: Floats, by_member: bool = False) -> tuple[Floats, Floats]:
-        """Each member's factor, whose gradient is that of the loss; and the loss, in some parts."""
-        if self.noise is None:
-            factors = self.arrow.factors(table)
-            return factors, costs_of(factors)
-        located = locate(self.problem, self.noise, table)
-        parts = [located]
-        if by_member:
-            parts = [self.problem.part(located, k) for k in range(len(table))]
-        factors = self.problem.arrow(self.noise.working(located)).factors(table)
-        return factors, np.array([self.noise.loss(part) for part in parts])
-
-
-class _Profile:
-    """An objective as a function of a section, with all the other values minimised out."""
-
-    def __init__(self, objective: _Objective, section: Section) -> None:
-        self._objective, self._section = objective, section
-        self._is_held = section.flags(objective.table.shape)
-        self._tangent = objective.arrow.tangent(objective.settled, self._is_held)
-
-    def factor(self, variables: Floats, tolerance: float = _TOLERANCE) -> Floats:
-        """Of the section's columns, with the loss as its residual."""
-        table, factors, losses = self._refit(variables, tolerance)
-        if not (np.isfinite(factors).all() and np.isfinite(losses).all()):
-            return np.full((len(variables) + 1, len(variables) + 1), math.inf)
-        elimination = eliminate(factors, self._objective.arrow.are_free(table) & ~self._is_held)
-        return with_cost(self._section.factor(elimination), float(losses.sum()))
-
-    def _refit(self, variables: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
-        """The table at the minimum, and its `measure`."""
-        objective, is_held = self._objective, self._is_held
-        table = self._section.put(objective.table, variables)
-        if not is_held.all():
-            control = Control(objective.problem.first.control.deadline, _ITERATIONS, tolerance)
-            found = objective.arrow.follow(self._tangent, table, control)
-            if objective.noise is None:
-                return found.table, found.factors, found.costs
-            weighting = noise_weighting(objective.problem, found, objective.noise, is_held)
-            table = iterate(weighting, found.table.ravel(), {}, control)[0].params
-            table = table.reshape(is_held.shape)
-        return table, *objective.measure(table)
 
 
 class JointSurfaces:
@@ -128,11 +51,15 @@ class JointSurfaces:
         section: Section,
     ) -> None:
         noise = minimum.noise if minimum.noise and minimum.noise.is_minimised else None
-        self.objective = _Objective(minimum.problem, minimum.arrow, noise, minimum.settled)
+        self.objective = JointObjective(minimum.problem, minimum.arrow, noise, minimum.settled)
         self.information, self.section, self.ratios = information, section, minimum.problem.ratios
         self._indexes = {id(estimate): k for k, estimate in enumerate(members)}
-        #: Whether the section has been found not to follow its parabola.
-        self.is_irregular = False
+        #: The members that the edge of the noise's domain holds, whose parabolas cannot leave it.
+        self.are_at_edge = np.zeros(len(members), bool)
+        if noise is not None:
+            self.are_at_edge[:] = list(map(is_held_by_edge, members))
+        #: Whether the section is known not to follow its parabola.
+        self.is_irregular = bool(self.are_at_edge.any())
 
     def of_section(self, lot: Lot) -> Surface:
         return _SectionSurface(self, lot.estimates[0])
@@ -163,11 +90,13 @@ class _SectionSurface(SerialSurface):
         super().__init__(estimate.problem.control.deadline)
         self._joint, self._estimate = joint, estimate
         self._exponents = np.array(estimate.problem.model.exponents, np.int64)
-        self._factor = _Profile(joint.objective, joint.section).factor
+        self._factor = Profile(joint.objective, joint.section).factor
         self._minimum = float(joint.objective.at_minimum[1].sum())
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         information, heights = self._estimate.information, np.full(lengths.shape, math.nan)
+        if self._joint.is_irregular:
+            return heights
         root, basis = information.unit_root, information.design @ information.unit_root
         for k, step in enumerate(np.ldexp(steps[0], -self._exponents)):
             if step.any() and not self._deadline.expired():
@@ -184,9 +113,8 @@ class _SectionSurface(SerialSurface):
         return np.full(lengths.shape, math.nan)
 
     def squares(self, fit: int, derived: Sequence[Quantity]) -> Squares:
-        size, bounds = len(self._exponents), self._estimate.problem.bounds()
-        arguments = np.arange(size), np.zeros(size), self._exponents, bounds
-        return Squares(self._factor, self._minimum, *arguments)
+        joint = self._joint
+        return as_squares(joint.objective, joint.section, np.arange(len(self._exponents)))
 
 
 class _MemberSurface(SerialSurface):
@@ -200,7 +128,7 @@ class _MemberSurface(SerialSurface):
         self._is_exact = is_coupled and len(problem.members) <= MOST_EXACT_MEMBERS
 
     @functools.cached_property
-    def _objective(self) -> _Objective:
+    def _objective(self) -> JointObjective:
         return self._joint.objective.of_members(self._members)
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
@@ -223,7 +151,8 @@ class _MemberSurface(SerialSurface):
             rises[:, k] += losses - least
             gradients[:, k] += np.einsum("mr,mrk->mk", moved[:, :, -1], moved[:, :, :-1])
         heights = _heights(rises, gradients @ roots, along) * joint.ratios[members, None]
-        return np.where(is_measured, heights, lengths)
+        heights = np.where(is_measured, heights, lengths)
+        return np.where(joint.are_at_edge[members, None], math.nan, heights)
 
     def _is_measured(self, along: Floats) -> Flags:
         """For each step. One along the shared directions alone is a step of the section, which has
@@ -289,22 +218,5 @@ class _MemberSurface(SerialSurface):
             objective, row = objective.of_members(self._members[fit : fit + 1]), 0
         own = np.flatnonzero(variables.is_parameter & ~variables.is_shared).tolist()
         section = Section.of(objective.problem, [(row, k) for k in own])
-        columns, ratio = section.columns, joint.ratios[member]
-        origin = joint.objective.table[member, columns]
-        rows = np.zeros((section.is_shared.sum(), len(columns) + 1))
-        if not self._is_exact:
-            rows[:, [*section.is_shared, True]] = self._parabolas[fit]
-
-        profile = _Profile(objective, section)
-
-        def linearise(values: Floats) -> Floats:
-            factor = profile.factor(values)
-            if rows.any() and np.isfinite(factor).all():
-                moved = rows.copy()
-                moved[:, -1] -= rows[:, :-1] @ (values - origin)
-                factor = merge_factors(factor, moved)
-            return factor * ratio
-
-        least = float((linearise(origin)[:, -1] ** 2).sum())
-        exponents, bounds = variables.exponents[columns], variables.bounds[:, columns]
-        return Squares(linearise, least, columns, np.zeros(len(columns)), exponents, bounds)
+        others = None if self._is_exact else self._parabolas[fit]
+        return as_squares(objective, section, section.columns, others, joint.ratios[member])

@@ -54,6 +54,15 @@ class Section(Record, frozen=True):
         """Its places in a table."""
         return self.put(np.zeros(shape), np.ones(len(self.columns))) > 0
 
+    def with_the_rest(self, shape: tuple[int, ...]) -> "Section":
+        """Its places, followed by all the others of a table."""
+        members, columns = np.nonzero(~self.flags(shape))
+        return Section(
+            np.append(self.members, members),
+            np.append(self.columns, columns),
+            np.append(self.is_shared, np.zeros(len(members), bool)),
+        )
+
     def put(self, table: Floats, variables: Floats) -> Floats:
         """The table with these values in its places."""
         table = table.copy()

@@ -13,8 +13,9 @@ from fitd.estimation.curves.passes import measure_block
 from fitd.estimation.curves.scoring import score
 from fitd.formula.quantity import Quantity
 from fitd.inference.checks.projection import dot, extend
+from fitd.inference.edge import is_held_by_edge
 from fitd.inference.profile.screen import FAIR_SAMPLE, SAMPLE_ROWS, is_near_parabola
-from fitd.inference.profile.surface import Holds, SerialSurface, Squares
+from fitd.inference.profile.surface import Edge, SerialSurface, Squares
 from fitd.models.curves.model import CurveModel
 from fitd.models.model import Model, linearised
 from fitd.objectives.counts import CountingNoise
@@ -24,45 +25,19 @@ from fitd.problem.noise import minimised_noise
 from fitd.runtime.arrays import Floats
 from fitd.runtime.jit import FLOAT, check_shapes, kernel, read
 from fitd.solvers.linalg.factors import merge_factors, squared, triangle
+from fitd.solvers.nonlinear.marquardt import with_cost
 
 #: A refit comes back to the best of its few starts, and to its end. So this many factors are kept.
 _KEPT_FACTORS = 8
 #: Each change has a factor of its own and takes a pass, so changes are taken a few at a time: up to
 #: so many values of their factors, and so many rows, in all.
 _CELLS_AT_ONCE = 2**14
-#: A step can only multiply a mean that is near zero, so a curve is slow to leave the domain's edge.
-#: It leaves a margin of the first width at once. The second brings it near enough to finish.
-_SOFT_MARGINS = (1e-3, 1e-6)
 
 
 class NoiseSurface(SerialSurface):
-    def __init__(self, estimates: Sequence[Estimate], margin: float | None = None) -> None:
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
         super().__init__(estimates[0].problem.control.deadline)
-        self._estimates = estimates
-        self._objectives = [_Objective(estimate, margin) for estimate in estimates]
-
-    @functools.cached_property
-    def _soft(self) -> "list[NoiseSurface]":
-        return [NoiseSurface(self._estimates, margin) for margin in _SOFT_MARGINS]
-
-    def refit(
-        self, holds: Holds, derived: Sequence[Quantity], tolerance: float
-    ) -> tuple[Floats, Floats]:
-        """A refit that ends at the edge of the domain may only have stuck there. So it is made
-        again, by way of losses whose edge is soft, and then less so."""
-        values, rises = super().refit(holds, derived, tolerance)
-        ends = zip(holds.fits.tolist(), values, strict=True)
-        stuck = np.flatnonzero([self._objectives[fit].touches_edge(own) for fit, own in ends])
-        if not len(stuck):
-            return values, rises
-        again = holds.take(stuck)
-        for soft in self._soft:
-            starts = SerialSurface.refit(soft, again, derived, tolerance)[0]
-            again = again._replace(starts=starts[:, None])
-        others, other_rises = super().refit(again, derived, tolerance)
-        is_lower = other_rises < rises[stuck]
-        values[stuck[is_lower]], rises[stuck[is_lower]] = others[is_lower], other_rises[is_lower]
-        return values, rises
+        self._objectives = list(map(_Objective, estimates))
 
     def heights(self, steps: Floats, lengths: Floats) -> Floats:
         parts = zip(self._objectives, steps, lengths, strict=True)
@@ -73,13 +48,15 @@ class NoiseSurface(SerialSurface):
         problem, values = own.estimate.problem, np.array(own.estimate.values)
         exponents = np.array(problem.model.exponents)
         bounds = problem.bounds() - np.ldexp(values, -exponents)
-        return Squares(own.factor, own.minimum, np.arange(len(values)), values, exponents, bounds)
+        edge = Edge(own.touches_edge, lambda margin: _Objective(own.estimate, margin).factor)
+        parameters = np.arange(len(values))
+        return Squares(own.factor, own.minimum, parameters, values, exponents, bounds, edge)
 
 
 class _Objective:
     """One fit's loss, as a function of the changes in its scaled parameters."""
 
-    def __init__(self, estimate: Estimate, margin: float | None) -> None:
+    def __init__(self, estimate: Estimate, margin: float | None = None) -> None:
         problem, noise = estimate.problem, minimised_noise(estimate.problem)
         assert noise is not None and problem.data.original is not None
         self.estimate, self.model = estimate, problem.model
@@ -105,16 +82,9 @@ class _Objective:
         """That of the working rows, but with the loss as the square of its last column's length.
         So Levenberg–Marquardt takes the steps of Fisher's scoring, and judges them by the loss."""
         factors, losses = self._measure(self.rows, change[None])
-        factor, loss = factors[0], losses.item()
-        pull = factor[:-1, -1]
-        gain = float(pull @ pull)
-        if gain > loss:  # No step can gain more than there is.
-            pull *= math.sqrt(max(loss, 0.0) / gain)
-        factor[-1, -1] = np.sqrt(np.maximum(loss - gain, 0.0))
-        return factor
+        return with_cost(factors[0], losses.item())
 
-    def touches_edge(self, values: Floats) -> bool:
-        change = np.ldexp(values - self.estimate.values, np.negative(self.model.exponents))
+    def touches_edge(self, change: Floats) -> bool:
         params = self.model.moved(self.estimate.params, self.directions @ change)
         return self.rows.reduce(_touches_edge, operator.or_, self.noise, self.model, params)
 
@@ -122,6 +92,8 @@ class _Objective:
         """As a `Surface`'s, for this fit."""
         if self.model.values_lose_curve(self.estimate.values):
             return lengths  # A step in those values would be mostly rounding.
+        if is_held_by_edge(self.estimate):
+            return np.full(len(lengths), math.nan)
         changes = np.ldexp(steps, np.negative(self.model.exponents))
         if self.rows.count > STACK_ROWS:
             expected = self._expected_heights(changes, lengths)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,12 @@ from fitd.solvers.solution import Control
 
 #: A refit that has not converged by then is running off to infinity, and gains little more.
 _REFIT_ITERATIONS = 100
+#: A step can only multiply a mean that is near zero, so a curve is slow to leave the domain's edge.
+#: It leaves a margin of the first width at once. The second brings it near enough to finish.
+_SOFT_MARGINS = (1e-3, 1e-6)
+
+#: Gives the square factor of [Jacobian | residual] at some variables.
+Linearise = Callable[[Floats], Floats]
 
 
 class Holds(NamedTuple):
@@ -66,25 +73,37 @@ class Surface(ABC):
 SurfaceOf = Callable[[Lot], Surface]
 
 
+class Edge(NamedTuple):
+    """Of the domain of a loss, such as the zero below which no mean of counts may lie."""
+
+    #: Whether the curve touches it at some variables.
+    is_touched: Callable[[Floats], bool]
+    #: The loss with an edge that gives way within this margin.
+    softened: Callable[[float], Linearise]
+
+
 class Squares(NamedTuple):
     """One fit's objective as a sum of squares in some variables v. The parameters that they stand
     for are origin + v · 2**exponents, and any others have been minimised out."""
 
-    #: The square factor of [Jacobian | residual] at some variables.
-    linearise: Callable[[Floats], Floats]
+    linearise: Linearise
     minimum: float
     parameters: Ints
     origin: Floats
     exponents: Ints
     #: Of the variables: [lower, upper].
     bounds: Floats
+    edge: Edge | None = None
+    #: Further variables that follow those and stand for no parameter, as they are at the minimum.
+    hidden: Floats = np.empty(0)
 
     def variables(self, values: Floats) -> Floats:
-        return np.ldexp(values[..., self.parameters] - self.origin, -self.exponents)
+        shown = np.ldexp(values[self.parameters] - self.origin, -self.exponents)
+        return np.concatenate([shown, self.hidden])
 
     def values(self, variables: Floats, others: Floats) -> Floats:
-        values = others.copy()
-        values[self.parameters] = self.origin + np.ldexp(variables, self.exponents)
+        values, shown = others.copy(), variables[: len(self.parameters)]
+        values[self.parameters] = self.origin + np.ldexp(shown, self.exponents)
         return values
 
 
@@ -118,28 +137,42 @@ def refit_control(deadline: Deadline, tolerance: float) -> Control:
 def _refit(
     squares: Squares, holds: Holds, k: int, derived: Sequence[Quantity], control: Control
 ) -> tuple[Floats, float]:
-    starts, (lower, upper) = holds.starts[k], squares.bounds.copy()
-    quantity, target, size = holds.quantities[k], holds.targets[k], starts.shape[1]
+    """One that ends at the edge of the domain may only have stuck there. So it is made again, by
+    way of losses whose edge is soft, and then less so."""
+    (lower, upper), safest = squares.bounds.copy(), holds.starts[k, -1]
+    quantity, target, size = holds.quantities[k], holds.targets[k], len(safest)
     if quantity < size:
-        held = squares.parameters == quantity
+        held = np.flatnonzero(squares.parameters == quantity)
         lower[held] = upper[held] = squares.variables(np.full(size, target))[held]
 
-    def linearise(variables: Floats) -> Floats:
-        factor = squares.linearise(variables)
+    def drawn(linearise: Linearise, variables: Floats) -> Floats:
+        """With the row that draws a derived quantity to its target."""
+        factor = linearise(variables)
         if quantity < size:
             return factor
-        formula, values = derived[quantity - size], squares.values(variables, starts[-1])[None]
+        formula, values = derived[quantity - size], squares.values(variables, safest)[None]
         slopes = np.ldexp(formula.gradient_at(values)[0, squares.parameters], squares.exponents)
-        row = holds.stiffness[k] * np.append(slopes, target - formula.at(values))
-        return merge_factors(factor, row[None])
+        row = np.concatenate([slopes, np.zeros(len(squares.hidden)), target - formula.at(values)])
+        return merge_factors(factor, holds.stiffness[k] * row[None])
 
-    def cost(variables: Floats) -> float:
-        residuals = linearise(variables)[:, -1]
+    def cost(linearise: Linearise, variables: Floats) -> float:
+        residuals = drawn(linearise, variables)[:, -1]
         return float(np.nan_to_num(residuals @ residuals, nan=math.inf, posinf=math.inf))
 
-    start = min(np.clip(squares.variables(starts), lower, upper), key=cost)
-    found = solve_by_passes(linearise, start, lower, upper, control).params
-    values = squares.values(found, starts[-1])
+    def through(losses: Sequence[Linearise]) -> tuple[float, Floats]:
+        """The last one's least cost and its place, where each begins as the one before it ends."""
+        starts = [np.clip(squares.variables(own), lower, upper) for own in holds.starts[k]]
+        found = min(starts, key=partial(cost, losses[0]))
+        for loss in losses:
+            found = solve_by_passes(partial(drawn, loss), found, lower, upper, control).params
+        return cost(losses[-1], found), found
+
+    least, found = through([squares.linearise])
+    if squares.edge and squares.edge.is_touched(found):
+        other_cost, other = through([*map(squares.edge.softened, _SOFT_MARGINS), squares.linearise])
+        if other_cost < least:
+            least, found = other_cost, other
+    values = squares.values(found, safest)
     if quantity < size:
         values[quantity] = target
-    return values, cost(found) - squares.minimum
+    return values, least - squares.minimum

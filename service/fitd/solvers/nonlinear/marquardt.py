@@ -222,6 +222,17 @@ def _advance(state: State, undamped: Flags, settings: Settings) -> int:
     return advance(state, undamped, settings)
 
 
+def with_cost(factor: Floats, cost: float) -> Floats:
+    """The factor, changed in place so that its residual has this sum of squares. The method then
+    takes the factor's steps, and judges them by that cost."""
+    pull = factor[:-1, -1]
+    gain = float(pull @ pull)
+    if gain > max(cost, 0.0):  # No step can gain more than there is.
+        pull *= math.sqrt(max(cost, 0.0) / gain)
+    factor[-1, -1] = math.sqrt(max(cost - gain, 0.0)) if cost < math.inf else math.inf
+    return factor
+
+
 def solve_by_passes(
     linearise: Callable[[Floats], Floats],
     start: Floats,

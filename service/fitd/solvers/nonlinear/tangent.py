@@ -11,6 +11,7 @@ import numpy as np
 from fitd.runtime.arrays import EPSILON, Flags, Floats, Ints
 from fitd.runtime.jit import INT, check_shapes, inner, kernel, read, short_loops, write
 from fitd.solvers.nonlinear.elimination import DEPENDENT, Elimination
+from fitd.solvers.nonlinear.marquardt import with_cost
 
 #: The tangent has misled a member that ends above the predicted cost by this share of it.
 _MISLED = 0.1
@@ -68,13 +69,6 @@ class Tangent(NamedTuple):
         merged = with_cost(self.elimination.merged(shared), cost)
         _drop_rounding(merged, self.settled.factors, shared)
         return merged
-
-
-def with_cost(factor: Floats, cost: float) -> Floats:
-    """The factor with its last entry set so that its residual has this sum of squares."""
-    explained = float(factor[:-1, -1] @ factor[:-1, -1])
-    factor[-1, -1] = math.sqrt(max(cost - explained, 0.0)) if cost < math.inf else math.inf
-    return factor
 
 
 def costs_of(factors: Floats) -> Floats:
