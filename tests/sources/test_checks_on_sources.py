@@ -75,6 +75,6 @@ def test_the_checks_of_a_sound_fit_read_no_file_again(client, monkeypatch):
     columns = {"x": ["x"], "y": "clean"}
     answer(from_source(client, "ragged", columns))
     checked = len(passes)
-    monkeypatch.setattr("fitd.inference.summary.check_all", lambda lot: ([{}], [None]))
+    monkeypatch.setattr("fitd.inference.summary.check_all", lambda lot: ([{}], {}))
     answer(from_source(client, "ragged", columns))
     assert len(passes) == 2 * checked > 0
