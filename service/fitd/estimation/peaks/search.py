@@ -53,8 +53,9 @@ class PeakSearch:
         self.fitter = fitter
         #: The lowest cost that it has seen with each count.
         self.costs: dict[int, float] = {}
-        #: By a trial's cost and the index of one of its peaks, the fit without that.
-        self._removals: dict[tuple[float, int], PeakFit] = {}
+        #: By a trial's cost, its count and the index of one of its peaks, the fit without that. The
+        #: cost alone would not do, since a peak of no height leaves it as it is.
+        self._removals: dict[tuple[float, int, int], PeakFit] = {}
         self._tangent: tuple[PeakFit, Tangent] | None = None
 
     def significant(self, start: PeakFit) -> PeakFit:
@@ -178,7 +179,7 @@ class PeakSearch:
 
     def _without(self, trial: PeakFit, index: int, least_gain: float) -> PeakFit | None:
         """The fit without one peak, if that loses less than this."""
-        key = trial.cost, index
+        key = trial.cost, trial.count, index
         if key not in self._removals:
             starts = starts_without(self.fitter.shape, trial, index)
             smaller = self.fitter.fit(starts, _TRIAL_STEPS)
