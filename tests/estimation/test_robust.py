@@ -120,6 +120,39 @@ def test_a_peak_that_huber_cannot_hold_is_refused_and_bisquare_fits_it(client, w
     assert reply["fitted"] == pytest.approx(truth, abs=0.7)
 
 
+UPPER_QUARTILE = {"type": "quantile", "tau": 0.75}
+
+
+@pytest.mark.parametrize("model", ["gaussian", "b + a*exp(-(x-c)^2/w^2)", "peaks"])
+@pytest.mark.parametrize(("loss", "tau"), [("l1", 0.5), (UPPER_QUARTILE, 0.75)])
+def test_a_quantile_of_a_peak_is_the_same_for_an_outlier_of_any_size(client, model, loss, tau):
+    curves = []
+    for wild in (3, 1e3, 1e12, 9.9e37):
+        x, y, truth = spoilt_peak(60, 45, wild)
+        curves.append(fit(client, x, y, model=model, loss=loss, include=["fitted"])["fitted"])
+        assert curves[-1] == pytest.approx(truth, abs=0.5)
+        assert curves[-1] == pytest.approx(curves[0], abs=1e-6)
+        assert np.mean(y < curves[-1]) == pytest.approx(tau, abs=0.1)
+
+
+@pytest.mark.parametrize(("loss", "rows", "row"), [("l1", 11, 4), (UPPER_QUARTILE, 15, 6)])
+def test_a_peak_that_a_quantile_cannot_hold_is_refused_for_its_row(client, loss, rows, row):
+    x, y, truth = spoilt_peak(rows, row, 1e6)
+    assert refusal(client, x=x, y=y, model="gaussian", loss=loss).startswith(f"x[{row}]")
+    x, y, truth = np.delete([x, y, truth], row, axis=1)
+    reply = fit(client, x, y, model="gaussian", loss=loss, include=["fitted"])
+    assert reply["fitted"] == pytest.approx(truth, abs=0.7)
+
+
+@pytest.mark.parametrize("model", ["gaussian", "peaks"])
+def test_a_narrow_peak_that_several_rows_show_is_no_outlier(client, model):
+    x = np.arange(100.0)
+    truth = 1 + 10 * np.exp(-((x - 34.5) ** 2))
+    y = np.random.default_rng(0).normal(truth, 0.2)
+    reply = fit(client, x, y, model=model, loss="l1", include=["fitted"])
+    assert reply["fitted"] == pytest.approx(truth, abs=0.7)
+
+
 def test_deleting_no_row_is_no_evidence_of_an_outlier():
     assert log_deletion_p_value(8, 0, 3, 0.5) == np.inf
     assert log_deletion_p_value(8, 1, 3, 0.001) < np.log(0.02)

@@ -12,6 +12,8 @@ import numpy as np
 from fitd.data.quantiles import typical_size
 from fitd.data.rows import Block
 from fitd.estimation.curves.kinks import pivots_at
+from fitd.estimation.curves.local import estimate_at
+from fitd.estimation.curves.robust_start import is_robust, tame_extent, telling_rows
 from fitd.estimation.families import FromLeastSquares, family_of
 from fitd.estimation.subproblem import Step, Subproblem
 from fitd.models.model import Model, tangent_rows, with_residuals
@@ -38,8 +40,11 @@ _BROKEN_PROMISE, _Y_ROUNDING = 1e-5, 16 * EPSILON
 _MAX_ITERATIONS = 1_000
 #: It has converged when the tangent model promises no more than this share of the objective.
 _TOLERANCE = 1e-12
-#: y is scaled to near 1, so a shorter step changes nothing.
+#: A shorter step than this share of the largest y changes nothing.
 _SHORTEST_STEP = 1e-15
+#: Outliers are drawn in to this many times the range of the other rows. That leaves the curve
+#: ample room, and costs the tolerance only three digits.
+_FARTHEST = 1e3
 #: The radius grows after a step that gave the first share of its promise, and shrinks after one
 #: that gave less than the second.
 _GOOD_RATIO, _POOR_RATIO = 0.6, 0.2
@@ -73,7 +78,8 @@ class LinearProgramming(FromLeastSquares):
             return Solution(start.params, Stop.CONVERGED), start.active
         if problem.model.is_linear:
             return self.minimise_from(start.params, problem, frame, information.design)
-        return _solve_past_kinks(frame, start, self.solver)
+        found = _solve_with_outliers_near(frame, start, self.solver)
+        return found or _solve_past_kinks(frame, start, self.solver)
 
     def minimise_from(
         self, params: Floats, problem: Problem, frame: Frame, design: Floats
@@ -141,11 +147,43 @@ class _Audit:
         return abs(loss - step.promised_loss) <= allowed and rise <= allowed
 
 
-def _solve_past_kinks(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:
+def _solve_with_outliers_near(
+    frame: Frame, start: Estimate, solver: Solver
+) -> tuple[Solution, ActiveSet] | None:
+    """Beside a huge outlier, the loss of the other rows is lost in rounding. But a row pulls on a
+    quantile by its side of the curve alone, so it is drawn in, which moves no minimum that stays
+    clear of it. `None` if there is no such row, or the curve goes after one."""
+    if not is_robust(start):
+        return None
+    problem = start.problem
+    data, model, sample = problem.data, problem.model, telling_rows(problem)
+    curve = model.at(sample.x, start.params)
+    farthest = _FARTHEST * tame_extent(sample, curve, problem.spec.loss)
+    if not 0 < farthest < data.survey.y_high - data.survey.y_low:
+        return None
+    rows = data.rows.derive(_drawn_in, model, start.params, farthest)
+    near = problem._replace(data=data.with_rows(rows))
+    y_size = (float(np.abs(curve).max()) + farthest) * data.y_scale
+    solution, active = _solve_past_kinks(frame, estimate_at(near, start.solution), solver, y_size)
+    if np.abs(model.at(sample.x, solution.params) - curve).max() > farthest / 2:
+        return None
+    loss_left_out = problem.loss_at(solution.params) - near.loss_at(solution.params)
+    return solution._replace(history=np.add(solution.history, loss_left_out)), active
+
+
+def _drawn_in(block: Block, model: Model, params: Floats, farthest: float) -> Block:
+    """With no y farther than this from the curve."""
+    curve = model.at(block.x, params)
+    return block._replace(y=block.y.clip(curve - farthest, curve + farthest))
+
+
+def _solve_past_kinks(
+    frame: Frame, start: Estimate, solver: Solver, y_size: float = 1.0
+) -> tuple[Solution, ActiveSet]:
     """At a kink of the formula or the edge of its domain, the box shrinks to nothing before the
     other parameters have arrived. So they go on with that boundary held, and then all do again."""
     problem = start.problem
-    solution, active = _solve_curve(frame, start, solver)
+    solution, active = _solve_curve(frame, start, solver, y_size)
     for _ in range(_MOST_KINKS):
         pivots = pivots_at(problem, solution.params) if solution.stop == Stop.CONVERGED else []
         if not pivots:
@@ -160,26 +198,29 @@ def _solve_past_kinks(frame: Frame, start: Estimate, solver: Solver) -> tuple[So
         for own_frame in (held_frame, frame):
             so_far = problem._replace(control=problem.control.after(solution))
             active = {k: value for k, value in active.items() if k not in pivots}
-            found, active = _solve_curve(
-                own_frame, start._replace(problem=so_far, solution=solution, active=active), solver
-            )
+            restart = start._replace(problem=so_far, solution=solution, active=active)
+            found, active = _solve_curve(own_frame, restart, solver, y_size)
             solution = solution.then(found)
         if np.allclose(solution.params[pivots], before[pivots], _SAME_KINK, 0):
             break
     return solution, active
 
 
-def _solve_curve(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solution, ActiveSet]:
+def _solve_curve(
+    frame: Frame, start: Estimate, solver: Solver, y_size: float
+) -> tuple[Solution, ActiveSet]:
     """Sequential linear programming (Madsen, 1975), which ends quadratically at a vertex.
 
     Each step minimises the loss of the tangent model within a box. The box follows the ratio of
-    the objective's real fall to the one that the tangent predicted.
+    the objective's real fall to the one that the tangent predicted. `y_size` is about the largest
+    scaled |y|.
     """
     problem = start.problem
     model, data, control = problem.model, problem.data, problem.control
     params, active, history = start.params, start.active, list[float]()
     objective = problem.loss_at(params) + problem.penalty_at(params, active)
-    radius = 2 * math.sqrt(start.sums.weighted_squares / data.survey.weight) + _SHORTEST_STEP
+    shortest = _SHORTEST_STEP * y_size
+    radius = 2 * math.sqrt(start.sums.weighted_squares / data.survey.weight) + shortest
     column_norms = lengths(start.information.design.T)
     while not (stop := control.interruption(len(history), _MAX_ITERATIONS)):
         subproblem = Subproblem.in_frame(problem, frame, np.diag(column_norms))
@@ -199,7 +240,7 @@ def _solve_curve(frame: Frame, start: Estimate, solver: Solver) -> tuple[Solutio
         if trial.stop == Stop.TIME_LIMIT:
             continue
         negligible = control.tolerance_or(_TOLERANCE) * objective
-        if predicted_fall <= negligible or length <= _SHORTEST_STEP:
+        if predicted_fall <= negligible or length <= shortest:
             stop = Stop.CONVERGED
             break
         ratio = fall / predicted_fall

@@ -9,17 +9,20 @@ import math
 import numpy as np
 
 from fitd.data.observations import row_error
-from fitd.data.rows import STACK_ROWS
+from fitd.data.rows import STACK_ROWS, Block
 from fitd.data.weights import power_of_two
 from fitd.estimation.curves.landscape import curves, solvable
 from fitd.estimation.curves.multistart import Multistart
+from fitd.estimation.curves.passes import representatives
 from fitd.estimation.curves.stacks import multistart_for
 from fitd.models.curves.model import as_curve
-from fitd.objectives.m_estimators import MEstimator
+from fitd.objectives.loss import Loss
+from fitd.objectives.m_estimators import Bisquare, MEstimator
+from fitd.objectives.piecewise import Quantile
 from fitd.problem import small_samples
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
-from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.solvers.nonlinear.jacobian import RIDGE, Y_SCALE, Stack
 from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Stop
@@ -38,8 +41,16 @@ _ROWS_PER_OUTLIER = 5
 _WIDE_GAP = 3
 #: A row is gross if a fit to the others misses it by this many times the range of their y.
 _GROSS = 2.0
-#: Those others are this share of the rows: the ones that lie nearest the curve.
-_TAME_SHARE = 0.75
+#: From this many times, it is an outlier even if a spike through it fits every other row. A real
+#: Gaussian stands so far above its shoulders only if its full width is under 0.85 of a row's gap.
+_HUGE = 50.0
+#: Those others are all but this share of the rows: the ones that lie farthest from the curve.
+_WILD_SHARE = 0.25
+#: It has drawn the curve away if that has come nearer by this share of the range. A row far below
+#: a peak can only flatten it, so the whole range would be too much to ask.
+_DRAWN_AWAY = 0.5
+#: A spike fits one more row at most, and a real narrow peak at least this many.
+_SEVERAL_ROWS = 2
 #: A running median takes so many neighbours to each side, which passes over two wild rows in a row.
 #: It needs two rows more than its window, to differ from place to place.
 _NEIGHBOURS, _FEWEST_FOR_MEDIANS = 2, 7
@@ -50,60 +61,109 @@ def robust_start(problem: Problem, plain: Floats) -> Floats | None:
     multistart = multistart_for([problem])
     sets = _tame_rows(multistart, plain)
     starts = [plain, *(_fitted_to(multistart, kept) for kept in sets)]
-    has_scale, parameters = isinstance(problem.spec.loss, MEstimator), problem.free_parameters
-    if has_scale and small_samples.is_small(problem.data.rows.count, parameters):
-        trimmed = [*zip(sets, starts[1:], strict=True), *_without_each_row(multistart, plain)]
-        return _significantly_better(multistart.stack, plain, trimmed, parameters)
+    loss, parameters = problem.spec.loss, problem.free_parameters
     losses = [problem.loss_at(start) + problem.penalty_at(start, {}) for start in starts]
-    best = int(np.nan_to_num(losses, nan=np.inf).argmin())
-    if has_scale:
-        # A spike through an outlier has the least error, so count the rows that are missed.
-        missed = _rows_missed(problem, starts, losses)
-        if missed.min() < _CLEARLY_FEWER * missed[best]:
-            best = int(missed.argmin())
-    return starts[best] if best else None
+    sample = representatives(problem.data.rows, STACK_ROWS)
+    fits = np.array([problem.model.at(sample.x, start) for start in starts])
+    # y is scaled to below 1, so a mean error of 2 is a curve that blows up outside the sample.
+    fits[~np.less(losses, 2 * problem.data.rows.count)] = np.inf
+    # A spike through an outlier has the least error, so count the rows that are missed.
+    missed = _misses(sample, fits).sum(axis=1)
+    lowest, fewest = int(np.nan_to_num(losses, nan=np.inf).argmin()), int(missed.argmin())
+    is_clear = missed[fewest] < _CLEARLY_FEWER * missed[lowest]
+
+    if not isinstance(loss, MEstimator):
+        # This loss has a fixed meaning, so only a spike overrules it.
+        is_spike = is_clear and _captors(sample, fits[fewest], fits[lowest], loss, _GROSS).any()
+        best = starts[fewest if is_spike else lowest]
+    elif small_samples.is_small(problem.data.rows.count, parameters):
+        trimmed = [*zip(sets, starts[1:], strict=True), *_without_each_row(multistart, plain)]
+        best = _significantly_better(multistart.stack, plain, trimmed, parameters)
+    else:
+        best = starts[fewest if is_clear else lowest]
+
+    # On few rows, a spike may miss no more of them than the real peak does.
+    curve = problem.model.at(sample.x, best)
+    for rival in missed.argsort():
+        if _captors(sample, fits[rival], curve, loss, _HUGE).any():
+            best = starts[rival]
+            break
+    return None if best is plain else best
 
 
 def check_not_captured(start: Estimate, params: Floats) -> None:
-    """Refuse an M-estimate that has left its robust start to follow a gross outlier.
+    """Refuse a fit that has left its robust start to follow a gross outlier.
 
-    Huber's loss bounds a row's pull, but never ends it. Where few rows hold a peak, they cannot
-    resist, and the peak becomes a spike. No minimum is left near the curve that the rest describe.
+    `huber`, `l1` and `quantile` bound a row's pull, but never end it. Where few rows hold a peak,
+    they cannot resist, and the peak becomes a spike. No minimum is left near the curve that the
+    rest describe.
     """
-    data, loss, model = start.problem.data, start.problem.spec.loss, as_curve(start.problem.model)
-    left_rows_out = start.solution.stop == Stop.SOLVED  # Least squares itself ends otherwise.
-    if not (left_rows_out and isinstance(loss, MEstimator)) or model.formula.linear.all():
+    problem, model = start.problem, as_curve(start.problem.model)
+    if not is_robust(start) or model.formula.linear.all():
         return
-    rows = data.whole or data.rows.sample(STACK_ROWS)
-    before, after = model.at(rows.x, start.params), model.at(rows.x, params)
-    distances = np.abs(rows.y - before)
-    tame = distances <= np.quantile(distances, _TAME_SHARE, method="higher")
-    extent = np.ptp(np.append(before, rows.y[tame]))
-    captured = (distances > _GROSS * extent) & (np.abs(after - before) > extent)
-    if captured.any():
+    rows, loss = telling_rows(problem), problem.spec.loss
+    captors = _captors(rows, model.at(rows.x, start.params), model.at(rows.x, params), loss, _GROSS)
+    if captors.any():
         fault = f"has a y so far from the rest that it draws the curve away under {loss.name}"
-        remedy = 'Remove the row, or use "bisquare", which gives such a row no weight.'
-        raise row_error(data, captured, fault, remedy)
+        remedy = "Remove the row."
+        if loss.is_central and not isinstance(loss, Bisquare):
+            remedy = 'Remove the row, or try "bisquare", which gives such a row no weight.'
+        raise row_error(problem.data, captors, fault, remedy)
 
 
-def _rows_missed(problem: Problem, starts: list[Floats], losses: list[float]) -> Floats:
-    """For each start, a smooth count of a sample's rows that lie far from its curve."""
-    sample = problem.data.rows.sample(STACK_ROWS)
-    sizes = np.abs([problem.model.residuals(sample, start) for start in starts])
-    sizes *= np.sqrt(sample.weights)
-    # y is scaled to below 1, so a mean error of 2 is a curve that blows up outside the sample.
-    sizes[~np.less(losses, 2 * problem.data.rows.count)] = np.inf
+def is_robust(start: Estimate) -> bool:
+    """Whether this start has left wild rows out. Least squares itself ends with another stop."""
+    return start.problem.spec.loss.resists_outliers and start.solution.stop == Stop.SOLVED
+
+
+def telling_rows(problem: Problem) -> Block:
+    """All the rows if they are in memory, or else a sample with the extreme ones."""
+    return problem.data.whole or representatives(problem.data.rows, STACK_ROWS)
+
+
+def tame_extent(rows: Block, curve: Floats, loss: Loss) -> float:
+    """The range of the curve's values at these rows, and of the y that lie nearest it."""
+    # The tail that an outer quantile describes is not wild.
+    tau = loss.tau if isinstance(loss, Quantile) else 0.5
+    wild_share = min(_WILD_SHARE, tau, 1 - tau)
+    distances = np.abs(rows.y - curve)
+    last = len(distances) - 1
+    last_tame = last - max(int(wild_share * last), 1)
+    tame = distances <= np.partition(distances, last_tame)[last_tame]
+    return float(np.ptp(np.append(curve, rows.y[tame])))
+
+
+def _captors(rows: Block, before: Floats, after: Floats, loss: Loss, gross: float) -> Flags:
+    """The gross outliers of one curve that another has gone after, from the values of both.
+
+    They lie `gross` times the tame extent away. There are none if the other curve fits several more
+    rows, since those show a real narrow peak.
+    """
+    extent, residuals = tame_extent(rows, before, loss), rows.y - before
+    approaches = (after - before) * np.sign(residuals)
+    captors = (np.abs(residuals) > gross * extent) & (approaches > _DRAWN_AWAY * extent)
+    if not captors.any():
+        return captors
+    missed_before, missed_after = (_misses(rows, np.array([before, after])) == 1).sum(axis=1)
+    return captors & (missed_before - missed_after < _SEVERAL_ROWS)
+
+
+def _misses(rows: Block, fits: Floats) -> Floats:
+    """How far each curve's values miss each row, from 0 up to 1 for a row that is far from it.
+    `fits` and the result have the shape (curves, rows)."""
+    sizes = np.abs(rows.y - fits) * np.sqrt(rows.weights)
     far = _FAR_MEDIANS * np.median(sizes, axis=1).min() + TINY
-    return (np.minimum(sizes / far, 1.0) ** 2).sum(axis=1)
+    return np.fmin(sizes / far, 1.0) ** 2
 
 
 def _significantly_better(
     stack: Stack, plain: Floats, trimmed: list[tuple[Ints, Floats]], parameters: float
-) -> Floats | None:
+) -> Floats:
     """Of fits to some of the rows, as (rows kept, params), the one whose other rows are most surely
-    outliers. On small data, some such fit is nearly exact by chance, so it must pass a test."""
+    outliers. On small data, some such fit is nearly exact by chance, so it must pass a test.
+    If none does, `plain`."""
     squares = _squares(stack, plain)
-    best, lowest = None, math.log(small_samples.FALSE_DELETION_RATE)
+    best, lowest = plain, math.log(small_samples.FALSE_DELETION_RATE)
     for kept, params in trimmed:
         share_left = _squares(stack, params)[kept].sum() / squares.sum()
         log_p_value = small_samples.log_deletion_p_value(

@@ -48,7 +48,7 @@ def room_for(problem: Problem) -> int:
 def find(problem: Problem, most: int) -> FoundPeaks:
     """Up to so many peaks, whatever the problem's own count and bounds are."""
     model, resists_outliers = as_peaks(problem.model), problem.spec.loss.resists_outliers
-    whole = spectrum_of(problem.data, model.sign)
+    whole = spectrum_of(problem.data, model.sign, resists_outliers)
     spectrum = whole.without_outliers(whole.running_median()) if resists_outliers else whole
     exact = Fitter(spectrum, model.shape, problem.control.deadline, _NO_WINDOWS)
     bumps = _first_bumps(spectrum, most)

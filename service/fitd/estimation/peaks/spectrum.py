@@ -18,6 +18,8 @@ _ROUNDING = 1e-9
 _WILD = 5.0
 #: A running median of so many rows passes over two wild ones in a row.
 _MEDIAN_ROWS = 5
+#: A y this many times the largest running median is as wild as any, and hides no digit of a peak.
+_FARTHEST = 1e4
 #: What is left of a wild row's weight. It is not zero, so that every window of rows has a mean.
 _WILD_SHARE = 1e-30
 
@@ -51,8 +53,7 @@ class Spectrum(Record, frozen=True):
         return self._replace(x=x / weights, y=y / weights, weights=weights)
 
     def running_median(self) -> Floats:
-        padded = np.pad(self.y, _MEDIAN_ROWS // 2, "reflect")
-        return np.median(sliding_window_view(padded, _MEDIAN_ROWS), axis=1)
+        return _running_median(self.y)
 
     def without_outliers(self, expected: Floats) -> "Spectrum":
         """With next to no weight for the rows that lie far from these values."""
@@ -68,8 +69,14 @@ def robust_variance(values: Floats) -> float:
     return float(np.partition(np.abs(values), middle)[middle] / NORMAL_MEDIAN) ** 2
 
 
-def spectrum_of(data: Observations, sign: float) -> Spectrum:
-    """`sign` is that of the peaks' heights."""
+def _running_median(y: Floats) -> Floats:
+    padded = np.pad(y, _MEDIAN_ROWS // 2, "reflect")
+    return np.median(sliding_window_view(padded, _MEDIAN_ROWS), axis=1)
+
+
+def spectrum_of(data: Observations, sign: float, resists_outliers: bool = False) -> Spectrum:
+    """`sign` is that of the peaks' heights. For a search that `resists_outliers`, huge ones are
+    drawn in, since the peaks would be mere rounding beside them."""
     low, high = data.survey.low[0], data.survey.high[0]
     middle, half_span, y_unit = low / 2 + high / 2, high / 2 - low / 2, sign / data.y_scale
     if data.rows.count > MOST_ROWS:
@@ -81,7 +88,11 @@ def spectrum_of(data: Observations, sign: float) -> Spectrum:
         order = rows.x[:, 0].argsort(kind="stable")
         x, y = (rows.x[order, 0] - middle) / half_span, rows.y[order] / y_unit
         weights = rows.weights[order]
-    variance = _ROUNDING**2 * float(weights.mean())
+    largest = 1.0
+    if resists_outliers and (tame := float(np.abs(_running_median(y)).max())):
+        largest = min(_FARTHEST * tame, largest)
+        y = y.clip(-largest, largest)
+    variance = (_ROUNDING * largest) ** 2 * float(weights.mean())
     if data.weights.are_absolute:
         variance = max(variance, (1 / data.unit) * (1 / data.unit))
     return Spectrum(x, y, weights, middle, half_span, y_unit, variance)
