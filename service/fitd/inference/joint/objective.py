@@ -8,11 +8,7 @@ import numpy as np
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.reweighting import locate, noise_weighting
 from fitd.inference.joint.section import Section
-from fitd.inference.profile.surface import (
-    Edge,
-    Linearise,
-    Squares,
-)
+from fitd.inference.profile.surface import Edge, Linearise, Squares
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.joint import JointProblem
 from fitd.runtime.arrays import Floats, Ints

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fitd.estimation.edge import is_held_by_edge
 from fitd.estimation.joint.members import JointInformation
 from fitd.estimation.joint.solving import JointMinimum
 from fitd.estimation.lot import Lot
 from fitd.formula.quantity import Quantity
-from fitd.inference.edge import is_held_by_edge
 from fitd.inference.joint.objective import JointObjective, Profile, as_squares
 from fitd.inference.joint.parabola_rows import with_parabolas
 from fitd.inference.joint.section import Section

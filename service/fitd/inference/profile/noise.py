@@ -11,9 +11,9 @@ import numpy as np
 from fitd.data.rows import STACK_ROWS, Block, HeldRows, Rows
 from fitd.estimation.curves.passes import measure_block
 from fitd.estimation.curves.scoring import score
+from fitd.estimation.edge import is_held_by_edge
 from fitd.formula.quantity import Quantity
 from fitd.inference.checks.projection import dot, extend
-from fitd.inference.edge import is_held_by_edge
 from fitd.inference.profile.screen import FAIR_SAMPLE, SAMPLE_ROWS, is_near_parabola
 from fitd.inference.profile.surface import Edge, SerialSurface, Squares
 from fitd.models.curves.model import CurveModel
