@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 import fitd
-from fitd.inference.checks import examination
+from fitd.inference.checks import check_all, examination, measures
+from fitd.inference.checks.projection import orthonormalise
+from fitd.runtime.budget import GRACE_SECONDS
 from tests.support.fits import answer, codes, fit, formula, polynomial, quick
 
 SIZES = [200, 30_000]
@@ -298,3 +300,68 @@ def test_no_finding_is_lost_by_judging_only_the_fits_that_show_a_sign(monkeypatc
     monkeypatch.setattr(examination, "show_signs", lambda facts, *_: np.ones(len(facts), bool))
     assert screened == warnings()
     assert len(set(screened)) > 3
+
+
+def wide_and_uneven(rows, columns=40):
+    x = np.random.default_rng(0).uniform(0, 1, (rows, columns))
+    return x, spoiled(x.sum(axis=1) + np.exp(3 * x[:, 0]) * noise(rows), [5, 50], 900)
+
+
+@pytest.mark.parametrize("rows", [600, 3000])
+def test_checks_go_on_past_the_deadline_and_are_refused_after_its_overtime(monkeypatch, rows):
+    x, y = wide_and_uneven(rows)
+    late_by = 0.0
+
+    def check_late(lot):
+        lot.first.control.deadline.restart(-late_by)
+        return check_all(lot)
+
+    monkeypatch.setattr("fitd.inference.summary.check_all", check_late)
+    assert [warning.code for warning in fitd.fit(x, y).warnings] == ["outliers"]
+    late_by = GRACE_SECONDS
+    with pytest.raises(fitd.FitError, match="time limit"):
+        fitd.fit(x, y)
+
+
+@pytest.mark.parametrize("rows", [600, 3000])
+def test_cancelling_halts_the_kernel_and_refuses_the_fit(monkeypatch, rows):
+    """As Ctrl-C does, or a client that hangs up."""
+    kernel, found = measures._measure, []
+
+    def cancel_and_check(lot):
+        lot.first.control.deadline.cancel()
+        return check_all(lot)
+
+    def watched(records, *arguments):
+        found.append(records)
+        return kernel(records, *arguments)
+
+    monkeypatch.setattr("fitd.inference.summary.check_all", cancel_and_check)
+    monkeypatch.setattr(measures, "_measure", watched)
+    with pytest.raises(fitd.FitError, match="time limit"):
+        fitd.fit(*wide_and_uneven(rows))
+    assert found[0]["variance"] > 0  # The first look is without the Jacobian, and brief.
+    assert found[-1]["variance"] == 0
+
+
+def test_no_member_of_a_joint_fit_is_judged_after_the_overtime(client, monkeypatch):
+    def check_late(lot):
+        lot.first.control.deadline.restart(-GRACE_SECONDS)
+        return check_all(lot)
+
+    x = span(30)
+    datasets = [{"y": spoiled(x + noise(30, seed), [7], 90).tolist()} for seed in range(3)]
+    body = {"x": x.tolist(), "datasets": datasets, "shared": ["x"]}
+    assert client.post("/v1/fit/batch", json=body).status_code == 200
+    monkeypatch.setattr("fitd.inference.summary.check_all", check_late)
+    refusal = client.post("/v1/fit/batch", json=body)
+    assert (refusal.status_code, refusal.json()["code"]) == (422, "time_limit")
+
+
+def test_a_basis_built_by_panels_spans_dependent_vectors():
+    vectors = np.random.default_rng(0).standard_normal((20, 25))
+    vectors[3], vectors[8], vectors[17] = 0, vectors[1], vectors[2] - vectors[16]
+    basis = np.empty_like(vectors)
+    basis = basis[: orthonormalise(vectors, basis, np.zeros(1, bool))]
+    assert basis @ basis.T == pytest.approx(np.eye(17), abs=1e-12)
+    assert vectors @ basis.T @ basis == pytest.approx(vectors, abs=1e-12)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fitd.runtime.arrays import Flags, Floats, Ints
-from fitd.runtime.budget import Deadline
+from fitd.runtime.budget import GRACE_SECONDS, Deadline
 from fitd.runtime.memo import memoised
 from fitd.runtime.threads import parallel_map
 
@@ -18,8 +18,6 @@ Summary = TypeVar("Summary")
 BLOCK_CELLS = 2**18
 #: Data of up to this many rows are solved whole by one kernel, and larger data by passes.
 STACK_ROWS = 1_024
-#: Time to summarise the answer that a solve has when its deadline passes.
-_GRACE_SECONDS = 3.0
 
 
 class Block(NamedTuple):
@@ -98,7 +96,7 @@ class HeldRows(Rows):
 
     def _map(self, function: Callable[..., Summary], arguments: tuple[Any, ...]) -> list[Summary]:
         def one(block: Block) -> Summary:
-            self.deadline.check(_GRACE_SECONDS)
+            self.deadline.check(GRACE_SECONDS)
             return function(block, *arguments)
 
         return parallel_map(one, self.blocks)
@@ -110,7 +108,7 @@ class HeldRows(Rows):
         *arguments: Any,
     ) -> Summary:
         if len(self.blocks) == 1:
-            self.deadline.check(_GRACE_SECONDS)
+            self.deadline.check(GRACE_SECONDS)
             return function(self.blocks[0], *arguments)
         return functools.reduce(merge, self._map(function, arguments))
 

@@ -1,6 +1,7 @@
 """What one request may spend: sizes and time. For memory, see `claims`."""
 
 import math
+import threading
 import time
 
 import numpy as np
@@ -10,6 +11,11 @@ from fitd.runtime.arrays import Flags
 from fitd.runtime.errors import OutOfTimeError
 from fitd.runtime.record import Record
 from fitd.runtime.watchdog import set_flag_at
+
+#: Time to summarise the answer that a solve has when its deadline passes.
+GRACE_SECONDS = 3.0
+#: Threads that share a deadline must find one overtime, or cancelling would miss some of them.
+_OVERTIME_LOCK = threading.Lock()
 
 
 class Limits(Record, frozen=True):
@@ -29,7 +35,7 @@ class Deadline:
     `setting` is the limit's name, for the refusal.
     """
 
-    __slots__ = ("_end", "_flag", "_watched", "setting")
+    __slots__ = ("_end", "_flag", "_overtime", "_watched", "setting")
 
     def __init__(self, seconds: float = math.inf, setting: str = "FITD_MAX_SECONDS") -> None:
         self.setting = setting
@@ -40,6 +46,7 @@ class Deadline:
         self._end = time.monotonic() + seconds
         self._flag = np.zeros(1, bool)
         self._watched = seconds == math.inf
+        self._overtime: Deadline | None = None
 
     @property
     def flag(self) -> Flags:
@@ -54,9 +61,18 @@ class Deadline:
             set_flag_at(self._end, self._flag)
         return self._flag
 
+    @property
+    def overtime(self) -> "Deadline":
+        """The deadline for checking an answer: `GRACE_SECONDS` later, but cancelled with this."""
+        with _OVERTIME_LOCK:
+            if self._overtime is None:
+                self._overtime = Deadline(self.remaining() + GRACE_SECONDS, self.setting)
+            return self._overtime
+
     def cancel(self) -> None:
-        self._end = min(self._end, time.monotonic())
-        self._flag[0] = True
+        for deadline in (self, self.overtime):
+            deadline._end = min(deadline._end, time.monotonic())
+            deadline._flag[0] = True
 
     def expired(self) -> bool:
         return time.monotonic() >= self._end

@@ -5,6 +5,8 @@
 
 A lot of small fits is measured and tested together, and only those that show some sign are judged.
 A large fit is measured on an excerpt (`large.py`).
+
+Checks have no partial answer. Those that outlast the deadline's `overtime` raise `OutOfTimeError`.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ into the kernel of `measures.py`.
 import math
 
 from fitd.inference.checks.projection import EXACT_ROW, delete_row, dot, log_f_tail
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.jit import inner
 
 #: Bonferroni's level for the worst row, and for each later one, of which there are several.
@@ -32,12 +32,13 @@ def delete_in_turn(
     least_variance: float,
     deleted: Ints,
     work: Floats,
+    halt: Flags,
 ) -> tuple[int, float, float, float, float]:
     """The basis, the residuals and `rest` are used up, and `deleted` gets the rows in turn.
 
     Gives how many are outliers; the largest t among them; the variance without them; the largest
     gap, as a ratio of deleted residuals, between one of them and the next row; and how many
-    standard errors they move the fit.
+    standard errors they move the fit. After a `halt`, these mean nothing.
     """
     rows, squares = len(residuals), dot(residuals, residuals)
     least_variance = max(least_variance, _CANCELLED * squares)
@@ -55,7 +56,7 @@ def delete_in_turn(
         elif count == turn:
             gap = max(gap, math.sqrt(last_fall / max(fall, least_variance)))
         spare_left = spare - turn - 1
-        if turn == most or not fall * spare_left > least_square * (squares - fall):
+        if halt[0] or turn == most or not fall * spare_left > least_square * (squares - fall):
             break
         deleted[turn], last_fall = worst, fall
         moved += fall * (1 - rest[worst]) / rest[worst]

@@ -21,6 +21,7 @@ from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import EPSILON, Flags, Floats
+from fitd.runtime.budget import GRACE_SECONDS
 from fitd.runtime.threads import unlocked
 from fitd.solvers.solution import Stop
 
@@ -52,6 +53,7 @@ def examine(lot: Lot) -> tuple[Floats, dict[int, Finding]]:
         estimate = lot.estimates[index]
         if not is_judged(estimate):
             continue
+        residuals.deadline.check(GRACE_SECONDS)
         allowed, found = allowances(estimate.problem.spec), Measures(*measures.item(index))
         totals = totals_of(estimate, found.levels, found.pure_error)
         chance = chance_on_noise(estimate, residuals, index)
@@ -65,6 +67,7 @@ def examine(lot: Lot) -> tuple[Floats, dict[int, Finding]]:
 
 def examine_alone(estimate: Estimate) -> Examined:
     """For any small fit."""
+    estimate.problem.control.deadline.check(GRACE_SECONDS)
     block, allowed = all_rows(estimate), allowances(estimate.problem.spec)
     evidence, finding = look_at(estimate, block, allowed, not is_wide(estimate, len(block.y)))
     if finding and is_wide(estimate, len(block.y)):

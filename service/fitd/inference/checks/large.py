@@ -70,7 +70,7 @@ def examine_large(estimate: Estimate) -> Examined:
 
     if _has_replicates(estimate, looks):
         totals = totals_of(estimate, *pure_error(data.rows, data.y_scale))
-    if totals.lack_of_fit() or (finding and not with_jacobian):
+    if (totals.lack_of_fit() and is_judged(estimate)) or (finding and not with_jacobian):
         evidence, finding = look_at(estimate, sample, allowed, True, totals)
     is_suspect = not allowed.outliers and _may_have_outliers(estimate, evidence, finding)
     if is_suspect and data.rows.count <= _FEW_ROWS:  # A narrow peak would pass for outliers.

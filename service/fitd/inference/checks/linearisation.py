@@ -32,8 +32,7 @@ def stacked_residuals(lot: Lot) -> Residuals:
     if isinstance(lot.first.model, CurveModel):
         return _of_curves(lot.first, *lot.curves)
     parts = [_linearise(estimate, all_rows(estimate), True) for estimate in lot.estimates]
-    x, fitted, weights, columns = map(_stack, zip(*parts, strict=True))
-    return Residuals(x, fitted, weights, columns, 0.0, _are_counts(lot.first))
+    return _residuals(lot.first, *map(_stack, zip(*parts, strict=True)))
 
 
 def residuals_of(estimate: Estimate, block: Block, with_jacobian: bool) -> Residuals:
@@ -46,8 +45,7 @@ def residuals_of(estimate: Estimate, block: Block, with_jacobian: bool) -> Resid
     if isinstance(problem.model, CurveModel) and with_jacobian:
         found = _of_curves(problem, stack_of([problem], [block]), np.array([estimate.params]))
     else:
-        x, fitted, weights, columns = map(_stack, zip(_linearise(estimate, block, with_jacobian)))
-        found = Residuals(x, fitted, weights, columns, 0.0, _are_counts(problem))
+        found = _residuals(problem, *map(_stack, zip(_linearise(estimate, block, with_jacobian))))
     if not with_jacobian:
         spent = estimate.information.effective_parameters * len(block.y) / problem.data.rows.count
         return found._replace(spent=spent)
@@ -58,8 +56,11 @@ def residuals_of(estimate: Estimate, block: Block, with_jacobian: bool) -> Resid
     return found
 
 
-def _are_counts(problem: Problem) -> bool:
-    return isinstance(problem.spec.loss, Likelihood)
+def _residuals(
+    first: Problem, x: Floats, fitted: Floats, weights: Floats, columns: Floats
+) -> Residuals:
+    are_counts = isinstance(first.spec.loss, Likelihood)
+    return Residuals(x, fitted, weights, columns, first.control.deadline, 0.0, are_counts)
 
 
 def _stack(arrays: tuple[Floats, ...]) -> Floats:
@@ -68,7 +69,7 @@ def _stack(arrays: tuple[Floats, ...]) -> Floats:
 
 def _of_curves(first: Problem, stack: Stack, params: Floats) -> Residuals:
     fitted, columns = _linearise_curves(*stack[:-1], params)
-    return Residuals(stack.x, fitted, stack.weights, columns, 0.0, _are_counts(first))
+    return _residuals(first, stack.x, fitted, stack.weights, columns)
 
 
 def _linearise(estimate: Estimate, block: Block, with_jacobian: bool) -> tuple[Floats, ...]:

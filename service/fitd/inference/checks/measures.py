@@ -1,17 +1,23 @@
 """What is measured of residuals, for many fits in one compiled call. `verdict.py` judges it."""
 
 import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numba import from_dtype
 
 from fitd.inference.checks import patterns
 from fitd.inference.checks.deletion import delete_in_turn
-from fitd.inference.checks.projection import EXACT_ROW, dot, extend, project_out
+from fitd.inference.checks.projection import EXACT_ROW, dot, orthonormalise, project_out
 from fitd.inference.checks.replicates import group
-from fitd.runtime.arrays import Floats, Ints, Records
+from fitd.runtime import claims
+from fitd.runtime.arrays import Flags, Floats, Ints, Records
+from fitd.runtime.budget import Deadline
 from fitd.runtime.jit import BOOL, FLOAT, INT, check_shapes, inner, kernel, read, write
 from fitd.runtime.record import Record
+
+Result = TypeVar("Result")
 
 #: The level of each test. Some seven tests then raise fewer than 1% of false alarms together.
 LEVEL = 0.001
@@ -20,6 +26,11 @@ LOG_LEVEL = math.log(LEVEL)
 MOST_COLUMNS = 8
 #: Beyond this, a correlation says only that the series is smooth.
 _HIGHEST_CORRELATION = 0.99
+#: Columns with so few values in all are measured in milliseconds, so no deadline is watched.
+_BRIEF_CELLS = 2**14
+#: Of one fit's columns: themselves, those without the outliers, the basis, and its copy.
+_COPIES = 4
+_NO_HALT = np.zeros(1, bool)
 
 
 class Residuals(Record, frozen=True):
@@ -35,6 +46,8 @@ class Residuals(Record, frozen=True):
     weights: Floats
     #: √w · [Jacobian; residuals], as (fits, terms + 1, rows). The terms may be dependent.
     columns: Floats
+    #: That of the fits.
+    deadline: Deadline
     #: The degrees of freedom that the fit spent on these rows, if the terms are only some of them.
     spent: float = 0.0
     #: Whether the noise has long tails in places, as small counts have. The sizes of the
@@ -44,15 +57,27 @@ class Residuals(Record, frozen=True):
     def of_fit(self, index: int) -> "Residuals":
         own = slice(index, index + 1)
         arrays = self.x[own], self.fitted[own], self.weights[own], self.columns[own]
-        return Residuals(*arrays, self.spent, self.are_skewed)
+        return Residuals(*arrays, self.deadline, self.spent, self.are_skewed)
 
     def of_rows(self, rows: Ints) -> "Residuals":
         arrays = self.x.take(rows, 1), self.fitted.take(rows, 1), self.weights.take(rows, 1)
-        return Residuals(*arrays, self.columns.take(rows, 2), self.spent, self.are_skewed)
+        columns = self.columns.take(rows, 2)
+        return Residuals(*arrays, columns, self.deadline, self.spent, self.are_skewed)
 
     def places(self, axis: int) -> Floats:
         """Of the first fit's rows, on an axis of `Measures`."""
         return self.fitted[0] if axis < 0 else self.x[0, :, axis]
+
+    def in_time(self, work: Callable[..., Result], *arguments: object) -> Result:
+        """Run a kernel on these residuals. Its last argument is the flag that halts it, and what
+        it has then is no answer, so the fits are refused."""
+        if self.columns.size <= _BRIEF_CELLS:
+            return work(*arguments, _NO_HALT)
+        claims.need(_COPIES * self.columns[0].nbytes, "checks")
+        overtime = self.deadline.overtime
+        result = work(*arguments, overtime.flag)
+        overtime.check()
+        return result
 
 
 class Measures(Record, frozen=True, gc=False):
@@ -90,7 +115,9 @@ _MEASURES = np.dtype([(name, np.float64) for name in Measures.__struct_fields__]
 MEASURES = write(1, from_dtype(_MEASURES))
 
 
-def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[Records, Ints]:
+def measure(
+    residuals: Residuals, least_variance: float = 0.0, seeks_outliers: bool = True
+) -> tuple[Records, Ints]:
     """Each fit's `MEASURES`, and its rows (fits, rows), the first few of which are its outliers.
 
     No row is an outlier that lies within noise of `least_variance`.
@@ -100,8 +127,8 @@ def measure(residuals: Residuals, least_variance: float = 0.0) -> tuple[Records,
     x_orders = np.ascontiguousarray(x.transpose(0, 2, 1)[:, :MOST_COLUMNS].argsort())
     arrays = x, x_orders, fitted, fitted.argsort(), residuals.weights, residuals.columns
     measures = np.zeros(len(x), _MEASURES)
-    deleted = _measure(measures, *arrays, residuals.spent, residuals.are_skewed, least_variance)
-    return measures, deleted
+    settings = residuals.spent, residuals.are_skewed, seeks_outliers, least_variance
+    return measures, residuals.in_time(_measure, measures, *arrays, *settings)
 
 
 @inner()
@@ -142,7 +169,9 @@ def _fill_axes(
 
 
 @kernel(
-    MEASURES, read(3), read(3, INT), read(2), read(2, INT), read(2), read(3), FLOAT, BOOL, FLOAT
+    MEASURES,
+    *(read(3), read(3, INT), read(2), read(2, INT), read(2), read(3)),
+    *(FLOAT, BOOL, BOOL, FLOAT, read(1, BOOL)),
 )
 def _measure(
     measures: Records,
@@ -154,7 +183,9 @@ def _measure(
     columns: Floats,
     spent: float,
     are_skewed: bool,
+    seeks_outliers: bool,
     least_variance: float,
+    halt: Flags,
 ) -> Ints:
     fits, terms, rows = len(columns), columns.shape[1] - 1, columns.shape[2]
     last_axis, is_series = x_orders.shape[1], x.shape[2] == 1
@@ -170,11 +201,9 @@ def _measure(
     residuals, rest, roots, sizes, pooled = own[0], own[1], own[2], own[3], own[4]
     for fit in range(fits):
         # The residuals of least squares on the tangent model, and 1 − leverage.
-        size = int(np.int64(0))  # From a literal, Numba would compile each helper twice.
-        for k in range(terms):
-            for i in range(rows):
-                basis[size, i] = columns[fit, k, i]
-            size = extend(basis, size)
+        size = orthonormalise(columns[fit, :terms], basis, halt)
+        if halt[0]:
+            break
         for i in range(rows):
             residuals[i], roots[i] = columns[fit, terms, i], math.sqrt(weights[fit, i])
             rest[i] = 1 - max(spent - size, 0.0) / rows
@@ -193,9 +222,9 @@ def _measure(
             work[0, i], work[1, i] = residuals[i], rest[i]
 
         found.clean_variance = found.variance
-        if not are_skewed:
+        if seeks_outliers and not are_skewed:
             outliers = delete_in_turn(
-                copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2]
+                copy, size, work[0], work[1], spare, least_variance, deleted[fit], work[2], halt
             )
             found.outliers, found.outlier_size, found.clean_variance = outliers[:3]
             found.outlier_gap, found.outlier_shift = outliers[3:]
@@ -237,7 +266,9 @@ def _measure(
 
         bend = (0.0, 0.0, 0, 0.0)
         for axis in range(1 if is_series else axis_count):
-            added = patterns.bend(axes[axis], orders[axis], ranks[axis], roots, basis, size, work)
+            added = patterns.bend(
+                axes[axis], orders[axis], ranks[axis], roots, basis, size, work, halt
+            )
             directions = basis[size : size + added]
             log_p, share = patterns.bend_evidence(directions, residuals, spare, 1.0, is_uneven)
             if log_p < bend[0]:

@@ -7,7 +7,7 @@ order among themselves counts nowhere. All of this is compiled into the kernel o
 import math
 
 from fitd.inference.checks.projection import EXACT_ROW, dot, extend, log_f_tail
-from fitd.runtime.arrays import TINY, Floats, Ints
+from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.jit import inner
 
 #: An axis whose median lies within this share of its range from one end, as that of doses does, is
@@ -44,6 +44,16 @@ def fill_ranks(places: Floats, order: Ints, ranks: Floats) -> int:
 
 
 @inner()
+def _count_places(places: Floats, order: Ints, most: int) -> int:
+    count = 1
+    for k in range(1, len(order)):
+        if count == most:
+            break
+        count += places[order[k]] != places[order[k - 1]]
+    return count
+
+
+@inner()
 def bend(
     places: Floats,
     order: Ints,
@@ -52,6 +62,7 @@ def bend(
     basis: Floats,
     size: int,
     work: Floats,
+    halt: Flags,
 ) -> int:
     """Extend the basis by the first two polynomials of the axis that the model lacks, if it can.
     Gives how many it added. `roots` are those of the weights."""
@@ -64,12 +75,13 @@ def bend(
         u[i] = ranks[i] if by_ranks else (places[i] - low) * stretch - 1
         previous[i], term[i] = roots[i] * u[i], roots[i]
     extended = size
-    for _ in range(size + 2):
+    # On an axis with few places, as a 0/1 column is, higher polynomials only repeat the lower.
+    for _ in range(_count_places(places, order, size + 2)):
         for i in range(rows):  # Chebyshev's recurrence.
             basis[extended, i] = term[i]
             previous[i], term[i] = term[i], 2 * u[i] * term[i] - previous[i]
         extended = extend(basis, extended)
-        if extended == size + 2:
+        if extended == size + 2 or halt[0]:
             break
     return extended - size
 

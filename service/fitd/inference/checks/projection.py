@@ -1,11 +1,13 @@
 """Linear least squares on an orthonormal basis, with directions added or rows taken out.
 
-A basis is (directions, rows). All of this is compiled into the kernel of `measures.py`.
+A basis is (directions, rows). All of this is compiled into the kernels that call it.
 """
 
 import math
 
-from fitd.runtime.arrays import TINY, Floats
+import numpy as np
+
+from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.jit import inner
 
 #: A vector that keeps less than this share of its squares outside a basis lies within it.
@@ -13,6 +15,8 @@ _DEPENDENT = 1e-18
 #: A row whose leverage is this close to 1 decides a parameter alone, and cannot be judged. It
 #: is some hundreds of roundings, so that a row whose x is far beyond the others still can be.
 EXACT_ROW = 1e-13
+#: So many vectors, of the most rows that are checked at once, fit in half a megabyte of cache.
+_PANEL = 8
 
 
 @inner(reorder=True)
@@ -23,13 +27,18 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
+@inner(inline=True)
+def _take_out(vector: Floats, direction: Floats) -> None:
+    overlap = dot(direction, vector)
+    for i in range(len(vector)):
+        vector[i] -= overlap * direction[i]
+
+
 @inner()
 def project_out(vector: Floats, basis: Floats, size: int) -> None:
     """Take from the vector its part along the first `size` directions (modified Gram–Schmidt)."""
     for k in range(size):
-        overlap = dot(basis[k], vector)
-        for i in range(len(vector)):
-            vector[i] -= overlap * basis[k, i]
+        _take_out(vector, basis[k])
 
 
 @inner()
@@ -39,13 +48,50 @@ def extend(basis: Floats, size: int) -> int:
     vector = basis[size]
     before = dot(vector, vector)
     project_out(vector, basis, size)
+    return size + _normalise(vector, before)
+
+
+@inner(inline=True)
+def _normalise(vector: Floats, before: float) -> bool:
+    """Give length 1 to what projection has left of a vector, whose squares were `before`. Gives
+    `False` instead if that is only rounding."""
     after = dot(vector, vector)
     if not after > _DEPENDENT * before + TINY:
-        return size
+        return False
     shrink = 1 / math.sqrt(after)
     for i in range(len(vector)):
         vector[i] *= shrink
-    return size + 1
+    return True
+
+
+@inner()
+def orthonormalise(vectors: Floats, basis: Floats, halt: Flags) -> int:
+    """Fill the basis with directions that span the vectors, or stop part-way at a `halt`. Gives
+    how many there are.
+
+    This is `extend` by each in turn. But a large basis is slow to fetch from memory, so each of
+    its directions is taken out of a whole panel of vectors at once.
+    """
+    size = int(np.int64(0))  # From a literal, Numba would compile each helper twice.
+    for first in range(0, len(vectors), _PANEL):
+        if halt[0]:
+            break
+        count, earlier = min(_PANEL, len(vectors) - first), size
+        panel = basis[earlier : earlier + count]
+        for j in range(count):
+            for i in range(vectors.shape[1]):
+                panel[j, i] = vectors[first + j, i]
+        for k in range(earlier):
+            for j in range(count):
+                _take_out(panel[j], basis[k])
+        for j in range(count):
+            if size < earlier + j:  # A dependent vector has left a gap.
+                for i in range(vectors.shape[1]):
+                    basis[size, i] = panel[j, i]
+            for k in range(earlier, size):
+                _take_out(basis[size], basis[k])
+            size += _normalise(basis[size], dot(vectors[first + j], vectors[first + j]))
+    return size
 
 
 @inner()

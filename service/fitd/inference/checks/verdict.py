@@ -72,12 +72,23 @@ class Evidence(Record, frozen=True):
     def without_outliers(self) -> "Evidence":
         own = self.residuals.of_fit(self.index)
         kept = np.delete(np.arange(own.fitted.shape[1]), self.outliers())
-        return evidence_of(own.of_rows(kept), self.known_variance, self.least_variance)
+        rest = own.of_rows(kept)
+        return evidence_of(rest, self.known_variance, self.least_variance, seeks_outliers=False)
+
+    def has_replicates(self) -> bool:
+        """Among the measured rows, or among all."""
+        measured = self.residuals.fitted.shape[1]
+        return self.measures.levels < measured or 0 < self.totals.levels < self.totals.rows
 
 
-def evidence_of(residuals: Residuals, known_variance: float | None, least: float = 0.0) -> Evidence:
+def evidence_of(
+    residuals: Residuals,
+    known_variance: float | None,
+    least: float = 0.0,
+    seeks_outliers: bool = True,
+) -> Evidence:
     """Of a single fit, from these rows alone."""
-    measures, deleted = measure(residuals, max(least, known_variance or 0.0))
+    measures, deleted = measure(residuals, max(least, known_variance or 0.0), seeks_outliers)
     found = Measures(*measures.item(0))
     rows, squares = residuals.fitted.shape[1], found.variance * found.spare
     totals = Totals(rows, squares, found.spare, found.levels, found.pure_error)
@@ -117,7 +128,13 @@ def judge(evidence: Evidence, allowed: Allowances, y: Floats, y_scale: float) ->
         return _no_effect(evidence)
     # A wild reading may have few digits, and says nothing of how the others were rounded.
     least = _ROUNDING_VARIANCE * float(np.delete(squared_steps, evidence.outliers()).mean())
-    if evidence.measures.outliers or evidence.known_variance:
+    # Judging again is slow with many terms. A floor under the noise changes only outliers whose
+    # other rows scatter less than that, and the pure error of replicates.
+    floor = max(least, evidence.known_variance or 0.0)
+    may_acquit = evidence.measures.outliers and floor > evidence.measures.clean_variance
+    if not (may_acquit or evidence.has_replicates()):
+        return finding
+    if may_acquit:
         again = evidence_of(own, evidence.known_variance, least)
         evidence = again._replace(totals=evidence.totals, chance_on_noise=evidence.chance_on_noise)
     return _cause(evidence._replace(least_variance=least), allowed)
@@ -166,8 +183,10 @@ def _unless_from_spread(
     if isinstance(finding, findings.Outliers):
         if evidence_of(evened(own, axis, finding.rows), None).measures.outliers:
             return finding
-    elif _misfit(evidence_of(evened(own, axis, np.empty(0, np.int64)), None), allowed):
-        return finding
+    else:
+        even = evened(own, axis, np.empty(0, np.int64))
+        if _misfit(evidence_of(even, None, seeks_outliers=False), allowed):
+            return finding
     return None if allowed.unequal_variance else findings.Spread(spread.spread_ratio, axis)
 
 
