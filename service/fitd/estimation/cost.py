@@ -70,10 +70,11 @@ def inversion_cost(readings: int, steps: int) -> Cost:
     return Cost(0.05 + 1e-6 * readings * steps, _READING_BYTES * readings)
 
 
-def spline_reply_bytes(spec: FitSpec, coefficients: int) -> float:
-    """What a spline's knots, coefficients and matrices add to its reply, once they are counted."""
+def spline_reply_bytes(spec: FitSpec, coefficients: int, is_chosen: bool) -> float:
+    """What a spline's knots, coefficients and matrices add to its reply, once they are counted; and
+    the candidates, if its smoothing `is_chosen`."""
     matrices = len(spec.include & {"covariance", "fitted_model"})
-    numbers = (_PARAMETER_NUMBERS + 1) * coefficients + _STRENGTH_NUMBERS
+    numbers = (_PARAMETER_NUMBERS + 1) * coefficients + _STRENGTH_NUMBERS * is_chosen
     return _NUMBER_BYTES * (numbers + matrices * coefficients**2)
 
 

@@ -70,7 +70,7 @@ def working_bytes(
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width * (is_linear or is_program))
     if is_program:
-        cells += _program_cells(rows, width)
+        cells += _program_cells(rows + width * spec.is_penalised, width)
     if has_noise_model:
         cells += rows * (_NOISE_VALUES + width * is_linear) + _NOISE_BLOCK_VALUES * rows_at_once
         cells += _NOISE_FACTOR_COPIES * width**2
@@ -93,7 +93,8 @@ def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
 
 
 def _program_cells(rows: int, width: int) -> float:
-    """A linear program is solved on about (rows · width)^⅔ of the rows, or on all of them."""
+    """A linear program is solved on about (rows · width)^⅔ of the rows, or on all of them. A
+    penalty adds a row for each term."""
     return _PROGRAM_COPIES * min(rows, math.cbrt(rows * width) ** 2) * width
 
 

@@ -56,7 +56,7 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
         smoothing = search.in_callers_units(strength)
         selection = _selection(smoothing, scores, smoothing / strength)
     problem = search.pose(spec, smoothing)
-    claims.keep(spline_reply_bytes(spec, len(problem.model.names)))
+    claims.keep(spline_reply_bytes(spec, len(problem.model.names), selection is not None))
     found = methods.solve(problem)
     if not isinstance(spec.loss, SquaredError):
         information = information_of(found, pseudo_data(found, spec.loss), found.active)
