@@ -10,6 +10,7 @@ from fitd.inference.checks.hypotheses import HypothesisTest
 from fitd.inference.derived import compile_quantities
 from fitd.inference.fit import Fit
 from fitd.inference.intervals import Tables, tables_for
+from fitd.inference.joint.bias import shared_biases
 from fitd.inference.joint.covariances import joint_covariances
 from fitd.inference.joint.formulas import Formulas
 from fitd.inference.joint.profiles import JointSurfaces
@@ -68,7 +69,8 @@ def summarise_jointly(
             for fit in fits:
                 fit.derived.pop(name, None)
 
-        warnings = joint_warnings(whole, covariance, problem.ids, members, fits)
+        biases = shared_biases(minimum, information, covariance.noise)
+        warnings = joint_warnings(whole, covariance, problem.ids, members, fits, biases)
         codes = {warning["code"] for warning in warnings}
         warnings += [own for own in tables.warnings.values() if own["code"] not in codes]
         parameters, (statistics,) = _all_parameters(problem, shared, fits), statistics_of(lot)

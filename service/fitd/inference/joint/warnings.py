@@ -1,7 +1,7 @@
 """The reasons to doubt a joint fit as a whole."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import special
@@ -14,6 +14,7 @@ from fitd.inference.checks.verdict import LEAST_EXCESS
 from fitd.inference.covariance import Covariance
 from fitd.inference.fit import Fit
 from fitd.inference.identifiability import midpoint_outside
+from fitd.inference.joint.bias import Bias
 from fitd.inference.levels import Covariances
 from fitd.inference.notice import Notice, notice
 from fitd.inference.warnings import warnings_for
@@ -24,10 +25,11 @@ from fitd.problem.joint import Id
 from fitd.runtime.errors import Remedy, listed, quoted
 from fitd.runtime.wording import option
 
-#: Noise alone raises each of these in about `LEVEL` of fits. Among many members some will have one,
-#: so the joint fit has it only if the chance of so many is below `_TOO_MANY`.
+#: Noise alone raises each of these in up to `_FALSE_ALARMS` of fits, by docs/accuracy.md. Among
+#: many members some will have one, so the joint fit has it only if the chance of so many is
+#: `_TOO_MANY` or less, as that of one member in five is.
 _BY_CHANCE = ("outliers", "lack_of_fit", "correlated_residuals", "unequal_variance")
-_TOO_MANY = 0.005
+_FALSE_ALARMS, _TOO_MANY = 0.005, 0.025
 #: These are a member's own affair.
 _OWN = ("no_effect", "constant_response")
 #: Bartlett's statistic, for each degree of freedom, of two members whose scatters differ 1.5-fold:
@@ -35,11 +37,18 @@ _OWN = ("no_effect", "constant_response")
 _UNEQUAL = 0.08
 #: A member with fewer degrees of freedom says too little of its scatter.
 _LEAST_FREEDOM = 2
+#: A bias of so many standard errors leaves a 95% interval to cover 89%.
+_LARGE_BIAS = 0.7
 _MOST_NAMED = 5
 
 
 def joint_warnings(
-    whole: Estimate, covariance: Covariance, ids: Sequence[Id], members: Lot, fits: Sequence[Fit]
+    whole: Estimate,
+    covariance: Covariance,
+    ids: Sequence[Id],
+    members: Lot,
+    fits: Sequence[Fit],
+    biases: Mapping[str, Bias],
 ) -> list[Notice]:
     """Those of a section's estimate; one for each kind that members have; and what only the rows
     of all the members show."""
@@ -53,7 +62,7 @@ def joint_warnings(
         for warning in fit.warnings:
             having[warning["code"]][str(name)] = warning["message"]
     for code, warned in having.items():
-        chance = special.bdtrc(len(warned) - 1, len(fits), LEVEL)
+        chance = special.bdtrc(len(warned) - 1, len(fits), _FALSE_ALARMS)
         if code in _OWN or (code in _BY_CHANCE and chance > _TOO_MANY):
             continue
         if code not in messages or (code == "not_converged" and len(warned) < len(fits)):
@@ -62,6 +71,8 @@ def joint_warnings(
             messages[code] = f"In data set {quoted(first)}{also}: {message}"
     if outside := _shared_midpoint_outside(fits):
         messages.setdefault("poorly_determined", outside)
+    if biased := _biased(biases, fits):
+        messages.setdefault("intervals_approximate", biased)
     if is_judged(whole) and messages.keys().isdisjoint(_BY_CHANCE):
         if excess := _excess(whole):
             messages["lack_of_fit"] = excess
@@ -81,6 +92,21 @@ def _shared_midpoint_outside(fits: Sequence[Fit]) -> str | None:
     if not (isinstance(model, CurveModel) and model.named and model.named.midpoint in shared):
         return None
     return midpoint_outside([fit.estimate for fit in fits], model)
+
+
+def _biased(biases: Mapping[str, Bias], fits: Sequence[Fit]) -> str | None:
+    """Names the shared parameter that is worst off."""
+    name = max(biases, key=lambda name: abs(biases[name].in_errors), default=None)
+    if name is None or abs(biases[name].in_errors) <= _LARGE_BIAS:
+        return None
+    bias = biases[name]
+    return (
+        f"Each of the {len(fits):,} data sets has few rows for its own parameters. That makes the "
+        f"shared {name} too {'high' if bias.size > 0 else 'low'} by about {abs(bias.size):.2g}, or "
+        f"{abs(bias.in_errors):.1f} standard errors, so its interval may miss and its test is too "
+        "ready to find a difference. More rows in each data set would help, and more data sets "
+        "would not."
+    )
 
 
 def _excess(whole: Estimate) -> str | None:
