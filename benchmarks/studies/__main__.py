@@ -9,6 +9,7 @@ from benchmarks.studies.coverage import coverage, hard_coverage
 from benchmarks.studies.hard_formulas import hard_formulas
 from benchmarks.studies.peaks import peaks
 from benchmarks.studies.profiles import profiles
+from benchmarks.studies.shared_starts import shared_starts
 from benchmarks.studies.sines import sines
 from benchmarks.studies.splines import splines
 from benchmarks.studies.starts import starts
@@ -16,6 +17,7 @@ from benchmarks.studies.starts import starts
 #: Each takes a seed, prints a table, and gives whether it met its target.
 STUDIES = {
     "starts": starts,
+    "shared_starts": shared_starts,
     "hard_formulas": hard_formulas,
     "peaks": peaks,
     "coverage": coverage,

@@ -134,6 +134,7 @@ def _fit_jointly(
     is_bent = spec.has_bounds or noise_model(spec.loss, problems[0].data)
     raw = range(len(names)) if is_bent else formulas.used
     problem = pose_jointly(ids, with_one_spec(problems, formulas.each), raw)
+    problem = problem._replace(compared=[parameter for _, parameter in formulas.places])
     with_known_names(problem.first)
     check_joint_formulas(problem, formulas)
     return summarise_jointly(budget, solve_jointly(problem), formulas, keep)

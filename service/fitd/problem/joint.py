@@ -53,6 +53,8 @@ class JointProblem(Record, frozen=True, dict=True):
     #: Member k has the rows from edges[k] up to edges[k + 1].
     edges: Ints
     variables: Variables
+    #: The parameters that a derived formula names for one member, as `a` in a[B]/a[A].
+    compared: Sequence[int] = ()
 
     @property
     def first(self) -> Problem:

@@ -4,7 +4,6 @@ Among many members of a named curve, only a sample needs the search. The others 
 fits, and one that then fits closely, sharply and down to the noise has no better fit elsewhere.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from fitd.data.rows import Block
 from fitd.estimation.curves.landscape import variation
 from fitd.estimation.curves.multistart import close_share, inflated
 from fitd.estimation.families import fit_curves
+from fitd.estimation.joint.origins import keeping_origin, with_origins
 from fitd.estimation.noise import with_start_weights
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import as_curve
@@ -72,7 +72,7 @@ def fit_apart(problem: JointProblem, block: Block) -> Apart:
     is_due[sample] = False
     fits += _fit_into(found, arrow, np.flatnonzero(is_due), members)
     if any(own.problem.model.x_origin for own in fits if isinstance(own, Estimate)):
-        problem = _with_origins(problem)
+        problem = with_origins(problem, table)
         found = Apart(problem, table, costs, np.zeros(count, bool))
         members = [keeping_origin(member) for member in problem.members]
         _fit_into(found, problem.arrow(block), np.arange(count), members)
@@ -92,15 +92,6 @@ def table_of(fits: Sequence[OwnFit], size: int) -> Floats:
     """With NaN where there is no fit."""
     missing = [math.nan] * size
     return np.array([own.values if isinstance(own, Estimate) else missing for own in fits])
-
-
-def keeping_origin(member: Problem) -> Problem:
-    """With a curve that has no rates by which to choose another origin."""
-    model = as_curve(member.model)
-    if model.named is None or not model.named.rates:
-        return member
-    named = dataclasses.replace(model.named, rates=())
-    return member._replace(model=model._replace(named=named))
 
 
 def noise_variance(apart: Apart) -> float:
@@ -177,20 +168,3 @@ def are_close(problem: JointProblem, arrow: Arrow, settled: Settled) -> Flags:
             limits[members[named.shows_one_flank(stack.x, settled.table[members])]] = -math.inf
     squares = map(inflated, settled.costs.tolist(), conditions.tolist(), freedoms.tolist())
     return np.fromiter(squares, float) <= limits
-
-
-def _with_origins(problem: JointProblem) -> JointProblem:
-    """With x measured from each member's smallest. A shared amplitude or phase means one thing only
-    if all have the same origin, and peaks have theirs in the one formula."""
-    formula = problem.variables.formula
-    moves_with_origin = formula.linear.copy()
-    moves_with_origin[structure_of(formula).phases] = True
-    moves_with_origin[[name == "c" for name in formula.names]] = False  # The named curves' level.
-    is_named = as_curve(problem.first.model).named is not None
-    is_common = not is_named or (moves_with_origin & problem.variables.is_shared).any()
-    members = []
-    for member in problem.members:
-        origin = (problem if is_common else member).data.survey.low[0]
-        members.append(member._replace(model=as_curve(member.model).measured_from(origin)))
-    variables = problem.variables._replace(formula=as_curve(members[0].model).formula)
-    return problem._replace(members=members, variables=variables)

@@ -3,7 +3,7 @@
 The medians of the members' own fits are the start, and their costs are a floor: a joint fit that
 rises above it by no more than noise leaves no room for a better one. Otherwise other shared values
 are tried, and members that lie far above their floors are searched again with the shared values
-held.
+held. The curve's mirror image, where it has one, is always tried.
 """
 
 import itertools
@@ -16,13 +16,14 @@ from fitd.estimation.joint.apart import (
     Apart,
     OwnFit,
     are_close,
-    keeping_origin,
     noise_limit,
     noise_variance,
     own_fits,
     table_of,
     trusts_close_fits,
 )
+from fitd.estimation.joint.mirrors import mirror_images
+from fitd.estimation.joint.origins import keeping_origin
 from fitd.models.curves.model import as_curve
 from fitd.problem.constraints import constrain
 from fitd.problem.estimate import Estimate
@@ -50,6 +51,7 @@ class JointSearch:
     """On the `block` of a problem's rows."""
 
     def __init__(self, apart: Apart, block: Block) -> None:
+        self._own_fits = apart
         self._problem = problem = apart.problem
         self._block, self._arrow = block, problem.arrow(block)
         self._is_shared = problem.variables.is_shared
@@ -75,7 +77,7 @@ class JointSearch:
         )
         is_settled = is_explained and (len(everyone) > _FEW_MEMBERS or self._is_sharp(best))
         has_choice = self._is_shared.any() and self._problem.variables.formula.nonlinear
-        if has_choice and not is_settled and (rival := self._rival(best)) is not None:
+        if has_choice and (rival := self._rival(best, bool(is_settled))) is not None:
             other = self._mended(self._descend(self._arrow, everyone, rival))
             best = min(best, other, key=lambda own: own.costs.sum())
         self._check_finite(best)
@@ -113,13 +115,18 @@ class JointSearch:
         own = np.where(self._is_shared, lent, self._apart[members])
         return np.stack([own, np.broadcast_to(lent, own.shape)], axis=1)
 
-    def _rival(self, best: Settled) -> Floats | None:
+    def _rival(self, best: Settled, is_settled: bool) -> Floats | None:
         """A row of values that leads lower than the best table does, on a sample of the members."""
+        rows = mirror_images(self._own_fits, self._arrow, best.table, self._control)
+        if not is_settled:
+            rows += self._candidates()
+        if not rows:
+            return None
         chosen = np.unique(np.linspace(0, len(best.costs) - 1, _SAMPLE_MEMBERS).astype(int))
         arrow = self._arrow.of_members(chosen)
         to_beat = arrow.minimise_from(best.table[chosen, None], self._control)[1].costs.sum()
         winner = None
-        for row in self._candidates():
+        for row in rows:
             if self._deadline.expired():
                 break
             found = self._descend(arrow, chosen, row)
