@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fitd.estimation.curves.search import Search
-from tests.support.fits import codes, fit, formula, refusal, starts
+from tests.support.fits import codes, fit, formula, post, refusal, starts
 
 X = np.arange(9.0)
 Y = np.array([4.85, 3.677, 2.584, 1.768, 1.441, 1.276, 0.8528, 0.4831, 0.3652])
@@ -78,6 +78,18 @@ def test_no_rate_is_named_where_none_converges(client):
     detail = refusal(client, x=X + 2020, y=Y, method=method)
     assert "does not converge" in detail
     assert "converges at" not in detail
+
+
+def test_a_curve_that_loses_its_rate_loses_its_random_start_too(client):
+    method = {"type": "gradient_descent", "learning_rate": 1, "initial": "random"}
+    method["max_iterations"] = 50
+    x = np.linspace(1, 10, 20)
+    y = 5 * np.exp(-0.5 * x) + 1 + np.random.default_rng(0).normal(0, 0.05, 20)
+    error = post(client, "/v1/fit", {"x": x, "y": y, "model": "gaussian", "method": method}).json()
+    assert 'Leave it out together with "initial"' in error["detail"]
+    patched = method | error["remedy"]["method"]
+    method = {key: value for key, value in patched.items() if value is not None}
+    assert fit(client, x, y, model="gaussian", method=method)["method"] == "gradient_descent"
 
 
 @pytest.mark.parametrize("rate", [1e-15, 1e-3])

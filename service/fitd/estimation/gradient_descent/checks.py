@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate
-from fitd.runtime.errors import FitError
+from fitd.runtime.errors import FitError, Remedy
 from fitd.solvers.solution import Stop
 
 #: At the largest stable rate, the error in the stiffest direction flips sign for ever. At this
@@ -68,6 +68,11 @@ def or_better_rate(descend: Callable[[Problem], Estimate], problem: Problem) -> 
     except DivergenceError as error:
         limit = error.stable_rate
     advice, rate = _advice(descend, problem, limit)
+    remedy: Remedy = {"learning_rate": rate}
+    # On a curve, a random start is only for a stated rate.
+    if problem.spec.method.initial == "random" and not problem.model.is_linear:
+        advice += ' together with "initial"'
+        remedy |= {} if rate else {"initial": None}
     advice += ", and the method finds its own."
     if problem.model.is_linear:  # A curve's limit moves with its parameters.
         advice += f" Rates are stable below {limit:.6g}."
@@ -75,7 +80,7 @@ def or_better_rate(descend: Callable[[Problem], Estimate], problem: Problem) -> 
         f"Gradient descent diverges at this learning_rate. {advice}",
         "/method/learning_rate",
         "diverges",
-    ).with_remedy({"method": {"learning_rate": rate}})
+    ).with_remedy({"method": remedy})
 
 
 def _advice(
