@@ -49,7 +49,10 @@ class Graph:
         if vertex not in self._known:
             self._known[vertex] = len(self.vertices)
             self.vertices.append(vertex)
-            self.uses.append(frozenset[int]().union(*(self.uses[k] for k in vertex.operands)))
+            parts = [self.uses[k] for k in vertex.operands]
+            uses = frozenset[int]().union(*parts)
+            # A set of a hundred inputs takes 4 kB or more, so an operand's is shared if it will do.
+            self.uses.append(parts[parts.index(uses)] if uses in parts else uses)
         return self._known[vertex]
 
     def constant(self, value: float) -> int:

@@ -19,7 +19,17 @@ class Quantity:
         self.used = used
         self._graph, self._result = graph, result
         self._value = graph.program([result])
-        self._slopes = [graph.program([slope]) for slope in gradient(graph, result)]
+        # One program gives all the slopes. The parameters are its columns, so that each row has its
+        # own, and a program has as many derivatives as further inputs, which here go unused.
+        inputs = range(len(used))
+        wide = Graph(len(used), len(used))
+        value = wide.include(graph, result, inputs)
+        self._slopes = wide.program([*gradient(wide, value, inputs), value])
+
+    @property
+    def steps(self) -> int:
+        """How many vertices its value has, with those of the quantities that it names."""
+        return len(self._graph.vertices)
 
     def at(self, values: Floats) -> Floats:
         """For each row of parameters."""
@@ -27,9 +37,8 @@ class Quantity:
 
     def gradient_at(self, values: Floats) -> Floats:
         """For each row of parameters, the derivative by each of them."""
-        inputs, slopes = values[:, self.used], np.zeros(values.shape)
-        for index, program in zip(self.used, self._slopes, strict=True):
-            slopes[:, index] = evaluate(program, inputs, np.empty(0), False)[0]
+        slopes, unused = np.zeros(values.shape), np.zeros(len(self.used))
+        slopes[:, self.used] = evaluate(self._slopes, values[:, self.used], unused, True)[:-1].T
         return slopes
 
     def add_to(self, graph: Graph, parameters: Mapping[int, int] | Sequence[int]) -> int:

@@ -11,12 +11,16 @@ from fitd.formula.syntax import parse, spell_name
 from fitd.formula.tokens import Token, tokenize
 from fitd.problem.definition import Problem
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.budget import Limits
 from fitd.runtime.errors import FitError, pointer_to, quoted
 from fitd.runtime.memo import memoised
 
-#: The most steps in a quantity, with those of the quantities that it names.
-_MOST_STEPS = 5_000
+#: The most steps in a quantity, with those of the quantities that it names; and in all of them.
+#: Compiling cannot watch the deadline, and so many take under a second.
+_MOST_STEPS, _MOST_STEPS_IN_ALL = 5_000, 20_000
+#: What a step holds, with its derivatives, while it is compiled and after.
+_STEP_BYTES = 1_500
 
 
 def check_formulas(spec: FitSpec, limits: Limits) -> None:
@@ -83,6 +87,9 @@ def compile_quantities(
         with _refused_as(name):
             _check_unambiguous(text, compound)
             quantities[name] = _compile(name, text, indexes, quantities)
+            claims.keep(_STEP_BYTES * quantities[name].steps)
+            if sum(own.steps for own in quantities.values()) > _MOST_STEPS_IN_ALL:
+                raise FitError("With those before it, the formulas are too long. Ask for fewer.")
     return tuple(quantities.values())
 
 
