@@ -220,6 +220,8 @@ def _lots(spec: FitSpec, datasets: Sequence[Dataset | FitError]) -> list[dict[in
         example = members[0][1]
         rows, width = max(len(example.y), _OVERHEAD_ROWS), spec.model.width(len(example.x.names))
         cells = (rows + width) * max(width, _NARROW)
+        if not spec.model.is_linear:  # A curve's factor is wider than its rows.
+            cells = max(cells, spec.model.expected_parameters(rows, len(example.x.names)) ** 2)
         # An even number of lots keeps two threads busy to the end.
         pairs = len(members) * cells // (2 * _LOT_CELLS) + 1
         size = max(-(-len(members) // (2 * pairs)), _SMALLEST_STACK if cells <= SMALL_CELLS else 1)

@@ -1,5 +1,5 @@
 """Valid requests of awkward shapes, with every kind of option: wide data, one row, all parameters
-fixed, huge iteration counts.
+fixed, huge iteration counts, formulas as large as the limits allow.
 
 Kernels check no bounds unless NUMBA_BOUNDSCHECK=1, which must be set before Numba is imported. So
 the tests run `python -m tests.support.shape_fuzzing FIRST_SEED COUNT` in a process of its own.
@@ -7,6 +7,7 @@ the tests run `python -m tests.support.shape_fuzzing FIRST_SEED COUNT` in a proc
 
 import asyncio
 import math
+import re
 import sys
 import time
 from collections import Counter
@@ -15,9 +16,12 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from fitd.formula.names import MAX_PARAMETERS
+from fitd.formula.syntax import MAX_NESTING
 from fitd.http.app import create_app
 from fitd.http.resources import cores
 from fitd.models.curves.named import NAMED_CURVES
+from fitd.runtime.budget import Limits
 from fitd.runtime.threads import use_threads
 from fitd.settings import Settings
 
@@ -30,6 +34,23 @@ FORMULAS = {
     "a*b*x": "a b",
     "+".join(f"a{k}*exp(-(x-m{k})**2/s{k}**2)" for k in range(4)): "a0 m0 s0 a1",
 }
+#: A large formula repeats some of these. Each has a number for its #, and a nest has the rest of
+#: the formula for its @.
+TERMS = [
+    "exp(-k#*x)",
+    "a#*exp(-k#*x)",
+    "a#*sin(w#*x+p#)",
+    "sin(x+p#)",
+    "a#*exp(-(x-m#)^2/s#^2)",
+    "a#*voigt(x-m#,s#,g#)",
+    "where(x<t#,a#,0)",
+    "a#*max(x-t#,0)",
+    "abs(x-t#)",
+    "sqrt(x-t#)",
+    "x^n#/(k#+x^n#)",
+    "a#*x^#",
+]
+NESTS = ["sin(w#*@+p#)", "a#/(b#+@)", "max(a#*@,b#)", "(@+b#)^n#", "log(a#+@)", "where(x<t#,a#,@)"]
 EXTRAS = ["fitted", "residuals", "covariance", "diagnostics", "history", "fitted_model"]
 _BROKEN = b'"internal_error"'
 #: What a reply holds if it has a fault, any other refusal, or a fit that was cut short.
@@ -57,7 +78,10 @@ class Drawing:
     def model(self):
         """A model, its number of columns, and some or all of its parameters' names."""
         kinds = ["linear", "polynomial", "automatic", "named", "named", "formula"]
-        kind = self.one_of(*kinds, *kinds, "peaks", "spline")
+        kind = self.one_of(*kinds, *kinds, "peaks", "spline", "large")
+        if kind == "large":
+            text = self.large_formula()
+            return {"type": "formula", "formula": text}, 1, _parameters_in(text)[:4]
         if kind == "peaks":
             shape = self.one_of("gaussian", "lorentzian", "pseudo_voigt", "voigt")
             options = {"count": self.one_of("auto", 1, 3), "background": self.one_of(None, 0, 2)}
@@ -80,6 +104,23 @@ class Drawing:
             model = {"type": "polynomial", "degree": degree}
         names = ["x"] if columns == 1 else [f"x{k + 1}" for k in range(columns)]
         return {**model, "intercept": intercept}, columns, ["intercept"] * intercept + names
+
+    def large_formula(self):
+        """A sum, a product or a nest of many parts, mostly alike, and often as many as may be."""
+        if self.chance(0.25):
+            parts, most = [self.one_of(*NESTS) for _ in range(self.one_of(1, 3))], MAX_NESTING // 2
+        else:
+            sign = self.one_of("+", "+", "+", "-", "*")
+            parts = [f"@{sign}{self.one_of(*TERMS)}" for _ in range(self.one_of(1, 1, 3))]
+            most = MAX_PARAMETERS
+        text = "x"
+        for k in range(self.one_of(most, self.random.integers(4, most))):
+            longer = self.one_of(*parts).replace("#", str(k)).replace("@", text)
+            is_too_long = len(longer) > Limits().max_formula_length
+            if is_too_long or len(_parameters_in(longer)) > MAX_PARAMETERS:
+                break
+            text = longer
+        return text
 
     def x(self, rows, columns):
         x = self.random.uniform(0.1, 10, (rows, columns))
@@ -158,9 +199,16 @@ class Drawing:
             options["standard_errors"] = self.one_of("hc3", "ar1")
         if names and self.chance(0.15):
             options["derived"] = {"ratio": f"{names[0]}/{names[-1]}", "log": f"log({names[-1]})"}
+            if self.chance(0.1):
+                nest = "*".join(f"sin({name}+{k})" for k in range(25) for name in names[:4])
+                options["derived"] = {"long": nest} | {f"d{k}": f"long+{k}" for k in range(30)}
         if self.chance(0.3):
             options["include"] = [extra for extra in EXTRAS if self.chance(0.5)]
         return options
+
+
+def _parameters_in(large_formula):
+    return list(dict.fromkeys(re.findall(r"\b[a-z][0-9]+", large_formula)))
 
 
 def request(seed):
@@ -182,6 +230,9 @@ def request(seed):
         return path, {**body, "x": x, "datasets": datasets}
     if path == "/v1/compare":
         body = {key: body[key] for key in body.keys() & {"missing", "include", "predict"}}
+        if draw.chance(0.25):
+            count = draw.one_of(2, 100)
+            body["candidates"] = [{"model": draw.large_formula()} for _ in range(count)]
     return path, {**body, "x": x, **draw.readings(x, body.get("loss"))}
 
 

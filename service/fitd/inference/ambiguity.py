@@ -19,7 +19,7 @@ def may_be_ambiguous(problem: Problem) -> bool:
     model = problem.model
     if not (isinstance(model, CurveModel) and model.is_typed):
         return False
-    return may_have_alternatives(model.formula, problem.bounds())
+    return may_have_alternatives(model.formula, problem.bounds(), problem.control.deadline)
 
 
 def with_alternatives(fit: Fit) -> Fit:

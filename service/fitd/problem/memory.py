@@ -21,6 +21,7 @@ SMALL_CELLS = 2**13
 #: Copies of a block, of the whole design and of the factor, that are held at once.
 _BLOCK_COPIES, _DESIGN_COPIES, _FACTOR_COPIES = 3, 2, 12
 #: A curve's Jacobian is reduced as it is made, and is laid out by blocks only for its summary.
+#: But a sandwich, or a robust fit's QR, makes as many copies of it as a linear model does.
 _CURVE_BLOCK_COPIES = 2
 #: Copies of the rows that a linear program is solved on.
 _PROGRAM_COPIES = 6
@@ -65,7 +66,8 @@ def working_bytes(
     is_linear, is_program = spec.model.is_linear, isinstance(spec.loss, PiecewiseLinear)
     # A pass holds a block in each thread, and a factor for each block.
     rows_at_once = rows * min(most_threads() / blocks, 1.0)
-    cells = (_BLOCK_COPIES if is_linear else _CURVE_BLOCK_COPIES) * rows_at_once * width
+    is_laid_out = is_linear or spec.errors.is_sandwich or spec.loss.resists_outliers
+    cells = (_BLOCK_COPIES if is_laid_out else _CURVE_BLOCK_COPIES) * rows_at_once * width
     cells += (blocks + _factor_copies(spec, rows, width)) * width**2
     if not isinstance(spec.loss, SquaredError) or not spec.is_settled or spec.method.batch_size:
         cells += rows * (_ROW_VALUES + _DESIGN_COPIES * width * (is_linear or is_program))

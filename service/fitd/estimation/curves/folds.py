@@ -4,12 +4,17 @@
 Which parameters can fold is found once for each formula, on made-up data.
 """
 
-import functools
-
 import numpy as np
 
 from fitd.estimation.curves.landscape import holding, screen, solvable
-from fitd.estimation.curves.moves import MOST_REFITTED, REFIT_STEPS, Trial, rounding_of
+from fitd.estimation.curves.moves import (
+    MOST_REFITTED,
+    REFIT_STEPS,
+    Fixed,
+    Trial,
+    once_for_each_formula,
+    rounding_of,
+)
 from fitd.formula.binding import Formula
 from fitd.formula.program import Op
 from fitd.runtime.arrays import Flags, Floats
@@ -25,22 +30,22 @@ _SAME_SIZE = 1e-4
 _PERIODIC = (Op.SIN, Op.COS, Op.TAN)
 
 
-@functools.lru_cache(256)
-def folding_parameters(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[int, ...]:
+@once_for_each_formula
+def folding_parameters(formula: Formula, fixed: Fixed, deadline: Deadline) -> tuple[int, ...]:
     """With these parameters `fixed` at these values. An angle's further turns are no news."""
     graph = formula.graph
     waves = [k for k in graph.parts_of(formula.result) if graph.vertices[k].op in _PERIODIC]
     free = set(formula.nonlinear).difference(dict(fixed), *map(graph.parameters_in, waves))
     if not free or len(formula.nonlinear) > MOST_REFITTED:
         return ()
-    trial = Trial(formula, fixed)
+    trial = Trial(formula, fixed, deadline)
     if (stack := trial.stack) is None:
         return ()
     same = rounding_of(stack)
     return tuple(
         k
         for k in sorted(free)
-        if across_fold(formula, stack, trial.params, k, same, Deadline())[1].any()
+        if across_fold(formula, stack, trial.params, k, same, deadline)[1].any()
     )
 
 

@@ -218,6 +218,8 @@ class _ActiveSet:
         """Better params off one of the boundaries, and those that stay active; or `None`."""
         brief, to_beat = Control(control.deadline, _RELEASE_STEPS), self.passes.cost(params)
         for place, contact in enumerate(active):
+            if control.deadline.expired():
+                break
             others = [*active[:place], *active[place + 1 :]]
             for side in (1.0, -1.0):
                 start = self.projected(

@@ -8,8 +8,8 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,10 @@ from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control
 
 Pairs = tuple[tuple[int, int], ...]
+#: The parameters that are fixed, with their values.
+Fixed = tuple[tuple[int, float], ...]
 Item = TypeVar("Item")
+Finder = Callable[[Formula, Fixed, Deadline], tuple[Item, ...]]
 
 #: Bounds on the work for one formula: the nonlinear parameters among which any exchange is tried,
 #: those for which a move may need a refit, and the moves of each kind.
@@ -116,12 +119,32 @@ def rounding_of(exact: Stack) -> Floats:
     return _SAME_CURVE**2 * sum_of_squares(exact, exact.y)[:, None]
 
 
+def once_for_each_formula(find: Finder[Item]) -> Finder[Item]:
+    """Keep what is found. Trials that the deadline cuts short find nothing, and are not kept."""
+
+    @functools.wraps(find)
+    def recall(formula: Formula, fixed: Fixed, deadline: Deadline) -> tuple[Item, ...]:
+        known = _known_of(formula, fixed)
+        if find not in known and not deadline.expired():
+            found = find(formula, fixed, deadline)
+            if not deadline.expired():
+                known[find] = found
+        return known.get(find, ())
+
+    return recall
+
+
 @functools.lru_cache(256)
-def symmetries(formula: Formula, fixed: tuple[tuple[int, float], ...]) -> tuple[Move, ...]:
+def _known_of(formula: Formula, fixed: Fixed) -> dict[object, tuple[Any, ...]]:
+    return {}
+
+
+@once_for_each_formula
+def symmetries(formula: Formula, fixed: Fixed, deadline: Deadline) -> tuple[Move, ...]:
     """The moves that keep the curve, with these parameters `fixed` at these values. None is a
     product of others, and one that changes nothing comes first if there are phases to unwind."""
     free = [k for k in formula.nonlinear if k not in dict(fixed)]
-    trial = Trial(formula, fixed)
+    trial = Trial(formula, fixed, deadline)
     phases = [k for k in structure_of(formula).phases if k in free]
     found = [Move(is_complete=True)] if phases else []
     found += trial.passing([Move(turned=phase) for phase in phases])
@@ -192,9 +215,14 @@ def _products(
 
 
 def _like_swaps(formula: Formula) -> Iterator[Pairs]:
-    for first, second in itertools.combinations(components_of(formula), 2):
-        if first.kind == second.kind:
-            yield tuple(zip(first.parameters, second.parameters, strict=True))
+    """Of very many like components, only those near each other. That still sorts them."""
+    components = components_of(formula)
+    pairs = []
+    for kind in {own.kind for own in components}:
+        places = enumerate(k for k, own in enumerate(components) if own.kind == kind)
+        pairs += [(j - i, a, b) for (i, a), (j, b) in itertools.combinations(places, 2)]
+    for a, b in sorted(pair[1:] for pair in sorted(pairs)[:_MOST_MOVES]):
+        yield tuple(zip(components[a].parameters, components[b].parameters, strict=True))
 
 
 def _stand_apart(formula: Formula, swaps: Pairs) -> bool:
@@ -220,8 +248,9 @@ def _without_needless_refits(moves: list[Move]) -> Iterator[Move]:
 class Trial:
     """Tries moves on a few made-up data sets, which the formula fits exactly."""
 
-    def __init__(self, formula: Formula, fixed: tuple[tuple[int, float], ...]) -> None:
+    def __init__(self, formula: Formula, fixed: Fixed, deadline: Deadline) -> None:
         self.formula = formula
+        self.deadline = deadline
         random, size = np.random.default_rng(0), len(formula.names)
         held, values = [k for k, _ in fixed], np.array([value for _, value in fixed])
         params = random.uniform(*_GENERIC_RANGE, (_DRAWN_SETS, size))
@@ -245,6 +274,7 @@ class Trial:
 
     def passing(self, moves: list[Move], may_refit: bool = False) -> list[Move]:
         """The moves that keep the curve of some data set. With no data, any might."""
+        moves = [] if self.deadline.expired() else moves[:_MOST_MOVES]
         if not moves or self.stack is None:
             return moves
         works = np.any(self._outcome(self.stack, moves)[1], axis=0).tolist()
@@ -259,7 +289,7 @@ class Trial:
             return moves
         moved = np.stack([move.applied(self.params) for move in moves], axis=1)
         none_solved = np.zeros(moved.shape[2], bool)
-        costs = minimise(stack, moved, none_solved, Control(Deadline(), 0)).cost
+        costs = minimise(stack, moved, none_solved, Control(self.deadline, 0)).cost
         is_complete = np.all(costs <= rounding_of(stack), axis=0).tolist()
         return [
             move._replace(is_complete=own) for move, own in zip(moves, is_complete, strict=True)
@@ -275,5 +305,5 @@ class Trial:
 
     def _outcome(self, stack: Stack, moves: list[Move]) -> tuple[Floats, Flags]:
         moved = np.stack([move.applied(self.params) for move in moves], axis=1)
-        params, costs = follow(self.formula, stack, tuple(moves), moved, Deadline())
+        params, costs = follow(self.formula, stack, tuple(moves), moved, self.deadline)
         return params, costs <= rounding_of(stack)

@@ -290,6 +290,8 @@ class Multistart(Record, frozen=True):
         lower, upper = stack.constraints[0, :2]
         steps = [s for s in structure_of(formula).steps if lower[s.parameter] < upper[s.parameter]]
         for step in steps * min(len(steps), _STEP_SWEEPS):
+            if deadline.expired():
+                break
             candidates = np.hstack([start, break_candidates([step], stack.x, start[:, 0])])
             candidates, costs = screen(formula, stack, candidates, deadline)
             start = take_each(candidates, costs.argmin(axis=1)[:, None])

@@ -140,6 +140,8 @@ class _Pursuit:
 
     def _worth_moving(self, params: Floats) -> list[Component]:
         """The components, by the cost that is left without each."""
+        if self.deadline.expired():
+            return []
 
         def cost_without(component: Component) -> float:
             return self._best(self._without([component]), params[None], 2).cost

@@ -9,10 +9,13 @@ import numpy as np
 from fitd.data.rows import STACK_ROWS, Block, stacked
 from fitd.estimation.curves.multistart import Multistart
 from fitd.estimation.curves.passes import cost_from, representatives
+from fitd.formula.program import CHUNK
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import as_curve
 from fitd.problem.constraints import rule_values
 from fitd.problem.definition import Problem
+from fitd.runtime import claims
+from fitd.runtime.threads import most_threads
 from fitd.solvers.nonlinear.jacobian import Stack, unconstrained
 from fitd.solvers.solution import Control
 
@@ -56,6 +59,9 @@ def multistart_for(problems: Sequence[Problem], control: Control | None = None) 
         judge = functools.partial(cost_from, first)
         if structure_of(model.formula).waves:
             more_rows = first.data.rows.sample(_SPECTRUM_ROWS)
+    # Each thread that runs the program holds a chunk of rows for each instruction.
+    registers = len(model.formula.program.code) * min(first.data.rows.count, CHUNK)
+    claims.need(8 * registers * most_threads(), "registers")
     starts = rule_values(first.spec, model, "start", math.nan) if first.spec.parameters else None
     if starts is not None and np.isnan(starts).all():
         starts = None

@@ -32,6 +32,8 @@ _MOST_ZOOMS = 6
 def place_steps(passes: Passes, solution: Solution, control: Control) -> Solution:
     """The solution with each step in its best gap nearby, and in the middle of that gap."""
     for step in structure_of(as_curve(passes.problem.model).formula).steps:
+        if control.deadline.expired():
+            break
         if passes.rows.count > STACK_ROWS:
             moved = passes.minimise(
                 _in_best_gap(passes, step, solution.params), control.after(solution)
@@ -63,7 +65,7 @@ def _in_best_gap(passes: Passes, step: Subformula, params: Floats) -> Floats:
     for _ in range(_MOST_ZOOMS):
         place = params[step.parameter]
         low, high = max(lower, place - reach), min(upper, place + reach)
-        if not low < high:
+        if not low < high or passes.problem.control.deadline.expired():
             break
         rises, counts = passes.rows.reduce(
             _binned_rises, operator.add, model, step, params, low, high

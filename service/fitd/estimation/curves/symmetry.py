@@ -16,7 +16,14 @@ import numpy as np
 
 from fitd.estimation.curves.folds import across_fold, folding_parameters
 from fitd.estimation.curves.landscape import curves, sum_of_squares, take_each
-from fitd.estimation.curves.moves import Move, ascending_pair, follow, rounding_of, symmetries
+from fitd.estimation.curves.moves import (
+    Fixed,
+    Move,
+    ascending_pair,
+    follow,
+    rounding_of,
+    symmetries,
+)
 from fitd.estimation.curves.ordered_names import names_contradicted
 from fitd.formula.binding import Formula
 from fitd.formula.structure import structure_of
@@ -61,7 +68,7 @@ def preferred_form(
 ) -> Floats:
     """For each fit, the params of the same curve, within its bounds, that the rule prefers.
     Shapes: params (fits, params); starts (params), with NaN where there is none."""
-    moves = _moves_of(formula, stack)
+    moves = _moves_of(formula, stack, deadline)
     if not moves:
         return params
     return _Equivalents(formula, stack, params, starts, deadline).preferred(params, moves)
@@ -74,10 +81,10 @@ def alternatives(
 
     So they leave out swapped like terms, signs and phases, and values that contradict their names.
     """
-    moves = _moves_of(formula, stack)
+    moves = _moves_of(formula, stack, deadline)
     telling = tuple(move for move in moves if not move.is_cosmetic)
     cosmetic = tuple(move for move in moves if move.is_cosmetic)
-    folds = folding_parameters(formula, _fixed(stack.constraints[0]))
+    folds = folding_parameters(formula, _fixed(stack.constraints[0]), deadline)
     if not (telling or folds):
         return []
     equivalents = _Equivalents(formula, stack, params[None], None, deadline)
@@ -85,27 +92,29 @@ def alternatives(
     for known in found:  # It grows as it goes, since two moves in a row may reach yet another.
         for other in equivalents.reached_from(known, telling, folds):
             other = equivalents.preferred(other[None], cosmetic)[0]
-            is_new = not np.isclose(found, other, _DISTINCT, 0).all(axis=1).any()
-            if is_new and len(found) <= _MOST_ALTERNATIVES:
+            # Past the deadline, it may be a known fit that is only spelt otherwise.
+            if deadline.expired() or len(found) > _MOST_ALTERNATIVES:
+                break
+            if not np.isclose(found, other, _DISTINCT, 0).all(axis=1).any():
                 found.append(other)
     allowed = names_contradicted(formula, params)
     return [other for other in found[1:] if names_contradicted(formula, other) <= allowed]
 
 
-def may_have_alternatives(formula: Formula, constraints: Floats) -> bool:
+def may_have_alternatives(formula: Formula, constraints: Floats, deadline: Deadline) -> bool:
     """Whether `alternatives` could find any, under one fit's [lower, upper, …]."""
     fixed = _fixed(constraints)
-    are_cosmetic = all(move.is_cosmetic for move in symmetries(formula, fixed))
-    return not are_cosmetic or bool(folding_parameters(formula, fixed))
+    are_cosmetic = all(move.is_cosmetic for move in symmetries(formula, fixed, deadline))
+    return not are_cosmetic or bool(folding_parameters(formula, fixed, deadline))
 
 
-def _fixed(constraints: Floats) -> tuple[tuple[int, float], ...]:
+def _fixed(constraints: Floats) -> Fixed:
     lower, upper = constraints[:2].tolist()
     return tuple((k, value) for k, value in enumerate(lower) if value == upper[k])
 
 
-def _moves_of(formula: Formula, stack: Stack) -> tuple[Move, ...]:
-    return symmetries(formula, _fixed(stack.constraints[0]))
+def _moves_of(formula: Formula, stack: Stack, deadline: Deadline) -> tuple[Move, ...]:
+    return symmetries(formula, _fixed(stack.constraints[0]), deadline)
 
 
 class _Equivalents:
@@ -156,8 +165,8 @@ class _Equivalents:
     def preferred(self, params: Floats, moves: tuple[Move, ...]) -> Floats:
         """Make the best move, for as long as one leads to params that the rule prefers."""
         # Sorting takes up to one exchange for each pair, and a sign may take two moves.
-        for _ in range(2 * len(moves)):
-            tried = self._worth_trying(params, moves)
+        for _ in range(2 * max(len(moves), math.comb(params.shape[1], 2))):
+            tried = () if self.deadline.expired() else self._worth_trying(params, moves)
             if not tried:
                 break
             moved, is_same = self.after(params, tried)

@@ -115,6 +115,7 @@ class CurveSurface(SerialSurface):
     def _refit(
         self, quantity: Quantity | None, holds: Holds, control: Control
     ) -> tuple[Floats, Floats]:
+        self._deadline.check()
         rows, columns = self._stack.x.shape[1:]
         copies = _ROW_COPIES + (quantity is not None)
         with claims.holding(8 * copies * len(holds.fits) * rows * (columns + 2)):

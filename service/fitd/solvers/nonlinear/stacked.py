@@ -24,6 +24,7 @@ from fitd.formula.program import (
 )
 from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
+from fitd.runtime.budget import GRACE_SECONDS
 from fitd.runtime.jit import BOOL, INT, check_shapes, inner, kernel, read, short_loops, write
 from fitd.runtime.threads import parallel_map, unlocked
 from fitd.solvers.linalg.triangles import (
@@ -55,6 +56,9 @@ _WORTH_SHARING = 200_000
 _ROWS_OF_OVERHEAD, _USUAL_ITERATIONS = 50, 20
 #: One fit's starts are shared out in up to so many parts, since some take far longer than others.
 _MOST_PARTS = 8
+#: A halted kernel still evaluates each fit once, for (rows + params) · params² operations. So it is
+#: given no more fits than take about a tenth of a second.
+_UNWATCHED_WORK = 2**27
 _STOPS = list(Stop)
 #: Linear terms this much larger than the data cancel, and fit rounding rather than the data.
 _CANCELLING = 1e7
@@ -399,8 +403,19 @@ def minimise(
     With a limit of 0 iterations, it only solves for those and gives the cost. With `best_only`, it
     does that first, and goes on from each fit's best start alone. For one start each, or with
     `best_only`, `factors` is filled with the factor at each minimum whose cost is finite.
+
+    At the deadline it gives what it has. Once the grace is over too, it raises `OutOfTimeError`.
     """
     settings, halt = Settings.of(control, initial_radius), control.deadline.flag
+    if halt[0]:
+        control.deadline.check(GRACE_SECONDS)
+    fits, size = len(starts), len(solved)
+    at_once = _UNWATCHED_WORK // ((stack.y.shape[1] + size) * size * size + 1) + 1
+    if fits > at_once:
+        lots = [slice(first, first + at_once) for first in range(0, fits, at_once)]
+        options = solved, control, initial_radius, best_only
+        found = [minimise(stack.take(lot), starts[lot], *options, factors[lot]) for lot in lots]
+        return Minima._make(map(np.concatenate, zip(*found, strict=True)))
     limit = settings.max_iterations
     history_length = min(limit, marquardt.MAX_ITERATIONS) if control.keep_history else 0
 
