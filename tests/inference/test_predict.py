@@ -158,6 +158,60 @@ def test_readings_in_a_fit_get_what_its_stored_model_answers(client):
     assert codes(reply) == ["extrapolation"]
 
 
+def curve_of(text, scale=1.0, **values):
+    """A stored formula, for data from 0 to 12 in units of `scale`."""
+    return {
+        "format_version": 1,
+        "columns": [{"name": "x", "min": 0.0, "max": 12 * scale}],
+        "formula": text.replace("X", f"(x/{scale!r})"),
+        "parameters": list(values),
+        "values": list(values.values()),
+        "covariance_root": None,
+        "noise": 1.0,
+        "degrees_of_freedom": 5.0,
+        "weighting": "none",
+        "confidence": 0.95,
+    }
+
+
+HILL = "b+(t-b)/(1+(3/X)**h)"
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
+@pytest.mark.parametrize(
+    ("text", "values", "wanted"),
+    [
+        (HILL, {"b": 5, "t": 100, "h": 1.5}, {100: [], 5: [0], 52.5: [3]}),
+        (HILL, {"b": 0, "t": 1, "h": 2}, {1: [], 0: [0], 1e-100: [3e-50]}),
+        (HILL, {"b": 99, "t": 100, "h": 200}, {100: [], 99: [0]}),
+        # In doubles, 100 + (0.1 − 100) is not 0.1.
+        (HILL, {"b": 100, "t": 0.1, "h": 1}, {0.1: [], 100: [0]}),
+        (HILL, {"b": 100, "t": 0.1, "h": -1}, {0.1: [0], 100: []}),
+        ("a*exp(-X)", {"a": 1}, {0: [], 1e-30: [30 * np.log(10)]}),
+        ("a/(1+exp(5-X))", {"a": 1}, {0: [], 1: [], 0.5: [5]}),
+        ("a*X/(3+X)", {"a": 0.7}, {0.7: [], 0: [0]}),
+        ("a*(X-5)/sqrt(1+(X-5)**2)", {"a": 1}, {-1: [], 1: [], 0: [5]}),
+        ("c+exp(-(9*X-9)**2)+exp(-(9*X-99)**2)", {"c": 40}, {40: []}),
+        ("where(X<2, a, a*exp(2-X))", {"a": 1}, {0: [], 1: [2]}),
+        ("c+min(X-5, 0)**2", {"c": 1}, {1: [5]}),
+    ],
+)
+def test_a_plateau_that_the_curve_only_tends_to_is_unreachable(client, scale, text, values, wanted):
+    reply = predict(client, curve_of(text, scale, **values), y=list(wanted))
+    # A truly flat piece gives one of its points, near its end.
+    tolerance = 0.01 if "where" in text or "min" in text else 1e-9
+    for x, status, roots in zip(reply["x"], reply["status"], wanted.values(), strict=True):
+        assert x == pytest.approx(scale * np.array(roots), rel=tolerance, abs=0)
+        assert (status == "unreachable") == (not roots)
+
+
+def test_no_dose_kills_all(client):
+    options = {"model": "1/(1+(ld50/x)^h)", "loss": "binomial", "trials": 20}
+    reply = fit(client, [1, 2, 4, 8, 16, 32], [1, 4, 9, 13, 18, 20], predict={"y": [1]}, **options)
+    found = reply["predictions"]
+    assert found == {"x": [[]], "intervals": [[]], "status": ["unreachable"], "warnings": []}
+
+
 def test_the_nearest_solution_gives_the_status(client):
     readings = [1, 36, 100, (0.5 - 4) ** 2, 64]
     reply = fit(client, X, (X - 4) ** 2, model=polynomial(2), predict={"y": readings})

@@ -9,6 +9,7 @@ import numpy as np
 
 from fitd.data.dataset import Readings
 from fitd.inference.notice import Notice
+from fitd.inference.plateaus import Plateaus
 from fitd.inference.predictor import Predictor
 from fitd.inference.scatter import ReadingNoise
 from fitd.inference.student import critical_value
@@ -143,10 +144,14 @@ def _crossings(table: CurveTable, readings: Floats) -> tuple[Ints, Ints]:
 
 def _solutions(curve: StoredCurve, table: CurveTable, readings: Floats) -> tuple[Ints, Floats]:
     """The index of each solution's reading, and its x, in order of reading and then of x."""
+    plateaus = Plateaus(curve, table)
+    readings = plateaus.snapped(readings)
     owners, cells = _crossings(table, readings)
     x = np.empty(len(cells))
     for piece in _pieces(len(cells)):
-        x[piece] = _solve_in_cells(curve, table, cells[piece], readings[owners[piece]])
+        own = readings[owners[piece]]
+        roots = _solve_in_cells(curve, table, cells[piece], own)
+        x[piece] = plateaus.true_roots(own, roots, cells[piece])
     order = np.lexsort((x, owners))
     owners, x = owners[order], x[order]
     # A solution at an entry of the table is found in the cells on both sides of it.

@@ -11,7 +11,7 @@ import numpy as np
 
 from fitd.inference.predictor import Predictor
 from fitd.runtime import claims
-from fitd.runtime.arrays import Floats, Ints
+from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Budget
 
 #: Points across the data: at first, and at most. The most resolve some 30,000 cycles of a wave.
@@ -30,7 +30,7 @@ _SECTIONS, _SECTION_ROUNDS = 16, 16
 #: A turn that grows this many times as it is narrowed down is a pole.
 _POLE_GROWTH = 1e8
 #: Relative changes below these are rounding: they make no turn, and no new entry in the table.
-_TURN_FLOOR, _RIPPLE = 1e-14, 1e-15
+_TURN_FLOOR, RIPPLE = 1e-14, 1e-15
 
 
 class StoredCurve:
@@ -73,6 +73,12 @@ def tabulate(curve: StoredCurve) -> CurveTable:
         points *= _REFINEMENT
     table = _with_exact_turns(curve, table, turns)
     return _without_ripples(curve, _own_branch(curve, table))
+
+
+def values_in_data(curve: StoredCurve, table: CurveTable) -> Floats:
+    """The table's finite values within the range of the data."""
+    x, values = table
+    return values[(x >= curve.low) & (x <= curve.high) & np.isfinite(values)]
 
 
 def _grid(curve: StoredCurve, points: int) -> Floats:
@@ -131,12 +137,26 @@ def _own_branch(curve: StoredCurve, table: CurveTable) -> CurveTable:
 def _without_ripples(curve: StoredCurve, table: CurveTable) -> CurveTable:
     """Rounding makes a level stretch ripple, which would give a reading there many solutions."""
     x, values = table
-    within = np.abs(values[(x >= curve.low) & (x <= curve.high)])
-    ripple = _RIPPLE * np.fmax(np.abs(values), np.fmax.reduce(within, initial=0.0))
+    size = np.abs(values_in_data(curve, table)).max(initial=0.0)
+    ripple = RIPPLE * np.fmax(np.abs(values), size)
     is_level = np.abs(np.diff(values, prepend=math.nan)) <= ripple
     ends_a_run = np.isnan(np.append(values[1:], math.nan))
     # Where the curve leaves a flat stretch, as at a kink, the next cell has to start from there.
     first_of_stretch = np.maximum.accumulate(np.where(is_level, 0, np.arange(len(x))))
     leaves_a_flat = ~np.append(is_level[1:], True) & (values == values[first_of_stretch])
     kept = ~is_level | ends_a_run | leaves_a_flat
+    # Where the table starts at dose 0, that entry alone stands for its value.
+    kept |= _steady_tail(values, is_level[1:]) & ((values != values[:1]) | (x[:1] != 0))
+    kept |= _steady_tail(values[::-1], is_level[:0:-1])[::-1]
     return CurveTable(x[kept], values[kept])
+
+
+def _steady_tail(values: Floats, is_level: Flags) -> Flags:
+    """Marks the entries after which the values move, in the level stretch with which they start,
+    if that has no ripple. As one cell, a tail such as that of exp(x) would be 1e290 wide, which is
+    too much for the root finder. `is_level` is of the steps between the values."""
+    steps = np.diff(values)[np.logical_and.accumulate(is_level)]
+    moves = np.zeros(len(values), bool)
+    if (steps >= 0).all() or (steps <= 0).all():
+        moves[: len(steps)] = steps != 0
+    return moves
