@@ -17,7 +17,9 @@ from fitd.inference.statistics import corrected_aic
 from fitd.models.curves.named import NAMED_CURVES
 from fitd.objectives.losses import LOSSES
 from fitd.objectives.m_estimators import MEstimator
+from fitd.problem.memory import text_bytes
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.attempts import attempt
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, TooLargeError
@@ -61,6 +63,7 @@ def fit_members(
             f"The batch has {len(members)} data sets, and the limit is "
             f"{budget.limits.max_datasets} (FITD_MAX_DATASETS). Split it."
         )
+    claims.keep(text_bytes("".join([name for name, _ in members if isinstance(name, str)])))
     fits: Sequence[Kept | FitError]
     if spec.shared is None:
         fits, joint = driver.fit_many(spec, [data for _, data in members], budget, keep), None

@@ -141,6 +141,26 @@ def test_solutions_are_claimed_once_they_are_counted():
     assert "FITD_MAX_MEMORY" in many.json()["detail"]
 
 
+def wide_joint_fit(length):
+    random = np.random.default_rng(0)
+    datasets = [{"id": str(k) * length, "y": random.random(30).tolist()} for k in range(4)]
+    return {"x": random.random((30, 20)).tolist(), "datasets": datasets, "shared": ["x1"]}
+
+
+def long_terms(length):
+    x = np.linspace(-1, 1, 12)
+    request = {"x": {"t" * length: x.tolist()}, "datasets": [{"y": np.exp(x).tolist()}] * 2_000}
+    return request | {"model": {"type": "polynomial", "degree": 8}}
+
+
+@pytest.mark.parametrize(("make", "length"), [(wide_joint_fit, 500_000), (long_terms, 1_000)])
+def test_ids_and_names_are_claimed_as_often_as_a_reply_repeats_them(make, length):
+    with in_process(max_memory="128MiB") as client:
+        short, long = (client.post("/v1/fit/batch", json=make(n)) for n in (10, length))
+    assert (short.status_code, long.status_code) == (200, 413)
+    assert "FITD_MAX_MEMORY" in long.json()["detail"]
+
+
 def test_a_member_that_breaks_fails_alone(monkeypatch, caplog):
     def breaks_on_falling_lines(lot):
         assert (lot.values[:, 1] > 0).all()

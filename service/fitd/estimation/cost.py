@@ -126,6 +126,7 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
         width = min(width, 4 * (columns + 2))
     numbers = _REPLY_NUMBERS + _PARAMETER_NUMBERS * width + _POINT_NUMBERS * points
     numbers += _PARAMETER_NUMBERS * width * (spec.shared is not None)  # They stand in `joint` too.
+    numbers += _PARAMETER_NUMBERS * len(spec.derived)
     numbers += _DEGREE_NUMBERS * (not spec.model.is_settled)
     numbers += _STRENGTH_NUMBERS * spec.chooses_strength * (1 if spec.model.is_settled else 4)
     if include := spec.include:

@@ -1,5 +1,6 @@
 """From the members' problems to their `JointProblem`, and the refusal of those that do not join."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +14,9 @@ from fitd.models.curves.model import CurveModel
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
 from fitd.problem.joint import Id, JointProblem, Variables, free_parameters, member_error
+from fitd.problem.memory import text_bytes
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY, Flags, Floats
 from fitd.runtime.errors import FitError, listed, pointer_to, quoted
 
@@ -25,6 +28,7 @@ def pose_jointly(
     _check_alike(ids, members)
     first = members[0]
     is_shared = _shared_flags(first.spec, first.model.names)
+    _claim_own_names(ids, first.model.names, is_shared)
     if isinstance(first.model, CurveModel):
         everything, exponents = np.ones(len(is_shared), bool), np.array(first.model.exponents)
         variables = Variables(first.model.formula, is_shared, everything, exponents, first.bounds())
@@ -81,6 +85,12 @@ def _shared_flags(spec: FitSpec, names: tuple[str, ...]) -> Flags:
                 "unknown parameter",
             )
     return np.array([name in shared for name in names])
+
+
+def _claim_own_names(ids: Sequence[Id], names: tuple[str, ...], is_shared: Flags) -> None:
+    """The reply has a name such as ec50[A] for each pair of an own parameter and an id."""
+    own = list(itertools.compress(names, ~is_shared))
+    claims.keep(len(own) * text_bytes("".join(map(str, ids))) + len(ids) * text_bytes("".join(own)))
 
 
 def _check_alike(ids: Sequence[Id], members: Sequence[Problem]) -> None:

@@ -5,7 +5,9 @@ A step whose size the problem does not show, such as a periodogram, claims its o
 `python -m benchmarks.fuzz memory` measures.
 """
 
+import json
 import math
+import sys
 
 from fitd.data.rows import BLOCK_CELLS
 from fitd.objectives.least_squares import SquaredError
@@ -43,6 +45,15 @@ _NOISE_VALUES, _NOISE_BLOCK_VALUES = 7, 7
 _NOISE_FACTOR_COPIES = 3
 #: Copies of the factor and of a block that a spline holds at once.
 _SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 4
+#: A text in a reply: as a string, as JSON, and as that again while pieces are cut and joined.
+_TEXT_COPIES = 4
+
+
+def text_bytes(text: str) -> float:
+    """What a caller's text takes each time that a reply repeats it. A character may take four
+    bytes in a string, and six in JSON."""
+    encoded = json.dumps(text, ensure_ascii=False).encode(errors="replace")
+    return _TEXT_COPIES * max(len(encoded), sys.getsizeof(text))
 
 
 def model_bytes(width: int) -> float:

@@ -14,6 +14,8 @@ from fitd.inference.predictions import Predictions
 from fitd.inference.statistics import ResidualNorms, Statistics, residual_norms
 from fitd.models.linear.spline import Spline
 from fitd.problem.choice import Selection
+from fitd.problem.memory import text_bytes
+from fitd.runtime import claims
 from fitd.runtime.shapes import Table, Values, described
 from fitd.schema.columns import ColumnsUsed
 from fitd.schema.stored import FittedModel, store
@@ -21,6 +23,8 @@ from fitd.solvers.solution import Stop
 
 StopReason = Literal["solved", "converged", "iteration_limit", "time_limit", "stalled"]
 _STOP_REASONS = {stop: cast(StopReason, stop.name.lower()) for stop in Stop}
+#: A request's first claim allows for this much of names and equation for each parameter.
+_USUAL_CHARACTERS = 64
 
 
 @described
@@ -153,7 +157,15 @@ def fit_reply(fit: Fit) -> FitReply:
         reply["predictions"] = fit.predictions
     if estimate.problem.spec.include:
         _add_extras(reply, fit, estimate.problem.spec.include)
+    _claim_names(reply)
     return reply
+
+
+def _claim_names(reply: FitReply) -> None:
+    """Long names, which the request holds once, stand in every term and in every fit of a batch."""
+    text = "".join([reply["equation"] or "", *reply["parameters"], *reply.get("derived", ())])
+    if len(text) > _USUAL_CHARACTERS * len(reply["coefficients"]):
+        claims.keep(text_bytes(text) * (1 + ("fitted_model" in reply)))
 
 
 def _add_extras(reply: FitReply, fit: Fit, include: frozenset[str]) -> None:
