@@ -102,3 +102,10 @@ def test_an_elisa_plate_takes_one_request(client):
     assert (unknowns < high).all()
     # The noise is in proportion to the signal, so the low well is known as closely as the middle.
     assert ((high - low) / x)[:2] == pytest.approx(0.25, abs=0.1)
+
+
+def test_too_many_coefficients_are_refused_in_the_callers_terms():
+    x = np.random.default_rng(0).random((110, 100))
+    with pytest.raises(fitd.FitError, match="model has 101 coefficients") as refused:
+        fitd.fit_batch(x, x.T[:2], shared=["x1"])
+    assert refused.value.pointer == "/shared"

@@ -10,6 +10,7 @@ from fitd.data.observations import Observations, y_scale_for
 from fitd.data.rows import Block, HeldRows, join
 from fitd.data.survey import survey
 from fitd.formula.binding import Formula, bind
+from fitd.formula.names import MAX_PARAMETERS
 from fitd.models.curves.model import CurveModel
 from fitd.problem.definition import Problem
 from fitd.problem.frame import Frame
@@ -164,6 +165,13 @@ def _polynomial_variables(
 ) -> Variables:
     """In the first member's scaled units."""
     first, size = members[0], len(is_shared)
+    if size > MAX_PARAMETERS:
+        raise FitError(
+            f"The model has {size} coefficients, and with shared parameters the limit is "
+            f"{MAX_PARAMETERS}. Use fewer columns or a lower degree, or fit the data sets apart.",
+            "/shared",
+            "too many coefficients",
+        )
     bounds, exponents = first.bounds(), np.array(first.model.exponents)
     is_parameter = is_shared | np.isfinite(bounds).any(axis=0)
     is_parameter[list(raw)] = True
