@@ -181,6 +181,13 @@ def test_derived_quantities_and_open_ends_are_shown():
     assert "NAME=FORMULA" in fitd("fit", "-", "--derived=k", given=given)[2]
 
 
+def test_a_readings_open_end_differs_from_no_interval():
+    table = "x,y\n1,5\n2,20\n4,45\n8,65\n16,90\n32,100\n"
+    model = ["--formula", "100/(1+(k/x)^h)"]
+    _, printed, _ = fitd("fit", "-", *model, "--readings", 99, 100, given=table)
+    assert re.search(r"\n99 +[\d.]+ +[\d.]+ +open +above\n100 +- +- +- +unreachable", printed)
+
+
 def test_negative_numbers_are_values_however_they_are_written():
     flags = ["--range", "-inf", "1e3", "--readings", "-1e-3", "-2.", "--missing-values", "-9.9E37"]
     content = "x,y\n0,0\n1,1\n2,-9.9E37\n3,3\n2000,7\n"

@@ -205,6 +205,31 @@ def test_a_plateau_that_the_curve_only_tends_to_is_unreachable(client, scale, te
         assert (status == "unreachable") == (not roots)
 
 
+def test_equal_trials_hold_for_a_reading(client):
+    options = {"model": "1/(1+(ld50/x)^h)", "loss": "binomial", "predict": {"y": [0.5]}}
+    one, listed, unequal = (
+        fit(client, [1, 2, 4, 8, 16], [1, 4, 9, 13, 18], trials=trials, **options)["predictions"]
+        for trials in (20, [20] * 5, [20, 20, 20, 20, 21])
+    )
+    assert one == listed and one["intervals"] and not one["warnings"]
+    assert (unequal["intervals"], codes(unequal)) == (None, ["noise_unknown"])
+
+
+@pytest.mark.parametrize("field", ["weights", "sigma"])
+def test_readings_without_intervals_are_told_what_to_send(client, field):
+    model = stored(client, X, X + NOISE, **{field: 0.01 * X})
+    (warning,) = predict(client, model, y=[3])["warnings"]
+    assert warning["code"] == "noise_unknown" and f'"{field}"' in warning["message"]
+    mended = predict(client, model, y=[3], **{field: [0.03]})
+    assert mended["intervals"] and not mended["warnings"]
+
+
+def test_a_reading_below_the_lowest_dose_is_told_where_the_range_starts(client):
+    model = {**curve_of(HILL, b=0, t=1, h=1), "lowest_dose": 1.5}
+    (warning,) = predict(client, model, y=[0.1])["warnings"]
+    assert "lowest dose above zero, 1.5." in warning["message"]
+
+
 def test_no_dose_kills_all(client):
     options = {"model": "1/(1+(ld50/x)^h)", "loss": "binomial", "trials": 20}
     reply = fit(client, [1, 2, 4, 8, 16, 32], [1, 4, 9, 13, 18, 20], predict={"y": [1]}, **options)

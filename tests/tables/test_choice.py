@@ -121,3 +121,16 @@ def test_results_as_csv(client):
     batch["include"] = ["fitted"]
     assert "no place" in refused(client.post("/v1/fit/batch?format=csv", json=batch))
     assert "format=csv" in refused(client.post("/v1/fit/batch?csv_decimal=,", json=batch))
+
+
+ASSAY = "Dose,err,OD 450\n1,0.1,2.0\n2,0.2,4.3\n3,0.1,5.9\n4,0.3,8.4\n"
+
+
+def test_a_rule_of_weights_may_name_x_and_y_as_the_file_does(client):
+    reply = fitted(upload(client, ASSAY, x="Dose", weights="dose/`OD 450`^2"))
+    x, y = np.arange(1.0, 5), np.array([2.0, 4.3, 5.9, 8.4])
+    assert reply["coefficients"] == pytest.approx(np.polyfit(x, y, 1, w=np.sqrt(x) / y)[::-1])
+
+
+def test_a_rule_of_weights_that_names_another_column_is_told_what_to_give(client):
+    assert 'give it as "sigma"' in refused(upload(client, ASSAY, x="Dose", weights="1/err^2"))

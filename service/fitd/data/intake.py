@@ -97,10 +97,16 @@ def usable_rows(data: Dataset, intake: Intake, weight_root: float | None = None)
         rule=rule,
         follow_fit=follows_fit(data),
         sigma=data.sigma if isinstance(data.sigma, float) else None,
-        trials=data.trials if isinstance(data.trials, float) else None,
+        trials=data.trials if isinstance(data.trials, float) else _common_value(trials),
         saturated=saturated,
     )
     return Usable(Block(x, y, scaled), units, kept, dropped, column(data.x_sigma))
+
+
+def _common_value(values: Floats | None) -> float | None:
+    if values is None or not len(values) or np.count_nonzero(values != values[0]):
+        return None
+    return float(values[0])
 
 
 def saturated_misfit(

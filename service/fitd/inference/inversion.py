@@ -18,6 +18,7 @@ from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, TooLargeError, listed
+from fitd.runtime.wording import is_flag
 
 #: With their intervals, this many make a reply of over 100 MB.
 _MOST_SOLUTIONS = 2_000_000
@@ -74,8 +75,11 @@ def invert(
 
     status = _status(predictor, readings, owners, x)
     found = Inversion(by_reading(x), None, status, predictor.extrapolation(x[:, None]))
-    if noise is None or predictor.root is None:
+    if predictor.root is None or predictor.scatter.noise is None:
         return found
+    if noise is None:
+        field = predictor.scatter.lacks(asked.noise)
+        return found._replace(warnings=[*found.warnings, _noise_unknown(field, within)])
     critical = critical_value(predictor.degrees_of_freedom, confidence)
     band = _PredictionBand(curve, table, critical, noise)
     intervals = np.empty((len(x), 2))
@@ -94,6 +98,19 @@ def _check(predictor: Predictor, readings: Floats, within: str) -> None:
             f"{listed(predictor.names)}. Send x instead.",
             f"/{within}/y" if within else "/y",
         )
+
+
+def _noise_unknown(field: str | None, within: str) -> Notice:
+    amount = "a list with one for each" if field == "weights" else "one number or a list"
+    remedy = f'Send their own "{field}" beside their "y", as {amount}.'
+    if within and is_flag("readings"):
+        request = f'{{"predict": {{"y": [...], "{field}": [...]}}}}'
+        remedy = f"Give their own, with --options '{request}' in place of --readings."
+    message = (
+        f"The readings have no intervals, since the fit has no one value of {field} that would "
+        f"hold for them. {remedy}"
+    )
+    return {"code": "noise_unknown", "message": message}
 
 
 def _status(predictor: Predictor, readings: Floats, owners: Ints, x: Floats) -> list[Status]:

@@ -95,10 +95,13 @@ class Predictor(Record, frozen=True):
         outside = np.flatnonzero(is_outside.any(axis=0))
         if not len(outside):
             return []
+        start = ""
+        if self.lowest_dose is not None and ((x > 0) & (x < self.lowest_dose)).any():
+            start = f"That range starts at the lowest dose above zero, {self.lowest_dose:g}. "
         message = (
             f"Some points lie outside the range of {listed(self.names[k] for k in outside)} in the "
-            "data, where only the model's form supports the answer. Stay within the range, or "
-            "measure there."
+            f"data, where only the model's form supports the answer. {start}Stay within the range, "
+            "or measure there."
         )
         return [{"code": "extrapolation", "message": message}]
 

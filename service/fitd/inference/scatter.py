@@ -49,23 +49,28 @@ class Scatter(Record, frozen=True):
         """The noise of as many new readings as the field `beside` has, if it is known. What is
         `given` of them stands under the key `within`."""
         self._check(given, count, beside, within)
-        if self.noise is None:
+        if self.noise is None or self.lacks(given):
             return None
         weights = self.rule if given.weights is None else given.weights
         sigma = self.sigma if given.sigma is None else given.sigma
         if sigma is not None:
             return ReadingNoise(np.broadcast_to(sigma, count))
-        if weights is None and self.weighting != "none":
-            return None
         sizes = np.full(count, self.noise)
-        if self.likelihood and self.likelihood.takes_trials:
-            trials = self.trials if given.trials is None else given.trials
-            if trials is None:
-                return None
+        trials = self.trials if given.trials is None else given.trials
+        if self.likelihood and self.likelihood.takes_trials and trials is not None:
             sizes /= np.sqrt(trials)
         if isinstance(weights, np.ndarray):
             return ReadingNoise(sizes / np.sqrt(weights), names, None, self.likelihood)
         return ReadingNoise(sizes, names, weights, self.likelihood)
+
+    def lacks(self, given: NewNoise) -> str | None:
+        """The field that new readings must have of their own for their noise to be known."""
+        if self.sigma is not None or given.sigma is not None:
+            return None
+        if self.weighting != "none" and self.rule is None and given.weights is None:
+            return self.weighting
+        takes_trials = self.likelihood and self.likelihood.takes_trials
+        return "trials" if takes_trials and self.trials is None and given.trials is None else None
 
     def within_domain(self, bands: Floats, curve: Floats) -> Floats:
         """The bands (rows, 2) without what a mean of counts cannot be, where the curve is one."""

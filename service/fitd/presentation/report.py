@@ -159,10 +159,14 @@ def _test(test: Mapping[str, Any]) -> str:
 def _estimate(name: str, found: Mapping[str, Any]) -> list[str]:
     error = found["standard_error"]
     digits = _digits(found["value"], error)
-    value, *ends = (_number(n, digits) for n in (found["value"], *_pair(found["interval"])))
-    if found["interval"] is not None:
-        ends = ["open" if end == "-" else end for end in ends]
+    value, ends = _number(found["value"], digits), _ends(found["interval"], digits)
     return [name, value, _number(error, 4), *ends, _number(found["p_value"], 2)]
+
+
+def _ends(interval: Sequence[float | None] | None, digits: int = 6) -> list[str]:
+    """`open` is an end that the data do not bound, and `-` is no interval."""
+    ends = [_number(end, digits) for end in _pair(interval)]
+    return ends if interval is None else ["open" if end == "-" else end for end in ends]
 
 
 def ranking_report(reply: Mapping[str, Any]) -> str:
@@ -205,7 +209,7 @@ def _unknowns(inversion: Mapping[str, Any], level: str, readings: list[float]) -
         intervals = inversion["intervals"]
         for place, x in enumerate(solutions or [None]):
             interval = intervals[index][place] if intervals and solutions else None
-            rows.append([_number(reading, 15), *map(_number, (x, *_pair(interval))), status])
+            rows.append([_number(reading, 15), _number(x), *_ends(interval), status])
     return _table(rows)
 
 

@@ -12,6 +12,11 @@ def advise_flags(names: Iterable[str]) -> None:
     _flags.update(names)
 
 
+def is_flag(name: str) -> bool:
+    """Whether advice should name this option as a flag."""
+    return name in _flags
+
+
 def option(name: str, value: object) -> str:
     """An option of a fit request: `"missing": "drop"`, or `--missing drop`."""
     return _flag(name, value) if name in _flags else f'"{name}": {json.dumps(value)}'

@@ -46,7 +46,7 @@ class _Noise(Strict):
     sigma: NumbersOrOne | None = None
     """Their standard deviations, as in a fit. By default the fit's, if that was one number."""
     trials: NumbersOrOne | None = None
-    """Their binomial trials, as in a fit. By default the fit's, if that was one number."""
+    """Their binomial trials, as in a fit. By default the fit's, if all its rows had the same."""
 
     def to_noise(self) -> NewNoise:
         return NewNoise(self.weights, self.sigma, self.trials)
@@ -167,7 +167,7 @@ class _BatchOptions(FitOptions):
 
 class _CommonNoise(Strict):
     weights: str | None = None
-    """A formula of the columns, `y` and `fitted`, in place of a column of weights."""
+    """A formula of the x columns, `y` and `fitted`, in place of a column of weights."""
     sigma: float | None = None
     """The standard deviation of every y, in place of a column."""
     x_sigma: float | None = None

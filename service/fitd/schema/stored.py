@@ -110,7 +110,7 @@ class FittedModel(TypedDict):
     counts: NotRequired[Literal["poisson", "binomial"]]
     """The distribution of readings that are counts."""
     trials: NotRequired[float]
-    """The trials of every reading, where they were one number."""
+    """The trials of every reading, where all had the same."""
     confidence: float
     """The level of the fit's intervals."""
 

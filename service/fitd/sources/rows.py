@@ -115,6 +115,7 @@ def _merge_found(a: _Found, b: _Found) -> _Found:
     weights = a.weights._replace(
         root=root,
         log_sum=a.weights.log_sum + b.weights.log_sum,
+        trials=a.weights.trials if a.weights.trials == b.weights.trials else None,
         saturated=a.weights.saturated + b.weights.saturated,
     )
     return _Found(merge_surveys(first, second), weights, dropped, is_plain)

@@ -12,7 +12,7 @@ from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.tables.columns import Kind
 from fitd.tables.header import Finder, Header, Pick, folded, shared_name
-from fitd.tables.roles import find_roles
+from fitd.tables.roles import find_roles, with_fitted_names
 from fitd.tables.spelling import UNCALCULATED, uncalculated
 
 #: As y, it stands for every column of numbers that has no other use.
@@ -130,6 +130,8 @@ def choose(
     y = y or [defaults.y()]
     x = defaults.x(x, y)
     _check_distinct(x, y, group_by)
+    if (rule := for_all_rows.get("weights")) and not isinstance(rule, float):
+        for_all_rows["weights"] = with_fitted_names(rule, finder, x, y)
     roles = {role: _one_for_each_y(role, picks, len(y)) for role, picks in roles.items()}
     is_wide = (is_every or len(y) > 1) and not wanted.stack
     choice = Choice(x, y, roles, group_by, is_wide, for_all_rows)

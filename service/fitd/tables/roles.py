@@ -4,8 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from fitd.data.dataset import Rule
-from fitd.objectives.weight_rule import WeightRule
-from fitd.runtime.errors import FitError
+from fitd.formula.expression import PI_NAMES
+from fitd.formula.syntax import parse, spell_name
+from fitd.objectives.weight_rule import MAX_RULE_LENGTH, WeightRule
+from fitd.runtime.attempts import attempt
+from fitd.runtime.errors import FitError, listed, quoted
 from fitd.runtime.wording import form_field
 from fitd.tables.header import Finder, Pick
 
@@ -34,6 +37,40 @@ def find_roles(
                 raise
             for_all_rows[role] = _for_all_rows(role, names[0], error)
     return columns, for_all_rows
+
+
+def with_fitted_names(rule: Rule, finder: Finder, x: Sequence[Pick], y: Sequence[Pick]) -> Rule:
+    """The rule with the table's columns named as a fit knows them: the one column of y as `y`, and
+    each of x as it was spelt. Other columns are refused, since no new point would have them."""
+    names = [pick.name for pick in x]
+    known = {*names, "y", "fitted", *PI_NAMES, *["x"] * (len(x) == 1)}
+    spelt = {pick.position: spell_name(pick.name) for pick in x}
+    if len(y) == 1 and "y" not in names:
+        spelt[y[0].position] = "y"
+    text = rule.text
+    if len(text) > MAX_RULE_LENGTH:
+        return rule  # The fit refuses it, as it does one that cannot be read.
+    tree = attempt(parse, text, {*known, *finder.names})
+    if isinstance(tree, FitError):
+        return rule
+    words = [node.token for node in tree.nodes if node.is_name and node.token.text not in known]
+    for word in sorted(words, key=lambda token: -token.start):
+        position = finder.match(word.text, "weights")
+        if position in spelt:
+            text = text[: word.start] + spelt[position] + text[word.end :]
+        elif position is not None:
+            remedy = (
+                f"If it holds standard deviations, give it as {form_field('sigma')} instead. "
+                f"Otherwise put the weights in a column, and give that as {form_field('weights')}."
+            )
+            if any(pick.position == position for pick in y):
+                remedy = "Write y for the readings."
+            raise FitError(
+                f"The formula for weights names the column {quoted(word.text)}, but can use only "
+                f"the columns of x ({listed(names)}), y and fitted. {remedy}",
+                "/weights",
+            )
+    return WeightRule(text)
 
 
 def _for_all_rows(role: str, text: str, no_column: FitError) -> float | Rule:
