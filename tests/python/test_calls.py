@@ -196,3 +196,30 @@ def test_a_stored_model_predicts_as_its_fit(way, tmp_path):
         way.load(fit.fitted_model | {"values": [1.0]})
     with pytest.raises(fitd.FitError, match="not JSON"):
         way.load("{no")
+
+
+@pytest.mark.parametrize(("ends", "rows"), [((2, np.inf), 4), (np.array([-np.inf, 2]), 3)])
+def test_an_infinite_end_of_a_range_is_open(way, ends, rows):
+    assert way.fit(range(6), [1, 2, 4, 5, 7, 9], range=ends).statistics.n == rows
+
+
+@pytest.mark.parametrize("error", [pd.Timedelta(seconds=20), np.timedelta64(20 * 10**9, "ns")])
+def test_options_may_be_durations_and_dates(way, error):
+    seconds, y = 1.7e9 + 60 * np.arange(6), [1, 2, 4, 5, 7, 9]
+    dates = pd.to_datetime(seconds, unit="s")
+    timed = way.fit(dates, y, sigma=1, x_sigma=error, range=(dates[1], np.inf))
+    assert timed == way.fit(seconds, y, sigma=1, x_sigma=20, range=(seconds[1], None))
+
+
+def test_a_batchs_noise_is_matched_by_name(way):
+    x, y = [1, 2, 3], {"a": [1, 2, 4], "b": [2, 3, 7]}
+    batch = way.fit_batch(x, y, sigma={"b": 2, "a": 1})
+    assert batch["b"].objective == pytest.approx(way.fit(x, y["b"], sigma=2).objective)
+    with pytest.raises(fitd.FitError, match="same data sets"):
+        way.fit_batch(x, y, sigma={"b": 2, "c": 1})
+
+
+def test_a_members_field_at_the_top_of_a_batch_is_told_its_place(client):
+    request = {"x": [1, 2, 3], "datasets": [{"y": [1, 2, 4]}], "trials": 20}
+    detail = post(client, "/v1/fit/batch", request).json()["detail"]
+    assert detail.startswith("trials belongs to each data set")

@@ -28,7 +28,7 @@ class Weights(Record, frozen=True):
     rule: Rule | None = None
     #: Whether they are only a start, since that formula depends on the fit.
     follow_fit: bool = False
-    #: The σ of every row, where it was given as one number; and the trials, where all have the same.
+    #: The σ of every row, where it was given as one number. The trials, if all have the same.
     sigma: float | None = None
     trials: float | None = None
     #: For counts: −2 log L of a curve through every row, from which the deviance is measured.

@@ -7,7 +7,7 @@ read here is passed on as a list, for the schema to name the cell that is wrong.
 import contextlib
 import math
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -113,6 +113,14 @@ def read_array(value: Any, field: str) -> Any:
             f"{field} is complex. Fit its real part, imaginary part or size.", pointer_to(field)
         )
     return _read_cells(array.tolist(), field)
+
+
+def read_time(value: Any) -> Any:
+    """One duration as seconds, or one date as text, as in a column. Anything else is unchanged."""
+    if not isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
+        return value
+    cell = _read_cell(value, "")
+    return math.nan if cell is None else cell
 
 
 def _as_ndarray(value: Any) -> NDArray[Any]:

@@ -65,6 +65,8 @@ def read_fields(fields: Mapping[str, Any], copy_all: bool = False) -> Request:
             request[field] = _own(_read_rows(value, field), copy_all)
             if type(value) is not np.ndarray:
                 indexed[field] = value
+        elif field == "range" and isinstance(value, list | tuple | np.ndarray):
+            request[field] = _read_range(value)
         else:
             request[field] = _plain(value)
     arrays.check_indexes(indexed)
@@ -77,7 +79,15 @@ def _read_rows(value: Any, field: str) -> Any:
     if not arrays.is_single(value):
         return arrays.read_numbers(value, field)
     # One `sigma` or one formula of `weights` is for all rows, but one y is a single reading.
-    return arrays.read_numbers([value], field) if field == "y" else _plain(value)
+    return arrays.read_numbers([value], field) if field == "y" else _plain(arrays.read_time(value))
+
+
+def _read_range(value: Any) -> Any:
+    """Its ends are read as x is, and an infinite one is open."""
+    if arrays.is_single(value) or len(value) != 2:
+        return _plain(value)
+    low, high = (_plain(arrays.read_time(end)) for end in value)
+    return [None if low == -np.inf else low, None if high == np.inf else high]
 
 
 def _own(data: Any, copy_all: bool) -> Any:
@@ -158,6 +168,9 @@ def _split(x: Any, y: Any, row_fields: Mapping[str, Any]) -> Request:
             common = read_fields({field: value}, copy_all=True)
             datasets = [dataset | common for dataset in datasets]
             continue
+        if labels and ids and labels != ids and len(set(ids)) == len(ids) == len(labels):
+            by_label = dict(zip(labels, parts, strict=True))
+            labels, parts = ids, [by_label[name] for name in ids if name in by_label]
         if len(parts) != len(datasets) or labels != ids:
             raise FitError(f"{field} should have the same data sets as y.", pointer_to(field))
         for dataset, part in zip(datasets, parts, strict=True):

@@ -7,6 +7,7 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    model_validator,
     with_config,
 )
 from typing_extensions import TypedDict
@@ -18,6 +19,7 @@ from fitd.objectives.weight_rule import WeightRule
 from fitd.problem.spec import FitSpec, Intervals, StandardErrors
 from fitd.runtime.errors import FitError
 from fitd.schema.arrays import (
+    ElementError,
     Explanatory,
     Numbers,
     NumbersOrOne,
@@ -239,6 +241,15 @@ class BatchRequest(_BatchOptions):
     """The `x` of every data set that has none of its own."""
     datasets: list[Annotated[BatchMember, WrapValidator(_member_or_error)]] = Field(min_length=1)
     """The data sets, which may differ in length."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_members_fields(cls, document: Any) -> Any:
+        for name in ("y", *_ROLE_NAMES):
+            if isinstance(document, dict) and name in document:
+                advice = 'belongs to each data set of a batch. Put it in each item of "datasets"'
+                raise ElementError(advice, name)
+        return document
 
     def to_members(self) -> list[tuple[Id, Dataset | FitError]]:
         members: list[tuple[Id, Dataset | FitError]] = []
