@@ -155,7 +155,7 @@ def long_terms(length):
 
 @pytest.mark.parametrize(("make", "length"), [(wide_joint_fit, 500_000), (long_terms, 1_000)])
 def test_ids_and_names_are_claimed_as_often_as_a_reply_repeats_them(make, length):
-    with in_process(max_memory="128MiB") as client:
+    with in_process(max_memory="512MiB") as client:
         short, long = (client.post("/v1/fit/batch", json=make(n)) for n in (10, length))
     assert (short.status_code, long.status_code) == (200, 413)
     assert "FITD_MAX_MEMORY" in long.json()["detail"]
