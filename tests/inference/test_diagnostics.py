@@ -90,7 +90,8 @@ def test_robust_weights_follow_from_the_residuals_and_the_scale(client, loss, we
 def test_under_l1_an_outlier_is_judged_by_the_median_absolute_deviation(client, share):
     # A row that stays on its side of the curve moves neither the fit nor the deviation.
     residuals = np.array(fit(client, X, Y, loss="l1", include=["residuals"])["residuals"])
-    limit = stats.t.isf(0.025 / 14, 12) * stats.median_abs_deviation(residuals) / 0.6745
+    largest = np.sort(np.abs(residuals - np.median(residuals)))[2:]  # The line has two parameters.
+    limit = stats.t.isf(0.025 / 14, 12) * np.median(largest) / 0.6745
     y = Y.copy()
     y[WILD_ROW] += np.median(residuals) + share * limit - residuals[WILD_ROW]
     assert diagnostics(client, y, loss="l1")["outlier"][WILD_ROW] == (share > 1)

@@ -18,7 +18,8 @@ from fitd.problem import small_samples
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, moved_estimate
-from fitd.runtime.arrays import Floats
+from fitd.problem.ties import Ties
+from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.errors import FitError
 
 #: Keeps the scale's square within a double.
@@ -64,7 +65,10 @@ class RobustWeighting(Weighting):
     #: The rows at the present params, with their residuals for y.
     residuals: Rows
 
-    def __init__(self, problem: Problem, outset: Outset, steps: Steps) -> None:
+    def __init__(
+        self, problem: Problem, outset: Outset, steps: Steps, curves: Ints | None = None
+    ) -> None:
+        """`curves` numbers each row's curve, where there are several."""
         loss = problem.spec.loss
         assert isinstance(loss, MEstimator)
         self.problem, self.outset, self.steps, self.loss = problem, outset, steps, loss
@@ -75,6 +79,11 @@ class RobustWeighting(Weighting):
         self.ends_before_last_step = problem.data.rows.count > STACK_ROWS
         #: Where least squares last led, which is surely inside the curve's domain.
         self.target: Floats | None = None
+        #: Only where the scale must allow for the parameters.
+        self.ties: Ties | None = None
+        rows, parameters = problem.data.rows, outset.flexibility
+        if not loss.scale and small_samples.is_small(rows.count, parameters):
+            self.ties = Ties.of(rows.sample(rows.count), parameters, problem.data.y_scale, curves)
 
     def weigh(self, params: Floats, step_length: float) -> None:
         typical_root_weight = math.sqrt(self.problem.data.survey.weight) / self.root_count
@@ -119,18 +128,15 @@ class RobustWeighting(Weighting):
         return min(self.scale * self.root_count, math.sqrt(self.outset.squares))
 
     def _scale_at(self, params: Floats, step_length: float) -> float:
-        """median(√w |r|) / 0.6745, unless the caller gave the scale."""
+        """median(√w |r|) / 0.6745, unless the caller gave the scale or the data are small."""
         if self.loss.scale:
             scale = self.loss.scale / self.problem.data.unit
+        elif self.ties:
+            whole = self.residuals.sample(self.residuals.count)
+            scale = self.ties.scale(whole.y, residual_sizes(whole, self.is_weighted).y)
         else:
-            count, parameters = self.problem.data.rows.count, self.outset.flexibility
-            level = 0.5
-            if small_samples.is_small(count, parameters):
-                level = small_samples.corrected_median_level(count, parameters)
             sizes = self.residuals.view(residual_sizes, self.is_weighted)
-            scale = (
-                weighted_quantile(sizes, level, self._median_bracket(step_length)) / NORMAL_MEDIAN
-            )
+            scale = weighted_quantile(sizes, 0.5, self._median_bracket(step_length)) / NORMAL_MEDIAN
         # Where most rows fit exactly, the scale is that of rounding, and not zero.
         return min(max(scale, self.rounding(params) / self.root_count), _LARGEST_SCALE)
 

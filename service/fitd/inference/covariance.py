@@ -143,10 +143,7 @@ class Kernel(CovarianceEstimator):
     def covariance(self, estimate: Estimate) -> Covariance:
         if estimate.problem.spec.is_penalised:
             return _unknown(estimate, *_noise(estimate))
-        data = estimate.problem.data
-        root, scale = kernel_sandwich(estimate)
-        # That scale is of w r, where the noise is of √w r.
-        return _from_root(estimate, root, scale / math.sqrt(data.survey.weight / data.rows.count))
+        return _from_root(estimate, *kernel_sandwich(estimate))
 
 
 class Posterior(CovarianceEstimator):

@@ -9,12 +9,14 @@ from typing_extensions import TypedDict
 from fitd.data.observations import for_each_sent_row
 from fitd.data.rows import Block, concatenate
 from fitd.inference.covariance import EXACT_ROW
+from fitd.inference.sandwich import even_powers
 from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.inference.student import critical_value
 from fitd.models.model import Model, leverages
-from fitd.objectives.m_estimators import NORMAL_MEDIAN, MEstimator, residual_sizes
+from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
+from fitd.problem.ties import corrected_scale
 from fitd.runtime.arrays import Flags, Floats
 from fitd.runtime.shapes import Values, described
 
@@ -66,7 +68,8 @@ def diagnose(estimate: Estimate, whole: Block) -> Diagnostics:
 
     y_sizes = np.maximum(np.abs(whole.y) * data.y_scale, _SMALLEST_Y)
     is_visible = np.abs(residuals.y) > ROUNDING_RESIDUAL * y_sizes
-    marks = for_each_sent_row(data, _are_far(estimate, residuals, studentized) & is_visible)
+    is_far = _are_far(estimate, whole, residuals, studentized)
+    marks = for_each_sent_row(data, is_far & is_visible)
     diagnostics: Diagnostics = {
         "leverage": for_each_sent_row(data, leverage),
         "cooks_distance": for_each_sent_row(data, cooks),
@@ -79,29 +82,29 @@ def diagnose(estimate: Estimate, whole: Block) -> Diagnostics:
     return diagnostics
 
 
-def _are_far(estimate: Estimate, residuals: Block, studentized: Floats) -> Flags:
+def _are_far(estimate: Estimate, whole: Block, residuals: Block, studentized: Floats) -> Flags:
     """Which rows lie beyond Bonferroni's point of Student's t: by their studentized residuals
-    under least squares, and otherwise by a robust scale."""
+    under least squares, and otherwise by a robust scale. That allows for the parameters at every
+    size of data, where the fit's own scale does so only on small data."""
     data, loss = estimate.problem.data, estimate.problem.spec.loss
     degrees, level = float(estimate.degrees_of_freedom), 1 - _FALSE_ALARM / data.rows.count
+    scales = max(_LEAST_SCALES, critical_value(degrees, level))
     if isinstance(loss, MEstimator):
-        sizes = residual_sizes(residuals, data.weights.are_given).y
-        scale = estimate.scale if loss.scale else _corrected_scale(estimate, sizes)
-    elif isinstance(loss, PiecewiseLinear):
-        # A quantile's residuals are not centred on zero.
-        signed = np.copysign(residual_sizes(residuals, data.weights.are_absolute).y, residuals.y)
-        sizes = np.abs(signed - np.median(signed))
-        scale = float(np.median(sizes)) / NORMAL_MEDIAN
-    else:
+        sizes, scale = residual_sizes(residuals, data.weights.are_given).y, estimate.scale
+        if not loss.scale:
+            scale = max(scale, corrected_scale(estimate, whole, residuals.y, sizes))
+        return sizes > scales * scale
+    if not isinstance(loss, PiecewiseLinear):
         return np.abs(studentized) > critical_value(degrees - 1, level)
-    return sizes > scale * max(_LEAST_SCALES, critical_value(degrees, level))
-
-
-def _corrected_scale(estimate: Estimate, sizes: Floats) -> float:
-    """From the n − p largest sizes √w |r|. It allows for the parameters at every size of data,
-    where the fit's own scale does so only on small data."""
-    largest = np.sort(sizes)[min(round(estimate.flexibility), len(sizes) - 1) :]
-    return max(float(np.median(largest)) / NORMAL_MEDIAN, estimate.scale)
+    # Here weights need not be inverse variances, so a row must be far by each likely power.
+    is_far, powers = np.ones(len(whole.y), bool), np.array([0.5])
+    if data.weights.kind == "weights":
+        powers = even_powers(residuals, round(estimate.flexibility))
+    for power in powers:
+        signed = residuals.weights**power * residuals.y
+        sizes = np.abs(signed - np.median(signed))  # A quantile's are not centred on zero.
+        is_far &= sizes > scales * corrected_scale(estimate, whole, residuals.y, sizes)
+    return is_far
 
 
 def _leverages(block: Block, model: Model, params: Floats, unit_root: Floats) -> list[Floats]:

@@ -15,9 +15,9 @@ class Notice(TypedDict):
     code: str
     """`rank_deficient`, `poorly_determined`, `ambiguous`, `no_degrees_of_freedom`,
     `constant_response`, `intervals_approximate`, `coefficients_imprecise`, `unused_column`,
-    `not_converged`, `at_bound`, `rows_dropped`, `extrapolation`, `noise_unknown`, `lack_of_fit`,
-    `correlated_residuals`, `unequal_variance`, `outliers`, `no_effect`, `doubtful_peaks` or
-    `max_degree_reached`."""
+    `not_converged`, `zero_scale`, `at_bound`, `rows_dropped`, `extrapolation`, `noise_unknown`,
+    `lack_of_fit`, `correlated_residuals`, `unequal_variance`, `outliers`, `no_effect`,
+    `doubtful_peaks` or `max_degree_reached`."""
     message: str
     """The parameter or column concerned, and the remedy."""
     remedy: NotRequired[Remedy]

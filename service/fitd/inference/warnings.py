@@ -23,9 +23,11 @@ from fitd.inference.peaks import doubtful_peaks
 from fitd.inference.statistics import ROUNDING_RESIDUAL
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.models.peaks.model import PeakModel
+from fitd.objectives.m_estimators import MEstimator
 from fitd.objectives.piecewise import MaximumError
 from fitd.problem.estimate import NO_FREEDOM, Estimate
 from fitd.problem.spec import MethodChoice
+from fitd.problem.ties import lost_scale
 from fitd.runtime.arrays import Flags, Ints, Records
 from fitd.runtime.errors import Remedy, listed
 from fitd.runtime.jit import BOOL, INT, check_shapes, kernel, read
@@ -47,10 +49,11 @@ class Sign(IntEnum):
     MAY_BE_HELD = 1 << 4
     DROPPED_ROWS = 1 << 5
     MAY_BE_LOOSE = 1 << 6
-    # These are the model's, and so the same for a whole lot.
+    # These are the model's or the loss's, and so the same for a whole lot.
     UNUSED_COLUMNS = 1 << 7
     PEAKS = 1 << 8
     LINEAR = 1 << 9
+    M_ESTIMATE = 1 << 10
 
 
 @kernel(FACTS, LEVELS, read(1, BOOL), INT, brief=True)
@@ -75,10 +78,10 @@ def _signs(facts: Records, levels: Records, may_be_loose: Flags, of_model: int) 
 
 
 def _signs_of(lot: Lot, levels: Records) -> Ints:
-    model = lot.first.model
+    model, of_model = lot.first.model, Sign.M_ESTIMATE * isinstance(lot.first.spec.loss, MEstimator)
     if not isinstance(model, CurveModel):
-        return _signs(lot.facts, levels, _NO_MARKS, int(Sign.LINEAR))
-    of_model = Sign.UNUSED_COLUMNS * bool(model.formula.unused_columns)
+        return _signs(lot.facts, levels, _NO_MARKS, of_model + Sign.LINEAR)
+    of_model += Sign.UNUSED_COLUMNS * bool(model.formula.unused_columns)
     of_model += Sign.PEAKS * isinstance(model, PeakModel)
     return _signs(lot.facts, levels, may_be_poorly_determined(lot, model, levels), of_model)
 
@@ -208,12 +211,23 @@ def _max_degree_reached(estimate: Estimate, _: Covariance) -> str | None:
     )
 
 
+def _zero_scale(estimate: Estimate, _: Covariance) -> str | None:
+    if (scale := lost_scale(estimate)) is None:
+        return None
+    return (
+        "Over half of the rows lie exactly on the curve, as rounded or repeated readings can by "
+        "chance. So the robust scale is zero, and the errors and intervals are far too small. Set "
+        f'the "scale" of the loss to that of the noise, which is about {scale:.3g}, or use l2.'
+    )
+
+
 #: By code, in the order in which a reply lists them.
 RULES: dict[str, tuple[Sign, WarningRule]] = {
     "not_converged": (Sign.STOPPED_SHORT, _not_converged),
     "rank_deficient": (Sign.UNIDENTIFIED, _rank_deficient),
     "no_degrees_of_freedom": (Sign.NO_FREEDOM, _no_degrees_of_freedom),
     "constant_response": (Sign.CONSTANT_Y, _constant_response),
+    "zero_scale": (Sign.M_ESTIMATE, _zero_scale),
     "at_bound": (Sign.MAY_BE_HELD, _at_bound),
     "rows_dropped": (Sign.DROPPED_ROWS, _rows_dropped),
     "unused_column": (Sign.UNUSED_COLUMNS, _unused_column),
@@ -259,9 +273,14 @@ def _spline_instead(estimate: Estimate) -> Remedy | None:
     )
 
 
+def _with_lost_scale(estimate: Estimate) -> Remedy | None:
+    return {"loss": {"type": estimate.problem.spec.loss.name, "scale": lost_scale(estimate)}}
+
+
 #: By code, the options that lift a warning, where there are such.
 REMEDIES: dict[str, Callable[[Estimate], Remedy | None]] = {
     "not_converged": _own_method,
+    "zero_scale": _with_lost_scale,
     "at_bound": _without_pressed_bounds,
     "max_degree_reached": _spline_instead,
 }

@@ -135,7 +135,8 @@ def noise_weighting(
 
 def robust_weighting(problem: JointProblem, start: Settled) -> JointRobustWeighting:
     """From a least-squares start."""
-    return JointRobustWeighting(*_parts_of_weighting(problem, start, None))
+    curves = None if problem.variables.is_shared.all() else problem.owners
+    return JointRobustWeighting(*_parts_of_weighting(problem, start, None), curves)
 
 
 def _parts_of_weighting(
