@@ -1,4 +1,4 @@
-"""A joint fit takes the form of its curve, and the origin of x, in which the members agree."""
+"""A joint fit takes the form of its curve, and the origin of x, that its members call for."""
 
 import numpy as np
 import pytest
@@ -62,3 +62,15 @@ def test_members_a_year_apart_have_origins_of_their_own_or_are_refused(client):
     np.testing.assert_allclose(table_of(apart)[:, 0], 50, 0.02)
     detail = refusal(client, "/v1/fit/batch", datasets=datasets, shared=["a"], model="exponential")
     assert detail.startswith('In data set "m1"') and "Subtract" in detail
+
+
+@pytest.mark.parametrize("shared", [["mu"], []])
+def test_a_members_peak_may_not_become_a_spike_on_an_outlier(client, shared):
+    truth = [[height, 4, 0.8, 1] for height in (10, 6, 8)]
+    datasets = simulate(FUNCTIONS["gaussian"], [np.linspace(0, 10, 15)] * 3, truth, 0.2)
+    datasets[1]["y"][6] += 100
+    request = {"datasets": datasets, "shared": shared, "model": "gaussian"}
+    detail = refusal(client, "/v1/fit/batch", loss="huber", **request)
+    assert detail.startswith('In data set "m1"') and "6" in detail and "bisquare" in detail
+    resisted = joint(client, loss="bisquare", **request)
+    np.testing.assert_allclose(table_of(resisted), truth, 0.2)

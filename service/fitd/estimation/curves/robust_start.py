@@ -98,11 +98,17 @@ def check_not_captured(start: Estimate, params: Floats) -> None:
     they cannot resist, and the peak becomes a spike. No minimum is left near the curve that the
     rest describe.
     """
-    problem, model = start.problem, as_curve(start.problem.model)
-    if not is_robust(start) or model.formula.linear.all():
+    if is_robust(start):
+        check_move(start.problem, start.params, params)
+
+
+def check_move(problem: Problem, robust: Floats, params: Floats) -> None:
+    """The same, from any `robust` params: those of a fit that has left wild rows out."""
+    model = as_curve(problem.model)
+    if model.formula.linear.all():
         return
     rows, loss = telling_rows(problem), problem.spec.loss
-    captors = _captors(rows, model.at(rows.x, start.params), model.at(rows.x, params), loss, _GROSS)
+    captors = _captors(rows, model.at(rows.x, robust), model.at(rows.x, params), loss, _GROSS)
     if captors.any():
         fault = f"has a y so far from the rest that it draws the curve away under {loss.name}"
         remedy = "Remove the row."

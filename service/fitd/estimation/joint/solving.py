@@ -20,26 +20,23 @@ from fitd.estimation.joint.reweighting import (
     robust_weighting,
 )
 from fitd.estimation.joint.start import JointSearch
+from fitd.estimation.joint.wild_rows import check_members_not_captured, without_wild_rows
 from fitd.estimation.methods import BY_NAME, METHODS, Method
 from fitd.estimation.noise import held_data, iterate_patiently
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
 from fitd.models.linear.polynomial import PolynomialSpec
-from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.objectives.noise import NoiseModel
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.joint import JointProblem
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import TINY, Floats
+from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, NumericalError, listed
 from fitd.runtime.record import Record
 from fitd.runtime.wording import form_field
 from fitd.solvers.nonlinear.arrow import Arrow, rough_control
 from fitd.solvers.nonlinear.tangent import Settled
 from fitd.solvers.solution import Control, Solution, Stop
-
-#: A robust start leaves out rows that lie this many robust deviations from their member's own fit.
-_WILD = 10.0
 
 
 class JointMinimum(Record, frozen=True, dict=True):
@@ -130,7 +127,7 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
         apart = fit_apart(problem, block)
         problem, rivals = apart.problem, apart.rivals
         if spec.loss.resists_outliers:
-            block = _without_wild_rows(problem, apart.table)
+            block = without_wild_rows(problem, apart.table)
         arrow, start = problem.arrow(block), JointSearch(apart, block).run()
     else:
         arrow, rivals = problem.arrow(block), None
@@ -142,6 +139,8 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     else:
         start = arrow.minimise(start, Control(control.deadline))[1]
         found = reweighted_minimum(problem, start, noise and noise.relaxed(), control)
+    if form is Form.ROBUST:
+        check_members_not_captured(problem, block, start.table, found.table)
     if not math.isfinite(found.objective):
         raise NumericalError
     solution, settled = found.solution, found.settled
@@ -205,18 +204,6 @@ def _free_steps(problem: JointProblem, model: CurveModel) -> Sequence[str]:
     (lower, upper), is_shared = problem.variables.bounds, problem.variables.is_shared
     places = {step.parameter for step in structure_of(model.formula).steps}
     return [model.names[k] for k in sorted(places) if is_shared[k] and lower[k] < upper[k]]
-
-
-def _without_wild_rows(problem: JointProblem, apart: Floats) -> Block:
-    """The members' own fits have resisted such rows, which would drag least squares far away."""
-    whole = problem.whole
-    sizes = np.abs(whole.y - problem.at(whole.x, apart)) * np.sqrt(whole.weights)
-    known = sizes[np.isfinite(sizes)]
-    spent = problem.first.free_parameters * np.isfinite(apart[:, 0]).sum()
-    if len(known) <= spent:
-        return whole
-    scale = np.median(np.sort(known)[spent:]) / NORMAL_MEDIAN
-    return whole._replace(weights=np.where(sizes > _WILD * scale, TINY, whole.weights))
 
 
 def _canonical(problem: JointProblem, table: Floats) -> Floats:
