@@ -60,8 +60,8 @@ def robust_start(problem: Problem, plain: Floats) -> Floats | None:
     """A better start than the least-squares params, if a fit without the wildest rows is one."""
     multistart = multistart_for([problem])
     sets = _tame_rows(multistart, plain)
-    starts = [plain, *(_fitted_to(multistart, kept) for kept in sets)]
     loss, parameters = problem.spec.loss, problem.free_parameters
+    starts = [plain, *(_fitted_to(multistart, kept, loss) for kept in sets)]
     losses = [problem.loss_at(start) + problem.penalty_at(start, {}) for start in starts]
     sample = representatives(problem.data.rows, STACK_ROWS)
     fits = np.array([problem.model.at(sample.x, start) for start in starts])
@@ -229,12 +229,14 @@ def _tame_rows(multistart: Multistart, params: Floats) -> list[Ints]:
     return sets
 
 
-def _fitted_to(multistart: Multistart, kept: Ints) -> Floats:
+def _fitted_to(multistart: Multistart, kept: Ints, loss: Loss) -> Floats:
     """The least-squares params for these rows, with y scaled anew for them."""
     program, x, y, weights, units, constraints = multistart.stack
     x, y, weights = x.take(kept, 1), y.take(kept, 1), weights.take(kept, 1)
     constraints = constraints.copy()
     own = np.array([[power_of_two(np.abs(y).max()), np.average(y, weights=weights + TINY)]])
-    constraints[:, RIDGE] *= own[0, Y_SCALE] / units[0, Y_SCALE]  # The ridge follows y's scale.
+    # The ridge's square follows the scale of the loss, which a quantile takes to the first power.
+    growth = own[0, Y_SCALE] / units[0, Y_SCALE]
+    constraints[:, RIDGE] *= math.sqrt(growth) if isinstance(loss, Quantile) else growth
     stack = Stack(program, x, y, weights, own, constraints)
     return multistart._replace(stack=stack, judge=None).locate().minima.params[0, 0]
