@@ -8,9 +8,11 @@ from fitd.problem.constraints import penalty_sizes
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
+from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
 from fitd.selection import grids, refits
 from fitd.selection.candidates import best_candidate, candidates_from, selection_of
+from fitd.selection.taming import tamed_around
 from fitd.solvers.solution import Control, Solution
 
 #: A trial starts near its minimum, and its score needs only a few digits.
@@ -22,10 +24,9 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
 
     Each trial starts from the unpenalised fit, so that all stay at the same minimum.
     """
-    problem = pose(spec, data, budget)
-    sizes = penalty_sizes(spec, data, problem.model, standardize=False)
-    plain = methods.solve(refits.trial(problem, 0.0, sizes))
-    problem = problem._replace(model=plain.problem.model)
+    problem, sizes, plain = _unpenalised(spec, data, budget)
+    if spec.loss.resists_outliers and (tamed := tamed_around(plain, data)) is not data:
+        problem, sizes, plain = _unpenalised(spec, tamed, budget)
 
     def descend(trial: Problem) -> Solution:
         control = Control(budget.deadline, _TRIAL_ITERATIONS, _TRIAL_TOLERANCE)
@@ -47,3 +48,13 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     selection = selection_of(problem, candidates, best, standardize=False)
     chosen = pose(spec.with_strength(best.strength), data, budget)
     return methods.solve(chosen)._replace(selection=selection)
+
+
+def _unpenalised(
+    spec: FitSpec, data: Observations, budget: Budget
+) -> tuple[Problem, Floats, Estimate]:
+    """The problem in the coordinates of its unpenalised fit, its `penalty_sizes`, and that fit."""
+    problem = pose(spec, data, budget)
+    sizes = penalty_sizes(spec, data, problem.model, standardize=False)
+    plain = methods.solve(refits.trial(problem, 0.0, sizes))
+    return problem._replace(model=plain.problem.model), sizes, plain

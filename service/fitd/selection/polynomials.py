@@ -12,6 +12,7 @@ from fitd.models.linear.terms import count_terms, term_names
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.noise import variation_of
 from fitd.objectives.piecewise import PiecewiseLinear
+from fitd.problem.choice import Selection
 from fitd.problem.constraints import constrain, penalty_sizes
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
@@ -25,6 +26,7 @@ from fitd.selection.candidates import Candidate, best_candidate, candidates_from
 from fitd.selection.folds import leaves_one_out
 from fitd.selection.piecewise import piecewise_scorer
 from fitd.selection.ridge import ridge_scorer
+from fitd.selection.taming import choose_in_turns
 from fitd.solvers.solution import Control
 
 #: How many degrees past the best are tried: with several columns, where the terms multiply; and
@@ -34,15 +36,29 @@ _PATIENCE_WITH_COLUMNS, _PATIENCE_WITH_REFITS = 2, 4
 
 def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     """The fit whose degree and λ best predict rows that are left out."""
+
+    def choose_on(judged: Observations) -> Estimate:
+        problem, sizes, strength, selection = _best(spec, judged, budget)
+        if judged is not data:
+            problem, sizes = _pose(problem.spec, data, budget)
+        chosen = problem.spec.with_strength(strength)
+        constraints = constrain(chosen, data, problem.model, sizes)
+        found = methods.solve(problem._replace(spec=chosen, constraints=constraints))
+        return found._replace(selection=selection)
+
+    return choose_in_turns(data, choose_on) if spec.loss.resists_outliers else choose_on(data)
+
+
+def _best(
+    spec: FitSpec, data: Observations, budget: Budget
+) -> tuple[Problem, Floats, float, Selection]:
+    """The best degree's problem and `penalty_sizes`, its λ, and the record of the choice."""
     model, penalty = spec.model, spec.penalty
     assert isinstance(model, PolynomialSpec)
     l1_ratio = None
     if penalty and spec.chooses_strength and 0 < penalty.l1_ratio < 1:
         l1_ratio = _ratio_in_callers_units(penalty.l1_ratio, data)
         spec = spec._replace(penalty=penalty._replace(l1_ratio=l1_ratio))
-    standardize = spec.chooses_strength
-    if penalty and penalty.standardize is not None:
-        standardize = penalty.standardize
     top = model.max_degree or min(DEFAULT_MAX_DEGREE, budget.limits.max_degree)
     patience = _patience(spec, data, top)
 
@@ -52,8 +68,7 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     for degree in _degrees(spec, model, data, budget, top):
         try:
             own = spec if degree is None else spec._replace(model=model.of_degree(degree))
-            problem = pose(own, data, budget)
-            sizes = penalty_sizes(spec, data, problem.model, standardize) * spec.is_penalised
+            problem, sizes = _pose(own, data, budget)
             candidates += candidates_from(_scores(problem, sizes), degree)
             posed[degree] = problem, sizes
             best = best_candidate(problem, candidates)
@@ -68,14 +83,23 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     assert best is not None
 
     problem, sizes = posed[best.degree]
-    selection = selection_of(problem, candidates, best, standardize)
+    selection = selection_of(problem, candidates, best, _standardizes(spec))
     if l1_ratio is not None:
         selection["l1_ratio"] = l1_ratio
-    chosen = problem.spec.with_strength(best.strength)
-    problem = problem._replace(
-        spec=chosen, constraints=constrain(chosen, data, problem.model, sizes)
-    )
-    return methods.solve(problem)._replace(selection=selection)
+    return problem, sizes, best.strength, selection
+
+
+def _pose(spec: FitSpec, data: Observations, budget: Budget) -> tuple[Problem, Floats]:
+    """The problem of one degree, and its `penalty_sizes`."""
+    problem = pose(spec, data, budget)
+    sizes = penalty_sizes(spec, data, problem.model, _standardizes(spec))
+    return problem, sizes * spec.is_penalised
+
+
+def _standardizes(spec: FitSpec) -> bool:
+    if spec.penalty and spec.penalty.standardize is not None:
+        return spec.penalty.standardize
+    return spec.chooses_strength
 
 
 def _ratio_in_callers_units(ratio: float, data: Observations) -> float:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fitd.data.quantiles import weighted_quantile
 from fitd.data.rows import Block
 from fitd.models.model import Model, leverages
 from fitd.objectives.least_squares import SquaredError
-from fitd.objectives.m_estimators import MEstimator
+from fitd.objectives.m_estimators import MEstimator, residual_sizes
 from fitd.objectives.noise import NoiseModel, located
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.constraints import constrain, lasso_terms_cancel
@@ -29,6 +30,9 @@ _REFIT_EACH_ROW = 60
 _TRIAL_ITERATIONS, _TRIAL_TOLERANCE = 30, 1e-3
 #: A row whose leverage is this close to 1 decides a parameter alone, so nothing predicts it.
 _EXACT_ROW = 1e-12
+#: Under an M-estimator, a left-out error counts up to this many of their medians, as in the τ-scale
+#: of Yohai and Zamar (1988). That is 8 deviations of normal noise, so ordinary rows count in full.
+_LARGEST_ERROR = 12.0
 #: The range of λ spans at most the first factor, and stays within the second of 1, which leaves a
 #: search room to go beyond it.
 _WIDEST_RANGE, _LARGEST_STRENGTH = 1e30, 1e250
@@ -57,11 +61,20 @@ def by_leverage(problem: Problem) -> bool:
     return leaves_one_out(spec) and (is_exact or is_near or not isinstance(spec.loss, SquaredError))
 
 
-def _left_out(block: Block, model: Model, params: Floats, unit_root: Floats) -> Block:
-    """A left-out row's error is r / (1 − leverage), exactly so for least squares and ridge."""
+def _left_out(
+    block: Block, model: Model, params: Floats, unit_root: Floats, largest: float = math.inf
+) -> Block:
+    """A left-out row's error is r / (1 − leverage), exactly so for least squares and ridge.
+
+    Its deviation goes as 1 / √(w (1 − leverage)), and it is cut off at `largest` times that.
+    """
     rest = 1 - leverages(block, model, params, unit_root)
     rest = np.where(rest > _EXACT_ROW, rest, math.nan)
-    return block._replace(y=model.residuals(block, params) / rest)
+    errors = model.residuals(block, params) / rest
+    if largest < math.inf:
+        limits = largest / np.sqrt(block.weights * rest)
+        errors = errors.clip(-limits, limits)
+    return block._replace(y=errors)
 
 
 def _left_out_loss(
@@ -82,7 +95,13 @@ def _left_out_score(problem: Problem, found: Estimate) -> float:
         rows = noise.observed_rows(problem.data)
         return rows.reduce(_left_out_loss, operator.add, noise, *arguments)
     yardstick = problem.spec.loss.yardstick
-    total = yardstick.total(held, held.rows.derive(_left_out, *arguments))
+    errors = held.rows.derive(_left_out, *arguments)
+    if isinstance(problem.spec.loss, MEstimator):
+        # A wild row pulls far less than r / (1 − leverage) supposes. Uncut, it would count against
+        # every leverage, and yet a curve that bent to it could gain more than all the rest lose.
+        typical = weighted_quantile(errors.view(residual_sizes, held.weights.are_given), 0.5)
+        errors = held.rows.view(_left_out, *arguments, _LARGEST_ERROR * typical)
+    total = yardstick.total(held, errors)
     # Weights that follow the fit are brought to one geometric mean, lest small ones win.
     excess = (held.weights.log_sum - problem.data.weights.log_sum) / held.rows.count
     return total * math.exp(-excess * yardstick.power / 2)
