@@ -31,7 +31,10 @@ from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
 from fitd.selection.grids import Scores
 from fitd.selection.smoothing import Smoother, SmoothingChoice
+from fitd.selection.spikes import Spikes, find_spikes
+from fitd.selection.taming import loosely_tamed
 from fitd.solvers.linear.bsplines import with_ends
+from fitd.solvers.solution import Stop
 
 #: Turns end when λ changes by less than this factor, which is a tenth in the bandwidth.
 _SETTLED, _MOST_TURNS = 1.5, 10
@@ -39,6 +42,11 @@ _SETTLED, _MOST_TURNS = 1.5, 10
 _SPIKE_LEVEL, _MOST_SPIKES = 0.001, 4
 #: They have misled the choice if λ is this many times larger without them: twice the bandwidth.
 _FAR_LARGER = 16.0
+#: To keep clear of a spike, λ is raised by this factor up to so many times: 8 in the bandwidth.
+_STIFFER, _MOST_STIFFENINGS = 4.0, 6
+#: A quantile fit that passes through most rows makes their density seem boundless, and λ with it.
+#: So it counts as at most this many times the density around the robust fit.
+_DENSER = 3.0
 #: A trial fit's pseudo-data need only a few digits.
 _TRIAL_METHOD = MethodChoice(max_iterations=50, tolerance=1e-3)
 #: The fewest coefficients that are worth a spline, whatever the limit on terms is.
@@ -49,44 +57,70 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
     """The fit with the given smoothing, or with the one that suits the data."""
     spline = spec.model
     assert isinstance(spline, SplineSpec)
-    search = _Search(spec, data, budget)
-    smoothing, selection = spline.smoothing, None
+    search = chooser = _Search(spec, data, budget)
+    smoothing, selection, spikes = spline.smoothing, None, Spikes(data)
+    if isinstance(spec.loss, Quantile) or (spec.loss.resists_outliers and smoothing is None):
+        spikes = _spikes_of(data, budget)
+        if (tamed := loosely_tamed(spikes.rest)) is not data:
+            chooser = _Search(spec, tamed, budget)
+    if isinstance(spec.loss, Quantile):
+        chooser.take_pilot()
+        search.curvature = chooser.curvature * (chooser.unit / search.unit) ** 2
     if smoothing is None:
-        strength, scores, _ = search.choose()
-        smoothing = search.in_callers_units(strength)
+        strength, scores, _ = chooser.choose()
+        smoothing = chooser.in_callers_units(strength)
         selection = _selection(smoothing, scores, smoothing / strength)
     problem = search.pose(spec, smoothing)
     claims.keep(spline_reply_bytes(spec, len(problem.model.names), selection is not None))
     found = methods.solve(problem)
+    if selection and found.solution.stop == Stop.CONVERGED and spikes.have_drawn(found):
+        selection["smoothing"], found = search.clear_of(spikes, smoothing) or (smoothing, found)
     if not isinstance(spec.loss, SquaredError):
         information = information_of(found, pseudo_data(found, spec.loss), found.active)
         found = found._replace(information=information)
     return found._replace(selection=selection)
 
 
+def _spikes_of(data: Observations, budget: Budget) -> Spikes:
+    def least_squares(rest: Observations, weightless: int) -> Estimate:
+        # Weights that followed the fit would bring back the rows that have none.
+        rest = rest._replace(weights=rest.weights._replace(follow_fit=False))
+        plain = _Search(FitSpec(SplineSpec()), rest, budget, weightless)
+        return plain.trial(plain.first.choose(None).strength)
+
+    return find_spikes(data, least_squares, budget.deadline)
+
+
 class _Search:
     """A strength is a λ in scaled units."""
 
-    def __init__(self, spec: FitSpec, data: Observations, budget: Budget) -> None:
+    def __init__(
+        self, spec: FitSpec, data: Observations, budget: Budget, weightless: int = 0
+    ) -> None:
         self.spec, self.data, self.budget = spec, data, budget
+        self.unit = smoothing_unit(spec, data)
         most = max(min(MOST_COEFFICIENTS, budget.limits.max_terms), _FEWEST_COEFFICIENTS)
         self.fine = Spline(data, with_ends(knots.fine_breaks(data, most - 2)), Free())
         self.noise = noise_model(spec.loss, data)
-        self.first = Smoother(self.fine, (self.noise.for_start(data) if self.noise else data).rows)
-        #: A quantile's λ is in other units than that of least squares. A robust fit relates them.
+        start = self.noise.for_start(data) if self.noise else data
+        self.first = Smoother(self.fine, start.rows, weightless)
+        #: For a quantile: the robust fit that it sets out from.
         self.pilot: Estimate | None = None
         self.curvature, self.strongest = 1.0, math.inf
-        if isinstance(spec.loss, Quantile):
-            robust = _Search(spec._replace(loss=Huber(Huber.usual_tuning)), data, budget)
-            strength = robust.choose().strength
-            self.pilot = robust.trial(strength)
-            centre, own = (pseudo_data(self.pilot, loss) for loss in (robust.spec.loss, spec.loss))
-            self.curvature = own.curvature
-            # λ is the noise's variance over that of the curve's bends. Few rows may lie beyond a
-            # quantile, and then they cannot show that it bends at least as the centre does.
-            if own.deviation and centre.deviation:
-                noisier = (own.deviation / centre.deviation) ** 2
-                self.strongest = strength / centre.curvature * noisier
+
+    def take_pilot(self) -> None:
+        """A quantile's λ is in other units than least squares has. A robust fit relates them."""
+        spec = self.spec
+        robust = _Search(spec._replace(loss=Huber(Huber.usual_tuning)), self.data, self.budget)
+        strength = robust.choose().strength
+        self.pilot = robust.trial(strength)
+        centre, own = (pseudo_data(self.pilot, loss) for loss in (robust.spec.loss, spec.loss))
+        self.curvature = own.curvature
+        # λ is the noise's variance over that of the curve's bends. Few rows may lie beyond a
+        # quantile, and then they cannot show that it bends at least as the centre does.
+        if own.deviation and centre.deviation:
+            noisier = (own.deviation / centre.deviation) ** 2
+            self.strongest = strength / centre.curvature * noisier
 
     def choose(self) -> SmoothingChoice:
         if self.pilot:
@@ -122,8 +156,9 @@ class _Search:
     def _on_pseudo_data(self, near: Estimate) -> SmoothingChoice:
         pseudo = pseudo_data(near, _for_trials(self.spec.loss))
         found = Smoother(self.fine, pseudo.rows).choose(self._known_variance())
-        scores = {tried * pseudo.curvature: score for tried, score in found.scores.items()}
-        return SmoothingChoice(min(found.strength, self.strongest) * pseudo.curvature, scores)
+        curvature = min(pseudo.curvature, _DENSER * self.curvature if self.pilot else math.inf)
+        scores = {tried * curvature: score for tried, score in found.scores.items()}
+        return SmoothingChoice(min(found.strength, self.strongest) * curvature, scores)
 
     def _known_variance(self) -> float | None:
         loss, data = self.spec.loss, self.data
@@ -132,6 +167,16 @@ class _Search:
             return None
         # Noise that dwarfs y by more than a double holds leaves the same choice: the smoothest.
         return min(1 / data.unit / data.unit, 1 / TINY)
+
+    def clear_of(self, spikes: Spikes, smoothing: float) -> tuple[float, Estimate] | None:
+        """Where the smoothing that suits the other rows leaves too few of them to hold the curve
+        against a spike: a larger one that does not, and its fit."""
+        for _ in range(_MOST_STIFFENINGS):
+            self.budget.deadline.check()
+            smoothing *= _STIFFER
+            if not spikes.have_drawn(found := methods.solve(self.pose(self.spec, smoothing))):
+                return smoothing, found
+        return None
 
     def trial(self, strength: float) -> Estimate:
         """A rough fit. The caller's method and its limits are for the final fit alone, and so is
@@ -145,8 +190,7 @@ class _Search:
         return found._replace(information=information_of(found, pseudo, {}))
 
     def in_callers_units(self, strength: float) -> float:
-        unit = smoothing_unit(self.spec, self.data)
-        smoothing = strength * unit * unit
+        smoothing = strength * self.unit * self.unit
         if not TINY < smoothing < math.inf:
             raise knots.overflow()
         return smoothing
