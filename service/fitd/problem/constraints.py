@@ -22,6 +22,8 @@ _HEAVIEST_RIDGE, _HEAVIEST_LASSO = 1e140, 1e100
 #: With √λ at this multiple of √(Σ w · range³), a spline is a line to 12 digits. A heavier penalty
 #: would only drown that line in its rounding.
 _STIFFEST_SPLINE = 1e5
+#: The same under a piecewise loss, to 9 digits. From about 1e4, its program never leaves the start.
+_STIFFEST_PROGRAM = 1e3
 #: Keeps an infinite size from meeting a share of zero.
 _LARGEST_SIZE = 1e300
 #: How far the raw powers may cancel under a penalty. The lasso, the piecewise losses and the search
@@ -107,7 +109,8 @@ def _of_spline(spec: FitSpec, data: Observations, model: Spline) -> Constraints:
     assert isinstance(spec.model, SplineSpec) and spec.model.smoothing is not None
     root_strength = math.sqrt(spec.model.smoothing) / smoothing_unit(spec, data)
     straight = math.sqrt(data.survey.weight) * (model.knots[-1] - model.knots[0]) ** 1.5
-    roughness = model.roughness(min(root_strength, _STIFFEST_SPLINE * straight))
+    stiffest = _STIFFEST_PROGRAM if isinstance(spec.loss, PiecewiseLinear) else _STIFFEST_SPLINE
+    roughness = model.roughness(min(root_strength, stiffest * straight))
     none = np.zeros(len(model.names))
     return Constraints(*model.bounds(), none, none, roughness)
 
