@@ -110,3 +110,29 @@ def test_a_median_spline_is_not_flattened_by_passing_through_its_rows(client):
     truth = 5.0 * (X > 5)
     for seed in range(4):
         assert miss(fitted(client, X, noisy(truth, seed), model="spline", loss="l1")[0], truth) < 4
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("monotone", [None, "increasing"])
+def test_an_overflow_code_gives_the_spline_of_any_other_wild_row(client, loss, monotone):
+    y, replies = noisy(np.maximum(X - 5, 0) ** 2), []
+    model = {"type": "spline", "smoothing": 0.1, "monotone": monotone}
+    for size in (1e3, 9.9e37):
+        y[25] = size
+        options = {"model": model, "loss": loss, "include": ["fitted"], "predict": {"x": [3]}}
+        replies.append(fit(client, X, y, **options))
+    near, far = replies
+    assert far["fitted"] == pytest.approx(near["fitted"], abs=1e-4)
+    low, high = far["predictions"]["prediction"][0]
+    assert 2 * NOISE < high - low < 12 * NOISE
+    if loss == "l1":
+        assert far["objective"] == pytest.approx(9.9e37)
+
+
+@pytest.mark.parametrize("slope", [0, 0.3])
+@pytest.mark.parametrize("smoothing", ["auto", 1e18])
+def test_a_median_spline_of_an_exact_line_ignores_a_spike(client, slope, smoothing):
+    x = np.arange(20.0)
+    y, model = slope * x + 5 * (x == 19), {"type": "spline", "smoothing": smoothing}
+    reply = fit(client, x, y, model=model, loss="l1", include=["fitted"])
+    assert reply["fitted"] == pytest.approx(slope * x, abs=1e-6)

@@ -35,6 +35,9 @@ _LEAST_MEAN = 0.02
 _LEAST_SLOPE = 0.4
 #: Hall and Sheather's (1988) bandwidth for the median's density is this share, times n^−⅓.
 _BANDWIDTH = 0.97
+#: The quantiles that give that density lie within so many medians of the residuals, leaving aside
+#: those under this share of the curve's range, where the fit passes through the row.
+_FARTHEST, _EXACT_SHARE = 10.0, 1e-7
 
 
 class PseudoData(NamedTuple):
@@ -127,8 +130,13 @@ def _of_quantile(estimate: Estimate, loss: Quantile) -> PseudoData:
     reach = _BANDWIDTH * count ** (-1 / 3) * 2 * min(tau, 1 - tau) + 1 / count + exact
     levels = np.clip([tau - reach, tau, tau + reach], 0.5 / count, 1 - 0.5 / count)
     low, middle, high = (weighted_quantile(standardised, level) for level in levels)
+    # On few rows the levels reach the extremes, where a wild row's size must not count.
+    missed = standardised.view(_missed, _EXACT_SHARE * float(np.ptp(estimate.params[0])))
+    if (farthest := _FARTHEST * weighted_quantile(missed, 0.5)) > 0:
+        low, high = max(low, middle - farthest), min(high, middle + farthest)
     share = max(levels[2] - levels[0] - exact, 1 / count)
-    sparsity = max((high - low) / share, EPSILON)
+    # The rounding is that of the curve, which may be tiny beside a wild row's y.
+    sparsity = max((high - low) / share, EPSILON * (float(abs(estimate.params).max()) or 1.0))
 
     at_fit = problem.model, estimate.params, data.y_scale
     rows = data.rows.derive(_with_quantile_pull, *at_fit, tau, middle, sparsity)
@@ -142,6 +150,12 @@ def _standardised(residuals: Block) -> Block:
     """y becomes √w r, after which the rows count equally."""
     y = residuals.y * np.sqrt(residuals.weights)
     return Block(residuals.x[:, :0], y, np.ones(len(y)), residuals.start)
+
+
+def _missed(standardised: Block, least: float) -> Block:
+    """y becomes its size, and only the rows where that exceeds `least` count."""
+    sizes = np.abs(standardised.y)
+    return standardised._replace(y=sizes, weights=(sizes > least).astype(float))
 
 
 def _with_quantile_pull(

@@ -29,6 +29,7 @@ from fitd.problem.spec import FitSpec, MethodChoice
 from fitd.runtime import claims
 from fitd.runtime.arrays import TINY
 from fitd.runtime.budget import Budget
+from fitd.selection.far_rows import solve_spline
 from fitd.selection.grids import Scores
 from fitd.selection.smoothing import Smoother, SmoothingChoice
 from fitd.selection.spikes import Spikes, find_spikes
@@ -72,10 +73,13 @@ def choose(spec: FitSpec, data: Observations, budget: Budget) -> Estimate:
         selection = _selection(smoothing, scores, smoothing / strength)
     problem = search.pose(spec, smoothing)
     claims.keep(spline_reply_bytes(spec, len(problem.model.names), selection is not None))
-    found = methods.solve(problem)
+    found = solve_spline(problem, budget)
     if selection and found.solution.stop == Stop.CONVERGED and spikes.have_drawn(found):
         selection["smoothing"], found = search.clear_of(spikes, smoothing) or (smoothing, found)
     if not isinstance(spec.loss, SquaredError):
+        if spikes.rest is not data or chooser is not search:
+            # A wild row sets y's scale, and with it how far off the start's flexibility is.
+            found = search.with_flexibility(found)
         information = information_of(found, pseudo_data(found, spec.loss), found.active)
         found = found._replace(information=information)
     return found._replace(selection=selection)
@@ -174,7 +178,8 @@ class _Search:
         for _ in range(_MOST_STIFFENINGS):
             self.budget.deadline.check()
             smoothing *= _STIFFER
-            if not spikes.have_drawn(found := methods.solve(self.pose(self.spec, smoothing))):
+            found = solve_spline(self.pose(self.spec, smoothing), self.budget)
+            if not spikes.have_drawn(found):
                 return smoothing, found
         return None
 
@@ -183,11 +188,14 @@ class _Search:
         a bound on the slope, whose misfit would pass for noise."""
         spec = FitSpec(SplineSpec(), _for_trials(self.spec.loss), method=_TRIAL_METHOD)
         found = methods.solve(self.pose(spec, self.in_callers_units(strength)))
-        if not isinstance(spec.loss, Quantile):
+        return self.with_flexibility(found)
+
+    def with_flexibility(self, found: Estimate) -> Estimate:
+        """A quantile's least-squares start had a λ in the wrong units, so the wrong flexibility."""
+        if not isinstance(self.spec.loss, Quantile):
             return found
-        # Its least-squares start had a λ in the wrong units, and so the wrong flexibility.
         pseudo = PseudoData(self.data.rows, self.curvature)
-        return found._replace(information=information_of(found, pseudo, {}))
+        return found._replace(information=information_of(found, pseudo, found.active))
 
     def in_callers_units(self, strength: float) -> float:
         smoothing = strength * self.unit * self.unit
