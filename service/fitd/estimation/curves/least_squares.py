@@ -1,7 +1,7 @@
 """Nonlinear least squares, from problems to estimates.
 
 Small problems of one size are solved as one stack, in compiled code. A large one is searched on a
-sample, and then solved by passes over its rows.
+sample, and then solved by passes over its rows; and again if that leaves a bump.
 """
 
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 
 from fitd.estimation.curves.coordinates import solve_with_origins, with_rescaled_amplitudes
 from fitd.estimation.curves.domain import domain_error
+from fitd.estimation.curves.focus import second_start
 from fitd.estimation.curves.kinks import may_meet_boundary, settle
 from fitd.estimation.curves.local import active_set, estimate_at, final_estimate
 from fitd.estimation.curves.multistart import Multistart, StackFit
@@ -19,6 +20,7 @@ from fitd.estimation.curves.passes import Passes
 from fitd.estimation.curves.robust_start import robust_start
 from fitd.estimation.curves.stacks import is_stacked, multistart_for
 from fitd.estimation.curves.steps import place_steps
+from fitd.formula.structure import structure_of
 from fitd.models.curves.model import as_curve
 from fitd.problem.constraints import ActiveSet
 from fitd.problem.definition import Problem
@@ -86,7 +88,7 @@ def _solve_stack(problems: Sequence[Problem], finish: Finish | None) -> list[Est
             return finish(problem, solution)
         if ends_here:
             return _with_care(problem, solution)
-        return _by_passes(problem, multistart, solution)
+        return _with_missed_features(_by_passes(problem, multistart, solution), multistart)
 
     ready = _from_stack(problems, solutions, found) if ends_here else [None] * len(problems)
     return [
@@ -159,6 +161,25 @@ def _by_passes(problem: Problem, multistart: Multistart, sampled: Solution) -> E
         # The other way to write the curve was found on the sample, so it needs every row again.
         solution = solution.then(passes.minimise(usual, control.after(solution)))
     return final_estimate(problem, _at_boundaries(passes, solution), passes)
+
+
+def _with_missed_features(found: Estimate, multistart: Multistart) -> Estimate:
+    """Search again around each bump that the fit leaves, for as long as that finds a better one."""
+    problem = found.problem
+    features = max(len(structure_of(multistart.formula).offsets), 1)
+    for _ in range(0 if multistart.has_start() else features):
+        if problem.control.deadline.expired() or not (start := second_start(multistart, found)):
+            break
+        rival = attempt(_by_passes, problem, multistart, start)
+        if not (isinstance(rival, Estimate) and _is_clearly_better(rival, found)):
+            break
+        found = rival
+    return found
+
+
+def _is_clearly_better(rival: Estimate, found: Estimate) -> bool:
+    """By more than one row's share of the objective, so that it is not the same minimum again."""
+    return rival.objective < found.objective * (1 - 1 / found.problem.data.rows.count)
 
 
 def _at_boundaries(passes: Passes, solution: Solution) -> Solution:

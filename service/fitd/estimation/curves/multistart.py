@@ -166,7 +166,7 @@ class Multistart(Record, frozen=True):
         """The fits that need the search after all. A close, sharply determined one leaves no room
         for a better one elsewhere. On many rows, nor does one that leaves only noise."""
         nonlinear = self.formula.nonlinear
-        if not nonlinear or self._has_start():
+        if not nonlinear or self.has_start():
             return []
         stops, params = found.minima.stop[:, 0], found.minima.params[:, 0]
         if self.named and self.named.half_width:
@@ -246,13 +246,13 @@ class Multistart(Record, frozen=True):
         solved = solvable(self.formula, self.stack, False)
         return minimise(self.stack, start[:, None], solved, self.control)
 
-    def _has_start(self) -> bool:
+    def has_start(self) -> bool:
         """Whether only linear parameters lack one."""
         return self.given is not None and not np.isnan(self.given[self.formula.nonlinear]).any()
 
     def _given_start(self) -> Floats | None:
         """The caller's starts, with their best values for linear parameters that have none."""
-        if self.given is None or not self._has_start():
+        if self.given is None or not self.has_start():
             return None
         missing = np.isnan(self.given)
         start = np.tile(np.where(missing, 0.0, self.given), (len(self.stack.y), 1, 1))
