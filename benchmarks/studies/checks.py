@@ -60,6 +60,13 @@ def _peaks(random, x):
     return random.normal(20 * np.exp(-2 * (x - 4) ** 2) + 4 * np.exp(-2 * (x - 7.5) ** 2))
 
 
+def _decay(height):
+    """Counts that fall from 16 to 2.7, with a peak whose σ is 1/600 of their range."""
+    return lambda random, x: random.poisson(
+        20 * np.exp(-x / 5) + height * np.exp(-(((x - 7.3) / 0.015) ** 2) / 2)
+    )
+
+
 def _spoiled(draw, rows, shift):
     def spoil(random, x):
         y = draw(random, x)
@@ -86,6 +93,7 @@ _RIGHT = [
         lambda random, x: random.poisson(8 * np.exp(-0.4 * x)),
         _COUNTS,
     ),
+    Scenario("Decay of counts from 16 to 3, 4,000 rows", _span(4_000), _decay(0), _COUNTS),
     Scenario(
         "Line rounded to 4 times its noise, in triplicate",
         _span(8).repeat(3),
@@ -98,6 +106,9 @@ _WRONG = [
     Scenario("Line through a bend of 1.1σ, 30 rows", _span(30), _bent(1.2), code=_SHAPE),
     Scenario("Line through a bend of 0.8σ, 20,000 rows", _span(20_000), _bent(1.5), code=_SHAPE),
     Scenario("A second peak of 4σ, 100 rows", _span(100), _peaks, {"model": "gaussian"}, _SHAPE),
+    Scenario(
+        "A narrow peak of 7σ in counts, 4,000 rows", _span(4_000), _decay(15), _COUNTS, _SHAPE
+    ),
     Scenario("Noise correlated by 0.5, 100 rows", _span(100), _drifting(0.5), code=_SHAPE),
     Scenario("Noise correlated by 0.5, 20,000 rows", _span(20_000), _drifting(0.5), code=_SHAPE),
     Scenario("A bend of 1.6σ, 6 × 4 replicates", _span(6).repeat(4), _bent(1), code="lack_of_fit"),

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from fitd.data.excerpt import is_large
 from fitd.data.rows import Block
@@ -12,7 +13,7 @@ from fitd.inference.checks.effect import chance_on_noise, evident_share
 from fitd.inference.checks.findings import Finding
 from fitd.inference.checks.hypotheses import Totals, run_tests
 from fitd.inference.checks.linearisation import is_wide, residuals_of, stacked_residuals
-from fitd.inference.checks.measures import Measures, measure
+from fitd.inference.checks.measures import LEVEL, Measures, Residuals, measure
 from fitd.inference.checks.smoothers import hidden_outlier, is_artefact
 from fitd.inference.checks.verdict import Allowances, Evidence, evidence_of, judge, show_signs
 from fitd.objectives.likelihoods import Likelihood
@@ -20,7 +21,7 @@ from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.estimate import Estimate
 from fitd.problem.spec import FitSpec
-from fitd.runtime.arrays import EPSILON, Flags, Floats
+from fitd.runtime.arrays import EPSILON, TINY, Flags, Floats
 from fitd.runtime.budget import GRACE_SECONDS
 from fitd.runtime.threads import unlocked
 from fitd.solvers.solution import Stop
@@ -59,6 +60,9 @@ def examine(lot: Lot) -> tuple[Floats, dict[int, Finding]]:
         chance = chance_on_noise(estimate, residuals, index)
         known, deviance = known_variance(estimate), _deviance(estimate, allowed)
         evidence = Evidence(residuals, index, found, deleted, totals, known, chance, deviance)
+        evidence = evidence._replace(
+            counting_variance=_counting_variance(estimate, residuals, index)
+        )
         y, y_scale = all_rows(estimate).y, estimate.problem.data.y_scale
         if finding := judge(evidence, allowed, y, y_scale):
             findings[index] = finding
@@ -109,6 +113,7 @@ def look_at(
         totals=totals or evidence.totals,
         chance_on_noise=chance,
         deviance=_deviance(estimate, allowed),
+        counting_variance=_counting_variance(estimate, residuals, 0),
     )
     finding = judge(evidence, allowed, block.y, estimate.problem.data.y_scale)
     return evidence, None if is_artefact(finding, estimate, block, residuals, allowed) else finding
@@ -155,6 +160,12 @@ def known_variance(estimate: Estimate) -> float | None:
     return 1 / data.unit / data.unit if data.weights.are_absolute else None
 
 
+def exceeds_known_noise(estimate: Estimate) -> bool:
+    """Whether it has a χ², and fails that test."""
+    known, squares = known_variance(estimate), estimate.sums.weighted_squares
+    return bool(known and special.chdtrc(estimate.degrees_of_freedom, squares / known) < LEVEL)
+
+
 def totals_of(estimate: Estimate, levels: float, pure_error: float) -> Totals:
     rows, squares = estimate.problem.data.rows.count, estimate.sums.weighted_squares
     return Totals(rows, squares, float(estimate.degrees_of_freedom), levels, pure_error)
@@ -162,6 +173,18 @@ def totals_of(estimate: Estimate, levels: float, pure_error: float) -> Totals:
 
 def _deviance(estimate: Estimate, allowed: Allowances) -> float:
     return estimate.objective if allowed.counts else math.inf
+
+
+def _counting_variance(estimate: Estimate, residuals: Residuals, index: int) -> float:
+    """A count of variance v adds 2 + 1/v to the variance of Pearson's χ², or under `binomial` a
+    little less. This is its mean over the rows of the fit at `index`, where χ² needs judging."""
+    loss, data = estimate.problem.spec.loss, estimate.problem.data
+    if not (isinstance(loss, Likelihood) and exceeds_known_noise(estimate)):
+        return math.inf
+    # A row of n trials has the weight n/V(μ), and its count the variance n V(μ).
+    weights = residuals.weights[index] * data.weights.root * data.weights.root
+    variances = weights * loss.variance(residuals.fitted[index] / data.y_scale) ** 2
+    return 2 + float(np.mean(1 / (variances + TINY)))
 
 
 def _is_exact(estimate: Estimate, evidence: Evidence) -> bool:

@@ -89,7 +89,8 @@ class ExcessOverSigma(Finding, frozen=True):
     has_shape: bool
 
     def message(self, problem: Problem) -> str:
-        times = _figure((self.chi_square / self.degrees_of_freedom) ** 0.5)
+        ratio = (self.chi_square / self.degrees_of_freedom) ** 0.5
+        times = _figure(ratio, 2 if ratio > 1.15 else 4)
         noise = "sigma"
         remedy = "If sigma is only relative, send 1/sigma² as weights; otherwise change the model."
         if isinstance(problem.spec.loss, Likelihood):
@@ -142,6 +143,28 @@ class Bend(Finding, frozen=True):
             f"The residuals follow a smooth curve along {_axis(problem, self.axis)}, which holds "
             f"{self.share:.0%} of their squares, so the model lacks a shape. "
             f"{_other_model(problem)}."
+        )
+
+
+class MissedBump(Finding, frozen=True):
+    code = "correlated_residuals"
+
+    #: Its ends along x, and its mean residual in standard deviations of all the rows.
+    low: float
+    high: float
+    height: float
+
+    def message(self, problem: Problem) -> str:
+        remedy = "If the model has a term for it, start that term there; if not, add one"
+        if problem.model.is_linear or isinstance(problem.model, PeakModel):
+            remedy = _other_model(problem)
+        # Enough digits to tell the ends apart.
+        digits = 3 + int(np.log10(1 + abs(self.low) / (self.high - self.low)))
+        return (
+            f"The rows with {_axis(problem, 0)} from {self.low:.{digits}g} to "
+            f"{self.high:.{digits}g} lie {_figure(abs(self.height))} standard deviations "
+            f"{'above' if self.height > 0 else 'below'} the curve on average, so it misses a "
+            f"feature there. {remedy}."
         )
 
 

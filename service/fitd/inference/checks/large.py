@@ -1,17 +1,26 @@
 """The checks of data that are too large to be looked at whole.
 
 A pattern must be large to matter, and then a sample shows it as surely as all the rows would. Only
-three things need more. Correlated noise needs true neighbours, which a window of x gives. Outliers
-that the sample lacks show in the total of the squares, and are then found by a pass. And the test
-for lack of fit takes a pass, where x repeats. Nothing here depends on how the rows are split.
+four things need more. Correlated noise needs true neighbours, which a window of x gives. Outliers
+that the sample lacks show in the total of the squares, and are then found by a pass. So is a narrow
+bump. And the test for lack of fit takes a pass, where x repeats. Nothing here depends on how the
+rows are split.
 """
 
 import numpy as np
 
 from fitd.data.excerpt import Excerpt, excerpt_of
 from fitd.data.rows import Block, join
-from fitd.inference.checks.examination import Examined, allowances, is_judged, look_at, totals_of
-from fitd.inference.checks.findings import Correlation, Finding, Outliers
+from fitd.inference.checks.bumps import missed_bump
+from fitd.inference.checks.examination import (
+    Examined,
+    allowances,
+    exceeds_known_noise,
+    is_judged,
+    look_at,
+    totals_of,
+)
+from fitd.inference.checks.findings import Correlation, ExcessOverSigma, Finding, Outliers, Spread
 from fitd.inference.checks.hypotheses import Totals
 from fitd.inference.checks.linearisation import is_wide
 from fitd.inference.checks.measures import LOG_LEVEL
@@ -57,7 +66,25 @@ class _FarRows(Record, frozen=True):
 
 
 def examine_large(estimate: Estimate) -> Examined:
-    data, allowed = estimate.problem.data, allowances(estimate.problem.spec)
+    allowed = allowances(estimate.problem.spec)
+    totals, finding = _by_excerpt(estimate, allowed)
+    # A bump is the likelier cause of these.
+    if finding is None or isinstance(finding, ExcessOverSigma | Spread):
+        finding = _bump(estimate, allowed) or finding
+    return totals, finding
+
+
+def _bump(estimate: Estimate, allowed: Allowances) -> Finding | None:
+    """Under a loss that resists outliers, its rows may be those that are meant to be left out."""
+    problem = estimate.problem
+    if allowed.correlated_noise or problem.spec.loss.resists_outliers or not is_judged(estimate):
+        return None
+    is_quick = problem.data.rows.count <= _FEW_ROWS and not problem.model.is_linear
+    return missed_bump(estimate, is_quick or exceeds_known_noise(estimate))
+
+
+def _by_excerpt(estimate: Estimate, allowed: Allowances) -> Examined:
+    data = estimate.problem.data
     excerpt = excerpt_of(data.rows, data.survey)
     sample, totals = excerpt.sample, totals_of(estimate, 0, 0.0)
     with_jacobian = not is_wide(estimate, len(sample.y))

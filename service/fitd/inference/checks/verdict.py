@@ -18,6 +18,9 @@ from fitd.runtime.record import Record
 
 #: The residuals' variance must be this many times the noise's. Errors are then a fifth too small.
 LEAST_EXCESS = 1.5
+#: Counts have no sigma that could be a little off. So a smaller excess is a fault too, once their
+#: χ² is this many of its standard deviations too high: a chance of 1e-9 by the normal law.
+_BEYOND_COUNTING = 6.0
 #: Outliers matter if they swell the variance by this factor, or move the fit by this many errors.
 LEAST_SWELLING, LEAST_SHIFT = 1.25, 2.0
 #: Outliers stand apart if they are this many times further out than the next row.
@@ -65,6 +68,8 @@ class Evidence(Record, frozen=True):
     deviance: float = math.inf
     #: The least variance that the readings' rounding leaves.
     least_variance: float = 0.0
+    #: For counts: what a row adds to the variance of Pearson's χ².
+    counting_variance: float = math.inf
 
     def outliers(self) -> Ints:
         return self.deleted[self.index, : int(self.measures.outliers)]
@@ -212,7 +217,9 @@ def _excess(evidence: Evidence, has_shape: bool = False) -> Finding | None:
         return None
     if known is not None:
         squares = min(totals.squares, evidence.deviance)
-        if not squares > LEAST_EXCESS * known * totals.spare:
+        deviation = math.sqrt(evidence.counting_variance / totals.spare)
+        least = min(LEAST_EXCESS, 1 + _BEYOND_COUNTING * deviation)
+        if not squares > least * known * totals.spare:
             return None
         chi_square = squares / known if known else math.inf
         p_value = special.chdtrc(totals.spare, chi_square)
