@@ -9,9 +9,17 @@ import numpy as np
 from fitd.data.rows import Block
 from fitd.estimation.curves.landscape import MANY_ROWS, solvable
 from fitd.estimation.curves.multistart import Multistart
+from fitd.estimation.curves.scan import (
+    COUNT,
+    PLACE,
+    READING,
+    WEIGHT,
+    Bump,
+    is_vague,
+    strongest_bump,
+)
 from fitd.estimation.curves.search import FOLLOWED_STEPS, ROUGH_TOLERANCE
 from fitd.estimation.curves.stacks import stack_of
-from fitd.estimation.scan import COUNT, PLACE, READING, WEIGHT, Bump, is_vague, strongest_bump
 from fitd.formula.components import components_of
 from fitd.formula.structure import structure_of
 from fitd.models.curves.candidates import zero_at

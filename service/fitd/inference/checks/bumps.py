@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fitd.estimation.scan import COUNT, RESIDUAL, SQUARE, Bump, is_vague, strongest_bump
+from fitd.estimation.curves.scan import COUNT, RESIDUAL, SQUARE, Bump, is_vague, strongest_bump
 from fitd.inference.checks.findings import MissedBump
 from fitd.objectives.m_estimators import NORMAL_MEDIAN
 from fitd.problem.estimate import Estimate
