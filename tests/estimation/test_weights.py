@@ -70,6 +70,51 @@ def test_a_curve_that_is_drawn_to_an_infinite_weight_says_so(client):
     assert "at_bound" in codes(reply)
 
 
+DOSES = np.repeat([0, 15.6, 31.2, 62.5, 125, 250, 500, 1000], 2)
+SIGNALS = np.array([105, 112, 219, 230, 447, 431, 790, 820, 1330, 1270, 1800, 1890, 2330, 2250])
+
+
+def plate(blanks, unit=1e-3):
+    return np.append(blanks, SIGNALS) * unit
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e-3, 1e30])
+@pytest.mark.parametrize(
+    ("blanks", "rule"),
+    [
+        ([2, -2], "1/fitted^2"),
+        ([2, -2], "1/fitted"),
+        ([1, -3], "1/fitted"),
+        ([0, 0], "1/fitted^2"),
+    ],
+)
+def test_blanks_that_drive_the_curve_to_a_pole_are_refused(client, blanks, rule, unit):
+    detail = refusal(client, x=DOSES, y=plate(blanks, unit), model="four_pl", weights=rule)
+    assert detail.startswith("x[0] gets") and "1/(fitted^2 + c^2)" in detail
+
+
+def test_a_member_that_is_driven_to_a_pole_is_named(client):
+    members = [{"y": plate(blanks), "weights": "1/fitted^2"} for blanks in ([20, 21], [2, -2])]
+    request = {"x": DOSES, "datasets": members, "model": "four_pl", "shared": ["hill"]}
+    detail = refusal(client, "/v1/fit/batch", **request)
+    assert 'data set "1": x[0] gets an infinite weight' in detail
+
+
+def test_a_blank_beyond_the_pole_is_a_warning_whose_remedy_works(client):
+    near = fit(client, DOSES, plate([3, -2]), model="four_pl", weights="1/fitted^2")
+    assert "floor" in near["warnings"][codes(near).index("at_bound")]["message"]
+    for blanks in ([3, -2], [2, -2]):
+        floored = fit(client, DOSES, plate(blanks), model="four_pl", weights="1/(fitted^2+0.1^2)")
+        assert floored["converged"] and codes(floored) == []
+
+
+@pytest.mark.parametrize(("loss", "wild"), [("l2", 1), ("bisquare", 1e20)])
+def test_a_curve_over_many_decades_is_not_at_a_pole(client, loss, wild):
+    y = Y * np.exp(-3 * X) * np.where(np.arange(24) == 9, wild, 1)
+    reply = fit(client, X, y, model=DECAY, loss=loss, weights="1/fitted^2")
+    assert "at_bound" not in codes(reply)
+
+
 @pytest.mark.parametrize("noise", [{"sigma": 2}, {"weights": "1/y^2"}, {"weights": "x/fitted"}])
 def test_a_stored_model_keeps_the_noise_of_new_points(client, noise):
     model = fit(client, X, Y, model=DECAY, include=["fitted_model"], **noise)["fitted_model"]

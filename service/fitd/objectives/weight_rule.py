@@ -24,12 +24,22 @@ from fitd.runtime.record import Record
 
 #: Room for a few columns with the longest names. Every member of a batch may have its own rule.
 MAX_RULE_LENGTH = 4_000
+#: The remedy for a rule whose weights have no limit.
+FLOOR = (
+    "give the noise a floor, as in 1/(fitted^2 + c^2) or 1/(abs(fitted) + c), where c is about the "
+    "signal below which the noise stops falling."
+)
 _NO_PARAMETERS = np.empty(0)
 #: A row outside the rule's domain is this many times heavier than at its mirror image.
 _STIFFNESS = 100.0
 #: As shares of the largest y: a curve this near a reading has met it, since the iteration ends
 #: well within that; and no mirror image is nearer than the second, which is far above rounding.
 _MET, _NEAREST = 1e-7, 1e-12
+#: A curve that is this many times nearer to a pole than to its reading has been driven there.
+_DRIVEN = 1e3
+#: A weight is at a pole where a tiny move either way leaves less than this share of it. And w r²
+#: vanishes at a reading if half the distance leaves less than this share of it.
+_STEEP = 0.9
 #: Under 1/fitted², no row then starts with more than some twenty times the weight of another.
 _SHRINKAGE = 0.1
 #: With this, a step is refused where the next would have to take back three quarters of it.
@@ -126,18 +136,22 @@ class WeightsFromFit(NoiseModel):
         return weighted_squares(self.working(block), block.y[:, 1], self.y_scale)
 
     def check(self, data: Observations, rows: Rows) -> None:
-        if not rows.reduce(self._any_refused, operator.or_):
+        height = rows.reduce(_height, max)
+        if not rows.reduce(self._any_refused, operator.or_, height):
             return
         bad, fault = None, f"gets no usable weight from weights = {quoted(self.rule.text)}"
         if data.whole is not None:
             whole = rows.sample(rows.count)
-            bad = self._refused(whole)
-            fault = weight_fault(self.rule, self._weights(whole)[bad.argmax()])
-        remedy = (
-            "Remove the row, or change the formula so that it is positive at the fitted curve, as "
-            "1/(fitted^2 + c) is for a small c."
-        )
-        raise row_error(data, bad, fault, remedy)
+            bad = self._refused(whole, height)
+            weight = self._weights(whole)[bad.argmax()]
+            fault = weight_fault(self.rule, math.inf if weight > 0 else weight)
+        raise row_error(data, bad, f"{fault} at the fitted curve", f"Remove the row, or {FLOOR}")
+
+    def is_across_pole(self, block: Block) -> Flags:
+        """Rows whose curve and reading lie on either side of a 0 that has no weight."""
+        y, curve = block.y.T
+        is_across = np.sign(y) * np.sign(curve) < 0
+        return is_across & _is_unusable(self._weights(block, np.zeros(len(y))))
 
     def _with_start_weights(self, block: Block, middle: float) -> Block:
         """Weights from y favour the readings that fell low, which on very noisy data misleads.
@@ -152,13 +166,27 @@ class WeightsFromFit(NoiseModel):
         weights = self.rule.at(self.names, block.x, y, curve if fitted is None else fitted)
         return weights / self.root / self.root
 
-    def _refused(self, block: Block) -> Flags:
-        """A curve that has come to the edge from outside is as good as one from inside."""
-        weights = self._weights(block)
-        return _is_unusable(weights) & ~(self.at_edge(block) & np.isfinite(weights))
+    def _refused(self, block: Block, height: float) -> Flags:
+        """A curve may rest on a reading at the edge, from either side, if the row's w r² vanishes
+        there: a 0 under 1/fitted, as for counts. Under 1/fitted² it stays 1 however near the curve
+        comes, and at any other pole it grows without limit. Such a row would decide every error."""
+        (y, curve), weights = block.y.T, self._weights(block)
+        at_edge = self.at_edge(block)
+        refused = _is_unusable(weights) & ~(at_edge & np.isfinite(weights))
+        if at_edge.any():
+            twice_as_far = self._weights(block, 2 * curve - y)
+            refused |= at_edge & (twice_as_far > 0) & (weights / 4 > _STEEP * twice_as_far)
+        reach = np.minimum(_MET * height, np.abs(y - curve) / _DRIVEN)
+        below, above = (np.abs(self._weights(block, curve + move)) for move in (-reach, reach))
+        return refused | ~at_edge & (np.fmax(below, above) < _STEEP * weights)
 
-    def _any_refused(self, block: Block) -> bool:
-        return bool(self._refused(block).any())
+    def _any_refused(self, block: Block, height: float) -> bool:
+        return bool(self._refused(block, height).any())
+
+
+def _height(block: Block) -> float:
+    """Of the curve, which a wild reading cannot change as it does y's."""
+    return float(np.abs(block.y[:, 1]).max(initial=0.0))
 
 
 def _is_unusable(weights: Floats) -> Flags:
