@@ -1,7 +1,7 @@
 """The solver for noise that depends on the curve: its starts, and its weighting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from fitd.data.observations import Observations
@@ -17,6 +17,7 @@ from fitd.estimation.noise import (
     iterate_patiently,
     with_start_weights,
 )
+from fitd.estimation.noise_starts import LEAST_GAIN, further_starts
 from fitd.estimation.pooling import pooled
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.objectives.likelihoods import Likelihood
@@ -39,7 +40,7 @@ _QUADRATURE_ITERATIONS = 10
 
 class NoiseEstimation(FromLeastSquares):
     """The solver for any `NoiseModel`. It starts from the least squares of pooled counts, or of the
-    rows under their first weights, or under their second: each where the earlier leave doubt."""
+    rows under their first weights, or of other rows: each where the earlier leave doubt."""
 
     def __call__(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         quick = [attempt(self._from_pooled, problem) for problem in problems]
@@ -69,9 +70,10 @@ class NoiseEstimation(FromLeastSquares):
     def _from_rows(self, problems: Sequence[Problem]) -> list[Estimate | FitError]:
         results = super().__call__([with_start_weights(problem) for problem in problems])
         for index, found in enumerate(results):
-            if _has_failed(found) and (second := _for_second_start(problems[index])):
-                (again,) = super().__call__([second])
-                results[index] = found if _has_failed(again) else again
+            for further in _further_starts(problems[index], found):
+                (again,) = super().__call__([further])
+                if _is_better(again, results[index]):
+                    results[index] = again
         return results
 
     def refit(self, start: Estimate) -> Estimate:
@@ -104,12 +106,21 @@ def _noise_of(problem: Problem) -> NoiseModel:
     return noise
 
 
-def _for_second_start(problem: Problem) -> Problem | None:
+def _further_starts(problem: Problem, found: Estimate | FitError) -> Iterator[Problem]:
     problem = as_observed(problem)
     if problem.control.max_iterations is not None or problem.control.deadline.expired():
-        return None
-    data = _noise_of(problem).for_second_start(problem.data)
-    return None if data is None else problem._replace(data=data)
+        return
+    first = found if isinstance(found, Estimate) and not _has_failed(found) else None
+    for further in further_starts(problem, _noise_of(problem), first):
+        if problem.control.deadline.expired():
+            return
+        yield further
+
+
+def _is_better(found: Estimate | FitError, known: Estimate | FitError) -> bool:
+    if _has_failed(found) or _has_failed(known):
+        return not _has_failed(found)
+    return _rank(found)[1] < _rank(known)[1] * (1 - LEAST_GAIN)
 
 
 def _has_failed(found: Estimate | FitError) -> bool:

@@ -13,9 +13,9 @@ import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
-from fitd.objectives.noise import Curve, NoiseModel, located, weighted_squares
+from fitd.objectives.noise import Curve, NoiseModel, weighted_squares
 from fitd.runtime.arrays import EPSILON, Floats, Ints
-from fitd.runtime.jit import FLOAT, INT, kernel, read, write
+from fitd.runtime.jit import FLOAT, INT, check_shapes, inner, kernel, read, write
 
 #: A row is done when its next step in δ is this share of σₓ. The error in χ² is its square.
 _TOLERANCE = 1e-7
@@ -26,6 +26,26 @@ _MAX_STEPS = 50
 _LEAST_CURVATURE = 0.1
 #: A rise in a row's χ² of this many roundings of the curve is none.
 _ROUNDINGS = 8
+#: A slope f′σₓ/σ beyond this counts as infinite. Its square could overflow, and leave a χ² of 0.
+_STEEPEST = 1e100
+#: A row whose next step would still be this long has been stopped by a kink or the domain's edge.
+_BLOCKED = 1e-5
+#: A row may have a nearer point than its tangent leads to if f′σₓ/σ is below the first, or if its
+#: χ² is above the second, which is five standard deviations.
+_FLAT, _FAR = 0.1, 25.0
+#: It is sought within this many σₓ, or the root of the row's χ² if that is less.
+_REACH = 5.0
+#: Shares of that reach: a few to tell whether the curve bends, and then many. The tiny ones are for
+#: a curve that rises as a root does.
+_GLANCE = np.array([-1.0, -0.4, 0.4, 1.0])
+_LADDER = np.outer(
+    [-1, 1], [*np.arange(1, 17) / 16, *0.5 ** np.array([5, 6, 8, 12, 16, 24, 32, 48, 64, 128])]
+).ravel()
+#: To hold a nearer point, a bend must win back all of a shift's cost. One that wins this share of
+#: it may do so between the glances.
+_PROMISING = 0.25
+#: Rows climb the ladder so many at a time, which keeps their trials within a block's size.
+_LADDER_ROWS = 1_024
 #: The rows of the state: u = δ/σₓ; f there; the slope f′σₓ/σ; and the next step in u.
 _STATE = 4
 _SHIFT, _CURVE, _SLOPE, _STEP = range(_STATE)
@@ -44,15 +64,12 @@ class ErrorsInX(NoiseModel):
         return data.with_x_sigma
 
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
-        x, x_sigma = block.x.T
-        shift, curve, slope, _ = _nearest_points(block, self.root, model, params)
-        tangent = Block(
-            (x + shift * x_sigma)[:, None],
-            block.y + slope * shift / (np.sqrt(block.weights) * self.root),
-            block.weights / (1 + slope * slope),
-            block.start,
-        )
-        return located(tangent, curve)
+        state = np.zeros((_STATE, len(block.y)))
+        _descend(block, self.root, model, params, state)
+        out, doubtful = tangents(block.x, block.y, block.weights, self.root, state)
+        if len(doubtful) and _look_further(block, self.root, model, params, state, doubtful):
+            out, _ = tangents(block.x, block.y, block.weights, self.root, state)
+        return Block(out[0, :, None], out[1:3].T, out[3], block.start)
 
     def loss(self, block: Block) -> float:
         return weighted_squares(self.working(block), block.y[:, 1], self.y_scale)
@@ -61,10 +78,22 @@ class ErrorsInX(NoiseModel):
         return block._replace(y=np.ascontiguousarray(block.y[:, 0]))
 
 
-def _nearest_points(block: Block, root: float, model: Curve, params: Floats) -> Floats:
-    """For each row, the u = δ/σₓ that minimises e² + u², where e = (y − f)/σ. Gives the state."""
-    count = len(block.y)
-    state, rows, trials = np.zeros((_STATE, count)), np.arange(count), block.x[:, 0].copy()
+def _descend(
+    block: Block,
+    root: float,
+    model: Curve,
+    params: Floats,
+    state: Floats,
+    chosen: Ints | None = None,
+) -> None:
+    """Take each row's u = δ/σₓ to a minimum of e² + u², where e = (y − f)/σ. All the rows set out
+    from 0, or the `chosen` from their shifts in the state."""
+    if chosen is None:
+        rows, trials = np.arange(len(block.y)), block.x[:, 0].copy()
+    else:
+        rows, (x, x_sigma) = chosen.copy(), block.x[chosen].T
+        trials = x + state[_SHIFT, chosen] * x_sigma
+    count = len(rows)
     for _ in range(_MAX_STEPS):
         curve, slope = model.with_slope(trials[:count, None], params)
         count = newton_step(
@@ -72,7 +101,78 @@ def _nearest_points(block: Block, root: float, model: Curve, params: Floats) -> 
         )
         if not count:
             break
-    return state
+
+
+def _look_further(
+    block: Block, root: float, model: Curve, params: Floats, state: Floats, doubtful: Ints
+) -> bool:
+    """Newton's method cannot leave a point whose slope is zero, infinite or undefined, as at the
+    vertex of a parabola or at a dose of 0, nor see a peak from its tail. So where the curve bends,
+    the `doubtful` rows try a ladder of shifts, and descend again from any that is better. Gives
+    whether some did."""
+
+    def tried(rows: Ints, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """The present e, and u, e and f′ at each share."""
+        (x, x_sigma), y = block.x[rows].T[:, :, None], block.y[rows, None]
+        precision, start = np.sqrt(block.weights[rows, None]) * root, state[_SHIFT, rows, None]
+        miss = (y - state[_CURVE, rows, None]) * precision
+        shifts = np.minimum(np.hypot(miss, start), _REACH) * shares
+        curves, slopes = model.with_slope((x + shifts * x_sigma).reshape(-1, 1), params)
+        errors = (y - curves.reshape(shifts.shape)) * precision
+        return miss, shifts, errors, slopes.reshape(shifts.shape)
+
+    miss, shifts, errors, _ = tried(doubtful, _GLANCE)
+    slope, moves = state[_SLOPE, doubtful, None], shifts - state[_SHIFT, doubtful, None]
+    gains = 2 * miss * (miss - slope * moves - errors)  # Beyond the tangent's, to first order.
+    # With no slope at all, the curve may rise as a root does, and then any gain is a promise.
+    is_hopeful = gains > _PROMISING * moves * moves * (slope != 0)
+    hopeful, has_moved = doubtful[is_hopeful.any(axis=1)], False
+    for first in range(0, len(hopeful), _LADDER_ROWS):
+        rows = hopeful[first : first + _LADDER_ROWS]
+        miss, shifts, errors, slopes = tried(rows, _LADDER)
+        # The far side of a step has no minimum to descend to.
+        costs = np.where(np.isfinite(errors) & (slopes != 0), np.hypot(errors, shifts), math.inf)
+        is_better = costs.min(axis=1) < np.hypot(miss[:, 0], state[_SHIFT, rows])
+        if is_better.any():
+            rows, has_moved = rows[is_better], True
+            state[_SHIFT, rows] = shifts[is_better, costs[is_better].argmin(axis=1)]
+            state[_STEP, rows] = 0.0
+            _descend(block, root, model, params, state, rows)
+    return has_moved
+
+
+@inner(inline=True)
+def _place(x: float, shift: float, x_sigma: float) -> float:
+    """x + δ, which is exactly 0 where it is that but for rounding."""
+    place = x + shift * x_sigma
+    return 0.0 if abs(place) <= _ROUNDINGS * EPSILON * abs(x) else place
+
+
+@kernel(read(2, layout="A"), read(1), read(1), FLOAT, read(2))
+def tangents(
+    x: Floats, y: Floats, weights: Floats, root: float, state: Floats
+) -> tuple[Floats, Ints]:
+    """[x + δ, y + f′δ, f, the effective weight] for the rows, and the rows that are in doubt.
+
+    At a minimum u = f′e, in the state's units. A row that is blocked takes the slope u/e, at right
+    angles to its miss, so that its w r² is still e² + u².
+    """
+    check_shapes(len(x) == len(y) == len(weights) == state.shape[1])
+    out, doubtful, count = np.empty((4, len(y))), np.empty(len(y), np.int64), 0
+    for row in range(len(y)):
+        shift, curve, slope = state[_SHIFT, row], state[_CURVE, row], state[_SLOPE, row]
+        precision = math.sqrt(weights[row]) * root
+        error = (y[row] - curve) * precision
+        is_flat = abs(slope) < _FLAT and abs(error) > _TOLERANCE
+        if (is_flat or error * error + shift * shift > _FAR) and x[row, 1] > 0:
+            doubtful[count] = row
+            count += 1
+        if abs(slope * error - shift) > _BLOCKED * (1 + slope * slope):
+            slope = shift / math.copysign(max(abs(error), _TOLERANCE * abs(shift)), error)
+        out[0, row] = _place(x[row, 0], shift, x[row, 1])
+        out[1, row], out[2, row] = y[row] + slope * shift / precision, curve
+        out[3, row] = weights[row] / (1 + slope * slope)
+    return out, doubtful[:count]
 
 
 @kernel(
@@ -101,7 +201,7 @@ def newton_step(
     not yet done, which are moved to the front.
 
     f″ comes from the last two slopes, and a step that raises χ² is halved. A slope that is not
-    finite counts as none, so a row at the end of the domain, such as 0 under a root, stays there.
+    finite counts as none. Most domains end at x = 0, so a step that leaves one across 0 ends there.
     """
     going = 0
     for k in range(len(curves)):
@@ -114,7 +214,7 @@ def newton_step(
         rounding = _ROUNDINGS * EPSILON * abs(last_error * state[_CURVE, row] * precision)
         if step == 0 or rise <= rounding:
             slope = slopes[k] * x_sigma * precision
-            slope = slope if math.isfinite(slope) else 0.0
+            slope = slope if abs(slope) < _STEEPEST else 0.0
             curvature = 1 + slope * slope
             if step != 0:
                 bend = error * (slope - state[_SLOPE, row]) / step
@@ -122,9 +222,11 @@ def newton_step(
             step = (slope * error - shift) / curvature
             state[_SHIFT, row], state[_CURVE, row], state[_SLOPE, row] = shift, curves[k], slope
         else:
-            shift, step = before, step / 2
+            to_zero = -x[row, 0] / x_sigma - before
+            ends_at_zero = math.isnan(error) and 0 < to_zero / step < 1
+            shift, step = before, to_zero if ends_at_zero else step / 2
         state[_STEP, row] = step
         if abs(step) > _TOLERANCE:
-            rows[going], trials[going] = row, x[row, 0] + (shift + step) * x_sigma
+            rows[going], trials[going] = row, _place(x[row, 0], shift + step, x_sigma)
             going += 1
     return going
