@@ -114,6 +114,17 @@ def test_a_line_with_uneven_errors_is_the_lowest_either_way_round(client, seed):
     assert swapped["coefficients"][1] == pytest.approx(1 / reply["coefficients"][1], rel=1e-4)
 
 
+@pytest.mark.parametrize("shared", [[], ["x"], ["intercept", "x"]])
+@quick(25)
+@given(SEEDS)
+def test_lines_that_share_parameters_are_the_lowest_too(client, shared, seed):
+    x, y, x_sigma, sigma = uneven_line(seed)
+    member = {"x": x, "y": y, "sigma": sigma, "x_sigma": x_sigma}
+    members = [member, member | {"y": y + 50 * ("intercept" not in shared)}]
+    reply = answer(client, "/v1/fit/batch", datasets=members, shared=shared, intervals="wald")
+    assert reply["joint"]["objective"] <= 2 * least_chi_square(x, y, x_sigma, sigma) * (1 + 1e-6)
+
+
 @pytest.mark.parametrize("model", ["linear", "a+b*x", polynomial(1, intercept=False), "b*x"])
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1e-20, 1e30)])
 def test_a_line_passes_through_the_vertical_to_its_minimum(client, model, x_unit, y_unit):

@@ -62,7 +62,13 @@ def _for_errors_in_x(
     rows = noise.observed_rows(data)
     is_line = spec.model.may_be_line and model.is_linear and problem.constraints is None
     is_scanned_whole = is_line and rows.count <= STACK_ROWS
-    if spec.model.is_smoother or (found and not is_scanned_whole and _is_sure(data, noise, found)):
+    if spec.model.is_smoother:
+        return
+    if (
+        found
+        and not is_scanned_whole
+        and is_sure(found.problem.data, found.sums.weighted_squares, found.degrees_of_freedom)
+    ):
         return
     sample, to_beat = rows.sample(STACK_ROWS), math.inf
     if found and is_line:
@@ -80,15 +86,16 @@ def _for_errors_in_x(
         yield data.with_rows(rows.derive(_weighted_as_on, noise, line))
 
 
-def _is_sure(data: Observations, noise: ErrorsInX, found: Estimate) -> bool:
-    """Whether every σₓ is small, and the fit either leaves only noise or owes them little."""
+def is_sure(held: Observations, squares: float, freedom: float) -> bool:
+    """For a fit with these held rows and this Σ w r²: whether every σₓ is small, and it either
+    leaves only noise or owes them little."""
+    data, freedom = held.original, max(freedom, 1.0)
+    assert data is not None and data.with_x_sigma is not None
     width = data.survey.high[0] - data.survey.low[0]
-    if noise.observed_rows(data).reduce(_largest_x_sigma, max) > _SMALL_SHIFT * width:
+    if data.with_x_sigma.reduce(_largest_x_sigma, max) > _SMALL_SHIFT * width:
         return False
-    chi_square = found.sums.weighted_squares * data.unit * data.unit
-    freedom = max(found.degrees_of_freedom, 1.0)
-    is_plausible = chi_square <= freedom + _DEVIATIONS * math.sqrt(2 * freedom)
-    return is_plausible or found.problem.data.survey.weight >= _MOST_WEIGHT * data.survey.weight
+    is_plausible = squares * data.unit * data.unit <= freedom + _DEVIATIONS * math.sqrt(2 * freedom)
+    return is_plausible or held.survey.weight >= _MOST_WEIGHT * data.survey.weight
 
 
 def _largest_x_sigma(block: Block) -> float:

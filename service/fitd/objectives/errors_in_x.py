@@ -8,14 +8,15 @@ one of plain least squares: at x + δ, with the reading y + f′δ and the effec
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fitd.data.observations import Observations
 from fitd.data.rows import Block, Rows
 from fitd.objectives.noise import Curve, NoiseModel, weighted_squares
-from fitd.runtime.arrays import EPSILON, Floats, Ints
-from fitd.runtime.jit import FLOAT, INT, check_shapes, inner, kernel, read, write
+from fitd.runtime.arrays import EPSILON, Flags, Floats, Ints
+from fitd.runtime.jit import INT, check_shapes, inner, kernel, read, write
 
 #: A row is done when its next step in δ is this share of σₓ. The error in χ² is its square.
 _TOLERANCE = 1e-7
@@ -51,6 +52,16 @@ _STATE = 4
 _SHIFT, _CURVE, _SLOPE, _STEP = range(_STATE)
 
 
+class _Readings(NamedTuple):
+    """A block's rows, in the caller's units."""
+
+    x: Floats
+    x_sigma: Floats
+    y: Floats
+    #: 1/σ.
+    precision: Floats
+
+
 @dataclass(frozen=True)
 class ErrorsInX(NoiseModel):
     """Its located rows are the tangents at the nearest points."""
@@ -65,10 +76,13 @@ class ErrorsInX(NoiseModel):
 
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
         state = np.zeros((_STATE, len(block.y)))
-        _descend(block, self.root, model, params, state)
-        out, doubtful = tangents(block.x, block.y, block.weights, self.root, state)
-        if len(doubtful) and _look_further(block, self.root, model, params, state, doubtful):
-            out, _ = tangents(block.x, block.y, block.weights, self.root, state)
+        readings = _Readings(
+            *np.ascontiguousarray(block.x.T), block.y, np.sqrt(block.weights) * self.root
+        )
+        _descend(readings, model, params, state)
+        out, is_doubtful = tangents(*readings, block.weights, state)
+        if is_doubtful.any() and _look_further(readings, model, params, state, is_doubtful):
+            out, _ = tangents(*readings, block.weights, state)
         return Block(out[0, :, None], out[1:3].T, out[3], block.start)
 
     def loss(self, block: Block) -> float:
@@ -79,48 +93,41 @@ class ErrorsInX(NoiseModel):
 
 
 def _descend(
-    block: Block,
-    root: float,
-    model: Curve,
-    params: Floats,
-    state: Floats,
-    chosen: Ints | None = None,
+    readings: _Readings, model: Curve, params: Floats, state: Floats, chosen: Ints | None = None
 ) -> None:
     """Take each row's u = δ/σₓ to a minimum of e² + u², where e = (y − f)/σ. All the rows set out
     from 0, or the `chosen` from their shifts in the state."""
     if chosen is None:
-        rows, trials = np.arange(len(block.y)), block.x[:, 0].copy()
+        rows, trials = np.arange(len(readings.x)), readings.x.copy()
     else:
-        rows, (x, x_sigma) = chosen.copy(), block.x[chosen].T
-        trials = x + state[_SHIFT, chosen] * x_sigma
+        rows = chosen.copy()
+        trials = readings.x[rows] + state[_SHIFT, rows] * readings.x_sigma[rows]
     count = len(rows)
     for _ in range(_MAX_STEPS):
         curve, slope = model.with_slope(trials[:count, None], params)
-        count = newton_step(
-            block.x, block.y, block.weights, root, curve, slope, state, rows, trials
-        )
+        count = newton_step(*readings, curve, slope, state, rows, trials)
         if not count:
             break
 
 
 def _look_further(
-    block: Block, root: float, model: Curve, params: Floats, state: Floats, doubtful: Ints
+    readings: _Readings, model: Curve, params: Floats, state: Floats, is_doubtful: Flags
 ) -> bool:
     """Newton's method cannot leave a point whose slope is zero, infinite or undefined, as at the
     vertex of a parabola or at a dose of 0, nor see a peak from its tail. So where the curve bends,
-    the `doubtful` rows try a ladder of shifts, and descend again from any that is better. Gives
+    the doubtful rows try a ladder of shifts, and descend again from any that is better. Gives
     whether some did."""
 
     def tried(rows: Ints, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The present e, and u, e and f′ at each share."""
-        (x, x_sigma), y = block.x[rows].T[:, :, None], block.y[rows, None]
-        precision, start = np.sqrt(block.weights[rows, None]) * root, state[_SHIFT, rows, None]
-        miss = (y - state[_CURVE, rows, None]) * precision
+        x, x_sigma, y, precision = (column[rows, None] for column in readings)
+        start, miss = state[_SHIFT, rows, None], (y - state[_CURVE, rows, None]) * precision
         shifts = np.minimum(np.hypot(miss, start), _REACH) * shares
         curves, slopes = model.with_slope((x + shifts * x_sigma).reshape(-1, 1), params)
         errors = (y - curves.reshape(shifts.shape)) * precision
         return miss, shifts, errors, slopes.reshape(shifts.shape)
 
+    doubtful = np.flatnonzero(is_doubtful)
     miss, shifts, errors, _ = tried(doubtful, _GLANCE)
     slope, moves = state[_SLOPE, doubtful, None], shifts - state[_SHIFT, doubtful, None]
     gains = 2 * miss * (miss - slope * moves - errors)  # Beyond the tangent's, to first order.
@@ -137,7 +144,7 @@ def _look_further(
             rows, has_moved = rows[is_better], True
             state[_SHIFT, rows] = shifts[is_better, costs[is_better].argmin(axis=1)]
             state[_STEP, rows] = 0.0
-            _descend(block, root, model, params, state, rows)
+            _descend(readings, model, params, state, rows)
     return has_moved
 
 
@@ -148,49 +155,43 @@ def _place(x: float, shift: float, x_sigma: float) -> float:
     return 0.0 if abs(place) <= _ROUNDINGS * EPSILON * abs(x) else place
 
 
-@kernel(read(2, layout="A"), read(1), read(1), FLOAT, read(2))
+@kernel(read(1), read(1), read(1), read(1), read(1), read(2))
 def tangents(
-    x: Floats, y: Floats, weights: Floats, root: float, state: Floats
-) -> tuple[Floats, Ints]:
-    """[x + δ, y + f′δ, f, the effective weight] for the rows, and the rows that are in doubt.
+    x: Floats, x_sigmas: Floats, y: Floats, precisions: Floats, weights: Floats, state: Floats
+) -> tuple[Floats, Flags]:
+    """[x + δ, y + f′δ, f, the effective weight] for the rows, and which of them are in doubt.
 
     At a minimum u = f′e, in the state's units. A row that is blocked takes the slope u/e, at right
     angles to its miss, so that its w r² is still e² + u².
     """
-    check_shapes(len(x) == len(y) == len(weights) == state.shape[1])
-    out, doubtful, count = np.empty((4, len(y))), np.empty(len(y), np.int64), 0
-    for row in range(len(y)):
-        shift, curve, slope = state[_SHIFT, row], state[_CURVE, row], state[_SLOPE, row]
-        precision = math.sqrt(weights[row]) * root
-        error = (y[row] - curve) * precision
-        is_flat = abs(slope) < _FLAT and abs(error) > _TOLERANCE
-        if (is_flat or error * error + shift * shift > _FAR) and x[row, 1] > 0:
-            doubtful[count] = row
-            count += 1
-        if abs(slope * error - shift) > _BLOCKED * (1 + slope * slope):
-            slope = shift / math.copysign(max(abs(error), _TOLERANCE * abs(shift)), error)
-        out[0, row] = _place(x[row, 0], shift, x[row, 1])
-        out[1, row], out[2, row] = y[row] + slope * shift / precision, curve
-        out[3, row] = weights[row] / (1 + slope * slope)
-    return out, doubtful[:count]
+    size = len(y)
+    check_shapes(len(x) == len(x_sigmas) == len(precisions) == len(weights) == size)
+    check_shapes(state.shape == (_STATE, size))
+    out, is_doubtful = np.empty((4, size)), np.empty(size, np.bool_)
+    shifts, curves, slopes = state[_SHIFT], state[_CURVE], state[_SLOPE]
+    places, targets, values, effective = out[0], out[1], out[2], out[3]
+    # Each loop writes few arrays and takes no branch, so that it is vectorised.
+    for row in range(size):
+        shift, slope, error = shifts[row], slopes[row], (y[row] - curves[row]) * precisions[row]
+        is_flat = (abs(slope) < _FLAT) & (abs(error) > _TOLERANCE)
+        is_doubtful[row] = (is_flat | (error * error + shift * shift > _FAR)) & (x_sigmas[row] > 0)
+    for row in range(size):
+        shift, slope, error = shifts[row], slopes[row], (y[row] - curves[row]) * precisions[row]
+        across = shift / math.copysign(max(abs(error), _TOLERANCE * abs(shift)), error)
+        slope = across if abs(slope * error - shift) > _BLOCKED * (1 + slope * slope) else slope
+        targets[row] = y[row] + slope * shift / precisions[row]
+        effective[row] = weights[row] / (1 + slope * slope)
+    for row in range(size):
+        places[row], values[row] = _place(x[row], shifts[row], x_sigmas[row]), curves[row]
+    return out, is_doubtful
 
 
-@kernel(
-    read(2, layout="A"),
-    read(1),
-    read(1),
-    FLOAT,
-    read(1),
-    read(1),
-    write(2),
-    write(1, INT),
-    write(1),
-)
+@kernel(read(1), read(1), read(1), read(1), read(1), read(1), write(2), write(1, INT), write(1))
 def newton_step(
     x: Floats,
+    x_sigmas: Floats,
     y: Floats,
-    weights: Floats,
-    root: float,
+    precisions: Floats,
     curves: Floats,
     slopes: Floats,
     state: Floats,
@@ -206,7 +207,7 @@ def newton_step(
     going = 0
     for k in range(len(curves)):
         row = rows[k]
-        x_sigma, precision = x[row, 1], math.sqrt(weights[row]) * root
+        x_sigma, precision = x_sigmas[row], precisions[row]
         before, step = state[_SHIFT, row], state[_STEP, row]
         shift, error = before + step, (y[row] - curves[k]) * precision
         last_error = (y[row] - state[_CURVE, row]) * precision
@@ -222,11 +223,11 @@ def newton_step(
             step = (slope * error - shift) / curvature
             state[_SHIFT, row], state[_CURVE, row], state[_SLOPE, row] = shift, curves[k], slope
         else:
-            to_zero = -x[row, 0] / x_sigma - before
+            to_zero = -x[row] / x_sigma - before
             ends_at_zero = math.isnan(error) and 0 < to_zero / step < 1
             shift, step = before, to_zero if ends_at_zero else step / 2
         state[_STEP, row] = step
         if abs(step) > _TOLERANCE:
-            rows[going], trials[going] = row, _place(x[row, 0], shift + step, x_sigma)
+            rows[going], trials[going] = row, _place(x[row], shift + step, x_sigma)
             going += 1
     return going

@@ -13,6 +13,7 @@ from fitd.estimation.curves.symmetry import usual_form
 from fitd.estimation.forms import Form
 from fitd.estimation.irls import iterate
 from fitd.estimation.joint.apart import fit_apart
+from fitd.estimation.joint.lines import rows_on_lines
 from fitd.estimation.joint.reweighting import (
     check_domain,
     joint_noise,
@@ -23,12 +24,14 @@ from fitd.estimation.joint.start import JointSearch
 from fitd.estimation.joint.wild_rows import check_members_not_captured, without_wild_rows
 from fitd.estimation.methods import BY_NAME, METHODS, Method
 from fitd.estimation.noise import held_data, iterate_patiently
+from fitd.estimation.noise_starts import LEAST_GAIN, briefly, is_sure
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
 from fitd.models.linear.polynomial import PolynomialSpec
+from fitd.objectives.errors_in_x import ErrorsInX
 from fitd.objectives.noise import NoiseModel
 from fitd.objectives.piecewise import PiecewiseLinear
-from fitd.problem.joint import JointProblem
+from fitd.problem.joint import JointProblem, free_parameters
 from fitd.problem.spec import FitSpec
 from fitd.runtime.arrays import Floats
 from fitd.runtime.errors import FitError, NumericalError, listed
@@ -139,6 +142,8 @@ def solve_jointly(problem: JointProblem) -> JointMinimum:
     else:
         start = arrow.minimise(start, Control(control.deadline))[1]
         found = reweighted_minimum(problem, start, noise and noise.relaxed(), control)
+        if isinstance(noise, ErrorsInX) and control.max_iterations is None:
+            found = _from_lines(found, start, noise)
     if form is Form.ROBUST:
         check_members_not_captured(problem, block, start.table, found.table)
     if not math.isfinite(found.objective):
@@ -179,6 +184,23 @@ def reweighted_minimum(
     arrow = problem.arrow(data.whole)
     settled = arrow.at(solution.params.reshape(start.table.shape))
     return JointMinimum(problem, solution, arrow, settled, objective, data, noise, scale)
+
+
+def _from_lines(found: JointMinimum, start: Settled, noise: ErrorsInX) -> JointMinimum:
+    """Under errors in x, any lower minimum to which the rows' best straight lines lead."""
+    problem, control = found.problem, found.problem.first.control
+    freedom = problem.data.rows.count - free_parameters(problem)
+    if found.stop == Stop.CONVERGED and is_sure(found.data, found.objective, freedom):
+        return found
+    for block in rows_on_lines(problem):
+        if control.deadline.expired():
+            break
+        further = problem.arrow(block).minimise_from(start.table[:, None], rough_control(control))
+        other = reweighted_minimum(problem, further[1], noise, briefly(control))
+        to_beat = found.objective * (1 - LEAST_GAIN) if found.stop == Stop.CONVERGED else math.inf
+        if other.stop == Stop.CONVERGED and other.objective < to_beat:
+            found = other
+    return found
 
 
 def _method_for(form: Form, spec: FitSpec) -> Method:
