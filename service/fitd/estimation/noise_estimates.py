@@ -17,14 +17,14 @@ from fitd.estimation.noise import (
     iterate_patiently,
     with_start_weights,
 )
-from fitd.estimation.noise_starts import LEAST_GAIN, further_starts
+from fitd.estimation.noise_starts import further_starts, is_lower
 from fitd.estimation.pooling import pooled
 from fitd.models.curves.model import CurveModel, as_curve
 from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, in_view_of_deadline
-from fitd.problem.noise import noise_model
+from fitd.problem.noise import minimised_noise, noise_model
 from fitd.runtime.attempts import attempt, only
 from fitd.runtime.errors import FitError, NumericalError
 from fitd.solvers.solution import Control, Stop
@@ -118,9 +118,11 @@ def _further_starts(problem: Problem, found: Estimate | FitError) -> Iterator[Pr
 
 
 def _is_better(found: Estimate | FitError, known: Estimate | FitError) -> bool:
-    if _has_failed(found) or _has_failed(known):
-        return not _has_failed(found)
-    return _rank(found)[1] < _rank(known)[1] * (1 - LEAST_GAIN)
+    if isinstance(found, FitError) or _has_failed(found):
+        return False
+    if isinstance(known, FitError) or not minimised_noise(found.problem):
+        return _has_failed(known)
+    return is_lower(found.objective, known.objective, _has_failed(known))
 
 
 def _has_failed(found: Estimate | FitError) -> bool:

@@ -18,7 +18,7 @@ from fitd.problem.estimate import Estimate
 from fitd.solvers.solution import Control
 
 #: A smaller share of the objective is the same minimum, reached more exactly.
-LEAST_GAIN = 1e-6
+_LEAST_GAIN = 1e-6
 #: With errors in x, a sound start needs about ten steps. A wrong one may steepen without end.
 _ITERATIONS = 50
 _MOST_LINES = 3
@@ -45,6 +45,12 @@ def further_starts(
 def briefly(control: Control) -> Control:
     """For a further start under errors in x."""
     return control._replace(max_iterations=_ITERATIONS)
+
+
+def is_lower(found: float, known: float, has_failed: bool) -> bool:
+    """Whether a minimum should replace a `known` objective. One that has failed to converge gives
+    way to its equal, but still shows that a higher minimum is not the answer."""
+    return found < known * (1 + _LEAST_GAIN if has_failed else 1 - _LEAST_GAIN) or math.isnan(known)
 
 
 def on_line(block: Block, noise: ErrorsInX, line: Line) -> Block:
@@ -75,7 +81,7 @@ def _for_errors_in_x(
         loss = found.objective
         if not is_scanned_whole:
             loss = noise.loss(noise.locate(sample, model, found.params))
-        to_beat = loss * data.unit * data.unit * (1 - LEAST_GAIN)
+        to_beat = loss * data.unit * data.unit * (1 - _LEAST_GAIN)
     has_intercept = model.has_intercept or not model.is_linear
     for cost, line in best_lines(sample, noise.root, has_intercept)[:_MOST_LINES]:
         if cost < to_beat:

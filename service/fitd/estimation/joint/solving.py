@@ -24,7 +24,7 @@ from fitd.estimation.joint.start import JointSearch
 from fitd.estimation.joint.wild_rows import check_members_not_captured, without_wild_rows
 from fitd.estimation.methods import BY_NAME, METHODS, Method
 from fitd.estimation.noise import held_data, iterate_patiently
-from fitd.estimation.noise_starts import LEAST_GAIN, briefly, is_sure
+from fitd.estimation.noise_starts import briefly, is_lower, is_sure
 from fitd.formula.structure import structure_of
 from fitd.models.curves.model import CurveModel
 from fitd.models.linear.polynomial import PolynomialSpec
@@ -197,8 +197,8 @@ def _from_lines(found: JointMinimum, start: Settled, noise: ErrorsInX) -> JointM
             break
         further = problem.arrow(block).minimise_from(start.table[:, None], rough_control(control))
         other = reweighted_minimum(problem, further[1], noise, briefly(control))
-        to_beat = found.objective * (1 - LEAST_GAIN) if found.stop == Stop.CONVERGED else math.inf
-        if other.stop == Stop.CONVERGED and other.objective < to_beat:
+        has_failed = found.stop != Stop.CONVERGED
+        if other.stop == Stop.CONVERGED and is_lower(other.objective, found.objective, has_failed):
             found = other
     return found
 
