@@ -47,9 +47,10 @@ _LADDER = np.outer(
 _PROMISING = 0.25
 #: Rows climb the ladder so many at a time, which keeps their trials within a block's size.
 _LADDER_ROWS = 1_024
-#: The rows of the state: u = δ/σₓ; f there; the slope f′σₓ/σ; and the next step in u.
-_STATE = 4
-_SHIFT, _CURVE, _SLOPE, _STEP = range(_STATE)
+#: The rows of the state: u = δ/σₓ; f there; the slope f′σₓ/σ; the next step in u; and 1 if a
+#: step has met an end of the domain other than x = 0.
+_STATE = 5
+_SHIFT, _CURVE, _SLOPE, _STEP, _MET_END = range(_STATE)
 
 
 class _Readings(NamedTuple):
@@ -76,9 +77,8 @@ class ErrorsInX(NoiseModel):
 
     def locate(self, block: Block, model: Curve, params: Floats) -> Block:
         state = np.zeros((_STATE, len(block.y)))
-        readings = _Readings(
-            *np.ascontiguousarray(block.x.T), block.y, np.sqrt(block.weights) * self.root
-        )
+        x, x_sigma = np.ascontiguousarray(block.x.T)
+        readings = _Readings(x, x_sigma, block.y, np.sqrt(block.weights) * self.root)
         _descend(readings, model, params, state)
         out, is_doubtful = tangents(*readings, block.weights, state)
         if is_doubtful.any() and _look_further(readings, model, params, state, is_doubtful):
@@ -162,13 +162,14 @@ def tangents(
     """[x + δ, y + f′δ, f, the effective weight] for the rows, and which of them are in doubt.
 
     At a minimum u = f′e, in the state's units. A row that is blocked takes the slope u/e, at right
-    angles to its miss, so that its w r² is still e² + u².
+    angles to its miss, so that its w r² is still e² + u². But an end of the domain other than 0 may
+    move with the parameters, as that of √(x − c) does, and only the steep tangent follows it.
     """
     size = len(y)
     check_shapes(len(x) == len(x_sigmas) == len(precisions) == len(weights) == size)
     check_shapes(state.shape == (_STATE, size))
     out, is_doubtful = np.empty((4, size)), np.empty(size, np.bool_)
-    shifts, curves, slopes = state[_SHIFT], state[_CURVE], state[_SLOPE]
+    shifts, curves, slopes, met_end = state[_SHIFT], state[_CURVE], state[_SLOPE], state[_MET_END]
     places, targets, values, effective = out[0], out[1], out[2], out[3]
     # Each loop writes few arrays and takes no branch, so that it is vectorised.
     for row in range(size):
@@ -178,7 +179,8 @@ def tangents(
     for row in range(size):
         shift, slope, error = shifts[row], slopes[row], (y[row] - curves[row]) * precisions[row]
         across = shift / math.copysign(max(abs(error), _TOLERANCE * abs(shift)), error)
-        slope = across if abs(slope * error - shift) > _BLOCKED * (1 + slope * slope) else slope
+        is_blocked = abs(slope * error - shift) > _BLOCKED * (1 + slope * slope)
+        slope = across if is_blocked & (met_end[row] == 0) else slope
         targets[row] = y[row] + slope * shift / precisions[row]
         effective[row] = weights[row] / (1 + slope * slope)
     for row in range(size):
@@ -226,6 +228,8 @@ def newton_step(
             to_zero = -x[row] / x_sigma - before
             ends_at_zero = math.isnan(error) and 0 < to_zero / step < 1
             shift, step = before, to_zero if ends_at_zero else step / 2
+            if math.isnan(error) and not ends_at_zero and _place(x[row], shift, x_sigma) != 0:
+                state[_MET_END, row] = 1.0
         state[_STEP, row] = step
         if abs(step) > _TOLERANCE:
             rows[going], trials[going] = row, _place(x[row], shift + step, x_sigma)
