@@ -19,8 +19,9 @@ from fitd.runtime.memo import memoised
 #: The most steps in a quantity, with those of the quantities that it names; and in all of them.
 #: Compiling cannot watch the deadline, and so many take under a second.
 _MOST_STEPS, _MOST_STEPS_IN_ALL = 5_000, 20_000
-#: What a step holds, with its derivatives, while it is compiled and after.
-_STEP_BYTES = 1_500
+#: What a step holds, with its derivatives, while it is compiled and after; and further, for each
+#: parameter that its quantity uses.
+_STEP_BYTES, _USE_BYTES = 500, 7
 
 
 def check_formulas(spec: FitSpec, limits: Limits) -> None:
@@ -86,8 +87,8 @@ def compile_quantities(
             )
         with _refused_as(name):
             _check_unambiguous(text, compound)
-            quantities[name] = _compile(name, text, indexes, quantities)
-            claims.keep(_STEP_BYTES * quantities[name].steps)
+            quantities[name] = made = _compile(name, text, indexes, quantities)
+            claims.keep(made.steps * (_STEP_BYTES + _USE_BYTES * len(made.used)))
             if sum(own.steps for own in quantities.values()) > _MOST_STEPS_IN_ALL:
                 raise FitError("With those before it, the formulas are too long. Ask for fewer.")
     return tuple(quantities.values())
