@@ -14,6 +14,7 @@ from fitd.formula.dimensions import dimensions
 from fitd.formula.structure import Subformula, structure_of, value_at_each
 from fitd.models.curves.guesses import InitialGuess
 from fitd.models.curves.named import NamedCurve
+from fitd.runtime import claims
 from fitd.runtime.arrays import TINY, Flags, Floats, Ints
 from fitd.runtime.memo import memoised
 
@@ -43,6 +44,8 @@ _EXPONENT_SETS = 16
 _SHARE_TUNED, _SHARE_AT_POINTS, _SHARE_AT_ANY_ROW = 0.9, 0.65, 0.7
 #: Moves an offset just off its row, where a pole such as 1/(x − c) would be infinite.
 _JITTER = 1e-9
+#: Arrays of one fit's candidates that are held at once: for the draws, and for each fit.
+_DRAW_COPIES, _FIT_COPIES = 9, 2
 
 
 def named_candidates(
@@ -69,7 +72,9 @@ def formula_candidates(
 
     x is (fits, rows, columns), and there is a guess for each column.
     """
-    structure, (fits, rows, _) = structure_of(formula), x.shape
+    structure, (fits, rows, columns) = structure_of(formula), x.shape
+    copies = _DRAW_COPIES + 2 * columns * bool(structure.exponents) + _FIT_COPIES * fits
+    claims.need(8 * copies * count * len(formula.names), "candidates")
     candidates = _sized(formula, guesses, count, turn)
     if not (structure.waves or structure.offsets):
         return candidates
