@@ -67,10 +67,10 @@ def test_members_a_year_apart_have_origins_of_their_own_or_are_refused(client):
 @pytest.mark.parametrize("shared", [["mu"], []])
 def test_a_members_peak_may_not_become_a_spike_on_an_outlier(client, shared):
     truth = [[height, 4, 0.8, 1] for height in (10, 6, 8)]
-    datasets = simulate(FUNCTIONS["gaussian"], [np.linspace(0, 10, 15)] * 3, truth, 0.2)
+    datasets = simulate(FUNCTIONS["gaussian"], [np.linspace(0, 10, 15)] * 3, truth, 0.2, seed=1)
     datasets[1]["y"][6] += 100
     request = {"datasets": datasets, "shared": shared, "model": "gaussian"}
     detail = refusal(client, "/v1/fit/batch", loss="huber", **request)
-    assert detail.startswith('In data set "m1"') and "6" in detail and "bisquare" in detail
+    assert detail.startswith('In data set "m1": x[6]') and "bisquare" in detail
     resisted = joint(client, loss="bisquare", **request)
     np.testing.assert_allclose(table_of(resisted), truth, 0.2)
