@@ -61,6 +61,15 @@ def test_real_rows_far_from_the_median_still_count(client):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+def test_real_rows_in_a_long_tail_of_x_keep_the_curve_its_bend(client, loss):
+    x = np.append(np.geomspace(0.002, 0.3, 40), 1)
+    truth = 100 * x + 10 * x**2
+    for seed in range(4):
+        curve, _ = fitted(client, x, noisy(truth, seed), model="polynomial", loss=loss)
+        assert miss(curve, truth) < 1
+
+
+@pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize(("row", "size"), [(59, 100), (0, 1e9), (1, -100), (25, 1e15)])
 def test_a_spike_leaves_the_smoothing_as_it_was(client, loss, row, size):
     truth = 5 * np.sin(X)

@@ -35,6 +35,9 @@ _LEAST_REACH = 1e-10
 _CAPTURED = 2.0
 #: Wild rows mostly take two choices. Real ones that were drawn in at first can take another.
 _MOST_TURNS = 4
+#: The spread of x is measured on about so many rows. Its tail widens the first band up to so many
+#: times, lest a wild x let every wild y in.
+_SPREAD_ROWS, _LONGEST_TAIL = 64, 1e3
 
 
 class _Level(NamedTuple):
@@ -107,7 +110,7 @@ def choose_in_turns(data: Observations, choose: Callable[[Observations], Estimat
     Which rows are wild depends on the choice. So they are first drawn in towards the median, and
     then towards each choice's fit, until that changes little. Without wild rows, one turn does.
     """
-    band, kept = _around_median(data, 0.5, _REACH), None
+    band, kept = _around_median(data, 0.5, _REACH * _tail_of_x(data)), None
     for _ in range(_MOST_TURNS):
         found = choose(band.tamed(data))
         earlier, band = band, _around_fit(found, data)
@@ -126,6 +129,20 @@ def with_other_rows(data: Observations, rows: Rows) -> Observations:
     is_stacked = data.whole is not None and rows.count <= STACK_ROWS
     whole = rows.sample(rows.count) if is_stacked else None
     return Observations(data.names, rows, found, y_scale_for(found), data.weights, whole=whole)
+
+
+def _tail_of_x(data: Observations) -> float:
+    """A column's range over four median deviations, which is 1 for even x; the largest of them.
+
+    Where x has a long tail, as dilutions do, real y lie that much further from their median. Drawn
+    in, they could lose the curve its bend, and would then seem wild to every later fit.
+    """
+    x, tail = data.rows.sample(_SPREAD_ROWS).x, 1.0
+    deviations = np.median(np.abs(x / 2 - np.median(x / 2, axis=0)), axis=0).tolist()
+    for low, high, half in zip(data.survey.low, data.survey.high, deviations, strict=True):
+        if half:
+            tail = max(tail, (high / 2 - low / 2) / half / 4)
+    return min(tail, _LONGEST_TAIL)
 
 
 def _around_median(data: Observations, share: float, times: float) -> _Band:
