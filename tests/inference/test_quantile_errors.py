@@ -48,3 +48,11 @@ def test_inverse_deviations_have_the_errors_that_sigma_gives(client):
     y = np.random.default_rng(2).normal(1 + 2 * x, 0.1 * x)
     by_weights = errors(fit(client, x, y, weights=1 / x, loss="l1"))
     assert by_weights == pytest.approx(errors(fit(client, x, y, sigma=x, loss="l1")))
+
+
+def test_mildly_uneven_weights_keep_the_one_width_of_r(client):
+    """Under `sigma` the kernel is always R's, with the weights 1/σ."""
+    x, weights = np.linspace(0, 1, 80), np.tile([1.0, 1.0, 1.0, 3.0], 20)
+    y = np.random.default_rng(3).normal(1 + 2 * x, 0.1)
+    by_weights = errors(fit(client, x, y, weights=weights, loss="l1"))
+    assert by_weights == pytest.approx(errors(fit(client, x, y, sigma=1 / weights, loss="l1")))
