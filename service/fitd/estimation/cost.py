@@ -56,13 +56,20 @@ def expected_cost(spec: FitSpec, rows: int, columns: int, is_reweighted: bool = 
     width = _width(spec, rows, columns)
     points = len(spec.predict.x.values) if isinstance(spec.predict, NewPoints) else 0
     seconds = _seconds(spec, rows, width, points, is_reweighted)
-    size = _bytes(spec, rows, columns, width, points)
-    if is_reweighted or isinstance(spec.loss, Likelihood):
-        size += 8.0 * rows * (_HELD_DOUBLES + columns)
+    size = _reply_bytes(spec, rows, columns, width, points)
+    size += rows_bytes(spec, rows, columns, is_reweighted)
     if not isinstance(spec.predict, Readings):
         return Cost(seconds, size)
     inversion = inversion_cost(len(spec.predict.y), width)
     return Cost(seconds + inversion.seconds, size + inversion.bytes)
+
+
+def rows_bytes(spec: FitSpec, rows: int, columns: int, is_reweighted: bool) -> float:
+    """The part of a cost that is the fit's own copies of the rows, and not its reply."""
+    doubles = _ROW_DOUBLES + columns * spec.drop_missing
+    if is_reweighted or isinstance(spec.loss, Likelihood):
+        doubles += _HELD_DOUBLES + columns
+    return 8.0 * rows * doubles
 
 
 def inversion_cost(readings: int, steps: int) -> Cost:
@@ -120,7 +127,7 @@ def _seconds(spec: FitSpec, rows: int, width: int, points: int, is_reweighted: b
     return seconds + 1e-8 * points * (width + 30) + 1e-7 * rows * len(spec.include & PER_ROW)
 
 
-def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> float:
+def _reply_bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> float:
     if spec.model.is_linear and not spec.model.is_settled:
         # It seldom grows far, and claims more if it does.
         width = min(width, 4 * (columns + 2))
@@ -136,4 +143,4 @@ def _bytes(spec: FitSpec, rows: int, columns: int, width: int, points: int) -> f
         root_columns = 0 if spec.is_penalised else max(width - spec.fixed_count, 0)
         numbers += width * (_STORED_NUMBERS + root_columns) * ("fitted_model" in include)
         numbers += _HISTORY_NUMBERS * ("history" in include)
-    return _NUMBER_BYTES * numbers + 8.0 * rows * (_ROW_DOUBLES + columns * spec.drop_missing)
+    return _NUMBER_BYTES * numbers

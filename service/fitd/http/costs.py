@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fitd.data.dataset import Dataset
-from fitd.estimation.cost import Cost, dataset_cost, expected_cost, inversion_cost
+from fitd.estimation.cost import Cost, dataset_cost, expected_cost, inversion_cost, rows_bytes
 from fitd.jobs.tables import Job
 from fitd.problem.memory import BASE_BYTES
 from fitd.problem.spec import FitSpec
@@ -44,8 +44,11 @@ def compare_cost(candidates: Sequence[tuple[object, FitSpec]], data: Dataset) ->
     specs = [spec for _, spec in candidates]
     costs = [dataset_cost(spec, data) for spec in specs]
     # They are fitted in turn, so only what they add to the reply adds up.
-    size = (sum if specs[0].include or specs[0].predict else max)(cost.bytes for cost in costs)
-    return Cost(sum(cost.seconds for cost in costs), BASE_BYTES + size)
+    count, columns = data.x.values.shape
+    rows = rows_bytes(specs[0], count, columns, data.may_be_reweighted)
+    combine = sum if specs[0].include or specs[0].predict else max
+    replies = combine(cost.bytes - rows for cost in costs)
+    return Cost(sum(cost.seconds for cost in costs), BASE_BYTES + rows + replies)
 
 
 def job_cost(job: Job) -> Cost:
