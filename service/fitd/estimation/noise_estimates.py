@@ -24,7 +24,9 @@ from fitd.objectives.likelihoods import Likelihood
 from fitd.objectives.noise import NoiseModel
 from fitd.problem.definition import Problem
 from fitd.problem.estimate import Estimate, in_view_of_deadline
+from fitd.problem.memory import further_start_bytes
 from fitd.problem.noise import minimised_noise, noise_model
+from fitd.runtime import claims
 from fitd.runtime.attempts import attempt, only
 from fitd.runtime.errors import FitError, NumericalError
 from fitd.solvers.solution import Control, Stop
@@ -114,6 +116,8 @@ def _further_starts(problem: Problem, found: Estimate | FitError) -> Iterator[Pr
     for further in further_starts(problem, _noise_of(problem), first):
         if problem.control.deadline.expired():
             return
+        if first and problem.data.whole:  # That fit is kept meanwhile.
+            claims.need(further_start_bytes(problem.data.rows.count), "further start")
         yield further
 
 

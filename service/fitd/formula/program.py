@@ -15,7 +15,7 @@ from numba import types
 
 from fitd.formula import elementary, special, voigt
 from fitd.runtime.arrays import Floats, Ints
-from fitd.runtime.jit import BOOL, INT, inner, kernel, read, write
+from fitd.runtime.jit import INT, inner, kernel, read, write
 
 #: Rows run at a time: few enough that the registers stay in the processor's cache.
 CHUNK = 256
@@ -305,16 +305,21 @@ def run(code: Ints, registers: Floats, rows: int, mask: int) -> None:
             _fill(out, width, out[0])
 
 
-@kernel(PROGRAM, read(2, layout="A"), read(1), BOOL)
 def evaluate(program: Program, x: Floats, params: Floats, with_derivatives: bool) -> Floats:
     """The derivatives, if wanted, and then the value: (outputs, rows)."""
+    return last_outputs(program, x, params, len(program.outputs) if with_derivatives else 1)
+
+
+@kernel(PROGRAM, read(2, layout="A"), read(1), INT)
+def last_outputs(program: Program, x: Floats, params: Floats, count: int) -> Floats:
+    """So many of the outputs, which end with the value: (count, rows)."""
     rows, columns = x.shape
-    outputs = program.outputs[0 if with_derivatives else len(params) :]
+    outputs = program.outputs[-count:]
     registers, out = new_registers(program, columns, rows), np.empty((len(outputs), rows))
     for first in range(0, rows, CHUNK):
         size = min(CHUNK, rows - first)
         load(registers, x[first : first + size], params)
-        run(program.code, registers, size, EVERYTHING if with_derivatives else VALUE)
+        run(program.code, registers, size, EVERYTHING if count > 1 else VALUE)
         for k in range(len(outputs)):
             source, result = registers[outputs[k]], out[k, first:]
             for i in range(size):

@@ -45,8 +45,8 @@ _LADDER = np.outer(
 #: To hold a nearer point, a bend must win back all of a shift's cost. One that wins this share of
 #: it may do so between the glances.
 _PROMISING = 0.25
-#: Rows climb the ladder so many at a time, which keeps their trials within a block's size.
-_LADDER_ROWS = 1_024
+#: So many shifts are tried at once, which takes about a MiB.
+_MOST_TRIALS = 2**14
 #: The rows of the state: u = δ/σₓ; f there; the slope f′σₓ/σ; the next step in u; and 1 if a
 #: step has met an end of the domain other than x = 0.
 _STATE = 5
@@ -127,25 +127,31 @@ def _look_further(
         errors = (y - curves.reshape(shifts.shape)) * precision
         return miss, shifts, errors, slopes.reshape(shifts.shape)
 
-    doubtful = np.flatnonzero(is_doubtful)
-    miss, shifts, errors, _ = tried(doubtful, _GLANCE)
-    slope, moves = state[_SLOPE, doubtful, None], shifts - state[_SHIFT, doubtful, None]
-    gains = 2 * miss * (miss - slope * moves - errors)  # Beyond the tangent's, to first order.
-    # With no slope at all, the curve may rise as a root does, and then any gain is a promise.
-    is_hopeful = gains > _PROMISING * moves * moves * (slope != 0)
-    hopeful, has_moved = doubtful[is_hopeful.any(axis=1)], False
-    for first in range(0, len(hopeful), _LADDER_ROWS):
-        rows = hopeful[first : first + _LADDER_ROWS]
+    def hopeful_among(rows: Ints) -> Ints:
+        miss, shifts, errors, _ = tried(rows, _GLANCE)
+        slope, moves = state[_SLOPE, rows, None], shifts - state[_SHIFT, rows, None]
+        gains = 2 * miss * (miss - slope * moves - errors)  # Beyond the tangent's, to first order.
+        # With no slope at all, the curve may rise as a root does, and then any gain is a promise.
+        return rows[(gains > _PROMISING * moves * moves * (slope != 0)).any(axis=1)]
+
+    glances = _in_pieces(np.flatnonzero(is_doubtful), _GLANCE)
+    hopeful, has_moved = np.concatenate([hopeful_among(rows) for rows in glances]), False
+    for rows in _in_pieces(hopeful, _LADDER):
         miss, shifts, errors, slopes = tried(rows, _LADDER)
         # The far side of a step has no minimum to descend to.
         costs = np.where(np.isfinite(errors) & (slopes != 0), np.hypot(errors, shifts), math.inf)
         is_better = costs.min(axis=1) < np.hypot(miss[:, 0], state[_SHIFT, rows])
         if is_better.any():
-            rows, has_moved = rows[is_better], True
-            state[_SHIFT, rows] = shifts[is_better, costs[is_better].argmin(axis=1)]
-            state[_STEP, rows] = 0.0
-            _descend(readings, model, params, state, rows)
+            moved, has_moved = rows[is_better], True
+            state[_SHIFT, moved] = shifts[is_better, costs[is_better].argmin(axis=1)]
+            state[_STEP, moved] = 0.0
+            _descend(readings, model, params, state, moved)
     return has_moved
+
+
+def _in_pieces(rows: Ints, shares: Floats) -> list[Ints]:
+    size = _MOST_TRIALS // len(shares)
+    return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
 @inner(inline=True)

@@ -11,10 +11,15 @@ import numpy as np
 from fitd.models.model import Model
 from fitd.problem.constraints import Constraints
 from fitd.problem.definition import Problem
+from fitd.runtime import claims
 from fitd.runtime.arrays import Flags, Floats, Ints
 from fitd.runtime.errors import FitError
 from fitd.solvers.linear.reduced import LeastSquares
 
+#: Copies of the rows by which an elastic net fills out wide data, until they are factored.
+_RIDGE_ROW_COPIES = 4
+#: The further square arrays of a frame whose coordinates mix the params.
+_MIXING_COPIES = 3
 #: The data's columns are near 1. A ridge row this much heavier would drown them in every coordinate
 #: that it touches, so its coefficient gets a coordinate of its own.
 _HEAVY_RIDGE = 1e3
@@ -66,6 +71,7 @@ class Frame(NamedTuple):
         else:
             from scipy.linalg import lu  # Slow to import, and seldom needed.
 
+            claims.need(_MIXING_COPIES * transform.nbytes, "mixing")
             # Each takes the place of the coordinate that it depends on most.
             places = np.argsort(lu(transform[rows].T, p_indices=True)[0])[: len(rows)]
             unmixing = np.eye(size)
@@ -136,6 +142,8 @@ class Frame(NamedTuple):
         ridge, origin = self.net_ridge[chosen], self.origin(scaled)[chosen]
         if not ridge.any():
             return stacked
+        added = max(len(ridge) - len(rows), 0) * len(ridge)
+        claims.need(_RIDGE_ROW_COPIES * stacked.itemsize * added, "ridge rows")
         return np.vstack([stacked, np.column_stack([np.diag(ridge), -ridge * origin])[ridge > 0]])
 
     def _with_rest(self, rows: Floats, scaled: Floats) -> tuple[Floats, Floats]:

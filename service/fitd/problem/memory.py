@@ -67,6 +67,11 @@ def joint_member_bytes(rows: int, width: int) -> float:
     return _DOUBLE * cells + _MEMBER_BYTES
 
 
+def further_start_bytes(rows: int) -> float:
+    """What a fit whose noise follows the curve keeps, while it is tried from another start."""
+    return _DOUBLE * rows * 2 * _NOISE_VALUES
+
+
 def working_bytes(
     spec: FitSpec, rows: int, blocks: int, width: int, has_noise_model: bool = False
 ) -> float:
@@ -97,7 +102,7 @@ def _factor_copies(spec: FitSpec, rows: int, width: int) -> float:
     copies = _UNSOLVED_COPIES + (copies - _UNSOLVED_COPIES) * (1 - spec.fixed_count / width)
     if spec.penalty and not spec.is_settled:
         copies += _FOLD_COPIES * min(spec.penalty.folds, rows) * min(1.0, rows / width)
-    has_ridge = spec.l1_ratio not in (None, 1)
+    has_ridge = spec.l1_ratio == 0  # An elastic net claims its rows once it knows which are free.
     has_penalty_rows = has_ridge or (spec.is_penalised and isinstance(spec.loss, PiecewiseLinear))
     if rows < width and not has_penalty_rows:
         # With no penalty to fill it out, a wide factor has only as many rows as the data.

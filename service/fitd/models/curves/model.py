@@ -7,7 +7,7 @@ import numpy as np
 from fitd.data.rows import Block
 from fitd.formula.binding import Formula, bind
 from fitd.formula.derivatives import gradient
-from fitd.formula.program import Program, evaluate
+from fitd.formula.program import Program, evaluate, last_outputs
 from fitd.formula.structure import has_free_power, is_periodic
 from fitd.formula.syntax import spell_name
 from fitd.models.curves.named import NamedCurve
@@ -119,7 +119,7 @@ class CurveModel(Record, frozen=True):
         return evaluate(self.formula.program, self.shifted(x), params, False)[0]
 
     def with_slope(self, x: Floats, params: Floats) -> tuple[Floats, Floats]:
-        *_, slope, value = evaluate(_slope_program(self.formula), self.shifted(x), params, True)
+        slope, value = last_outputs(_slope_program(self.formula), self.shifted(x), params, 2)
         return value, slope
 
     def residuals(self, block: Block, params: Floats) -> Floats:

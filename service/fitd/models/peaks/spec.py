@@ -30,7 +30,7 @@ MOST_ROWS = 16_384
 #: The background's raw powers of x may be this many times larger than their sum. Ten digits are
 #: then left, and the solver does not take them for terms that fit rounding.
 _MOST_CANCELLATION = 1e6
-#: Where the count is open, a guess at the cost takes it to be this.
+#: Where the count is open, a guess at the cost takes it to be this, if the rows allow.
 _USUAL_COUNT = 16
 
 
@@ -70,7 +70,9 @@ class PeaksSpec(CurveSpec):
         return (MAX_PARAMETERS - self.background_terms) // len(self.shape.parameters)
 
     def expected_parameters(self, rows: int, columns: int) -> int:
-        return (self.count or _USUAL_COUNT) * len(self.shape.parameters) + self.background_terms
+        each = len(self.shape.parameters)
+        count = self.count or min(_USUAL_COUNT, rows // each + 1)
+        return count * each + self.background_terms
 
     def highest_number(self, names: Iterable[str]) -> int:
         """Of the peaks that these names belong to, such as 3 for center3; or 0."""
