@@ -1,7 +1,6 @@
 """A model's formula, bound to a data set's columns and ready to evaluate."""
 
 import functools
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -19,9 +18,7 @@ from fitd.runtime.errors import listed
 #: What a formula holds for each vertex of its graph, with its tree and its program. A search for
 #: peaks builds dozens of large ones.
 _VERTEX_BYTES = 1000
-#: So many formulas are kept. A request that builds more claims the same places again.
 _MOST_KEPT = 256
-_PLACES = itertools.cycle(range(_MOST_KEPT))
 
 
 class Formula:
@@ -96,7 +93,7 @@ def bind(
     the program takes each parameter in units of that power of two.
     """
     formula = Formula(text, columns, order, exponents, declared)
-    claims.need(_VERTEX_BYTES * len(formula.graph.vertices), f"formula {next(_PLACES)}")
+    claims.cached(_VERTEX_BYTES * len(formula.graph.vertices), "formula", _MOST_KEPT)
     return formula
 
 

@@ -9,6 +9,7 @@ import orjson
 
 from fitd.formula.functions import COMPARISONS, FUNCTION_NAMES, FUNCTIONS
 from fitd.formula.tokens import WORD, Token, tokenize
+from fitd.runtime import claims
 from fitd.runtime.errors import FitError, quoted
 
 #: Far more than a formula needs, and far less than would exhaust Python's stack.
@@ -28,6 +29,8 @@ _HINTS = {
     "`": " Close the backticks.",
 }
 _COUNTS = {1: "one argument", 2: "two arguments", 3: "three arguments"}
+#: So many trees are kept, each with about so many bytes for a token and its node.
+_MOST_KEPT, _TOKEN_BYTES = 256, 300
 
 
 class Node(NamedTuple):
@@ -90,9 +93,10 @@ def parse(formula: str, known: Collection[str] = ()) -> Tree:
     return _parse(formula, frozenset(name for name in known if name in formula))
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_MOST_KEPT)
 def _parse(formula: str, known: frozenset[str]) -> Tree:
     response, tokens = _split_sides(tokenize(formula, known))
+    claims.cached(_TOKEN_BYTES * len(tokens), "tree", _MOST_KEPT)
     parser = _Parser(tokens)
     parser.comparison()
     if parser.next.kind != "end":

@@ -43,6 +43,8 @@ _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 _NOISE_VALUES, _NOISE_BLOCK_VALUES = 7, 7
 #: The square arrays of the last round of reweighting, which are held during the next.
 _NOISE_FACTOR_COPIES = 3
+#: A larger array has pages of its own, which are given back when it is freed.
+_LARGEST_IN_HEAP = 4 * 2**20
 #: Copies of the factor and of a block that a spline holds at once.
 _SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 4
 #: A text in a reply: as a string, as JSON, and as that again while pieces are cut and joined.
@@ -65,6 +67,11 @@ def joint_member_bytes(rows: int, width: int) -> float:
     """What each of the data sets that share parameters adds, since all are held at once."""
     cells = rows * (_JOINED_VALUES + _JOINED_COPIES * width) + _FACTOR_COPIES * width**2
     return _DOUBLE * cells + _MEMBER_BYTES
+
+
+def outgrown_bytes(rows: int, width: int) -> float:
+    """Each degree's blocks are a little wider than the last's, so they cannot reuse that room."""
+    return _BLOCK_COPIES * min(_DOUBLE * rows * width, _LARGEST_IN_HEAP)
 
 
 def further_start_bytes(rows: int) -> float:

@@ -1,12 +1,14 @@
 """Lets work claim memory as it learns its size, which a request's shape does not always show.
 
-Code that is about to hold large arrays calls `need`, `holding` or `keep`. The claim goes to the
-`Claims` that is in force, which a thread passes on to its helpers, as it does NumPy's error state.
-Outside the service there is none, and nothing is counted.
+Code that is about to hold large arrays calls `need`, `holding`, `cached` or `keep`. The claim goes
+to the `Claims` that is in force, which a thread passes on to its helpers, as it does NumPy's error
+state. Outside the service there is none, and nothing is counted.
 """
 
 import contextlib
+import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
@@ -53,6 +55,8 @@ class Claims:
 
 
 _IN_FORCE: ContextVar[Claims | None] = ContextVar("claims", default=None)
+#: By cache, a count of the entries that have been added.
+_ADDED: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
 def need(size: float, purpose: str) -> None:
@@ -64,6 +68,12 @@ def need(size: float, purpose: str) -> None:
     if more > 0:
         claims.grant(more)
         claims.largest[key] = size
+
+
+def cached(size: float, cache: str, entries: int) -> None:
+    """So many bytes go into a cache of this many entries. A request that adds more entries claims
+    the same places again."""
+    need(size, f"{cache} {next(_ADDED[cache]) % entries}")
 
 
 @contextlib.contextmanager

@@ -16,8 +16,10 @@ from fitd.problem.choice import Selection
 from fitd.problem.constraints import constrain, penalty_sizes
 from fitd.problem.definition import Problem, pose
 from fitd.problem.estimate import Estimate
+from fitd.problem.memory import outgrown_bytes
 from fitd.problem.noise import noise_model
 from fitd.problem.spec import FitSpec
+from fitd.runtime import claims
 from fitd.runtime.arrays import Floats
 from fitd.runtime.budget import Budget
 from fitd.runtime.errors import FitError, OutOfTimeError
@@ -69,6 +71,8 @@ def _best(
         try:
             own = spec if degree is None else spec._replace(model=model.of_degree(degree))
             problem, sizes = _pose(own, data, budget)
+            if candidates:
+                claims.need(outgrown_bytes(data.rows.count, len(sizes)), "earlier degrees")
             candidates += candidates_from(_scores(problem, sizes), degree)
             posed[degree] = problem, sizes
             best = best_candidate(problem, candidates)
