@@ -132,3 +132,11 @@ def test_they_say_why_they_stopped_early(solve):
     limited = solve(problem, np.zeros(5), control(max_iterations=2))
     assert (limited.stop, limited.iterations) == (Stop.ITERATION_LIMIT, 2)
     assert solve(problem, np.zeros(5), cancelled()).stop == Stop.TIME_LIMIT
+
+
+def test_the_exchange_ends_where_its_numbers_have_overflowed():
+    x = np.column_stack([np.ones(9), np.arange(9.0) - 4])
+    problem = quantile_problem(x, np.full(9, np.nan), np.ones(9), 0.5)
+    with np.errstate(all="ignore"):
+        found = solve_exchange(problem, np.zeros(2), control())
+    assert np.isnan(found.params).all()

@@ -121,7 +121,7 @@ def _lowest_point(kinks: _Kinks, count: int, slope: float) -> int:
             continue
         slope, low = slope + nearer, front
         for i in range(front, high):
-            if distances[i] == pivot:
+            if not distances[i] > pivot:  # Unlike ==, this takes in a NaN, so that the loop ends.
                 level += turns[i]
                 distances[i], distances[low] = distances[low], distances[i]
                 turns[i], turns[low] = turns[low], turns[i]
