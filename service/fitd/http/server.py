@@ -14,13 +14,14 @@ from starlette.types import ASGIApp
 
 from fitd.http import logs, metrics, resources
 from fitd.http.supervisor import supervise
+from fitd.runtime.claims import LARGEST_IN_HEAP
 from fitd.settings import Settings
 
 #: Admission counts freed memory as gone. By default glibc keeps up to 64 MiB of it for each
 #: thread, and Arrow's own allocator keeps more.
 ALLOCATORS = {
     "MALLOC_ARENA_MAX": "2",
-    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_MMAP_THRESHOLD_": str(LARGEST_IN_HEAP),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }

@@ -13,6 +13,7 @@ from fitd.data.rows import BLOCK_CELLS
 from fitd.objectives.least_squares import SquaredError
 from fitd.objectives.piecewise import PiecewiseLinear
 from fitd.problem.spec import FitSpec
+from fitd.runtime.claims import LARGEST_IN_HEAP
 from fitd.runtime.threads import most_threads
 
 _DOUBLE = 8
@@ -43,8 +44,6 @@ _JOINED_VALUES, _JOINED_COPIES, _MEMBER_BYTES = 16, 4, 8_000
 _NOISE_VALUES, _NOISE_BLOCK_VALUES = 7, 7
 #: The square arrays of the last round of reweighting, which are held during the next.
 _NOISE_FACTOR_COPIES = 3
-#: A larger array has pages of its own, which are given back when it is freed.
-_LARGEST_IN_HEAP = 4 * 2**20
 #: Copies of the factor and of a block that a spline holds at once.
 _SPLINE_FACTOR_COPIES, _SPLINE_BLOCK_COPIES = 18, 4
 #: A text in a reply: as a string, as JSON, and as that again while pieces are cut and joined.
@@ -71,7 +70,7 @@ def joint_member_bytes(rows: int, width: int) -> float:
 
 def outgrown_bytes(rows: int, width: int) -> float:
     """Each degree's blocks are a little wider than the last's, so they cannot reuse that room."""
-    return _BLOCK_COPIES * min(_DOUBLE * rows * width, _LARGEST_IN_HEAP)
+    return _BLOCK_COPIES * min(_DOUBLE * rows * width, LARGEST_IN_HEAP)
 
 
 def further_start_bytes(rows: int) -> float:

@@ -15,6 +15,9 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
+#: In the service, a larger array has pages of its own, which are given back when it is freed.
+LARGEST_IN_HEAP = 4 * 2**20
+
 
 class Claims:
     """Those of one request. `grant` is given each further amount, and may refuse it with an
