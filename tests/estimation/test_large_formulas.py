@@ -76,7 +76,9 @@ def test_steps_are_not_placed_after_the_deadline(client, monkeypatch):
 
 def test_a_tall_stack_is_given_up_once_the_grace_is_over(monkeypatch):
     formula, deadline = bind(sum_of("exp(-k#*x)", 99), ("x",)), Deadline()
-    calls = counted(monkeypatch, stacked, "_minimise", lambda *_: deadline.restart(-GRACE_SECONDS))
+    calls = counted(
+        monkeypatch, stacked, "minimise_stack", lambda *_: deadline.restart(-GRACE_SECONDS)
+    )
     arguments = stack_for(formula, 1000), np.ones((1000, 1, 99)), formula.linear
     with pytest.raises(OutOfTimeError):
         stacked.minimise(*arguments, Control(deadline, 0))

@@ -43,7 +43,8 @@ from fitd.runtime.arrays import Floats, Ints
 from fitd.runtime.record import Record
 from fitd.runtime.threads import unlocked
 from fitd.solvers.nonlinear.jacobian import Stack, invert_factors, linearise, unconstrained
-from fitd.solvers.nonlinear.stacked import Minima, minimise
+from fitd.solvers.nonlinear.stack_kernel import Minima
+from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Stop
 
 #: A quick attempt that needs more steps than this has gone astray.

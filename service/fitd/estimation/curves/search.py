@@ -34,7 +34,8 @@ from fitd.runtime.budget import Deadline
 from fitd.runtime.memo import memoised
 from fitd.runtime.record import Record
 from fitd.solvers.nonlinear.jacobian import Stack
-from fitd.solvers.nonlinear.stacked import Minima, minimise
+from fitd.solvers.nonlinear.stack_kernel import Minima
+from fitd.solvers.nonlinear.stacked import minimise
 from fitd.solvers.solution import Control, Stop
 
 #: Where the stack is a sample of one data set: the cost that a start leads to on all its rows.
